@@ -1,0 +1,39 @@
+# One static library per folder of src/, linked only to the layers below it, so that a layer's
+# tests build without those above. libtarn is the same objects in one shared library.
+
+set(TARN_LAYERS "")
+
+function(tarn_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cc)
+  list(TRANSFORM ARGN PREPEND tarn_ OUTPUT_VARIABLE below)
+  if(NOT sources)
+    add_library(tarn_${name} INTERFACE)
+    target_link_libraries(tarn_${name} INTERFACE ${below})
+    return()
+  endif()
+  add_library(tarn_${name} STATIC ${sources})
+  target_link_libraries(tarn_${name} PUBLIC ${below} tarn_dependencies)
+  set(TARN_LAYERS ${TARN_LAYERS} tarn_${name} PARENT_SCOPE)
+endfunction()
+
+tarn_layer(util)
+tarn_layer(storage util)
+tarn_layer(format storage)
+tarn_layer(table format)
+tarn_layer(lookup table)
+tarn_layer(stream table)
+tarn_layer(services table)
+tarn_layer(engine lookup stream services)
+tarn_layer(ingest engine)
+tarn_layer(logical ingest)
+
+list(TRANSFORM TARN_LAYERS REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
+add_library(tarn SHARED ${objects})
+add_library(tarn::tarn ALIAS tarn)
+set_target_properties(tarn PROPERTIES
+  LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(tarn PUBLIC cxx_std_20)
+target_include_directories(tarn PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(tarn PUBLIC Arrow::arrow_shared PRIVATE $<BUILD_INTERFACE:tarn_dependencies>)
+target_link_options(tarn PRIVATE -Wl,-Bsymbolic-functions -Wl,--as-needed)

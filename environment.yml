@@ -1,0 +1,54 @@
+# Everything that builds, tests and benchmarks Tarn. `make` creates it in .env/.
+name: tarn
+channels:
+  - conda-forge
+dependencies:
+  # Build
+  - gxx=14
+  - cmake
+  - ninja
+  - ccache
+  - mold
+  # Arrow: one version throughout
+  - libarrow=23.0.1
+  - libparquet=23.0.1
+  - libarrow-compute=23.0.1
+  - libarrow-flight=23.0.1
+  # Left unpinned: Arrow's build decides these versions
+  - aws-sdk-cpp
+  - libabseil
+  - libprotobuf
+  - snappy
+  - zlib
+  - zstd
+  # Libraries
+  - asio
+  - cli11
+  - cpp-httplib
+  - croaring
+  - fmt
+  - nlohmann_json
+  - simdjson
+  - spdlog>=1.17
+  - xxhash
+  # Tests and lint
+  - clang-22  # the builtin headers that clang-tidy needs
+  - clang-tools=22
+  - fastavro
+  - gtest
+  - minio-server
+  - mypy
+  - pytest
+  - ruff
+  # Python
+  - python=3.12
+  - nanobind
+  - pandas
+  - pip
+  - polars
+  - pyarrow=23.0.1
+  - python-duckdb
+  - scikit-build-core
+  # Peers in benchmarks
+  - lmdb
+  - rocksdb

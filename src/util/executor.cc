@@ -1,0 +1,123 @@
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <deque>
+#include <thread>
+#include <vector>
+
+#include "tarn/runtime.h"
+#include "util/mutex.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+class InlineExecutor final : public Executor {
+ public:
+  void Submit(std::function<void()> task) override { task(); }
+  int threads() const override { return 1; }
+};
+
+// Not Arrow's pool: that one locks inside a library that ThreadSanitizer cannot see into, and it
+// cannot be released from one of its own tasks, as the last reference to a table may be.
+class ThreadPool final : public Executor {
+ public:
+  explicit ThreadPool(int threads) : capacity_(std::max(threads, 1)) {}
+
+  ~ThreadPool() override {
+    std::vector<std::thread> workers;
+    {
+      const MutexLock lock(queue_->mutex);
+      queue_->closed = true;
+      workers.swap(queue_->workers);
+    }
+    queue_->changed.notify_all();
+    for (std::thread& worker : workers) {
+      if (worker.get_id() == std::this_thread::get_id()) {
+        worker.detach();
+      } else {
+        worker.join();
+      }
+    }
+  }
+
+  void Submit(std::function<void()> task) override {
+    Queue& queue = *queue_;
+    {
+      const MutexLock lock(queue.mutex);
+      queue.tasks.push_back(std::move(task));
+      if (queue.tasks.size() > queue.idle && std::ssize(queue.workers) < capacity_) {
+        queue.workers.emplace_back([shared = queue_] { Work(*shared); });
+      }
+    }
+    queue.changed.notify_one();
+  }
+
+  int threads() const override { return capacity_; }
+
+  // In a forked child the workers are gone and the mutex may be held, so the queue is abandoned.
+  void ForgetWorkers() { new (&queue_) std::shared_ptr<Queue>(std::make_shared<Queue>()); }
+
+ private:
+  struct Queue {
+    Mutex mutex;
+    Condition changed;
+    std::deque<std::function<void()>> tasks TARN_GUARDED_BY(mutex);
+    std::vector<std::thread> workers TARN_GUARDED_BY(mutex);
+    size_t idle TARN_GUARDED_BY(mutex) = 0;
+    bool closed TARN_GUARDED_BY(mutex) = false;
+  };
+
+  static void Work(Queue& queue) {
+    while (true) {
+      std::function<void()> task;
+      {
+        const MutexLock lock(queue.mutex);
+        ++queue.idle;
+        while (queue.tasks.empty() && !queue.closed) queue.changed.wait(queue.mutex);
+        --queue.idle;
+        if (queue.tasks.empty()) return;
+        task = std::move(queue.tasks.front());
+        queue.tasks.pop_front();
+      }
+      task();
+    }
+  }
+
+  const int capacity_;
+  std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+};
+
+int DefaultThreads() {
+  constexpr int64_t kMostThreads = 1024;
+  if (const char* setting = std::getenv("TARN_THREADS")) {
+    if (const auto count = ParseInt(setting)) {
+      return static_cast<int>(std::clamp<int64_t>(*count, 1, kMostThreads));
+    }
+  }
+  cpu_set_t usable;
+  if (sched_getaffinity(0, sizeof(usable), &usable) == 0) return CPU_COUNT(&usable);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+}  // namespace
+
+std::shared_ptr<Executor> Executor::Default() {
+  // Never destroyed: joining at exit could wait on work that nobody wants any more.
+  static const auto* const kPool =
+      new std::shared_ptr(std::make_shared<ThreadPool>(DefaultThreads()));
+  [[maybe_unused]] static const int kRegistered =
+      pthread_atfork(nullptr, nullptr, [] { (*kPool)->ForgetWorkers(); });
+  return *kPool;
+}
+
+std::shared_ptr<Executor> Executor::Pool(int threads) {
+  return std::make_shared<ThreadPool>(threads);
+}
+
+std::shared_ptr<Executor> Executor::Inline() { return std::make_shared<InlineExecutor>(); }
+
+}  // namespace tarn

@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+
+# Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(tarn_test_support STATIC ${support_sources})
+target_include_directories(tarn_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tarn_test_support PUBLIC tarn_dependencies GTest::gtest GTest::gmock)
+
+# Given to one small file only, so that the others compile alike in every checkout.
+set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
+  "TARN_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";TARN_TOOLS_DIR=\"${CMAKE_PREFIX_PATH}/bin\"")
+
+# One program per layer: tests/LAYER/*.cc gives bin/LAYER-test.
+add_custom_target(tarn_tests)
+foreach(layer IN ITEMS util storage format table lookup stream services engine ingest logical)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  if(sources)
+    add_executable(${layer}-test ${sources})
+    target_link_libraries(${layer}-test PRIVATE tarn_test_support tarn_${layer} GTest::gtest_main)
+    add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1)
+    add_dependencies(tarn_tests ${layer}-test)
+  endif()
+endforeach()

@@ -1,0 +1,74 @@
+#include <arrow/record_batch.h>
+#include <arrow/type.h>
+
+#include "support/testing.h"
+#include "util/gather.h"
+#include "util/parallel.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(StatusTest, KeepsItsKindUnderAPlace) {
+  EXPECT_ERROR(At("a.csv", Conflict("lost {} races", 3)), kConflict, "a.csv: lost 3 races");
+  EXPECT_EQ(KindOf(Status::TypeError("")), ErrorKind::kInvalid);
+}
+
+TEST(TextTest, ParsesPaimonsUnits) {
+  EXPECT_EQ(ParseDuration("1 h"), std::chrono::hours(1));
+  EXPECT_EQ(ParseDuration("250"), std::chrono::milliseconds(250));
+  EXPECT_EQ(ParseDuration("1 fortnight"), std::nullopt);
+  EXPECT_EQ(ParseBytes("128 MB"), 128 << 20);
+  EXPECT_EQ(ParseBytes("99999999999 tb"), std::nullopt);
+  EXPECT_EQ(ParseTimeMs("1970-01-02 01:00:00+01:00"), 86'400'000);
+  EXPECT_EQ(FormatTimeMs(1500), "1970-01-01T00:00:01.500Z");
+}
+
+TEST(TextTest, QuotesAndSuggests) {
+  EXPECT_EQ(Quote("it's\x1b[2J"), "'it's\\x1b[2J'");
+  const std::vector<std::string> names{"tailnum", "year"};
+  EXPECT_EQ(DidYouMean("tialnum", names), "; did you mean 'tailnum'?");
+  EXPECT_EQ(DidYouMean("seats", names), "");
+}
+
+TEST(ParallelTest, NestsOnASmallPoolWithoutDeadlock) {
+  const auto pool = Executor::Pool(2);
+  std::atomic<size_t> sum = 0;
+  ASSERT_OK(ParallelFor(*pool, 20, [&](size_t outer) {
+    return ParallelFor(*pool, 20, [&](size_t inner) {
+      sum += (outer * 20) + inner;
+      return Status::OK();
+    });
+  }));
+  EXPECT_EQ(sum, 399 * 400 / 2);
+  EXPECT_ERROR(ParallelFor(*pool, 9, [](size_t i) { return i == 7 ? Corrupt("7") : Status::OK(); }),
+               kCorrupt, "7");
+}
+
+TEST(BatchStreamTest, ParallelConcatenationKeepsOrder) {
+  const SchemaPtr schema = arrow::schema({arrow::field("n", arrow::int32())});
+  const auto open = [&](size_t i) -> Result<BatchStream> {
+    return StreamOf({BatchOf(schema, Format("[[{}]]", 2 * i)), BatchOf(schema, "[]"),
+                     BatchOf(schema, Format("[[{}]]", (2 * i) + 1))});
+  };
+  EXPECT_THAT(Lines(ConcatStreamsInParallel(3, open, Executor::Pool(2))),
+              ElementsAre("0", "1", "2", "3", "4", "5"));
+}
+
+TEST(GatherTest, MixesSlicedSourcesAndNulls) {
+  const SchemaPtr schema = arrow::schema(
+      {arrow::field("b", arrow::boolean()), arrow::field("s", arrow::utf8()),
+       arrow::field("d", arrow::decimal128(5, 2)), arrow::field("l", arrow::list(arrow::int8()))});
+  const std::vector<BatchPtr> sources{
+      BatchOf(schema, R"([[true, "x", "0.00", []], [false, null, "1.50", [1]]])")->Slice(1),
+      BatchOf(schema, R"([[true, "long enough", null, null]])")};
+  const std::vector<RowRef> rows{{1, 0}, {}, {0, 0}};
+  EXPECT_EQ(Lines(Must(GatherRows(sources, rows))),
+            Lines(BatchOf(schema, R"([[true, "long enough", null, null], [null, null, null, null],
+                                      [false, null, "1.50", [1]]])")));
+}
+
+}  // namespace
+}  // namespace tarn
