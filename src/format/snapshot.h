@@ -1,0 +1,55 @@
+// The files snapshot/snapshot-N, and tags, which are copies of them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "util/status.h"
+
+namespace tarn {
+
+enum class CommitKind : uint8_t { kAppend, kCompact, kOverwrite, kAnalyze };
+
+/// "APPEND" and so on.
+std::string_view NameOf(CommitKind kind);
+
+/// A file under manifest/.
+struct ManifestListRef {
+  std::string name;
+  int64_t size = -1;  ///< -1 if unknown.
+};
+
+struct Snapshot {
+  int64_t id = 0;
+  int64_t schema_id = 0;
+  ManifestListRef base;
+  /// Its name identifies the commit even after a rollback has reused the id.
+  ManifestListRef delta;
+  std::optional<ManifestListRef> changelog;
+  std::optional<std::string> index_manifest;
+  std::string commit_user;
+  int64_t commit_identifier = 0;
+  CommitKind kind = CommitKind::kAppend;
+  int64_t time_ms = 0;
+  int64_t total_records = 0;
+  int64_t delta_records = 0;
+  std::optional<int64_t> changelog_records;
+  std::optional<int64_t> watermark;
+  std::optional<std::string> statistics;
+  std::optional<int64_t> next_row_id;
+  std::map<std::string, std::string> properties;
+};
+
+/// Null stands for a table before its first commit.
+using SnapshotPtr = std::shared_ptr<const Snapshot>;
+
+inline int64_t IdOf(const SnapshotPtr& snapshot) { return snapshot ? snapshot->id : 0; }
+
+Result<Snapshot> ParseSnapshot(std::string_view json);
+std::string ToJson(const Snapshot& snapshot);
+
+}  // namespace tarn

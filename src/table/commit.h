@@ -1,0 +1,69 @@
+// Publishing changes as a snapshot. These rules keep data safe:
+//
+//  1. Everything that a snapshot names is durable before its file appears, and the file appears
+//     whole or not at all.
+//  2. A commit is checked against the very snapshot that it follows. If another commit takes its
+//     id, it is checked again.
+//  3. It lands only if the files that it removes or relies on are live, the files that it adds
+//     are not, no level above 0 comes to overlap, and a partition keeps one bucket count.
+//  4. New rows of a keyed table land only if their sequence numbers exceed all in their bucket.
+//     So the later commit wins, whatever compaction does afterwards.
+//  5. A check reads the entries of the partitions that the commit touches, and no others.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "table/store.h"
+
+namespace tarn {
+
+/// Replaces a bucket's index file of one type. With `after == before` it only insists on it.
+struct IndexChange {
+  BucketId bucket;
+  std::string type;
+  IndexFilePtr before;  ///< Must be the live one; null if there must be none.
+  IndexFilePtr after;   ///< Null for none.
+};
+
+/// Work that is written and waits to be committed.
+struct Changes {
+  /// In order; a file's DELETE comes before the ADD that moves it to another level.
+  std::vector<ManifestEntry> entries;
+  std::vector<ManifestEntry> changelog;
+  std::vector<IndexChange> indexes;
+  std::vector<ManifestEntry> relied_on;  ///< Files that must still be live.
+  /// The paths of the files written for this, which need not be synced yet.
+  std::vector<std::string> created;
+
+  bool empty() const { return entries.empty() && changelog.empty(); }
+  void Append(Changes more);
+};
+
+/// As opaque bytes, for a commit by another process. Syncs `created` first.
+Result<std::string> SealChanges(const TableView& view, const Changes& changes);
+Result<Changes> ParseChanges(std::string_view bytes);
+
+/// Deletes the files of changes that will never be committed. What it misses is an orphan.
+void Discard(const TableView& view, const Changes& changes);
+
+struct CommitRequest {
+  CommitKind kind = CommitKind::kAppend;
+  std::map<std::string, std::string> properties;
+
+  /// Called before each attempt with the snapshot that it would follow. An error ends the commit.
+  std::function<Status(const SnapshotPtr& previous)> precondition;
+
+  /// Swaps manifests of the base for others that mean the same; kConflict if one is gone.
+  std::vector<std::string> replaced_manifests;
+  std::vector<ManifestMeta> merged_manifests;
+};
+
+/// Thread-safe. On kConflict nothing was committed, and the caller may Discard() and start over.
+/// After any other error the commit may have landed, so its files must stay.
+Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
+                           const CommitRequest& request);
+
+}  // namespace tarn

@@ -1,0 +1,26 @@
+// The changes between two states of the same keys.
+#pragma once
+
+#include "table/bucket.h"
+#include "table/merger.h"
+
+namespace tarn {
+
+struct DiffOptions {
+  /// Give an update as -U with the old row and +U with the new, rather than the +U alone.
+  bool with_old_rows = true;
+  /// Leave out keys whose row is the same on both sides.
+  bool skip_unchanged = true;
+};
+
+/// Joins two key-ordered streams of version batches of `columns`, which hold no retractions, into
+/// one whose kinds are +I, -U, +U and -D. A delete carries the old row.
+BatchStream DiffStreams(LayoutPtr layout, Columns columns, BatchStream before, BatchStream after,
+                        DiffOptions options);
+
+/// The same for two states of a keyed bucket, from exactly the files given, with all columns. It
+/// looks up, on both sides, only the keys in files or deletion vectors that differ.
+Result<BatchStream> DiffBuckets(const TableView& view, const Bucket& before, const Bucket& after,
+                                DiffOptions options);
+
+}  // namespace tarn

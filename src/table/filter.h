@@ -1,0 +1,54 @@
+// SQL conditions on rows, and what they imply for statistics.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "format/value.h"
+#include "util/batch_stream.h"
+
+namespace tarn {
+
+/// Immutable and cheap to copy. Columns are positions in the fields that it was parsed against.
+class Filter {
+ public:
+  struct Node;
+
+  /// Keeps every row.
+  Filter() = default;
+
+  /// Blank text keeps every row. An error names the position, and the column or the literal.
+  static Result<Filter> Parse(std::string_view text, std::span<const Field> fields);
+
+  bool keeps_all() const { return root_ == nullptr; }
+
+  /// The columns mentioned, rising.
+  std::vector<int> Columns() const;
+
+  /// A weaker filter that mentions only `columns`: it keeps every row that this one keeps.
+  Filter Restrict(std::span<const int> columns) const;
+
+  /// The only values of `column` that a kept row can have, if the filter lists them (=, IN).
+  std::optional<std::vector<Value>> ValuesOf(int column) const;
+
+  /// False only if none of `rows` rows with these statistics can be kept.
+  bool MayMatch(int64_t rows, absl::FunctionRef<ColumnStats(int column)> stats) const;
+
+  /// The rising positions of the rows kept. `batch` holds `columns`, which include Columns(),
+  /// as its first columns.
+  Result<std::vector<uint32_t>> Select(const arrow::RecordBatch& batch,
+                                       std::span<const int> columns) const;
+
+ private:
+  explicit Filter(std::shared_ptr<const Node> root) : root_(std::move(root)) {}
+
+  std::shared_ptr<const Node> root_;
+};
+
+}  // namespace tarn

@@ -1,0 +1,74 @@
+// An open table: where it is, its history, and its schemas.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "table/layout.h"
+#include "table/manifest_store.h"
+#include "table/timeline.h"
+#include "tarn/runtime.h"
+#include "tarn/storage.h"
+#include "util/mutex.h"
+
+namespace tarn {
+
+/// `runtime` with its empty members set to their defaults.
+Runtime WithDefaults(Runtime runtime);
+
+/// Thread-safe. It holds caches only.
+class TableStore {
+ public:
+  /// `schema` is stored as it is, as schema 0.
+  static Result<std::shared_ptr<TableStore>> Create(std::string_view uri, TableSchema schema,
+                                                    const Runtime& runtime);
+  static Result<std::shared_ptr<TableStore>> Open(std::string_view uri, const Runtime& runtime);
+
+  TableStore(LayoutPtr layout, Runtime runtime);
+
+  const std::string& root() const { return root_; }
+  const Runtime& runtime() const { return runtime_; }
+  Storage& storage() const { return *runtime_.storage; }
+  const Timeline& timeline() const { return timeline_; }
+  ManifestStore& manifests() { return manifests_; }
+
+  Result<LayoutPtr> LayoutOf(int64_t schema_id) TARN_EXCLUDES(mutex_);
+
+  /// Asks storage whether a newer schema has appeared.
+  Result<LayoutPtr> LatestLayout() TARN_EXCLUDES(mutex_);
+
+  /// Stores a new schema version, or fails with kConflict if its id is taken.
+  Status AddSchema(TableSchema schema);
+
+ private:
+  const std::string root_;
+  const Runtime runtime_;
+  const Timeline timeline_;
+  ManifestStore manifests_;
+  Mutex mutex_;
+  std::map<int64_t, LayoutPtr> layouts_ TARN_GUARDED_BY(mutex_);  // Never empty.
+};
+
+/// A table under one schema version: what reading and writing start from. Cheap to copy.
+struct TableView {
+  std::shared_ptr<TableStore> store;
+  LayoutPtr layout;
+
+  const Runtime& runtime() const { return store->runtime(); }
+  const Options& options() const { return layout->options; }
+};
+
+/// Under the latest schema.
+Result<TableView> CurrentView(std::shared_ptr<TableStore> store);
+
+struct PinnedView {
+  TableView view;
+  SnapshotPtr snapshot;
+};
+
+/// The latest snapshot under the latest schema, or the one that `when` names under its own.
+Result<PinnedView> ViewAt(std::shared_ptr<TableStore> store, std::string_view when);
+
+}  // namespace tarn

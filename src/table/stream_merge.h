@@ -1,0 +1,27 @@
+// Walking several key-ordered streams in step.
+#pragma once
+
+#include <absl/functional/any_invocable.h>
+
+#include <vector>
+
+#include "table/merger.h"
+
+namespace tarn {
+
+struct SortedInput {
+  BatchStream stream;
+  int32_t level = 0;  ///< Passed on in VersionGroups::levels.
+};
+
+/// Each call gives the rows of some more keys, grouped by key; no groups at the end. A key's rows
+/// come in the order of the inputs and are never split between calls.
+using GroupStream = absl::AnyInvocable<Result<VersionGroups>()>;
+
+/// `key` holds the positions of the key columns. An input may repeat a key.
+GroupStream MergeRuns(std::vector<SortedInput> inputs, std::vector<int> key);
+
+/// Folds each key's versions.
+BatchStream FoldGroups(GroupStream groups, Merger merger, Merger::Retractions retractions);
+
+}  // namespace tarn

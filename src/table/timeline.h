@@ -1,0 +1,68 @@
+// A table's snapshots, and the tags and consumers that point at them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "format/snapshot.h"
+#include "tarn/runtime.h"
+
+namespace tarn {
+
+struct Tag {
+  std::string name;
+  SnapshotPtr snapshot;
+};
+
+struct ConsumerPosition {
+  std::string name;
+  int64_t next_snapshot = 0;
+  int64_t modified_ms = 0;
+};
+
+/// Thread-safe. Every call asks storage, since others commit, expire and roll back at any time.
+/// Hints only save time: a stale, missing or damaged one gives the same answers.
+class Timeline {
+ public:
+  /// `root` is the folder that holds snapshot/, tag/ and consumer/: a table's or a branch's.
+  Timeline(std::string root, Runtime runtime);
+
+  std::string SnapshotDirectory() const;
+  std::string SnapshotPath(int64_t id) const;
+
+  /// Null before the first commit.
+  Result<SnapshotPtr> Latest() const;
+  Result<SnapshotPtr> Earliest() const;
+
+  /// kExpired, naming the oldest snapshot there is, or kNotFound past the latest.
+  Result<SnapshotPtr> Get(int64_t id) const;
+
+  /// A snapshot id, a tag, or a time (the last snapshot at or before it); empty for Latest().
+  Result<SnapshotPtr> Resolve(std::string_view when) const;
+
+  /// Creates the snapshot's file, durably. False if another commit has its id. A lost reply is
+  /// settled by reading the file back; after an error the outcome is unknown.
+  Result<bool> Publish(const Snapshot& snapshot) const;
+
+  /// Records where history starts after expiry.
+  Status HintEarliest(int64_t id) const;
+
+  Result<std::vector<Tag>> Tags() const;  ///< By snapshot id.
+  Status AddTag(std::string_view name, const Snapshot& snapshot) const;
+  /// Removes the tag's own file, and returns what it named.
+  Result<SnapshotPtr> RemoveTag(std::string_view name) const;
+
+  Result<std::vector<ConsumerPosition>> Consumers() const;  ///< By name.
+  Result<ConsumerPosition> Consumer(std::string_view name) const;
+  Status SetConsumer(std::string_view name, int64_t next_snapshot) const;
+  Status RemoveConsumer(std::string_view name) const;
+
+ private:
+  std::string root_;
+  Runtime runtime_;
+};
+
+}  // namespace tarn
