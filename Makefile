@@ -1,0 +1,76 @@
+# The front door. Each target sets up what it needs; CMakePresets.json has the builds themselves.
+
+export PATH := $(CURDIR)/.env/bin:$(PATH)
+
+# Named in full, since make may look for a program before it applies the PATH above.
+BIN := .env/bin
+
+CXX_FILES = $(shell find $(wildcard bench examples include python src tests) -name '*.cc' -o -name '*.h')
+PYTHON_SOURCES = $(shell find $(wildcard bench examples python tools) -name '*.py' -not -path '*/tests/*')
+
+# $(call build,PRESET,FOLDER,TARGETS) configures on first use. With no targets it builds them all.
+define build
+@test -f $(2)/build.ninja || $(BIN)/cmake --preset $(1) --log-level=WARNING
+@$(BIN)/cmake --build --preset $(1) $(if $(3),--target $(3)) $(if $(JOBS),--parallel $(JOBS))
+endef
+
+.NOTPARALLEL:
+.PHONY: tarn env all demo test test-cpp test-python test-races asan tsan lint format \
+        bench build/bin/tarn-bench install clean help
+
+tarn: env ## Build the command, build/bin/tarn (the default)
+	$(call build,release,build,tarn-cli)
+
+env: ## Create or update the environment in .env/
+	@sh tools/environment.sh
+
+all: env ## Build the command, the tests and the benchmarks
+	$(call build,release,build)
+
+demo: tarn ## Run the main job on real data
+	@$(BIN)/python examples/demo.py
+
+test: test-cpp test-python test-races ## Run every test
+
+test-cpp: all ## Run the C++ tests
+	$(BIN)/ctest --preset release
+
+test-python: all ## Run the Python tests; ARGS goes to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+test-races: env ## Run the concurrency tests under ThreadSanitizer
+	$(call build,tsan,build-tsan,engine-test)
+	GTEST_FILTER='*ConcurrencyTest*' $(BIN)/ctest --preset tsan --tests-regex '^engine$$'
+
+asan tsan: env ## Run all the C++ tests under a sanitizer
+	$(call build,$@,build-$@,tarn_tests)
+	$(BIN)/ctest --preset $@
+
+lint: env ## Check formatting, then run ruff, mypy and clang-tidy
+	@echo "clang-format --dry-run" && $(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	@echo "mypy" && $(BIN)/mypy $(PYTHON_SOURCES)
+	$(call build,release,build,build.ninja)
+	$(BIN)/python tools/tidy.py
+
+format: env ## Format the C++ and the Python
+	@$(BIN)/clang-format -i $(CXX_FILES)
+	@$(BIN)/ruff check --quiet --select I --fix .
+	@$(BIN)/ruff format --quiet .
+
+build/bin/tarn-bench: env
+	$(call build,release,build,tarn-bench)
+
+bench: build/bin/tarn-bench ## Run the benchmarks, each beside its peers; ARGS names some
+	build/bin/tarn-bench $(or $(ARGS),all)
+
+PREFIX ?= $(HOME)/.local
+install: tarn ## Install the command, the library and its headers under PREFIX
+	$(BIN)/cmake --install build --prefix "$(PREFIX)"
+
+clean: ## Remove the builds and keep the environment
+	rm -rf build build-debug build-asan build-tsan
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z].*## / { printf "  %-12s %s\n", $$1, $$2 }' $(firstword $(MAKEFILE_LIST))

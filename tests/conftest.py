@@ -1,0 +1,208 @@
+"""Fixtures for the tests that use Tarn from outside: the command, the reference data, an S3."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+COMMAND = Path(os.environ.get("TARN_COMMAND", ROOT / "build" / "bin" / "tarn"))
+SHARED = ROOT.parent / "shared"
+
+
+class Tarn:
+    """Runs the command in a test's own folder, with a cache of its own."""
+
+    def __init__(self, folder, cache):
+        self.command = COMMAND
+        self.folder = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "TARN_"))}
+        self.env.pop("COLUMNS", None)
+        self.env |= {"TARN_CACHE_DIR": str(cache), "AWS_EC2_METADATA_DISABLED": "true"}
+        self.started = []
+
+    def __call__(self, *arguments, stdin="", status=0, binary=False):
+        """Runs to the end and checks the exit status (None: any). Line ends are left alone."""
+        result = subprocess.run(
+            [self.command, *map(str, arguments)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            cwd=self.folder,
+            env=self.env,
+            timeout=300,
+            check=False,
+        )
+        result.stderr = result.stderr.decode()
+        assert status in (None, result.returncode), f"exit {result.returncode}: {result.stderr}"
+        if not binary:
+            result.stdout = result.stdout.decode()
+        return result
+
+    def rows(self, *arguments, **options):
+        """What the command prints, as a list of dicts."""
+        lines = self(*arguments, "--output", "jsonl", **options).stdout.split("\n")
+        return [json.loads(line) for line in lines if line]
+
+    def count(self, table, *arguments):
+        return int(self("scan", table, "--count", *arguments).stdout)
+
+    def error(self, *arguments, **options):
+        """The message of a command that must fail."""
+        return self(*arguments, status=2, **options).stderr
+
+    def start(self, *arguments, **options):
+        """A subprocess.Popen, which is killed at the end of the test if it still runs."""
+        command = [self.command, *map(str, arguments)]
+        self.started.append(subprocess.Popen(command, cwd=self.folder, env=self.env, **options))
+        return self.started[-1]
+
+    def stop_all(self):
+        for process in self.started:
+            process.kill()
+            process.wait()
+
+
+def _tarn(folder, tmp_path_factory):
+    assert COMMAND.exists(), f"{COMMAND} is missing; run make"
+    runner = Tarn(folder, tmp_path_factory.mktemp("cache"))
+    yield runner
+    runner.stop_all()
+
+
+@pytest.fixture
+def tarn(tmp_path, tmp_path_factory):
+    """The command, run in `tmp_path`: `tarn("import", "t", "-", stdin="a\\n1\\n")`."""
+    yield from _tarn(tmp_path, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def module_tarn(tmp_path_factory):
+    """Like `tarn`, for tables that a module's tests share."""
+    yield from _tarn(tmp_path_factory.mktemp("module"), tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The checkout."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The read-only reference tables and data beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip(f"no reference data in {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    """A function that gives an unused port on 127.0.0.1."""
+
+    def find():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return probe.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    """A function that polls a condition and fails the test if it stays false."""
+
+    def wait(condition, seconds=60):
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            assert time.monotonic() < deadline, f"still not true after {seconds} s"
+            time.sleep(0.05)
+        return value
+
+    return wait
+
+
+@dataclass
+class Minio:
+    endpoint: str
+    access_key: str = "tarn-test"
+    secret_key: str = "tarn-test-secret"
+
+    @property
+    def env(self):
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": self.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.secret_key,
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def filesystem(self):
+        from pyarrow.fs import S3FileSystem
+
+        return S3FileSystem(
+            endpoint_override=self.endpoint,
+            access_key=self.access_key,
+            secret_key=self.secret_key,
+            region="us-east-1",
+            allow_bucket_creation=True,
+        )
+
+    def objects(self, url):
+        """The keys under an s3:// URL."""
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(url.removeprefix("s3://"), recursive=True, allow_not_found=True)
+        return sorted(i.path for i in self.filesystem().get_file_info(selector) if i.is_file)
+
+    def is_ready(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(f"{self.endpoint}/minio/health/cluster", timeout=5):
+                return True
+        except OSError:
+            return False
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory, free_port, wait_until):
+    """A real S3 server on loopback, for the whole run."""
+    address = f"127.0.0.1:{free_port()}"
+    server = Minio(f"http://{address}")
+    folder = tmp_path_factory.mktemp("minio")
+    program = Path(sys.prefix) / "bin" / "minio"
+    env = {
+        "HOME": str(folder),
+        "PATH": os.environ["PATH"],
+        "MINIO_ROOT_USER": server.access_key,
+        "MINIO_ROOT_PASSWORD": server.secret_key,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_CALLHOME_ENABLE": "off",
+    }
+    command = [program, "server", "--quiet", "--address", address, folder / "data"]
+    with pytest.MonkeyPatch.context() as patch, subprocess.Popen(command, env=env) as process:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        try:
+            wait_until(lambda: process.poll() is not None or server.is_ready())
+            assert process.poll() is None, "MinIO did not start"
+            yield server
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def bucket(minio, tarn):
+    """The s3:// URL of an empty bucket, which `tarn` is set up to reach."""
+    name = f"test-{uuid.uuid4().hex}"
+    minio.filesystem().create_dir(name)
+    tarn.env |= minio.env
+    return f"s3://{name}"
