@@ -12,6 +12,8 @@
 
 namespace tarn {
 
+struct FileInfo;
+
 struct Tag {
   std::string name;
   SnapshotPtr snapshot;
@@ -40,11 +42,17 @@ class Timeline {
   /// kExpired, naming the oldest snapshot there is, or kNotFound past the latest.
   Result<SnapshotPtr> Get(int64_t id) const;
 
+  /// Null if there is no such snapshot, for whatever reason.
+  Result<SnapshotPtr> Find(int64_t id) const;
+
+  /// The ids of the snapshot files, rising, from a listing.
+  Result<std::vector<int64_t>> ListIds() const;
+
   /// A snapshot id, a tag, or a time (the last snapshot at or before it); empty for Latest().
   Result<SnapshotPtr> Resolve(std::string_view when) const;
 
-  /// Creates the snapshot's file, durably. False if another commit has its id. A lost reply is
-  /// settled by reading the file back; after an error the outcome is unknown.
+  /// Creates the snapshot's file, durably. False if another commit has or had its id. A lost reply
+  /// is settled by reading the file back; after an error the outcome is unknown.
   Result<bool> Publish(const Snapshot& snapshot) const;
 
   /// Records where history starts after expiry.
@@ -61,6 +69,15 @@ class Timeline {
   Status RemoveConsumer(std::string_view name) const;
 
  private:
+  std::string TagPath(std::string_view name) const;
+  std::string ConsumerPath(std::string_view name) const;
+  Result<bool> Has(int64_t id) const;
+  Result<SnapshotPtr> AtTime(int64_t time_ms) const;
+  Result<bool> FollowsRetainedHistory(int64_t id) const;
+  Result<bool> WasOvertaken(const Snapshot& snapshot) const;
+  Result<FileInfo> StatConsumer(std::string_view name) const;
+  Result<ConsumerPosition> ReadConsumer(std::string name, const FileInfo& file) const;
+
   std::string root_;
   Runtime runtime_;
 };
