@@ -43,6 +43,8 @@ struct ReadOptions {
   std::string encoding;
   /// `--separator`: one character, or comma, semicolon, tab or bar.
   std::string separator;
+  /// `--quote`: the character that encloses fields, or none. The default is `"`.
+  std::string quote;
   /// `--line-end`: lf (which takes CRLF too) or cr. The other character is then data.
   std::string line_end;
   /// `--skip-lines`: how many lines stand above the header.
@@ -53,8 +55,10 @@ struct ReadOptions {
   bool keep_blank_rows = false;
   /// `--keep-empty-columns`: a trailing separator makes a column, instead of being ignored.
   bool keep_empty_columns = false;
-  /// `--null`: unquoted text that is null in every column, in place of the usual rule (`NA` and
-  /// the like are null except in text and keys). An empty unquoted field is always null.
+  /// `--trim`: remove the spaces around unquoted text. Numbers and dates never keep them.
+  bool trim = false;
+  /// `--null`: text that is null in every column but the key's, in place of the usual rule (`NA`
+  /// and the like are null except in text and keys). An empty unquoted field is always null.
   std::vector<std::string> nulls;
   /// `--decimal`: the decimal mark, `.` or `,` (also spelt point and comma).
   std::string decimal;
@@ -62,6 +66,8 @@ struct ReadOptions {
   std::string date_order;
   /// `--type COL=TYPE`: SQL types, by column name, in place of inferred ones.
   std::map<std::string, std::string> types;
+  /// `--source-table`: in a change feed of several tables, the one to take, or `*` for all.
+  std::string source_table;
 
   /// Gets single lines for the user, such as what was detected in a file. Like the next, it may
   /// be empty, and is called only on the thread that is inside Import(), ReadFile() or ReadNext().
