@@ -47,7 +47,8 @@ class Storage {
 
   virtual ~Storage() = default;
 
-  /// A handle whose ReadAt() is thread-safe. `size`, if known, saves a request; else pass -1.
+  /// A handle on a file that never changes; its ReadAt() is thread-safe. `size`, if known, saves a
+  /// request and lets cached bytes be trusted; else pass -1.
   virtual arrow::Result<std::shared_ptr<arrow::io::RandomAccessFile>> Open(const std::string& path,
                                                                            int64_t size) = 0;
 
@@ -75,6 +76,7 @@ class Storage {
   virtual arrow::Status Put(const std::string& path, std::string_view bytes,
                             Durability durability) = 0;
 
+  /// An object store has no directories to find, only files.
   virtual arrow::Result<FileInfo> Stat(const std::string& path) = 0;
 
   /// The files and directories directly in `directory`, in any order; none if it is missing.
@@ -86,6 +88,10 @@ class Storage {
 
   /// Succeeds if the file is already gone.
   virtual arrow::Status Delete(const std::string& path) = 0;
+
+  /// Delete() for a file whose writer may have died: it also frees uploaded parts, which no
+  /// listing shows.
+  virtual arrow::Status DeleteUnfinished(const std::string& path) { return Delete(path); }
 
   /// Removes `directory` if it is empty; otherwise, or if it is missing, does nothing.
   virtual arrow::Status DeleteEmptyDirectory(const std::string& directory) = 0;

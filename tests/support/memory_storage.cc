@@ -119,7 +119,7 @@ class Memory final : public MemoryStorage, public std::enable_shared_from_this<M
     const MutexLock lock(mutex_);
     if (const auto file = files_.find(path); file != files_.end()) return InfoOf(*file);
     const auto below = files_.lower_bound(path + '/');
-    if (below != files_.end() && IsWithin(below->first, path)) {
+    if (IsLocal(path) && below != files_.end() && IsWithin(below->first, path)) {
       return FileInfo{.path = path, .is_directory = true};
     }
     return NotFound("{} does not exist", path);
@@ -310,6 +310,9 @@ class Spy final : public SpyStorage, public std::enable_shared_from_this<Spy> {
   }
   Status Delete(const std::string& path) override {
     return Run(StorageOp::kDelete, path, [&] { return inner_->Delete(path); });
+  }
+  Status DeleteUnfinished(const std::string& path) override {
+    return Run(StorageOp::kDelete, path, [&] { return inner_->DeleteUnfinished(path); });
   }
   Status DeleteEmptyDirectory(const std::string& directory) override {
     return Run(StorageOp::kDeleteEmptyDirectory, directory,
