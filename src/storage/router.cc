@@ -4,6 +4,7 @@
 
 #include "storage/local_storage.h"
 #include "storage/path.h"
+#include "storage/s3_storage.h"
 #include "storage/watch.h"
 
 namespace tarn {
@@ -14,7 +15,6 @@ class Router final : public Storage {
   auto Forward(Call call, const std::string& uri, const Args&... args)
       -> std::invoke_result_t<Call, Storage&, std::string, Args...> {
     ARROW_ASSIGN_OR_RAISE(const std::string path, NormalizeLocation(uri));
-    if (!IsLocal(path) && !remote_) return Unsupported("{} is not on local disk", path);
     return std::invoke(call, IsLocal(path) ? *local_ : *remote_, path, args...);
   }
 
@@ -67,6 +67,10 @@ class Router final : public Storage {
 
   Status Delete(const std::string& path) override { return Forward(&Storage::Delete, path); }
 
+  Status DeleteUnfinished(const std::string& path) override {
+    return Forward(&Storage::DeleteUnfinished, path);
+  }
+
   Status DeleteEmptyDirectory(const std::string& directory) override {
     return Forward(&Storage::DeleteEmptyDirectory, directory);
   }
@@ -91,8 +95,8 @@ std::shared_ptr<Storage> RouteByScheme(std::shared_ptr<Storage> local,
 
 std::shared_ptr<Storage> Storage::Default() {
   // Never destroyed: other threads may still be using it when the process exits.
-  static const auto* const kStorage =
-      new std::shared_ptr(RouteByScheme(MakeLocalStorage(), nullptr));
+  static const auto* const kStorage = new std::shared_ptr(
+      RouteByScheme(MakeLocalStorage(), MakeS3Storage(S3Options::FromEnvironment())));
   return *kStorage;
 }
 
