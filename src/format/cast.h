@@ -7,9 +7,9 @@
 namespace tarn {
 
 /// Users' data as ToArrow(`type`), without a copy if it has that type. Any layout is taken
-/// (dictionary, view, large, all-null), and any number or time that fits exactly. Otherwise
-/// kInvalid, naming the first row and value that would change or break the type's length or
-/// precision. Nullability is not checked.
+/// (dictionary, view, large, all-null), and any number or time that fits exactly, also as text.
+/// Otherwise kInvalid, naming the first row (from 1) and value that would change or break the
+/// type's length or precision. Nullability is not checked.
 Result<ArrayPtr> CastInput(const ArrayPtr& array, const Type& type);
 
 /// Like CastInput() for keys that are looked up: a value that does not fit becomes null, since

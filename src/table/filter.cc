@@ -1,0 +1,309 @@
+#include "table/filter.h"
+
+#include <arrow/array/array_base.h>
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "format/column_view.h"
+#include "table/filter_node.h"
+
+namespace tarn {
+namespace {
+
+using Node = Filter::Node;
+using Mask = std::vector<uint8_t>;
+
+bool Before(const Value& left, const Value& right) { return Compare(left, right) < 0; }
+
+// The least value that SQL finds equal to `value`.
+Value LeastEqual(const Value& value) { return value == Value(0.0) ? Value(-0.0) : value; }
+
+// The least value that SQL finds greater than `value`.
+std::optional<Value> Successor(const Value& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return *text + '\0';
+  if (const auto* decimal = std::get_if<Int128>(&value)) return *decimal + 1;
+  if (const auto* number = std::get_if<double>(&value)) {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    if (std::isnan(*number)) return std::nullopt;
+    return *number == kInfinity ? std::nan("") : LeastEqual(std::nextafter(*number, kInfinity));
+  }
+  const int64_t integer = std::get<int64_t>(value);
+  if (integer == std::numeric_limits<int64_t>::max()) return std::nullopt;
+  return integer + 1;
+}
+
+void CollectColumns(const Node& node, std::vector<int>& columns) {
+  if (node.column >= 0) columns.push_back(node.column);
+  if (node.other_column >= 0) columns.push_back(node.other_column);
+  for (const Node& child : node.children) CollectColumns(child, columns);
+}
+
+// Nothing stands for TRUE.
+std::optional<Node> Restricted(const Node& node, std::span<const int> columns) {
+  if (node.kind != Node::kAll && node.kind != Node::kAny) {
+    const auto is_known = [&](int it) { return it < 0 || std::ranges::count(columns, it) > 0; };
+    if (is_known(node.column) && is_known(node.other_column)) return node;
+    return std::nullopt;
+  }
+  Node result = {.kind = node.kind};
+  for (const Node& child : node.children) {
+    std::optional<Node> restricted = Restricted(child, columns);
+    if (restricted) result.children.push_back(*std::move(restricted));
+    if (!restricted && node.kind == Node::kAny) return std::nullopt;
+  }
+  if (node.kind == Node::kAll && result.children.empty()) return std::nullopt;
+  return result;
+}
+
+std::optional<std::vector<Value>> Listed(const Node& node, int column) {
+  if (node.kind != Node::kAll && node.kind != Node::kAny) {
+    return node.column == column ? node.listed : std::nullopt;
+  }
+  std::optional<std::vector<Value>> values;
+  if (node.kind == Node::kAny) values.emplace();
+  for (const Node& child : node.children) {
+    std::optional<std::vector<Value>> listed = Listed(child, column);
+    if (node.kind == Node::kAny) {
+      if (!listed) return std::nullopt;
+      values->insert(values->end(), listed->begin(), listed->end());
+    } else if (listed && (!values || listed->size() < values->size())) {
+      values = std::move(listed);
+    }
+  }
+  return values;
+}
+
+bool MayHold(const Node& node, int64_t rows, absl::FunctionRef<ColumnStats(int)> stats_of) {
+  const auto may_hold = [&](const Node& child) { return MayHold(child, rows, stats_of); };
+  if (node.kind == Node::kAll) return std::ranges::all_of(node.children, may_hold);
+  if (node.kind == Node::kAny) return std::ranges::any_of(node.children, may_hold);
+  const ColumnStats stats = stats_of(node.column);
+  if (node.kind == Node::kIsNull && !node.negated) return stats.null_count != 0;
+  if (stats.null_count == rows) return false;
+  return node.kind != Node::kIn || node.set.Meets(stats.min, stats.max);
+}
+
+// Keys order as their values do in Compare(), by the plain operators.
+int64_t KeyOf(std::integral auto value) { return value; }
+Int128 KeyOf(Int128 value) { return value; }
+std::string_view KeyOf(std::string_view value) { return value; }
+int64_t KeyOf(double value) {
+  if (std::isnan(value)) return std::numeric_limits<int64_t>::max();
+  const auto bits = std::bit_cast<int64_t>(value);
+  return bits < 0 ? bits ^ std::numeric_limits<int64_t>::max() : bits;
+}
+
+template <typename T>
+auto KeyOfEdge(const Value& edge) {
+  if constexpr (std::is_same_v<T, std::string_view>) {
+    return std::string_view(std::get<std::string>(edge));
+  } else if constexpr (std::is_same_v<T, Int128>) {
+    return std::get<Int128>(edge);
+  } else {
+    return KeyOf(std::get<std::conditional_t<std::is_floating_point_v<T>, double, int64_t>>(edge));
+  }
+}
+
+template <typename T>
+void MarkMembers(const ColumnView<T>& column, const ValueSet& set, std::span<uint8_t> mask) {
+  std::vector<decltype(KeyOf(column[0]))> edges;
+  edges.reserve(set.edges.size());
+  for (const Value& edge : set.edges) edges.push_back(KeyOfEdge<T>(edge));
+  const auto mark = [&, column, inside = set.starts_inside ? 1 : 0](const auto& edges_passed) {
+    for (size_t row = 0; row < mask.size(); ++row) {
+      mask[row] = (inside + edges_passed(KeyOf(column[row]))) & 1;
+    }
+  };
+  if (edges.size() == 1) {
+    mark([edge = edges[0]](const auto& key) { return int{edge <= key}; });
+  } else if (edges.size() == 2) {
+    mark([low = edges[0], high = edges[1]](const auto& key) {
+      return int{low <= key} + int{high <= key};
+    });
+  } else {
+    mark([&](const auto& key) { return std::ranges::upper_bound(edges, key) - edges.begin(); });
+  }
+}
+
+// On a mismatch only the last `%` takes more text, which keeps the work quadratic at worst.
+bool Matches(std::string_view text, std::u16string_view pattern) {
+  const auto after_character = [&](size_t at) {
+    for (++at; at < text.size() && (text[at] & 0xC0) == 0x80;) ++at;
+    return at;
+  };
+  size_t at = 0;
+  size_t next = 0;
+  std::optional<std::pair<size_t, size_t>> retry;
+  while (at < text.size()) {
+    const bool has_next = next < pattern.size();
+    if (has_next && pattern[next] == Node::kAnyText) {
+      retry = {at, ++next};
+    } else if (has_next && pattern[next] == Node::kAnyCharacter) {
+      at = after_character(at);
+      ++next;
+    } else if (has_next && pattern[next] == static_cast<uint8_t>(text[at])) {
+      ++at;
+      ++next;
+    } else if (retry) {
+      retry->first = after_character(retry->first);
+      std::tie(at, next) = *retry;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of(Node::kAnyText, next) == std::u16string_view::npos;
+}
+
+void ClearNulls(const arrow::Array& array, Mask& mask) {
+  if (array.null_count() == 0) return;
+  const uint8_t* valid = array.null_bitmap_data();
+  const int64_t offset = array.offset();
+  for (size_t row = 0; row < mask.size(); ++row) {
+    mask[row] &= static_cast<uint8_t>(arrow::bit_util::GetBit(valid, offset + row));
+  }
+}
+
+void MarkOrdered(const arrow::Array& left, const arrow::Array& right, int orders, Mask& mask) {
+  for (int64_t row = 0; row < left.length(); ++row) {
+    const int order = Compare(LeastEqual(ValueAt(left, row)), LeastEqual(ValueAt(right, row)));
+    mask[row] = (orders >> (order + 1)) & 1;
+  }
+  ClearNulls(right, mask);
+}
+
+// One byte per row, which is 1 where `node` is true.
+Mask Evaluate(const Node& node, int64_t rows,
+              absl::FunctionRef<const arrow::Array&(int)> array_of) {
+  Mask mask(rows, node.kind == Node::kAny ? 0 : 1);
+  for (const Node& child : node.children) {
+    const Mask other = Evaluate(child, rows, array_of);
+    if (node.kind == Node::kAll) {
+      std::ranges::transform(mask, other, mask.begin(), std::bit_and<>());
+    } else {
+      std::ranges::transform(mask, other, mask.begin(), std::bit_or<>());
+    }
+  }
+  if (node.column < 0) return mask;
+  const arrow::Array& array = array_of(node.column);
+  if (node.kind == Node::kIn) {
+    VisitColumn(*array.data(), [&](const auto& column) { MarkMembers(column, node.set, mask); });
+  } else if (node.kind == Node::kLike) {
+    const ColumnView<std::string_view> column(*array.data());
+    for (int64_t row = 0; row < rows; ++row) {
+      mask[row] = Matches(column[row], node.pattern) == node.negated ? 0 : 1;
+    }
+  } else if (node.kind == Node::kOrdered) {
+    MarkOrdered(array, array_of(node.other_column), node.orders, mask);
+  }
+  ClearNulls(array, mask);
+  if (node.kind == Node::kIsNull && !node.negated) {
+    for (uint8_t& kept : mask) kept ^= 1;
+  }
+  return mask;
+}
+
+}  // namespace
+
+ValueSet ValueSet::AtLeast(const ParsedValue& bound) {
+  if (bound.fit != ParsedValue::kExact) return Above(bound);
+  return {.edges = {LeastEqual(bound.value)}};
+}
+
+ValueSet ValueSet::Above(const ParsedValue& bound) {
+  ValueSet set = {.starts_inside = bound.fit == ParsedValue::kBelowAll};
+  const std::optional<Value> edge = Successor(bound.value);
+  if (edge && !set.starts_inside) set.edges = {*edge};
+  return set;
+}
+
+ValueSet ValueSet::Of(std::vector<Value> values) {
+  for (Value& value : values) value = LeastEqual(value);
+  std::ranges::sort(values, Before);
+  ValueSet set;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (i > 0 && !Before(values[i - 1], values[i])) continue;
+    if (!set.edges.empty() && !Before(set.edges.back(), values[i])) {
+      set.edges.pop_back();  // The run goes on.
+    } else {
+      set.edges.push_back(values[i]);
+    }
+    if (std::optional<Value> end = Successor(values[i])) set.edges.push_back(*std::move(end));
+  }
+  return set;
+}
+
+ValueSet ValueSet::StartingWith(const std::string& prefix) {
+  ValueSet set = {.edges = {prefix}};
+  std::string end = prefix.substr(0, prefix.find_last_not_of('\xff') + 1);
+  if (!end.empty()) {
+    end.back() = static_cast<char>(end.back() + 1);
+    set.edges.emplace_back(std::move(end));
+  }
+  return set;
+}
+
+bool ValueSet::Meets(const Value& min, const Value& max) const {
+  const auto next = std::ranges::upper_bound(edges, min, Before);
+  if (((next - edges.begin()) % 2 == 0) == starts_inside) return true;
+  return next != edges.end() && (IsNull(max) || !Before(max, *next));
+}
+
+Result<Filter> Filter::Parse(std::string_view text, std::span<const Field> fields) {
+  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) return Filter();
+  ARROW_ASSIGN_OR_RAISE(Node root, ParseCondition(text, fields));
+  return Filter(std::make_shared<Node>(std::move(root)));
+}
+
+std::vector<int> Filter::Columns() const {
+  std::vector<int> columns;
+  if (root_) CollectColumns(*root_, columns);
+  std::ranges::sort(columns);
+  columns.erase(std::ranges::unique(columns).begin(), columns.end());
+  return columns;
+}
+
+Filter Filter::Restrict(std::span<const int> columns) const {
+  std::optional<Node> root = root_ ? Restricted(*root_, columns) : std::nullopt;
+  return root ? Filter(std::make_shared<Node>(*std::move(root))) : Filter();
+}
+
+std::optional<std::vector<Value>> Filter::ValuesOf(int column) const {
+  std::optional<std::vector<Value>> values = root_ ? Listed(*root_, column) : std::nullopt;
+  if (!values) return values;
+  if (std::ranges::count(*values, Value(0.0)) > 0) values->insert(values->end(), {-0.0, 0.0});
+  std::ranges::sort(*values, Before);
+  values->erase(std::ranges::unique(*values, std::not_fn(Before)).begin(), values->end());
+  return values;
+}
+
+bool Filter::MayMatch(int64_t rows, absl::FunctionRef<ColumnStats(int column)> stats) const {
+  return !root_ || MayHold(*root_, rows, stats);
+}
+
+Result<std::vector<uint32_t>> Filter::Select(const arrow::RecordBatch& batch,
+                                             std::span<const int> columns) const {
+  std::vector<uint32_t> rows(batch.num_rows());
+  if (!root_ || rows.empty()) {
+    std::iota(rows.begin(), rows.end(), 0);
+    return rows;
+  }
+  const Mask mask = Evaluate(*root_, batch.num_rows(), [&](int column) -> const arrow::Array& {
+    const auto found = std::ranges::find(columns, column);
+    TARN_CHECK(found != columns.end());
+    return *batch.columns()[found - columns.begin()];
+  });
+  size_t kept = 0;
+  for (size_t row = 0; row < mask.size(); ++row) {
+    rows[kept] = row;
+    kept += mask[row];
+  }
+  rows.resize(kept);
+  return rows;
+}
+
+}  // namespace tarn
