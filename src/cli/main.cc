@@ -1,0 +1,93 @@
+// Finds the command that the arguments name, runs it, and turns its outcome into an exit status.
+#include <algorithm>
+#include <csignal>
+#include <exception>
+
+#include "cli/command.h"
+#include "cli/help.h"
+#include "cli/terminal.h"
+#include "util/text.h"
+
+namespace tarn::cli {
+namespace {
+
+constexpr int kDone = 0;
+constexpr int kAnsweredNo = 1;
+constexpr int kFailed = 2;
+
+bool AsksForHelp(std::string_view word) { return word == "--help" || word == "-h"; }
+
+const Command* Find(std::string_view name) {
+  const auto found = std::ranges::find(Commands(), name, &Command::name);
+  return found == Commands().end() ? nullptr : &*found;
+}
+
+Result<int> Show(std::string_view text) {
+  ARROW_RETURN_NOT_OK(Print(text));
+  return kDone;
+}
+
+Result<int> Run(const Command& command, std::span<const std::string> words) {
+  ARROW_ASSIGN_OR_RAISE(Invocation call, Invocation::Parse(command, words));
+  if (call.Has("--help")) return Show(CommandHelp(command));
+  if (call.Has("--quiet")) BeQuiet();
+  ARROW_RETURN_NOT_OK(command.run(call));
+  return call.answered_no() ? kAnsweredNo : kDone;
+}
+
+Result<int> RunInFamily(const std::string& family, std::span<const std::string> words) {
+  const std::vector<std::string> members = CommandWords(family);
+  if (words.empty()) return Invalid("{} needs one of: {}", family, JoinNames(members));
+  if (AsksForHelp(words[0])) return Show(FamilyHelp(family));
+  if (const Command* command = Find(family + ' ' + words[0]))
+    return Run(*command, words.subspan(1));
+  return Invalid("{} takes one of {} first, not {}{}", family, JoinNames(members), Quote(words[0]),
+                 DidYouMean(words[0], members));
+}
+
+Result<int> Dispatch(std::vector<std::string> words) {
+  if (!words.empty() && words[0] == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
+  if (words.empty()) {
+    PrintToError(Overview());
+    return kFailed;
+  }
+  const std::string& first = words[0];
+  const std::span<const std::string> rest = std::span(words).subspan(1);
+  if (AsksForHelp(first)) return Show(Overview());
+  if (first == "--version" || first == "version") return Show("tarn " TARN_VERSION "\n");
+  if (const Command* command = Find(first)) return Run(*command, rest);
+
+  const std::vector<std::string> known = CommandWords("");
+  if (std::ranges::count(known, first) > 0) return RunInFamily(first, rest);
+  if (first.starts_with('-')) return Invalid("flags come after the command; see `tarn --help`");
+  const std::string hint = DidYouMean(first, known);
+  return Invalid("there is no command {}{}", Quote(first),
+                 hint.empty() ? "; see `tarn --help`" : hint);
+}
+
+int Main(std::vector<std::string> words) {
+  // Both then fail the write instead, which is reported.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const Result<int> outcome = Dispatch(std::move(words));
+    if (outcome.ok()) return *outcome;
+    if (ReaderHasLeft()) return kDone;  // As in `tarn scan t | head`.
+    SayError(outcome.status().message());
+  } catch (const std::bad_alloc&) {
+    SayError("out of memory");
+  } catch (const std::exception& error) {
+    SayError(error.what());
+  }
+  return kFailed;
+}
+
+}  // namespace
+}  // namespace tarn::cli
+
+int main(int count, char** arguments) {
+  return tarn::cli::Main({arguments + std::min(count, 1), arguments + count});
+}

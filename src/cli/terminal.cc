@@ -1,0 +1,179 @@
+#include "cli/terminal.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "util/mutex.h"
+#include "util/text.h"
+
+namespace tarn::cli {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+std::atomic<bool> quiet = false;
+std::atomic<bool> reader_has_left = false;
+
+Mutex screen_mutex;  // Held over each write to standard error or to a terminal.
+bool status_shown TARN_GUARDED_BY(screen_mutex) = false;
+
+std::string_view Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool TakesEscapes(Stream stream) { return IsTerminal(stream) && Variable("TERM") != "dumb"; }
+
+// Gives 0 or an errno.
+int WriteAll(Stream stream, std::string_view bytes) {
+  const int descriptor = static_cast<int>(stream);
+  while (!bytes.empty()) {
+    if (const ssize_t written = write(descriptor, bytes.data(), bytes.size()); written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno == EAGAIN) {  // The parent process left the stream non-blocking.
+      pollfd writable{.fd = descriptor, .events = POLLOUT};
+      poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
+int WriteToScreen(Stream stream, std::string_view bytes) {
+  const MutexLock lock(screen_mutex);
+  if (std::exchange(status_shown, false)) WriteAll(Stream::kError, kEraseLine);
+  return WriteAll(stream, bytes);
+}
+
+struct Character {
+  int32_t code = -1;  // Negative for a byte that is not UTF-8.
+  size_t size = 1;
+};
+
+Character FirstOf(std::string_view text) {
+  Character first;
+  const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
+                                     std::ssize(text), &first.code);
+  if (size > 0) first.size = size;
+  return first;
+}
+
+bool IsControl(int32_t code) {
+  return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+std::string Escape(Character character, char first_byte) {
+  if (character.code == '\n') return "\\n";
+  if (character.code == '\r') return "\\r";
+  if (character.code == '\t') return "\\t";
+  if (character.size > 1) return Format("\\u{:04x}", character.code);
+  return Format("\\x{:02x}", static_cast<unsigned>(static_cast<uint8_t>(first_byte)));
+}
+
+}  // namespace
+
+bool IsTerminal(Stream stream) {
+  static const std::array<bool, 3> kTerminal = {isatty(0) == 1, isatty(1) == 1, isatty(2) == 1};
+  return kTerminal[static_cast<int>(stream)];
+}
+
+std::optional<size_t> TerminalWidth(Stream stream) {
+  if (!IsTerminal(stream)) return std::nullopt;
+  if (const int64_t columns = ParseInt(Variable("COLUMNS")).value_or(0); columns > 0)
+    return columns;
+  winsize window{};
+  ioctl(static_cast<int>(stream), TIOCGWINSZ, &window);
+  return window.ws_col > 0 ? window.ws_col : 80;
+}
+
+std::string Styled(Stream stream, Style style, std::string_view text) {
+  if (!TakesEscapes(stream) || !Variable("NO_COLOR").empty()) return std::string(text);
+  return Format("\x1b[{}m{}\x1b[0m", static_cast<int>(style), text);
+}
+
+std::string Printable(std::string_view text, std::string_view allowed) {
+  std::string out;
+  while (!text.empty()) {
+    const Character first = FirstOf(text);
+    if (IsControl(first.code) && allowed.find(text[0]) == std::string_view::npos) {
+      out += Escape(first, text[0]);
+    } else {
+      out += text.substr(0, first.size);
+    }
+    text.remove_prefix(first.size);
+  }
+  return out;
+}
+
+size_t DisplayWidth(std::string_view text) {
+  size_t width = 0;
+  while (!text.empty()) {
+    const Character first = FirstOf(text);
+    width += utf8proc_charwidth(first.code);
+    text.remove_prefix(first.size);
+  }
+  return width;
+}
+
+std::string CutToWidth(std::string_view text, size_t width) {
+  if (DisplayWidth(text) <= width) return std::string(text);
+  size_t end = 0;
+  for (size_t used = 1;;) {
+    const Character next = FirstOf(text.substr(end));
+    used += utf8proc_charwidth(next.code);
+    if (used > width) return Format("{}…", text.substr(0, end));
+    end += next.size;
+  }
+}
+
+Status Print(std::string_view bytes) {
+  const int error =
+      IsTerminal(Stream::kOut) ? WriteToScreen(Stream::kOut, bytes) : WriteAll(Stream::kOut, bytes);
+  if (error == 0) return Status::OK();
+  if (error == EPIPE) reader_has_left = true;
+  return IoError("cannot write to standard output: {}", std::generic_category().message(error));
+}
+
+bool ReaderHasLeft() { return reader_has_left; }
+
+void PrintToError(std::string_view bytes) { WriteToScreen(Stream::kError, bytes); }
+
+void Say(std::string_view line) {
+  if (!quiet) PrintToError(Printable(line) + '\n');
+}
+
+void SayError(std::string_view message) {
+  PrintToError(
+      Format("{} {}\n", Styled(Stream::kError, Style::kRed, "error:"), Printable(message, "\n")));
+}
+
+void BeQuiet() { quiet = true; }
+
+bool CanShowStatus() { return !quiet && TakesEscapes(Stream::kError); }
+
+void ShowStatus(std::string_view line) {
+  if (!CanShowStatus()) return;
+  const std::string cut = CutToWidth(Printable(line), *TerminalWidth(Stream::kError) - 1);
+  const MutexLock lock(screen_mutex);
+  if (status_shown || !cut.empty()) WriteAll(Stream::kError, Format("{}{}", kEraseLine, cut));
+  status_shown = !cut.empty();
+}
+
+std::string Ask(std::string_view question) {
+  PrintToError(Printable(question) + ' ');
+  std::string answer;
+  for (char letter = 0; read(STDIN_FILENO, &letter, 1) == 1 && letter != '\n';) answer += letter;
+  return answer;
+}
+
+}  // namespace tarn::cli
