@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "format/avro_from_orc.h"
+#include "format/avro_orc.h"
 #include "format/bytes.h"
 #include "util/text.h"
 

@@ -141,6 +141,7 @@ struct Codec<std::vector<T>> {
 
 // Types, as the tables of members spell them.
 
+inline AvroType TinyInt() { return {.kind = AvroType::kTinyInt}; }
 inline AvroType Int() { return {.kind = AvroType::kInt}; }
 inline AvroType Long() { return {.kind = AvroType::kLong}; }
 inline AvroType TimestampMillis() { return {.kind = AvroType::kTimestampMillis}; }

@@ -124,6 +124,7 @@ std::string RecordJson(const AvroType& record, const std::string& name) {
 
 std::string ValueJson(const AvroType& type, const std::string& name) {
   switch (type.kind) {
+    case AvroType::kTinyInt:
     case AvroType::kInt:
       return R"("int")";
     case AvroType::kLong:
@@ -148,7 +149,7 @@ std::string TypeJson(const AvroType& type, const std::string& name) {
 
 // Kinds that are encoded alike stand for each other.
 AvroType::Kind EncodingOf(AvroType::Kind kind) {
-  if (kind == AvroType::kInt || kind == AvroType::kTimestampMillis) return AvroType::kLong;
+  if (kind <= AvroType::kTimestampMillis) return AvroType::kLong;
   return kind == AvroType::kString ? AvroType::kBytes : kind;
 }
 
@@ -197,6 +198,7 @@ Status MatchAvroSchema(const AvroType& expected, AvroType& stored) {
 
 void SkipAvroValue(AvroReader& reader, const AvroType& type) {
   switch (type.kind) {
+    case AvroType::kTinyInt:
     case AvroType::kInt:
     case AvroType::kLong:
     case AvroType::kTimestampMillis:

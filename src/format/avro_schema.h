@@ -14,7 +14,8 @@ namespace tarn {
 /// A value of any type takes at least one byte, which bounds the work that a file can cause.
 struct AvroType {
   enum Kind : uint8_t {
-    kInt,  // Booleans and enums too.
+    kTinyInt,  // An int in Avro, and a byte in ORC.
+    kInt,      // Booleans and enums too.
     kLong,
     kTimestampMillis,
     kBytes,

@@ -1,6 +1,7 @@
 #include "format/manifest.h"
 
 #include "format/avro_file.h"
+#include "format/avro_orc.h"
 #include "format/avro_record.h"
 #include "util/text.h"
 
@@ -21,7 +22,7 @@ Member<Record> Version() {
 
 // An index manifest is rewritten whole, so it holds nothing but ADD entries.
 Member<IndexFileMeta> IndexKind() {
-  return {Named("_KIND", Int()),
+  return {Named("_KIND", TinyInt()),
           [](AvroReader& reader, const AvroType&, IndexFileMeta&) {
             if (reader.Long() != 0) reader.Fail("an index manifest holds a DELETE entry");
           },
@@ -82,7 +83,7 @@ const std::vector<Member<DataFileMeta>>& MembersOf() {
       Bind<&T::creation_time_ms>("_CREATION_TIME", Optional(TimestampMillis())),
       Bind<&T::delete_rows>("_DELETE_ROW_COUNT", Optional(Long())),
       Bind<&T::embedded_index>("_EMBEDDED_FILE_INDEX", Optional(Bytes())),
-      Bind<&T::source>("_FILE_SOURCE", Optional(Int())),
+      Bind<&T::source>("_FILE_SOURCE", Optional(TinyInt())),
       Bind<&T::value_stats_columns>("_VALUE_STATS_COLS", Optional(Array(String()))),
       Bind<&T::external_path>("_EXTERNAL_PATH", Optional(String())),
       Bind<&T::first_row_id>("_FIRST_ROW_ID", Optional(Long())),
@@ -96,7 +97,7 @@ const std::vector<Member<ManifestEntry>>& MembersOf() {
   using T = ManifestEntry;
   static const auto& members = *new std::vector{
       Version<T, 2>(),
-      Bind<&T::kind>("_KIND", Int()),
+      Bind<&T::kind>("_KIND", TinyInt()),
       Bind<&T::bucket, &BucketId::partition>("_PARTITION", Bytes()),
       Bind<&T::bucket, &BucketId::bucket>("_BUCKET", Int()),
       Bind<&T::total_buckets>("_TOTAL_BUCKETS", Int()),
@@ -187,11 +188,15 @@ Result<std::vector<Item>> Decode(std::string_view bytes) {
 }
 
 template <typename Record, typename Item>
-Result<std::string> Encode(std::span<const Item> items) {
-  const AvroFileFormat& format = FormatOf<Record>();
-  return format.Write(items.size(), [&](size_t i, std::string& out) {
-    avro::Codec<Item>::Write(items[i], format.record(), out);
-  });
+Result<std::string> Encode(std::span<const Item> items, ManifestFormat format) {
+  const AvroFileFormat& avro = FormatOf<Record>();
+  const auto append = [&](size_t i, std::string& out) {
+    avro::Codec<Item>::Write(items[i], avro.record(), out);
+  };
+  if (format == ManifestFormat::kAvro) return avro.Write(items.size(), append);
+  std::string records;
+  for (size_t i = 0; i < items.size(); ++i) append(i, records);
+  return AvroToOrc(records, avro.record());
 }
 
 }  // namespace
@@ -200,8 +205,8 @@ Result<std::vector<ManifestEntry>> DecodeManifest(std::string_view bytes) {
   return Decode<ManifestEntry>(bytes);
 }
 
-Result<std::string> EncodeManifest(std::span<const ManifestEntry> entries) {
-  return Encode<ManifestEntry>(entries);
+Result<std::string> EncodeManifest(std::span<const ManifestEntry> entries, ManifestFormat format) {
+  return Encode<ManifestEntry>(entries, format);
 }
 
 Status VisitManifest(std::string_view bytes, absl::FunctionRef<Status(ManifestEntry)> visit) {
@@ -230,21 +235,23 @@ Result<std::vector<ManifestMeta>> DecodeManifestList(std::string_view bytes) {
   return Decode<ManifestMeta>(bytes);
 }
 
-Result<std::string> EncodeManifestList(std::span<const ManifestMeta> manifests) {
-  return Encode<ManifestMeta>(manifests);
+Result<std::string> EncodeManifestList(std::span<const ManifestMeta> manifests,
+                                       ManifestFormat format) {
+  return Encode<ManifestMeta>(manifests, format);
 }
 
 Result<std::vector<IndexFilePtr>> DecodeIndexManifest(std::string_view bytes) {
   return Decode<IndexFileMeta, IndexFilePtr>(bytes);
 }
 
-Result<std::string> EncodeIndexManifest(std::span<const IndexFilePtr> files) {
+Result<std::string> EncodeIndexManifest(std::span<const IndexFilePtr> files,
+                                        ManifestFormat format) {
   for (const IndexFilePtr& file : files) {
     if (file->is_global) {
       return Unsupported("cannot rewrite the entry of the global index {}", Quote(file->name));
     }
   }
-  return Encode<IndexFileMeta>(files);
+  return Encode<IndexFileMeta>(files, format);
 }
 
 }  // namespace tarn

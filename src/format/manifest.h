@@ -1,10 +1,11 @@
 // Manifests, manifest lists and index manifests, as whole files in memory. Decoding takes Avro or
-// ORC, whichever the bytes are, and fails with kCorrupt; encoding gives Avro. A file cut exactly at
+// ORC, whichever the bytes are, and fails with kCorrupt. A file cut exactly at
 // the end of a block looks whole, so callers check its size. Thread-safe.
 #pragma once
 
 #include <absl/functional/function_ref.h>
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,8 +16,12 @@
 
 namespace tarn {
 
+/// The table's `manifest.format`. Java reads every such file as that says, whatever it holds.
+enum class ManifestFormat : uint8_t { kAvro, kOrc };
+
 Result<std::vector<ManifestEntry>> DecodeManifest(std::string_view bytes);
-Result<std::string> EncodeManifest(std::span<const ManifestEntry> entries);
+Result<std::string> EncodeManifest(std::span<const ManifestEntry> entries,
+                                   ManifestFormat format = ManifestFormat::kAvro);
 
 /// DecodeManifest() with one block in memory at a time. Stops at the first error, `visit`'s too;
 /// a damaged file may have given some entries by then.
@@ -28,9 +33,11 @@ void AppendBareEntry(const ManifestEntry& entry, std::string& out);
 Status DecodeBareEntries(std::string_view bytes, std::vector<ManifestEntry>& out);
 
 Result<std::vector<ManifestMeta>> DecodeManifestList(std::string_view bytes);
-Result<std::string> EncodeManifestList(std::span<const ManifestMeta> manifests);
+Result<std::string> EncodeManifestList(std::span<const ManifestMeta> manifests,
+                                       ManifestFormat format = ManifestFormat::kAvro);
 
 Result<std::vector<IndexFilePtr>> DecodeIndexManifest(std::string_view bytes);
-Result<std::string> EncodeIndexManifest(std::span<const IndexFilePtr> files);
+Result<std::string> EncodeIndexManifest(std::span<const IndexFilePtr> files,
+                                        ManifestFormat format = ManifestFormat::kAvro);
 
 }  // namespace tarn

@@ -258,6 +258,20 @@ TEST(ManifestTest, SpansBlocksOrHasNone) {
   }
 }
 
+TEST(ManifestTest, OrcHoldsTheSame) {
+  for (const int count : {0, 5000}) {
+    const std::string bytes = Must(EncodeManifest(Entries(count), ManifestFormat::kOrc));
+    EXPECT_TRUE(bytes.starts_with("ORC"));
+    EXPECT_TRUE(Bare(Must(DecodeManifest(bytes))) == Bare(Entries(count)));
+  }
+  const std::vector<IndexFilePtr> files{
+      std::make_shared<IndexFileMeta>(IndexFileMeta{.name = "hashes"}),
+      std::make_shared<IndexFileMeta>(IndexFileMeta{.deletion_ranges = {{"a", 1, 2, 3}, {"b"}}})};
+  const auto again =
+      Must(DecodeIndexManifest(Must(EncodeIndexManifest(files, ManifestFormat::kOrc))));
+  EXPECT_EQ(Must(EncodeIndexManifest(again)), Must(EncodeIndexManifest(files)));
+}
+
 TEST(ManifestTest, NoFlippedBitOrCutIsMisread) {
   const std::string bytes = Must(EncodeManifest(Entries(3)));
   const std::string expected = Bare(Entries(3));

@@ -1,7 +1,12 @@
-#include "format/avro_from_orc.h"
+#include "format/avro_orc.h"
 
 #include <arrow/adapters/orc/adapter.h>
 #include <arrow/array/array_nested.h>
+#include <arrow/array/builder_base.h>
+#include <arrow/array/builder_binary.h>
+#include <arrow/array/builder_nested.h>
+#include <arrow/array/builder_primitive.h>
+#include <arrow/array/builder_time.h>
 #include <arrow/buffer.h>
 #include <arrow/io/memory.h>
 #include <arrow/record_batch.h>
@@ -53,8 +58,7 @@ Status AppendField(const arrow::Array* array, int64_t row, const AvroType& type,
   }
   if (type.kind == AvroType::kTimestampMillis && id == arrow::Type::TIMESTAMP) {
     AppendAvroLong(ColumnView<int64_t>(*array->data())[row] / 1'000'000, out);
-  } else if ((type.kind == AvroType::kInt || type.kind == AvroType::kLong) &&
-             arrow::is_signed_integer(id)) {
+  } else if (type.kind <= AvroType::kLong && arrow::is_signed_integer(id)) {
     AppendAvroLong(std::get<int64_t>(ValueAt(*array, row)), out);
   } else if ((type.kind == AvroType::kBytes || type.kind == AvroType::kString) &&
              arrow::is_binary_like(id)) {
@@ -86,6 +90,71 @@ Result<std::shared_ptr<arrow::StructArray>> NextRows(arrow::RecordBatchReader& r
   return batch->ToStructArray();
 }
 
+std::shared_ptr<arrow::DataType> ArrowTypeOf(const AvroType& type) {
+  switch (type.kind) {
+    case AvroType::kTinyInt:
+      return arrow::int8();
+    case AvroType::kInt:
+      return arrow::int32();
+    case AvroType::kLong:
+      return arrow::int64();
+    case AvroType::kTimestampMillis:
+      return arrow::timestamp(arrow::TimeUnit::MILLI);
+    case AvroType::kBytes:
+      return arrow::binary();
+    case AvroType::kString:
+      return arrow::utf8();
+    case AvroType::kArray:
+      return arrow::list(ArrowTypeOf(type.children[0]));
+    default:
+      break;
+  }
+  arrow::FieldVector fields;
+  for (const AvroType& field : type.children) {
+    fields.push_back(arrow::field(field.name, ArrowTypeOf(field)));
+  }
+  return arrow::struct_(fields);
+}
+
+Status Build(AvroReader& reader, const AvroType& type, arrow::ArrayBuilder& builder);
+
+Status BuildList(AvroReader& reader, const AvroType& item, arrow::ListBuilder& builder) {
+  ARROW_RETURN_NOT_OK(builder.Append());
+  for (int64_t count = reader.ItemCount(); count > 0; count = reader.ItemCount()) {
+    for (; count > 0; --count) ARROW_RETURN_NOT_OK(Build(reader, item, *builder.value_builder()));
+  }
+  return Status::OK();
+}
+
+Status BuildRecord(AvroReader& reader, const AvroType& type, arrow::StructBuilder& builder) {
+  for (int i = 0; i < builder.num_fields(); ++i) {
+    ARROW_RETURN_NOT_OK(Build(reader, type.children[i], *builder.field_builder(i)));
+  }
+  return builder.Append();
+}
+
+// `builder` is of ArrowTypeOf(`type`).
+Status Build(AvroReader& reader, const AvroType& type, arrow::ArrayBuilder& builder) {
+  if (!ReadPresence(reader, type)) return builder.AppendNull();
+  switch (type.kind) {
+    case AvroType::kTinyInt:
+      return static_cast<arrow::Int8Builder&>(builder).Append(static_cast<int8_t>(reader.Int()));
+    case AvroType::kInt:
+      return static_cast<arrow::Int32Builder&>(builder).Append(reader.Int());
+    case AvroType::kLong:
+      return static_cast<arrow::Int64Builder&>(builder).Append(reader.Long());
+    case AvroType::kTimestampMillis:
+      return static_cast<arrow::TimestampBuilder&>(builder).Append(reader.Long());
+    case AvroType::kBytes:
+    case AvroType::kString:
+      return static_cast<arrow::BinaryBuilder&>(builder).Append(reader.Bytes());
+    case AvroType::kArray:
+      return BuildList(reader, type.children[0], static_cast<arrow::ListBuilder&>(builder));
+    default:
+      return BuildRecord(reader, type, static_cast<arrow::StructBuilder&>(builder));
+  }
+}
+
 }  // namespace
 
 Status OrcToAvro(std::string_view file, const AvroType& record,
@@ -107,6 +176,25 @@ Status OrcToAvro(std::string_view file, const AvroType& record,
     }
     ARROW_RETURN_NOT_OK(visit(records, rows->length()));
   }
+}
+
+Result<std::string> AvroToOrc(std::string_view records, const AvroType& record) {
+  ARROW_ASSIGN_OR_RAISE(const auto builder, arrow::MakeBuilder(ArrowTypeOf(record)));
+  AvroReader reader(records);
+  while (!reader.rest().empty()) ARROW_RETURN_NOT_OK(Build(reader, record, *builder));
+  TARN_CHECK(reader.ok());
+  ARROW_ASSIGN_OR_RAISE(const auto rows, builder->Finish());
+  ARROW_ASSIGN_OR_RAISE(const auto batch, arrow::RecordBatch::FromStructArray(rows));
+
+  ARROW_ASSIGN_OR_RAISE(const auto output, arrow::io::BufferOutputStream::Create());
+  arrow::adapters::orc::WriteOptions options;
+  options.compression = arrow::Compression::ZSTD;
+  ARROW_ASSIGN_OR_RAISE(const auto orc,
+                        arrow::adapters::orc::ORCFileWriter::Open(output.get(), options));
+  ARROW_RETURN_NOT_OK(orc->Write(*batch));
+  ARROW_RETURN_NOT_OK(orc->Close());
+  ARROW_ASSIGN_OR_RAISE(const auto file, output->Finish());
+  return file->ToString();
 }
 
 }  // namespace tarn
