@@ -126,6 +126,8 @@ Status Invocation::CheckValues() const {
     if (flag.value == "COLS" && Names(flag.name).empty()) {
       return Invalid("{} names no column", flag.name);
     }
+    // As for operands: an unset variable must not quietly turn `--at` into now.
+    if (value.empty() && flag.value != "TEXT") return Invalid("{} is empty", flag.name);
     const std::vector<std::string> choices = ChoicesOf(flag);
     if (!choices.empty() && std::ranges::count(choices, value) == 0) {
       return Invalid("{} takes one of {}, not {}{}", flag.name, JoinNames(choices), Quote(value),

@@ -20,6 +20,7 @@ namespace tarn::cli {
 struct Flag {
   std::string_view name;  ///< Such as "--key".
   /// What it takes, such as "COLS", or "a|b|c" for exactly those words. Empty for a switch.
+  /// Only "TEXT" may be given empty.
   std::string_view value;
   std::string_view help;
   bool repeats = false;

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
 
@@ -10,6 +11,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
+#include <thread>
 
 #include "util/mutex.h"
 #include "util/text.h"
@@ -52,6 +54,26 @@ int WriteToScreen(Stream stream, std::string_view bytes) {
   const MutexLock lock(screen_mutex);
   if (std::exchange(status_shown, false)) WriteAll(Stream::kError, kEraseLine);
   return WriteAll(stream, bytes);
+}
+
+Status OutputStatus(int error) {
+  if (error == 0) return Status::OK();
+  reader_has_left = error == EPIPE;
+  return IoError("cannot write to standard output: {}", std::generic_category().message(error));
+}
+
+bool PipeIsClosed() {
+  pollfd output{.fd = STDOUT_FILENO};
+  return poll(&output, 1, 0) == 1 && (output.revents & POLLERR) != 0;
+}
+
+int UnreadBytes() {
+  struct stat output{};
+  int bytes = 0;
+  if (fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode)) {
+    ioctl(STDOUT_FILENO, FIONREAD, &bytes);
+  }
+  return bytes;
 }
 
 struct Character {
@@ -137,11 +159,23 @@ std::string CutToWidth(std::string_view text, size_t width) {
 }
 
 Status Print(std::string_view bytes) {
-  const int error =
-      IsTerminal(Stream::kOut) ? WriteToScreen(Stream::kOut, bytes) : WriteAll(Stream::kOut, bytes);
-  if (error == 0) return Status::OK();
-  if (error == EPIPE) reader_has_left = true;
-  return IoError("cannot write to standard output: {}", std::generic_category().message(error));
+  return OutputStatus(IsTerminal(Stream::kOut) ? WriteToScreen(Stream::kOut, bytes)
+                                               : WriteAll(Stream::kOut, bytes));
+}
+
+Status CheckReader() { return OutputStatus(PipeIsClosed() ? EPIPE : 0); }
+
+Result<bool> AwaitReader(std::chrono::milliseconds patience) {
+  using std::chrono::microseconds;
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  // Nothing announces that a pipe has run empty, so look at growing intervals.
+  for (microseconds pause(100);; pause = std::min(2 * pause, microseconds(50'000))) {
+    const bool closed = PipeIsClosed();  // First, since the reader may take all and then leave.
+    if (UnreadBytes() == 0) return true;
+    if (closed) return OutputStatus(EPIPE);
+    if (std::chrono::steady_clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(pause);
+  }
 }
 
 bool ReaderHasLeft() { return reader_has_left; }

@@ -2,6 +2,7 @@
 // drive a terminal and a progress bar never runs into other output. Thread-safe.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -35,7 +36,14 @@ std::string CutToWidth(std::string_view text, size_t width);
 /// Writes all of `bytes` to standard output, as they are and unbuffered.
 Status Print(std::string_view bytes);
 
-/// Whether standard output is a pipe that nobody reads any more.
+/// Whether all that was printed has been taken out of the pipe, waiting up to `patience` for that.
+/// True at once if standard output is no pipe. Fails like Print() if the rest will never be read.
+Result<bool> AwaitReader(std::chrono::milliseconds patience);
+
+/// Fails like Print() if standard output is a pipe that nobody reads any more.
+Status CheckReader();
+
+/// Whether one of those three has failed for that reason.
 bool ReaderHasLeft();
 
 /// Writes to standard error, as it is.

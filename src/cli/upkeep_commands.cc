@@ -180,7 +180,8 @@ Status RunMaintain(Invocation& call) {
   }
   options.progress = ShowOn(*progress);
   ARROW_ASSIGN_OR_RAISE(const auto round, table->maintenance()->Run(options));
-  const Status printed = printer.Write(round) & printer.Finish();
+  Status printed = printer.Write(round);
+  if (printed.ok()) printed = printer.Finish();
   ARROW_RETURN_NOT_OK(FailuresOf(round) & printed);
   if (options.stop.stop_requested()) return Cancelled("stopped; the next round does what is left");
   if (options.dry_run) Say("This was a dry run: nothing changed.");

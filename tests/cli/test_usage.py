@@ -66,6 +66,7 @@ def test_help_is_also_a_command(tarn):
         ("scan t --limit ten", "--limit takes a whole number"),
         ("scan t --limit -1", "--limit takes a whole number"),
         ("scan t --output json", "did you mean 'jsonl'?"),
+        ("scan t --at ''", "--at is empty"),
         ("scan t --columns=", "--columns names no column"),
         ("get t k --output jsonl --escape-formulas", "is for CSV"),
         ("get t", "no key is given"),
