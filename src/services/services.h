@@ -20,4 +20,7 @@ Status MaintainAfterWrite(const TableView& view, std::span<const BucketId> writt
 /// Removes a tag, and deletes the files that only it kept.
 Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name);
 
+/// For a table being created or altered: refuses options that the services could not honour.
+Status CheckServiceOptions(const Layout& layout);
+
 }  // namespace tarn

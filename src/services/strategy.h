@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -26,6 +27,7 @@ struct Work {
   int64_t bytes = 0;    ///< How many it reads, which counts against a budget.
   double priority = 0;  ///< The highest go first; among equals, the greatest partition.
   std::string reason;   ///< For people, such as "merge 5 sorted runs".
+  bool urgent = false;  ///< A writer does it even if a pending plan has claimed the files.
 };
 
 struct Verdict {
@@ -86,5 +88,8 @@ int64_t TotalBytes(std::span<const FilePtr> files);
 
 /// When the newest of them was written; 0 if none says.
 int64_t NewestCreationMs(std::span<const FilePtr> files);
+
+/// The sum, or the end of time if that overflows.
+int64_t TimeAfter(int64_t time_ms, std::chrono::milliseconds wait);
 
 }  // namespace tarn

@@ -21,7 +21,13 @@ void AppendBigEndian(uint64_t bits, int bytes, std::string& out) {
   }
 }
 
-// No value's encoding is the start of another's.
+// Engines differ on where NaN and -0.0 belong, so bounds on floats are not relied on.
+bool IsBound(const Value& value) {
+  return !IsNull(value) && !std::holds_alternative<double>(value);
+}
+
+}  // namespace
+
 void AppendOrdered(const Value& value, std::string& out) {
   out.push_back(IsNull(value) ? '\0' : '\1');
   if (const auto* integer = std::get_if<int64_t>(&value)) {
@@ -40,13 +46,6 @@ void AppendOrdered(const Value& value, std::string& out) {
     out.append(2, '\0');
   }
 }
-
-// Engines differ on where NaN and -0.0 belong, so bounds on floats are not relied on.
-bool IsBound(const Value& value) {
-  return !IsNull(value) && !std::holds_alternative<double>(value);
-}
-
-}  // namespace
 
 Result<std::string> PartitionOrderKey(std::span<const Type> types, std::string_view partition) {
   ARROW_ASSIGN_OR_RAISE(const Row values, DecodeRow(types, partition));

@@ -12,6 +12,9 @@
 
 namespace tarn {
 
+/// Appends bytes that sort as values of one type do, NULL first. None is the start of another.
+void AppendOrdered(const Value& value, std::string& out);
+
 /// Bytes that sort as the partition's values do, column by column. The last two are a hash.
 Result<std::string> PartitionOrderKey(std::span<const Type> types, std::string_view partition);
 

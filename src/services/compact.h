@@ -1,0 +1,29 @@
+// Choosing what to compact: sorted runs in a keyed table, small files in an append table.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "services/strategy.h"
+#include "table/compaction.h"
+#include "tarn/maintenance.h"
+
+namespace tarn {
+
+struct CompactionGoal {
+  enum Extent : uint8_t {
+    kAsDue,       ///< What the table's options, or `custom`, call for.
+    kTopLevel,    ///< Every keyed bucket in one run at the top level.
+    kEverything,  ///< That, without deleted rows; in an append table, any two small files merged.
+  };
+
+  Extent extent = kAsDue;
+  std::shared_ptr<const CompactionStrategy> custom;
+  decltype(CompactionChoice::keep) keep;          ///< With kEverything only.
+  std::map<std::string, std::string> properties;  ///< Of its snapshots.
+};
+
+std::unique_ptr<Strategy> MakeCompactStrategy(const TableView& view, CompactionGoal goal);
+
+}  // namespace tarn

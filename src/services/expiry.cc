@@ -1,0 +1,219 @@
+#include "services/expiry.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "services/garbage.h"
+#include "services/planner.h"
+#include "services/upkeep.h"
+#include "storage/path.h"
+#include "util/packed.h"
+#include "util/random.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+constexpr RecordFormat kNoteFormat{"tarn expiry note", 1};
+constexpr int64_t kSnapshotsPerStep = 512;
+
+std::string NoteDirectory(const TableView& view) { return view.store->root() + "/tarn/expiring"; }
+
+Status CheckChangelogRetention(const Options& options) {
+  for (const char* name :
+       {"changelog.time-retained", "changelog.num-retained.min", "changelog.num-retained.max"}) {
+    if (options.values().contains(name)) {
+      return Unsupported(
+          "Tarn cannot expire snapshots under {}; leave that to the engine that set it", name);
+    }
+  }
+  return Status::OK();
+}
+
+// The oldest snapshot that a consumer needs, once those that have been idle too long are removed.
+Result<int64_t> OldestConsumed(const TableView& view, bool dry_run, ServiceReport& report) {
+  const Timeline& timeline = view.store->timeline();
+  ARROW_ASSIGN_OR_RAISE(const auto consumers, timeline.Consumers());
+  int64_t oldest = INT64_MAX;
+  for (const ConsumerPosition& consumer : consumers) {
+    if (!view.options().Has("consumer.expiration-time") ||
+        view.runtime().clock->NowMs() <=
+            TimeAfter(consumer.modified_ms, view.options().Duration("consumer.expiration-time"))) {
+      oldest = std::min(oldest, consumer.next_snapshot);
+      continue;
+    }
+    report.explanation.push_back(Format("remove the idle consumer {}", Quote(consumer.name)));
+    const Status removed = dry_run ? Status::OK() : timeline.RemoveConsumer(consumer.name);
+    if (!Is(removed, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(removed);
+  }
+  if (oldest < 1 || oldest == INT64_MAX) return std::max<int64_t>(oldest, 1);
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr next, timeline.Find(oldest));
+  return next && next->kind != CommitKind::kAppend ? oldest - 1 : oldest;
+}
+
+// The oldest snapshot that the options keep. One stays as long as its successor is young, since
+// until then it was the latest and readers may have started on it.
+Result<int64_t> OldestRetained(const TableView& view, int64_t earliest, int64_t latest) {
+  const Options& options = view.options();
+  const int64_t min_count = std::max<int64_t>(options.Number("snapshot.num-retained.min"), 1);
+  const int64_t max_count = options.Has("snapshot.num-retained.max")
+                                ? std::max<int64_t>(options.Number("snapshot.num-retained.max"), 1)
+                                : INT64_MAX;
+  int64_t low = std::max(earliest, latest - max_count + 1);
+  int64_t high = latest - std::min(min_count, max_count) + 1;
+  const int64_t now_ms = view.runtime().clock->NowMs();
+  for (bool first = true; low < high; first = false) {
+    const int64_t id = first ? low + 1 : low + ((high - low + 1) / 2);  // Most often none is due.
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->timeline().Get(id));
+    if (TimeAfter(snapshot->time_ms, options.Duration("snapshot.time-retained")) <= now_ms) {
+      low = id;
+    } else {
+      high = id - 1;
+    }
+  }
+  return low;
+}
+
+// `snapshots` are neighbours, of which all but the last expire.
+Result<Garbage> GarbageOf(const TableView& view, std::span<const SnapshotPtr> snapshots) {
+  Garbage garbage(view);
+  for (size_t i = 0; i + 1 < snapshots.size(); ++i) {
+    ARROW_RETURN_NOT_OK(garbage.AddMetadata(*snapshots[i]));
+    ARROW_RETURN_NOT_OK(garbage.AddChangelog(*snapshots[i]));
+    ARROW_RETURN_NOT_OK(garbage.AddRemovedFiles(*snapshots[i + 1]));
+  }
+  return garbage;
+}
+
+// For garbage of snapshots that are gone already.
+Result<int64_t> DeleteUnlessRetained(const TableView& view, Garbage& garbage) {
+  const Timeline& timeline = view.store->timeline();
+  ARROW_RETURN_NOT_OK(RetryPastExpiry(*view.store, [&]() -> Status {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, timeline.Earliest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+    if (!earliest || !latest) return NotFound("{} has no snapshots", view.store->root());
+    ARROW_RETURN_NOT_OK(garbage.Spare(*earliest));
+    ARROW_RETURN_NOT_OK(garbage.Spare(*latest));
+    return garbage.SpareTagsAndBranches();
+  }));
+  return garbage.Delete();
+}
+
+Result<std::string> WriteNote(const TableView& view, std::span<const SnapshotPtr> snapshots) {
+  std::string body;
+  for (const SnapshotPtr& snapshot : snapshots) PackBytes(ToJson(*snapshot), body);
+  std::string path = Format("{}/{}", NoteDirectory(view), NewUuid(*view.runtime().random));
+  ARROW_RETURN_NOT_OK(
+      view.store->storage().Put(path, kNoteFormat.Wrap(body), Storage::Durability::kHint));
+  return path;
+}
+
+Result<std::vector<SnapshotPtr>> ParseNote(std::string_view record) {
+  ARROW_ASSIGN_OR_RAISE(const std::string_view body, kNoteFormat.Unwrap(record));
+  std::vector<SnapshotPtr> snapshots;
+  for (Unpacker in(body); in.more();) {
+    ARROW_ASSIGN_OR_RAISE(Snapshot snapshot, ParseSnapshot(in.Bytes()));
+    snapshots.push_back(std::make_shared<const Snapshot>(std::move(snapshot)));
+  }
+  return snapshots;
+}
+
+// Expires the snapshots from `first` up to but without `kept`.
+Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Snapshot& latest,
+                   ServiceReport& report) {
+  const Timeline& timeline = view.store->timeline();
+  Storage& storage = view.store->storage();
+  std::vector<SnapshotPtr> snapshots;
+  for (int64_t id = first; id <= kept; ++id) {
+    ARROW_ASSIGN_OR_RAISE(snapshots.emplace_back(), timeline.Get(id));
+  }
+  ARROW_ASSIGN_OR_RAISE(Garbage garbage, GarbageOf(view, snapshots));
+  ARROW_RETURN_NOT_OK(garbage.Spare(*snapshots.back()));
+  ARROW_RETURN_NOT_OK(garbage.Spare(latest));
+  ARROW_RETURN_NOT_OK(garbage.SpareTagsAndBranches());
+
+  ARROW_RETURN_NOT_OK(FoldIntoLeftovers(*view.store, kept, latest.id));
+  std::string note;
+  if (garbage.has_data_files()) {
+    ARROW_ASSIGN_OR_RAISE(note, WriteNote(view, snapshots));
+  }
+  ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, /*dry_run=*/false, report));
+  if (consumed < kept) return Expired("a consumer has just come to need snapshot {}", consumed);
+  for (int64_t id = first; id < kept; ++id) {
+    ARROW_RETURN_NOT_OK(storage.Delete(timeline.SnapshotPath(id)));
+    ++report.snapshots_expired;
+  }
+  ARROW_RETURN_NOT_OK(timeline.HintEarliest(kept));
+
+  ARROW_RETURN_NOT_OK(garbage.SpareTagsAndBranches());
+  ARROW_ASSIGN_OR_RAISE(const int64_t deleted, garbage.Delete());
+  report.files_deleted += deleted;
+  return note.empty() ? Status::OK() : storage.Delete(note);
+}
+
+Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report) {
+  const Timeline& timeline = view.store->timeline();
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+  if (IdOf(latest) <= 1) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, timeline.Earliest());
+  if (!earliest) return Status::OK();
+  const int64_t first = earliest->id;
+  ARROW_ASSIGN_OR_RAISE(const int64_t retained, OldestRetained(view, first, latest->id));
+  if (retained <= first) return Status::OK();
+  ARROW_RETURN_NOT_OK(CheckChangelogRetention(view.options()));
+
+  ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, dry_run, report));
+  if (consumed < retained) {
+    report.explanation.push_back(
+        Format("keep snapshots from {} for a consumer", std::max(consumed, first)));
+  }
+  const int64_t kept = first + std::min(std::min(retained, consumed) - first, limit);
+  if (kept <= first) return Status::OK();
+  if (dry_run) report.snapshots_expired = kept - first;
+  for (int64_t from = first; from < kept && !dry_run; from += kSnapshotsPerStep) {
+    ARROW_RETURN_NOT_OK(
+        ExpireRange(view, from, std::min(from + kSnapshotsPerStep, kept), *latest, report));
+  }
+  report.explanation.push_back(Format("expire snapshots {} to {}", first, kept - 1));
+  return Status::OK();
+}
+
+}  // namespace
+
+Status ExpireSnapshots(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report) {
+  return RetryPastExpiry(*view.store, [&] { return ExpireOnce(view, limit, dry_run, report); });
+}
+
+Status FinishExpiries(const TableView& view, ServiceReport& report) {
+  Storage& storage = view.store->storage();
+  ARROW_ASSIGN_OR_RAISE(const auto notes, storage.List(NoteDirectory(view)));
+  for (const FileInfo& note : notes) {
+    if (note.is_directory || BaseName(note.path).starts_with('.')) continue;
+    const Result<std::string> record = storage.Read(note.path);
+    if (Is(record.status(), ErrorKind::kNotFound)) continue;
+    ARROW_RETURN_NOT_OK(record);
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->timeline().Earliest());
+    auto snapshots = ParseNote(*record).ValueOr(std::vector<SnapshotPtr>());
+    std::erase_if(snapshots, [&](const SnapshotPtr& noted) { return noted->id > IdOf(earliest); });
+    if (snapshots.size() > 1) {
+      ARROW_ASSIGN_OR_RAISE(Garbage garbage, GarbageOf(view, snapshots));
+      ARROW_ASSIGN_OR_RAISE(const int64_t deleted, DeleteUnlessRetained(view, garbage));
+      report.files_deleted += deleted;
+      report.explanation.emplace_back("finish an interrupted expiry");
+    }
+    ARROW_RETURN_NOT_OK(storage.Delete(note.path));
+  }
+  return Status::OK();
+}
+
+Status DeleteUntagged(const TableView& view, const Snapshot& snapshot) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->timeline().Earliest());
+  if (snapshot.id >= IdOf(earliest)) return Status::OK();                  // Expiry will see to it.
+  if (!CheckChangelogRetention(view.options()).ok()) return Status::OK();  // They may be in use.
+  Garbage garbage(view);
+  ARROW_RETURN_NOT_OK(garbage.AddMetadata(snapshot));
+  ARROW_RETURN_NOT_OK(garbage.AddLiveFiles(snapshot));
+  return DeleteUnlessRetained(view, garbage).status();
+}
+
+}  // namespace tarn

@@ -1,0 +1,31 @@
+// Removing old snapshots, and the files that only they need. These rules keep data safe:
+//
+//  1. A snapshot's file goes before any file that it names, oldest first. So wherever a crash
+//     falls, every snapshot that is left can be read.
+//  2. Nothing goes that the oldest snapshot kept, the latest, a tag or a branch needs. If one of
+//     them cannot be read, nothing goes at all.
+//  3. Tags are read again once the snapshots are gone, and whoever adds a tag then checks that its
+//     snapshot is still there. So one of the two sees the other.
+//  4. A consumer keeps its next snapshot, and the one before if the next replaces files.
+//  5. Before the snapshots go, a note under tarn/expiring/ copies them, so that a later round can
+//     finish the job, and every service's position is moved past them.
+#pragma once
+
+#include <cstdint>
+
+#include "table/store.h"
+#include "tarn/maintenance.h"
+
+namespace tarn {
+
+/// Expires up to `limit` snapshots as the table's options say, and consumers that have been idle
+/// too long. It counts them in `report`.
+Status ExpireSnapshots(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report);
+
+/// Deletes what interrupted expiries left.
+Status FinishExpiries(const TableView& view, ServiceReport& report);
+
+/// Deletes the files that only this snapshot needed, now that its tag is gone.
+Status DeleteUntagged(const TableView& view, const Snapshot& snapshot);
+
+}  // namespace tarn

@@ -1,0 +1,219 @@
+#include "services/orphans.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "services/garbage.h"
+#include "services/offload.h"
+#include "services/position.h"
+#include "services/upkeep.h"
+#include "storage/path.h"
+#include "util/packed.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+constexpr int kMaxReadings = 8;
+constexpr size_t kMaxOrphansNamed = 20;
+
+// The bare names of all files that the table's history mentions.
+class Mentions {
+ public:
+  explicit Mentions(TableStore& store) : store_(store) {}
+
+  bool Has(std::string_view name) const { return names_.contains(Checksum(name)); }
+  void Add(std::string_view name) { names_.insert(Checksum(name)); }
+
+  // Reads only what it has not read before.
+  Status Update() {
+    ARROW_RETURN_NOT_OK(AddTimeline(store_.timeline(), store_.root()));
+    ARROW_ASSIGN_OR_RAISE(const auto branches, BranchesOf(store_));
+    for (const Timeline& branch : branches) {
+      ARROW_RETURN_NOT_OK(AddTimeline(branch, std::string(ParentOf(branch.SnapshotDirectory()))));
+    }
+    return Status::OK();
+  }
+
+ private:
+  Status AddTimeline(const Timeline& timeline, const std::string& root) {
+    ARROW_ASSIGN_OR_RAISE(const auto changelogs, store_.storage().List(root + "/changelog"));
+    for (const FileInfo& file : changelogs) {
+      if (!BaseName(file.path).starts_with("changelog-")) continue;
+      return Unsupported("{}: Tarn cannot tell orphans where changelogs outlive snapshots",
+                         file.path);
+    }
+    ARROW_ASSIGN_OR_RAISE(const int64_t latest, AddLatest(timeline));
+    ARROW_ASSIGN_OR_RAISE(const auto ids, timeline.ListIds());
+    for (int64_t id = std::max(latest, ids.empty() ? 0 : ids.back());
+         !ids.empty() && id >= ids.front(); --id) {
+      const Status added = AddRetained(timeline, id);
+      if (!Is(added, ErrorKind::kExpired)) ARROW_RETURN_NOT_OK(added);
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto tags, timeline.Tags());
+    for (const Tag& tag : tags) {
+      ARROW_RETURN_NOT_OK(At("tag " + Quote(tag.name), AddSnapshot(*tag.snapshot)));
+    }
+    return Status::OK();
+  }
+
+  Result<int64_t> AddLatest(const Timeline& timeline) {
+    for (int reading = 0; reading < kMaxReadings; ++reading) {
+      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+      if (!latest) return 0;
+      const Status added = AddRetained(timeline, latest->id);
+      if (Is(added, ErrorKind::kExpired)) continue;
+      ARROW_RETURN_NOT_OK(added);
+      return latest->id;
+    }
+    return Conflict("snapshots expire faster than they can be read, so no orphan was removed");
+  }
+
+  // kExpired if it expires before it has been read.
+  Status AddRetained(const Timeline& timeline, int64_t id) {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, timeline.Get(id));
+    Status added = AddSnapshot(*snapshot);
+    if (added.ok() && snapshot->changelog) added = AddList(*snapshot->changelog);
+    if (Is(added, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(timeline.Get(id));
+    return At(timeline.SnapshotPath(id), added);
+  }
+
+  Status AddSnapshot(const Snapshot& snapshot) {
+    ARROW_RETURN_NOT_OK(AddList(snapshot.base));
+    ARROW_RETURN_NOT_OK(AddList(snapshot.delta));
+    if (snapshot.statistics) Add(*snapshot.statistics);
+    if (!snapshot.index_manifest || read_.contains(*snapshot.index_manifest)) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const auto indexes, store_.manifests().IndexFiles(snapshot));
+    for (const IndexFilePtr& index : *indexes) {
+      Add(index->name);
+      if (index->external_path) Add(BaseName(*index->external_path));
+    }
+    MarkRead(*snapshot.index_manifest);
+    return Status::OK();
+  }
+
+  Status AddList(const ManifestListRef& list) {
+    if (read_.contains(list.name)) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const auto manifests, store_.manifests().ReadList(list));
+    for (const ManifestMeta& manifest : manifests) {
+      if (read_.contains(manifest.name)) continue;
+      ARROW_RETURN_NOT_OK(
+          store_.manifests().VisitManifest(manifest, [&](const ManifestEntry& entry) {
+            Add(entry.file->name);
+            if (entry.file->external_path) Add(BaseName(*entry.file->external_path));
+            for (const std::string& extra : entry.file->extra_files) Add(extra);
+            return Status::OK();
+          }));
+      MarkRead(manifest.name);
+    }
+    MarkRead(list.name);
+    return Status::OK();
+  }
+
+  void MarkRead(const std::string& name) {
+    Add(name);
+    read_.insert(name);
+  }
+
+  TableStore& store_;
+  absl::flat_hash_set<uint64_t> names_;    // Checksums. A collision only keeps an orphan.
+  absl::flat_hash_set<std::string> read_;  // Files under manifest/, with all that they name.
+};
+
+// Whether Tarn or another engine would put a file there. `path` is from the table's root.
+bool IsSearched(const Layout& layout, std::string_view path) {
+  const std::string_view folder = path.substr(0, std::min(path.rfind('/'), path.size()));
+  for (const char* own :
+       {"manifest", "index", "statistics", "tarn/manifest-index", "tarn/services"}) {
+    if (folder == own && folder != path) return true;
+  }
+  for (const char* own : {"snapshot", "schema", "tag", "consumer", "tarn/plans", "tarn/expiring"}) {
+    if (folder == own) return BaseName(path).starts_with('.');  // A write that was cut short.
+  }
+
+  const auto above = layout.options.values().find("data-file.path-directory");
+  if (above != layout.options.values().end()) {
+    if (!path.starts_with(above->second + '/')) return false;
+    path.remove_prefix(above->second.size() + 1);
+  }
+  const std::vector<std::string_view> parts = absl::StrSplit(path, '/');
+  const size_t depth = layout.partition_key.size();
+  return parts.size() == depth + 2 && parts[depth].starts_with("bucket-") &&
+         std::ranges::all_of(std::span(parts).first(depth), [](std::string_view part) {
+           return part.find('=') != std::string_view::npos;
+         });
+}
+
+Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newest_ms,
+                                             const std::stop_token& stop) {
+  TableStore& store = *view.store;
+  Mentions mentions(store);
+  ARROW_RETURN_NOT_OK(mentions.Update());
+  std::vector<std::string> orphans;
+  const auto consider = [&](const FileInfo& file) {
+    if (file.modified_ms <= newest_ms && !mentions.Has(BaseName(file.path))) {
+      orphans.push_back(file.path);
+    }
+  };
+  ARROW_RETURN_NOT_OK(store.storage().Walk(store.root(), [&](const FileInfo& file) {
+    if (IsSearched(*view.layout, std::string_view(file.path).substr(store.root().size() + 1))) {
+      consider(file);
+    }
+    return stop.stop_requested() ? Cancelled("stopped") : Status::OK();
+  }));
+  ARROW_ASSIGN_OR_RAISE(const auto cold_roots, ColdRootsOf(view));
+  for (const std::string& root : cold_roots) {
+    ARROW_RETURN_NOT_OK(store.storage().Walk(root, [&](const FileInfo& file) {
+      consider(file);
+      return stop.stop_requested() ? Cancelled("stopped") : Status::OK();
+    }));
+  }
+
+  for (const Service service : kServices) {
+    Position position(store, service);
+    if (Is(position.Load(), ErrorKind::kNotFound)) continue;
+    for (const std::string& path : position.Paths()) mentions.Add(BaseName(path));
+  }
+  ARROW_RETURN_NOT_OK(mentions.Update());
+  std::erase_if(orphans, [&](const std::string& path) { return mentions.Has(BaseName(path)); });
+  std::ranges::sort(orphans);
+  orphans.erase(std::ranges::unique(orphans).begin(), orphans.end());
+  return orphans;
+}
+
+}  // namespace
+
+Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending, bool dry_run,
+                     const std::stop_token& stop, ServiceReport& report) {
+  // Were the snapshots lost, every file would look like an orphan.
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+  if (!latest) {
+    report.explanation.emplace_back("look for no orphans, since the table has no snapshot");
+    return Status::OK();
+  }
+  constexpr int64_t kClockSlackMs = 2000;  // Stores round times down, some to whole seconds.
+  int64_t newest_ms =
+      view.runtime().clock->NowMs() - view.options().Duration("tarn.orphans.grace").count();
+  for (const PendingPlan& plan : pending) {
+    newest_ms = std::min(newest_ms, plan.created_ms - kClockSlackMs);
+  }
+  const auto orphans = FindOrphans(view, newest_ms, stop);
+  if (Is(orphans.status(), ErrorKind::kCancelled)) return Status::OK();
+  ARROW_RETURN_NOT_OK(orphans);
+
+  for (size_t i = 0; i < orphans->size(); ++i) {
+    const std::string& path = (*orphans)[i];
+    if (i < kMaxOrphansNamed) report.explanation.push_back("remove the orphan " + path);
+    if (!dry_run) ARROW_RETURN_NOT_OK(view.store->storage().Delete(path));
+    ++report.orphans_deleted;
+  }
+  if (orphans->size() > kMaxOrphansNamed) {
+    report.explanation.push_back(Format("remove {} orphans in all", orphans->size()));
+  }
+  return Status::OK();
+}
+
+}  // namespace tarn

@@ -1,0 +1,21 @@
+// Removing files that no snapshot mentions, such as those of a writer that was killed.
+//
+//  1. Only folders that hold the table's own data and metadata are searched.
+//  2. A file stays while it is younger than `tarn.orphans.grace` or than a pending plan.
+//  3. The latest snapshot of every branch is read whole, or the search starts over. An older one
+//     is passed over only if it has expired. Anything else that cannot be read stops the search.
+//  4. Commits and tags that appear during the search are read before anything is deleted.
+#pragma once
+
+#include <span>
+#include <stop_token>
+
+#include "table/store.h"
+#include "tarn/maintenance.h"
+
+namespace tarn {
+
+Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending, bool dry_run,
+                     const std::stop_token& stop, ServiceReport& report);
+
+}  // namespace tarn

@@ -1,0 +1,79 @@
+// Where a service's last plan stood, as stored under tarn/services/.
+//
+// What holds: every partition that had work at the position's snapshot, or gets some as time
+// passes, is among the leftovers. That is true of any position ever saved, so it does no harm when
+// one replaces a newer one.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "table/store.h"
+#include "tarn/maintenance.h"
+
+namespace tarn {
+
+/// For one thread.
+class Position {
+ public:
+  static std::string Directory(const TableStore& store);
+
+  /// Before the first snapshot, with no leftovers.
+  Position(const TableStore& store, Service service);
+
+  /// kNotFound if none is stored.
+  Status Load();
+
+  /// Does nothing if nothing has changed. A power loss may undo it.
+  Status Save();
+
+  const std::string& fingerprint() const { return fingerprint_; }
+  int64_t snapshot_id() const { return snapshot_id_; }
+
+  /// Whether this is the very snapshot, and not one that reuses its id after a rollback.
+  bool IsAt(const Snapshot& snapshot) const { return snapshot.delta.name == snapshot_delta_; }
+  void MoveTo(const SnapshotPtr& snapshot);
+
+  /// Drops all leftovers, for a full scan.
+  void Restart(std::string fingerprint);
+
+  /// Removes the leftovers that are due. It reads only the shelves that hold some.
+  Result<std::vector<std::string>> TakeDue(int64_t now_ms);
+
+  /// For a partition that is being examined anew. A copy on a shelf stays, and costs one look.
+  void Forget(const std::string& partition) { leftovers_.erase(partition); }
+  void Leave(const std::string& partition, int64_t due_ms);
+
+  /// The paths of the files that it uses.
+  std::vector<std::string> Paths() const;
+
+ private:
+  using Leftover = std::pair<int64_t, std::string>;  // When it is due, and the partition.
+
+  // An immutable file of leftovers, sorted by due time.
+  struct Shelf {
+    std::string name;
+    int64_t next_due_ms = 0;  // Those due earlier have been taken.
+    int64_t count = 0;        // Of the rest.
+  };
+
+  std::string PathOf(const Shelf& shelf) const;
+  Result<std::vector<Leftover>> Read(const Shelf& shelf) const;
+  void GatherSmallShelves();
+  Status ShelveLeftovers();
+
+  const TableStore* store_;
+  std::string path_;
+  std::string stored_;  // The record as it was loaded or saved.
+  std::string fingerprint_;
+  int64_t snapshot_id_ = 0;
+  std::string snapshot_delta_;
+  std::map<std::string, int64_t> leftovers_;  // Those not on a shelf, with their due times.
+  std::vector<Shelf> shelves_;
+  std::vector<Shelf> emptied_;  // To delete once the record no longer names them.
+};
+
+}  // namespace tarn

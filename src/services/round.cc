@@ -1,0 +1,318 @@
+#include "services/round.h"
+
+#include <arrow/array/array_primitive.h>
+#include <arrow/compute/api_vector.h>
+#include <arrow/datum.h>
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "services/claims.h"
+#include "services/cluster.h"
+#include "services/compact.h"
+#include "services/expiry.h"
+#include "services/offload.h"
+#include "services/orphans.h"
+#include "services/partition_expiry.h"
+#include "services/runner.h"
+#include "services/upkeep.h"
+#include "util/random.h"
+
+namespace tarn {
+namespace {
+
+// A task's output may call for another task. Past this, steady writers could keep a round going.
+constexpr int kMaxPasses = 4;
+constexpr int kMaxCompactionRaces = 10;
+constexpr size_t kMaxTasksExplained = 100;
+constexpr int64_t kDefaultIoBudget = int64_t{1} << 30;
+constexpr const char* kFullCompactionProperty = "tarn.full-compaction";
+
+// After how many writes the buckets written are compacted fully; 0 for never.
+int64_t DeltaCommitsOf(const Layout& layout) {
+  if (!layout.keyed()) return 0;
+  if (layout.options.Has("full-compaction.delta-commits")) {
+    return layout.options.Number("full-compaction.delta-commits");
+  }
+  return layout.producer == ChangelogProducer::kFullCompaction ? 1 : 0;
+}
+
+std::optional<int64_t> BudgetOf(const Options& table, Service service,
+                                const MaintenanceOptions& options) {
+  if (options.budget_bytes) return options.budget_bytes;
+  if (table.Has("tarn.maintenance.budget")) return table.Number("tarn.maintenance.budget");
+  if (service == Service::kCompact && table.Text("tarn.compaction.strategy") == "io-budget") {
+    return kDefaultIoBudget;
+  }
+  return std::nullopt;
+}
+
+const char* WhyIdle(Service service) {
+  switch (service) {
+    case Service::kCluster:
+      return "the table has no clustering.columns";
+    case Service::kOffload:
+      return "the table has no tarn.offload.path";
+    default:
+      return "no partition expires, so there are only snapshots to look at";
+  }
+}
+
+// The tasks in these partitions at the latest snapshot, or in all if there are none.
+Result<std::vector<Choice>> TasksIn(const Strategy& strategy,
+                                    const std::vector<std::string>* partitions,
+                                    int64_t* examined = nullptr) {
+  const TableStore& store = *strategy.view().store;
+  return RetryPastExpiry(store, [&]() -> Result<std::vector<Choice>> {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store.timeline().Latest());
+    std::vector<Choice> choices;
+    int64_t count = 0;
+    const auto take = [&](const std::string& /*partition*/, const Verdict& verdict) {
+      for (const Work& work : verdict.work) choices.push_back(Choice::Of(work));
+      ++count;
+      return Status::OK();
+    };
+    ARROW_RETURN_NOT_OK(partitions != nullptr ? Examine(strategy, latest, *partitions, take)
+                                              : ExamineAll(strategy, latest, take));
+    if (examined != nullptr) *examined = count;
+    return choices;
+  });
+}
+
+// The partitions written since the last periodic full compaction, once the next is due. It is
+// also due when the last has expired, since the writes can no longer be counted.
+Result<std::vector<std::string>> DueForFullCompaction(TableStore& store, int64_t delta_commits) {
+  std::vector<SnapshotPtr> writes;
+  ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, store.timeline().Latest());
+  bool lost_count = false;
+  while (snapshot && !snapshot->properties.contains(kFullCompactionProperty)) {
+    if (snapshot->kind != CommitKind::kCompact) writes.push_back(snapshot);
+    if (snapshot->id == 1) break;
+    ARROW_ASSIGN_OR_RAISE(snapshot, store.timeline().Find(snapshot->id - 1));
+    lost_count = snapshot == nullptr;
+  }
+  if (std::ssize(writes) < delta_commits && !lost_count) writes.clear();
+  std::set<std::string> partitions;
+  for (const SnapshotPtr& write : writes) {
+    ARROW_RETURN_NOT_OK(AddTouchedPartitions(
+        store, *write, [&](const std::string& partition) { partitions.insert(partition); }));
+  }
+  return std::vector(partitions.begin(), partitions.end());
+}
+
+Status CompactPeriodically(const TableView& view, const RunOptions& options, bool dry_run,
+                           ServiceReport& report) {
+  const int64_t delta_commits = DeltaCommitsOf(*view.layout);
+  if (delta_commits <= 1) return Status::OK();  // For 1 the usual strategy is a full compaction.
+  ARROW_ASSIGN_OR_RAISE(const auto partitions, RetryPastExpiry(*view.store, [&] {
+                          return DueForFullCompaction(*view.store, delta_commits);
+                        }));
+  const auto strategy = MakeCompactStrategy(
+      view,
+      {.extent = CompactionGoal::kTopLevel, .properties = {{kFullCompactionProperty, "true"}}});
+  ARROW_ASSIGN_OR_RAISE(const auto choices, TasksIn(*strategy, &partitions));
+  if (choices.empty()) return Status::OK();
+  CountTasks(choices, report);
+  report.explanation.push_back(Format("compact {} fully, as full-compaction.delta-commits says",
+                                      Counted(std::ssize(choices), "bucket")));
+  if (!dry_run) RunTasks(*strategy, choices, options, report);
+  return Status::OK();
+}
+
+// Each pass ends with another look, which also moves the position past the pass's own commits.
+Status RunPasses(const Strategy& strategy, std::vector<Choice> choices,
+                 const MaintenanceOptions& options, ServiceReport& report) {
+  const RunOptions run{.stop = options.stop, .progress = options.progress};
+  const bool budgeted = BudgetOf(strategy.view().options(), report.service, options).has_value();
+  for (int pass = 1; !choices.empty(); ++pass) {
+    RunTasks(strategy, choices, run, report);
+    if (!report.error.ok() || report.partitions_deferred > 0 || options.stop.stop_requested())
+      break;
+    ServiceReport unused;
+    ARROW_ASSIGN_OR_RAISE(choices, Survey(strategy, report.service, {}, unused));
+    if (budgeted || pass == kMaxPasses) break;
+    CountTasks(choices, report);
+  }
+  return Status::OK();
+}
+
+Status RunStrategy(const TableView& view, const MaintenanceOptions& options,
+                   ServiceReport& report) {
+  const auto start = std::chrono::steady_clock::now();
+  ARROW_ASSIGN_OR_RAISE(const auto strategy, MakeStrategy(view, report.service, options.strategy));
+  ARROW_ASSIGN_OR_RAISE(std::vector<Choice> choices,
+                        PlanService(view, strategy.get(), options, report));
+  report.plan_ms = MillisecondsSince(start);
+  CountTasks(choices, report);
+  if (choices.empty()) return Status::OK();
+  if (options.dry_run) {
+    const auto first = std::span(choices).first(std::min(choices.size(), kMaxTasksExplained));
+    ARROW_ASSIGN_OR_RAISE(const Batch batch, PrepareBatch(*strategy, first, Precedence::kRound,
+                                                          /*prune_claims=*/false));
+    Explain(*view.layout, batch.work, report);
+    return Status::OK();
+  }
+  return RunPasses(*strategy, std::move(choices), options, report);
+}
+
+// The part of cleaning that concerns no partition in particular. One step's failure does not
+// hold up the next.
+Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
+                    ServiceReport& report) {
+  const bool dry_run = options.dry_run;
+  ARROW_ASSIGN_OR_RAISE(const Claims claims, Claims::Load(*view.store, /*prune=*/!dry_run));
+  Status status = CleanOffloadAttempts(view, claims.plans(), dry_run, report);
+
+  if (!dry_run) StoreManifestIndexes(*view.store, view.store->timeline().Latest().ValueOr(nullptr));
+  status &= MergeDueManifests(view, dry_run).Value(&report.manifests_merged);
+  if (report.manifests_merged > 0) {
+    report.explanation.push_back(Format("merge {} manifests", report.manifests_merged));
+  }
+
+  if (!dry_run) status &= FinishExpiries(view, report);
+  // The default limit is there to keep writers quick.
+  const int64_t limit = view.options().Has("snapshot.expire.limit")
+                            ? view.options().Number("snapshot.expire.limit")
+                            : INT64_MAX;
+  status &= ExpireSnapshots(view, limit, dry_run, report);
+  if (options.full && status.ok()) {
+    status = RemoveOrphans(view, claims.plans(), dry_run, options.stop, report);
+  }
+  return status;
+}
+
+decltype(CompactionChoice::keep) FilterOf(const Layout& layout, const CompactOptions& options) {
+  if (!options.keep) return nullptr;
+  return [&layout, &options](const BatchPtr& versions) -> Result<BatchPtr> {
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, versions->SelectColumns(layout.all_columns));
+    ARROW_ASSIGN_OR_RAISE(const auto mask, options.keep(*rows));
+    if (!mask || mask->length() != rows->num_rows()) {
+      return Invalid("`keep` must give one value for each of its {} rows", rows->num_rows());
+    }
+    ARROW_ASSIGN_OR_RAISE(const arrow::Datum kept, arrow::compute::Filter(versions, *mask));
+    return kept.record_batch();
+  };
+}
+
+}  // namespace
+
+double MillisecondsSince(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+void CountTasks(std::span<const Choice> choices, ServiceReport& report) {
+  report.tasks += std::ssize(choices);
+  for (const Choice& choice : choices) {
+    report.input_files += choice.files;
+    report.input_bytes += choice.bytes;
+  }
+}
+
+Result<std::unique_ptr<Strategy>> MakeStrategy(const TableView& view, Service service,
+                                               std::shared_ptr<const CompactionStrategy> custom) {
+  switch (service) {
+    case Service::kCompact:
+      if (!custom && DeltaCommitsOf(*view.layout) == 1) {
+        return MakeCompactStrategy(view, {.extent = CompactionGoal::kTopLevel});
+      }
+      return MakeCompactStrategy(view, {.custom = std::move(custom)});
+    case Service::kCluster:
+      return MakeClusterStrategy(view, /*everything=*/false);
+    case Service::kOffload:
+      return MakeOffloadStrategy(view);
+    case Service::kClean:
+      return MakePartitionExpiryStrategy(view);
+  }
+  return Invalid("there is no service number {}", static_cast<int>(service));
+}
+
+Result<std::vector<Choice>> PlanService(const TableView& view, const Strategy* strategy,
+                                        const MaintenanceOptions& options, ServiceReport& report) {
+  if (strategy == nullptr) {
+    report.enabled = report.service == Service::kClean;
+    report.full = options.full;
+    report.reason =
+        options.full && report.enabled ? "a full scan was asked for" : WhyIdle(report.service);
+    return std::vector<Choice>();
+  }
+  return Survey(*strategy, report.service,
+                {options.full, options.dry_run, BudgetOf(view.options(), report.service, options)},
+                report);
+}
+
+ServiceReport RunService(const TableView& view, Service service,
+                         const MaintenanceOptions& options) {
+  ServiceReport report{.service = service};
+  Status status;
+  if (service == Service::kCompact && !options.strategy) {
+    status = CompactPeriodically(view, {.stop = options.stop, .progress = options.progress},
+                                 options.dry_run, report);
+  }
+  status &= RunStrategy(view, options, report);
+  if (service == Service::kClean && !options.stop.stop_requested()) {
+    status &= CleanHistory(view, options, report);
+  }
+  report.error &= status;
+  return report;
+}
+
+Result<ServiceReport> CompactEverything(const TableView& view, const CompactOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  if (options.keep && !view.layout->keyed()) return Invalid("`keep` needs a table with a key");
+  ARROW_ASSIGN_OR_RAISE(auto strategy, MakeClusterStrategy(view, /*everything=*/true));
+  ServiceReport report{.service = strategy ? Service::kCluster : Service::kCompact,
+                       .full = true,
+                       .reason = "everything was asked for"};
+  if (!strategy) {
+    strategy = MakeCompactStrategy(
+        view, {.extent = CompactionGoal::kEverything, .keep = FilterOf(*view.layout, options)});
+  }
+  ARROW_ASSIGN_OR_RAISE(auto choices, TasksIn(*strategy, nullptr, &report.partitions_examined));
+  for (size_t i = 0; i < choices.size(); ++i) {
+    if (i == 0 || choices[i].bucket.partition != choices[i - 1].bucket.partition) {
+      ++report.partitions_planned;
+    }
+  }
+  CountTasks(choices, report);
+  report.plan_ms = MillisecondsSince(start);
+
+  for (int race = 1; !choices.empty(); ++race) {
+    if (race > kMaxCompactionRaces) {
+      return Conflict("other commits kept getting in the way of {}; try again",
+                      Counted(std::ssize(choices), "bucket"));
+    }
+    if (race > 1) BackOff(view.runtime(), race);
+    choices =
+        RunTasks(*strategy, choices, {Precedence::kNow, options.stop, options.progress}, report);
+    ARROW_RETURN_NOT_OK(report.error);
+    if (options.stop.stop_requested()) return Cancelled("stopped; what was finished is committed");
+  }
+  return report;
+}
+
+Status CompactWritten(const TableView& view, std::span<const BucketId> written) {
+  const RunOptions run{.precedence = Precedence::kWriter};
+  ServiceReport report;
+  ARROW_RETURN_NOT_OK(CompactPeriodically(view, run, /*dry_run=*/false, report));
+
+  std::vector<BucketId> buckets(written.begin(), written.end());
+  std::ranges::sort(buckets);
+  std::vector<std::string> partitions;
+  for (const BucketId& bucket : buckets) {
+    if (partitions.empty() || partitions.back() != bucket.partition) {
+      partitions.push_back(bucket.partition);
+    }
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto strategy, MakeStrategy(view, Service::kCompact, nullptr));
+  ARROW_ASSIGN_OR_RAISE(std::vector<Choice> choices, TasksIn(*strategy, &partitions));
+  std::erase_if(choices, [&](const Choice& choice) {
+    return !std::ranges::binary_search(buckets, choice.bucket);
+  });
+  RunTasks(*strategy, choices, run, report);
+  return report.error;
+}
+
+}  // namespace tarn

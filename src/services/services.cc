@@ -1,0 +1,43 @@
+#include "services/services.h"
+
+#include "services/cluster.h"
+#include "services/expiry.h"
+#include "services/partition_expiry.h"
+#include "services/round.h"
+#include "services/upkeep.h"
+#include "util/text.h"
+
+namespace tarn {
+
+Status MaintainAfterWrite(const TableView& view, std::span<const BucketId> written) {
+  StoreManifestIndexes(*view.store, view.store->timeline().Latest().ValueOr(nullptr));
+  Status status = CompactWritten(view, written);
+  status &= MergeDueManifests(view, /*dry_run=*/false).status();
+  ServiceReport unused;
+  const Status expired = ExpireSnapshots(view, view.options().Number("snapshot.expire.limit"),
+                                         /*dry_run=*/false, unused);
+  if (!Is(expired, ErrorKind::kExpired)) status &= expired;  // Else another is ahead.
+  return status;
+}
+
+Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name) {
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(std::move(store)));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->timeline().RemoveTag(name));
+  return At(Format("tag {} is removed, but some of its files are left as orphans", Quote(name)),
+            DeleteUntagged(view, *snapshot));
+}
+
+Status CheckServiceOptions(const Layout& layout) {
+  const Options& options = layout.options;
+  if (options.Has("snapshot.num-retained.max") && options.Has("snapshot.num-retained.min") &&
+      options.Number("snapshot.num-retained.max") < options.Number("snapshot.num-retained.min")) {
+    return Invalid("snapshot.num-retained.max must be at least snapshot.num-retained.min");
+  }
+  if (options.Has("full-compaction.delta-commits") && !layout.keyed()) {
+    return Invalid("full-compaction.delta-commits needs a table with a key");
+  }
+  ARROW_RETURN_NOT_OK(CheckClusteringOptions(layout));
+  return CheckPartitionExpiryOptions(layout);
+}
+
+}  // namespace tarn

@@ -1,0 +1,39 @@
+#include "services/strategy.h"
+
+namespace tarn {
+
+Status Strategy::Commit(const Attempt& /*attempt*/, const Changes& changes) const {
+  return tarn::Commit(view_, changes, {.kind = CommitKind::kCompact}).status();
+}
+
+void Strategy::Discard(const Attempt& /*attempt*/, const Changes& changes) const {
+  tarn::Discard(view_, changes);
+}
+
+std::string FingerprintOf(const Options& options, std::initializer_list<std::string_view> names) {
+  std::string fingerprint;
+  for (const std::string_view name : names) {
+    const auto value = options.values().find(name);
+    if (value != options.values().end()) fingerprint += Format("{}={}\n", name, value->second);
+  }
+  return fingerprint;
+}
+
+int64_t TotalBytes(std::span<const FilePtr> files) {
+  int64_t bytes = 0;
+  for (const FilePtr& file : files) bytes += file->size;
+  return bytes;
+}
+
+int64_t NewestCreationMs(std::span<const FilePtr> files) {
+  int64_t newest = 0;
+  for (const FilePtr& file : files) newest = std::max(newest, file->creation_time_ms.value_or(0));
+  return newest;
+}
+
+int64_t TimeAfter(int64_t time_ms, std::chrono::milliseconds wait) {
+  int64_t sum = 0;
+  return __builtin_add_overflow(time_ms, wait.count(), &sum) ? INT64_MAX : sum;
+}
+
+}  // namespace tarn
