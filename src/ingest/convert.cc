@@ -1,0 +1,429 @@
+#include "ingest/convert.h"
+
+#include <absl/strings/escaping.h>
+#include <arrow/array/data.h>
+#include <arrow/array/util.h>
+#include <arrow/buffer.h>
+#include <arrow/type.h>
+#include <arrow/util/bit_util.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "format/value_text.h"
+#include "ingest/json.h"
+#include "ingest/time_text.h"
+#include "util/text.h"
+
+namespace tarn::ingest {
+namespace {
+
+using DataPtr = std::shared_ptr<arrow::ArrayData>;
+using BufferPtr = std::shared_ptr<arrow::Buffer>;
+
+constexpr int64_t kNanosPerMs = 1'000'000;
+constexpr int64_t kNanosPerDay = kNanosPerMs * 86'400'000;
+
+// The whole text as a T, if it is in the plainest form. Most values are.
+template <typename T>
+bool ParsePlain(std::string_view text, T& value) {
+  const std::string_view digits = text.substr(text.starts_with('-') ? 1 : 0);
+  if (digits.empty() || digits[0] < '0' || digits[0] > '9') return false;
+  if (digits[0] == '0' && digits.size() > 1 && digits[1] != '.') return false;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end();
+}
+
+// Reads single values of one type. Each call gives nothing for a value that does not fit.
+class ValueParser {
+ public:
+  ValueParser(const Type& type, const Notation& notation) : type_(type), notation_(notation) {}
+
+  template <typename T>
+  std::optional<T> Integer(const Cell& cell) const {
+    if (T plain = 0; ParsePlain(cell.text(), plain)) return plain;
+    const std::optional<NumberText> number = Number(cell);
+    const std::optional<Int128> value = number ? number->Scaled(0) : std::nullopt;
+    if (!value || *value != static_cast<T>(*value)) return std::nullopt;
+    return static_cast<T>(*value);
+  }
+
+  template <typename T>
+  std::optional<T> Real(const Cell& cell) const {
+    if (T plain = 0; Mark(cell) != ',' && ParsePlain(cell.text(), plain)) return plain;
+    const std::optional<NumberText> number = Number(cell);
+    if (!number) return ScanSpecial(TrimSpaces(cell.text()));
+    if constexpr (std::is_same_v<T, float>) return number->ToFloat();
+    return number->ToDouble();
+  }
+
+  std::optional<Int128> Decimal(const Cell& cell, Int128 bound) const {
+    const std::optional<NumberText> number = Number(cell);
+    const std::optional<Int128> value = number ? number->Scaled(type_.scale) : std::nullopt;
+    return value && *value < bound && *value > -bound ? value : std::nullopt;
+  }
+
+  static std::optional<bool> Boolean(const Cell& cell) {
+    const std::string_view text = TrimSpaces(cell.text());
+    if (text == "0" || text == "1") return text == "1";
+    const std::optional<BooleanText> truth = ScanBoolean(text);
+    return truth ? std::optional(truth->value) : std::nullopt;
+  }
+
+  std::optional<int32_t> Date(const Cell& cell) const {
+    if (notation_.dates_as_days && cell.kind == CellKind::kNumber) return Integer<int32_t>(cell);
+    const std::optional<Int128> nanos = Nanos(cell);
+    if (!nanos || *nanos % kNanosPerDay != 0) return std::nullopt;
+    return static_cast<int32_t>(*nanos / kNanosPerDay);
+  }
+
+  std::optional<int32_t> Time(const Cell& cell) const {
+    const std::optional<TimeOfDay> time = ScanTimeOfDay(TrimSpaces(cell.text()));
+    if (!time || time->fraction_digits > 3) return std::nullopt;
+    return static_cast<int32_t>(time->nanos / kNanosPerMs);
+  }
+
+  std::optional<int64_t> Timestamp(const Cell& cell) const {
+    const std::optional<Int128> nanos = Nanos(cell);
+    if (!nanos) return std::nullopt;
+    const Int128 value = *nanos / (kNanosPerMs / UnitsPerMs(type_.precision));
+    if (value != static_cast<int64_t>(value)) return std::nullopt;
+    return static_cast<int64_t>(value);
+  }
+
+  // What to do about a value that does not fit.
+  std::string Remedy(const Cell& cell) const {
+    const std::string_view text = TrimSpaces(cell.text());
+    const bool numeric = type_.id >= TypeId::kTinyInt && type_.id <= TypeId::kDecimal;
+    const std::optional<NumberText> number = ScanNumber(text, Mark(cell));
+    if (numeric && number && number->leading_zero && !notation_.drop_leading_zeros) {
+      return "its leading zeros would be lost. If they may be, name the column in --type";
+    }
+    if (numeric && !number && (ScanNumber(text, '.') || ScanNumber(text, ','))) {
+      return "say which the decimal mark is with --decimal point or --decimal comma";
+    }
+    const std::optional<MomentText> moment = ScanMoment(text);
+    const bool temporal = type_.id >= TypeId::kDate && type_.id <= TypeId::kTimestampLtz;
+    if (temporal && moment && moment->order_open && !moment->Days(notation_.date_order)) {
+      return "write every date in one order, and give it as --date-order dmy or mdy";
+    }
+    if (type_.id == TypeId::kBinary || type_.id == TypeId::kVarBinary) {
+      return "write binary values in base64, within the column's length";
+    }
+    if ((numeric && number) || (temporal && moment) || type_.id == TypeId::kChar ||
+        type_.id == TypeId::kVarChar) {
+      return "correct it, or widen the column (--type for a new table, else tarn alter)";
+    }
+    return "correct it, or pass it to --null if it stands for no value";
+  }
+
+ private:
+  char Mark(const Cell& cell) const {
+    return cell.kind == CellKind::kNumber ? kPlainNumbers : notation_.decimal;
+  }
+
+  std::optional<NumberText> Number(const Cell& cell) const {
+    const std::optional<NumberText> number = ScanNumber(TrimSpaces(cell.text()), Mark(cell));
+    if (number && number->leading_zero && !notation_.drop_leading_zeros) return std::nullopt;
+    return number;
+  }
+
+  // Since 1970. Only a type with a time zone can take an offset other than zero.
+  std::optional<Int128> Nanos(const Cell& cell) const {
+    const std::optional<MomentText> moment = ScanMoment(TrimSpaces(cell.text()));
+    if (!moment) return std::nullopt;
+    if (moment->short_year && notation_.date_order == DateOrder::kUnknown) return std::nullopt;
+    const std::optional<int32_t> days = moment->Days(notation_.date_order);
+    const TimeOfDay time = moment->time.value_or(TimeOfDay{});
+    const int64_t offset = moment->offset_seconds.value_or(0);
+    if (!days || time.fraction_digits > type_.precision) return std::nullopt;
+    if (offset != 0 && type_.id != TypeId::kTimestampLtz) return std::nullopt;
+    return (Int128{*days} * kNanosPerDay) + time.nanos - (offset * 1000 * kNanosPerMs);
+  }
+
+  const Type& type_;
+  const Notation& notation_;
+};
+
+// Makes one array, and those nested in it with Converters of their own.
+class Converter {
+ public:
+  Converter(CellSpan cells, std::string name, const Type& type, const Notation& notation,
+            Arena& arena)
+      : cells_(cells),
+        name_(std::move(name)),
+        type_(type),
+        notation_(notation),
+        arena_(arena),
+        parser_(type, notation) {}
+
+  Result<DataPtr> Run() {
+    ARROW_ASSIGN_OR_RAISE(validity_, arrow::AllocateBitmap(cells_.size()));
+    std::fill_n(validity_->mutable_data(), validity_->size(), 0xFF);
+    switch (type_.id) {
+      case TypeId::kBoolean:
+        return Booleans();
+      case TypeId::kTinyInt:
+        return Integers<int8_t>();
+      case TypeId::kSmallInt:
+        return Integers<int16_t>();
+      case TypeId::kInt:
+        return Integers<int32_t>();
+      case TypeId::kBigInt:
+        return Integers<int64_t>();
+      case TypeId::kFloat:
+        return Fixed<float>([&](const Cell& cell) { return parser_.Real<float>(cell); });
+      case TypeId::kDouble:
+        return Fixed<double>([&](const Cell& cell) { return parser_.Real<double>(cell); });
+      case TypeId::kDecimal:
+        return Decimals();
+      case TypeId::kChar:
+      case TypeId::kVarChar:
+        return Texts();
+      case TypeId::kBinary:
+      case TypeId::kVarBinary:
+        return Binaries();
+      case TypeId::kDate:
+        return Fixed<int32_t>([&](const Cell& cell) { return parser_.Date(cell); });
+      case TypeId::kTime:
+        return Fixed<int32_t>([&](const Cell& cell) { return parser_.Time(cell); });
+      case TypeId::kTimestamp:
+      case TypeId::kTimestampLtz:
+        return Fixed<int64_t>([&](const Cell& cell) { return parser_.Timestamp(cell); });
+      case TypeId::kArray:
+        return Arrays();
+      case TypeId::kMultiset:
+      case TypeId::kMap:
+        return Maps();
+      case TypeId::kRow:
+        break;
+    }
+    return Rows();
+  }
+
+ private:
+  std::string Place(size_t row) const {
+    return Format("{} {}, column {}", notation_.place, cells_.lines[row], Quote(name_));
+  }
+
+  void SetNull(size_t row) {
+    arrow::bit_util::ClearBit(validity_->mutable_data(), row);
+    ++null_count_;
+  }
+
+  Status Misfit(size_t row) {
+    SetNull(row);
+    if (notation_.misfits_are_null) return Status::OK();
+    Type shown = type_;
+    shown.nullable = true;
+    const Cell& cell = cells_.cells[row];
+    return Invalid("{}: {} does not fit the type {}; {}", Place(row), Quote(cell.text()),
+                   ToString(shown), parser_.Remedy(cell));
+  }
+
+  // For a cell of a type other than text that gave no value.
+  Status NullOrMisfit(size_t row) {
+    const Cell& cell = cells_.cells[row];
+    const std::string_view text = TrimSpaces(cell.text());
+    const bool marker = notation_.markers_are_null && (IsNullMarker(text) || text == "NaN");
+    if (!cell.is_null() && !text.empty() && !marker) return Misfit(row);
+    SetNull(row);
+    return Status::OK();
+  }
+
+  DataPtr Finish(arrow::BufferVector buffers, std::vector<DataPtr> children = {}) const {
+    buffers.insert(buffers.begin(), null_count_ > 0 ? validity_ : nullptr);
+    return arrow::ArrayData::Make(ToArrow(type_), cells_.size(), std::move(buffers),
+                                  std::move(children), null_count_);
+  }
+
+  template <typename T, typename Parse>
+  Result<DataPtr> Fixed(const Parse& parse) {
+    ARROW_ASSIGN_OR_RAISE(const BufferPtr buffer, arrow::AllocateBuffer(cells_.size() * sizeof(T)));
+    T* const values = buffer->mutable_data_as<T>();
+    for (size_t row = 0; row < cells_.size(); ++row) {
+      const Cell& cell = cells_.cells[row];
+      const std::optional<T> value = cell.is_null() ? std::nullopt : parse(cell);
+      values[row] = value.value_or(T{});
+      if (!value) ARROW_RETURN_NOT_OK(NullOrMisfit(row));
+    }
+    return Finish({buffer});
+  }
+
+  template <typename T>
+  Result<DataPtr> Integers() {
+    return Fixed<T>([&](const Cell& cell) { return parser_.Integer<T>(cell); });
+  }
+
+  Result<DataPtr> Decimals() {
+    Int128 bound = 1;
+    for (int32_t i = 0; i < type_.precision; ++i) bound *= 10;
+    return Fixed<Int128>([&](const Cell& cell) { return parser_.Decimal(cell, bound); });
+  }
+
+  Result<DataPtr> Booleans() {
+    ARROW_ASSIGN_OR_RAISE(const BufferPtr bits, arrow::AllocateEmptyBitmap(cells_.size()));
+    for (size_t row = 0; row < cells_.size(); ++row) {
+      const Cell& cell = cells_.cells[row];
+      const std::optional<bool> value = cell.is_null() ? std::nullopt : ValueParser::Boolean(cell);
+      if (!value) ARROW_RETURN_NOT_OK(NullOrMisfit(row));
+      if (value.value_or(false)) arrow::bit_util::SetBit(bits->mutable_data(), row);
+    }
+    return Finish({bits});
+  }
+
+  // `decode` gives a cell's bytes, which are no more than its text's.
+  template <typename Decode>
+  Result<DataPtr> Variable(const Decode& decode) {
+    size_t total = 0;
+    for (const Cell& cell : cells_.cells) total += cell.size;
+    ARROW_ASSIGN_OR_RAISE(const BufferPtr bytes, arrow::AllocateBuffer(total));
+    ARROW_ASSIGN_OR_RAISE(const BufferPtr offsets,
+                          arrow::AllocateBuffer((cells_.size() + 1) * sizeof(int32_t)));
+    char* const out = bytes->mutable_data_as<char>();
+    auto* const ends = offsets->mutable_data_as<int32_t>();
+    int32_t end = ends[0] = 0;
+    for (size_t row = 0; row < cells_.size(); ++row) {
+      if (cells_.cells[row].is_null()) {
+        SetNull(row);
+      } else if (const std::optional<std::string_view> value = decode(cells_.cells[row])) {
+        end += value->copy(out + end, value->size());
+      } else {
+        ARROW_RETURN_NOT_OK(Misfit(row));
+      }
+      ends[row + 1] = end;
+    }
+    return Finish({offsets, bytes});
+  }
+
+  Result<DataPtr> Texts() {
+    return Variable([&](const Cell& cell) -> std::optional<std::string_view> {
+      const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
+      if (std::cmp_greater(cell.size, type_.precision) &&
+          std::ranges::count_if(cell.text(), starts_character) > type_.precision) {
+        return std::nullopt;
+      }
+      return cell.text();
+    });
+  }
+
+  Result<DataPtr> Binaries() {
+    std::string bytes;
+    return Variable([&](const Cell& cell) -> std::optional<std::string_view> {
+      const bool decoded = cell.size % 4 == 0 && absl::Base64Unescape(cell.text(), &bytes);
+      if (!decoded || std::ssize(bytes) > type_.precision) return std::nullopt;
+      return bytes;
+    });
+  }
+
+  // The cells as JSON values that open with one of `brackets`, or null. Text may hold the JSON.
+  Result<std::vector<Cell>> AsJson(std::string_view brackets) {
+    std::vector<Cell> values(cells_.size());
+    for (size_t row = 0; row < cells_.size(); ++row) {
+      const Cell& cell = cells_.cells[row];
+      const std::string_view text = TrimSpaces(cell.text());
+      if (cell.is_null() || text.empty() || brackets.find(text[0]) == std::string_view::npos) {
+        ARROW_RETURN_NOT_OK(NullOrMisfit(row));
+      } else {
+        values[row] = {cell.kind >= CellKind::kObject ? text : arena_.Copy(text),
+                       text[0] == '{' ? CellKind::kObject : CellKind::kArray};
+      }
+    }
+    return values;
+  }
+
+  template <typename T>
+  Result<T> InColumn(Result<T> split) const {
+    return At(Format("column {}", Quote(name_)), std::move(split));
+  }
+
+  // `parents`, if given, are the rows' own cells: a null row's members are null too.
+  Result<DataPtr> Child(CellSpan cells, const std::string& name, const Type& type,
+                        std::span<const Cell> parents = {}) const {
+    for (size_t row = 0; !type.nullable && row < cells.size(); ++row) {
+      if (!cells.cells[row].is_null() || (!parents.empty() && parents[row].is_null())) continue;
+      return Invalid("{} {}, column {}: a value is null, which the type {} forbids; give it one",
+                     notation_.place, cells.lines[row], Quote(name), ToString(type));
+    }
+    return Converter(cells, name, type, notation_, arena_).Run();
+  }
+
+  Result<DataPtr> Arrays() {
+    ARROW_ASSIGN_OR_RAISE(const std::vector<Cell> arrays, AsJson("["));
+    ARROW_ASSIGN_OR_RAISE(JsonItems items, InColumn(SplitArrays({arrays, cells_.lines}, arena_)));
+    ARROW_ASSIGN_OR_RAISE(DataPtr values,
+                          Child(items.values.view(), name_, type_.children[0].type));
+    return Finish({arrow::Buffer::FromVector(std::move(items.offsets))}, {std::move(values)});
+  }
+
+  Result<DataPtr> Maps() {
+    ARROW_ASSIGN_OR_RAISE(const std::vector<Cell> maps, AsJson("{["));
+    ARROW_ASSIGN_OR_RAISE(JsonItems items, InColumn(SplitEntries({maps, cells_.lines}, arena_)));
+    Type key_type = type_.children[0].type;
+    key_type.nullable = false;
+    const Type value_type = type_.id == TypeId::kMap ? type_.children[1].type : Type{TypeId::kInt};
+    ARROW_ASSIGN_OR_RAISE(DataPtr keys, Child(items.names.view(), name_, key_type));
+    ARROW_ASSIGN_OR_RAISE(DataPtr values, Child(items.values.view(), name_, value_type));
+    if (keys->GetNullCount() > 0) {
+      return Invalid("column {}: a map's key is empty or stands for null; correct it",
+                     Quote(name_));
+    }
+    DataPtr entries = arrow::ArrayData::Make(ToArrow(type_)->field(0)->type(), keys->length,
+                                             {nullptr}, {keys, std::move(values)}, 0);
+    return Finish({arrow::Buffer::FromVector(std::move(items.offsets))}, {std::move(entries)});
+  }
+
+  Result<DataPtr> Rows() {
+    ARROW_ASSIGN_OR_RAISE(const std::vector<Cell> objects, AsJson("{"));
+    ARROW_ASSIGN_OR_RAISE(const Grid grid, InColumn(SplitObjects({objects, cells_.lines}, arena_)));
+    std::vector<std::string> names;
+    for (const Field& member : type_.children) names.push_back(member.name);
+    std::vector<std::vector<Cell>> members(names.size(), std::vector<Cell>(objects.size()));
+    for (size_t i = 0; i < grid.names.size(); ++i) {
+      const std::optional<size_t> member = FindName(names, grid.names[i]);
+      for (size_t row = 0; row < objects.size(); ++row) {
+        const Cell& cell = grid.columns[i][row];
+        if (cell.is_null()) continue;
+        if (!member || !members[*member][row].is_null()) {
+          return Invalid("{}: the type {} has no place for {}; remove it or correct its name{}",
+                         Place(row), ToString(type_), Quote(grid.names[i]),
+                         DidYouMean(grid.names[i], names));
+        }
+        members[*member][row] = cell;
+      }
+    }
+    std::vector<DataPtr> children(names.size());
+    for (size_t i = 0; i < names.size(); ++i) {
+      ARROW_ASSIGN_OR_RAISE(children[i], Child({members[i], cells_.lines}, name_ + '.' + names[i],
+                                               type_.children[i].type, objects));
+    }
+    return Finish({}, std::move(children));
+  }
+
+  CellSpan cells_;
+  std::string name_;
+  const Type& type_;
+  const Notation& notation_;
+  Arena& arena_;
+  ValueParser parser_;
+  BufferPtr validity_;
+  int64_t null_count_ = 0;
+};
+
+}  // namespace
+
+Notation ForProbing(Notation notation) {
+  notation.drop_leading_zeros = true;
+  notation.misfits_are_null = true;
+  return notation;
+}
+
+Result<ArrayPtr> Convert(CellSpan cells, const Field& field, const Notation& notation,
+                         Arena& arena) {
+  ARROW_ASSIGN_OR_RAISE(const DataPtr data,
+                        Converter(cells, field.name, field.type, notation, arena).Run());
+  return arrow::MakeArray(data);
+}
+
+}  // namespace tarn::ingest

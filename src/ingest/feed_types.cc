@@ -1,0 +1,274 @@
+#include "ingest/feed_types.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
+#include <arrow/util/decimal.h>
+
+#include <algorithm>
+#include <array>
+
+#include "format/value_text.h"
+#include "ingest/common_type.h"
+#include "ingest/json.h"
+#include "util/text.h"
+
+namespace tarn::ingest {
+namespace {
+
+enum class Coding : uint8_t { kPlain, kDays, kTime, kTimestamp, kDecimal, kVariableDecimal };
+
+struct Column {
+  Field field;
+  Coding coding = Coding::kPlain;
+  int32_t digits = 0;  // After the point, in a count of time or a decimal's bytes.
+};
+
+struct LogicalType {
+  std::string_view name;
+  TypeId id;
+  Coding coding;
+  int32_t digits;
+};
+
+constexpr std::array<LogicalType, 13> kLogicalTypes = {{
+    {"io.debezium.time.Date", TypeId::kDate, Coding::kDays, 0},
+    {"io.debezium.time.Time", TypeId::kTime, Coding::kTime, 3},
+    {"io.debezium.time.MicroTime", TypeId::kTime, Coding::kTime, 6},
+    {"io.debezium.time.NanoTime", TypeId::kTime, Coding::kTime, 9},
+    {"io.debezium.time.Timestamp", TypeId::kTimestamp, Coding::kTimestamp, 3},
+    {"io.debezium.time.MicroTimestamp", TypeId::kTimestamp, Coding::kTimestamp, 6},
+    {"io.debezium.time.NanoTimestamp", TypeId::kTimestamp, Coding::kTimestamp, 9},
+    {"io.debezium.time.ZonedTimestamp", TypeId::kTimestampLtz, Coding::kPlain, 6},
+    {"io.debezium.time.IsoTimestamp", TypeId::kTimestamp, Coding::kPlain, 6},
+    {"io.debezium.data.VariableScaleDecimal", TypeId::kVarChar, Coding::kVariableDecimal,
+     Type::kUnbounded},
+    {"org.apache.kafka.connect.data.Date", TypeId::kDate, Coding::kDays, 0},
+    {"org.apache.kafka.connect.data.Time", TypeId::kTime, Coding::kTime, 3},
+    {"org.apache.kafka.connect.data.Timestamp", TypeId::kTimestamp, Coding::kTimestamp, 3},
+}};
+
+// One JSON object, for reading schemas, where speed does not matter.
+class Object {
+ public:
+  static Result<Object> Of(const Cell& cell, int64_t line, Arena& arena) {
+    ARROW_ASSIGN_OR_RAISE(Grid grid, SplitObjects({{&cell, 1}, {&line, 1}}, arena));
+    return Object(std::move(grid), arena);
+  }
+
+  const std::vector<std::string>& names() const { return grid_.names; }
+  Cell Get(std::string_view name) const { return Member(grid_, name)[0]; }
+  std::string_view Text(std::string_view name) const { return Get(name).text(); }
+  Result<Object> Child(std::string_view name) const {
+    return Of(Get(name), grid_.lines[0], *arena_);
+  }
+
+  Result<std::vector<Object>> Children(std::string_view name) const {
+    ARROW_ASSIGN_OR_RAISE(const JsonItems items,
+                          SplitArrays({Member(grid_, name), grid_.lines}, *arena_));
+    std::vector<Object> children;
+    for (const Cell& item : items.values.cells) {
+      ARROW_ASSIGN_OR_RAISE(Object child, Of(item, grid_.lines[0], *arena_));
+      children.push_back(std::move(child));
+    }
+    return children;
+  }
+
+ private:
+  Object(Grid grid, Arena& arena) : grid_(std::move(grid)), arena_(&arena) {}
+
+  Grid grid_;
+  Arena* arena_;
+};
+
+// Tarn's decimals have at most 38 digits; a value that needs more is refused when it comes.
+Type DecimalType(int64_t precision, int64_t scale) {
+  if (scale < 0 || scale > 38) return TextType();
+  return {.id = TypeId::kDecimal,
+          .precision =
+              static_cast<int32_t>(std::clamp<int64_t>(precision, std::max<int64_t>(scale, 1), 38)),
+          .scale = static_cast<int32_t>(scale)};
+}
+
+// Values nested in another keep the form in which they are sent.
+Result<Type> PhysicalType(const Object& schema) {
+  static constexpr std::array<std::pair<std::string_view, TypeId>, 9> kScalars = {
+      {{"boolean", TypeId::kBoolean},
+       {"int8", TypeId::kTinyInt},
+       {"int16", TypeId::kSmallInt},
+       {"int32", TypeId::kInt},
+       {"int64", TypeId::kBigInt},
+       {"float", TypeId::kFloat},
+       {"float32", TypeId::kFloat},
+       {"double", TypeId::kDouble},
+       {"float64", TypeId::kDouble}}};
+  const std::string_view name = schema.Text("type");
+  for (const auto& [spelling, id] : kScalars) {
+    if (name == spelling) return Type{id};
+  }
+  if (name == "bytes" && !schema.Text("name").ends_with("Decimal")) {
+    return Type{.id = TypeId::kVarBinary, .precision = Type::kUnbounded};
+  }
+  if (name == "array") {
+    ARROW_ASSIGN_OR_RAISE(const Object items, schema.Child("items"));
+    ARROW_ASSIGN_OR_RAISE(Type item, PhysicalType(items));
+    return Type{.id = TypeId::kArray, .children = {{.type = std::move(item)}}};
+  }
+  ARROW_ASSIGN_OR_RAISE(const std::vector<Object> members, schema.Children("fields"));
+  Type row{TypeId::kRow};
+  for (const Object& member : members) {
+    ARROW_ASSIGN_OR_RAISE(Type type, PhysicalType(member));
+    row.children.push_back({.name = std::string(member.Text("field")), .type = std::move(type)});
+  }
+  return members.empty() ? TextType() : row;
+}
+
+Result<Column> DebeziumColumn(const Object& schema) {
+  Column column{.field = {.name = std::string(schema.Text("field"))}};
+  const std::string_view name = schema.Text("name");
+  const auto* const logical = std::ranges::find(kLogicalTypes, name, &LogicalType::name);
+  if (logical != kLogicalTypes.end()) {
+    column.field.type = {.id = logical->id,
+                         .precision = logical->id == TypeId::kTime ? 3 : logical->digits};
+    column.coding = logical->coding;
+    column.digits = logical->digits;
+  } else if (name == "org.apache.kafka.connect.data.Decimal") {
+    ARROW_ASSIGN_OR_RAISE(const Object parameters, schema.Child("parameters"));
+    column.coding = Coding::kDecimal;
+    column.digits = static_cast<int32_t>(ParseInt(parameters.Text("scale")).value_or(0));
+    column.field.type = DecimalType(
+        ParseInt(parameters.Text("connect.decimal.precision")).value_or(38), column.digits);
+  } else {
+    ARROW_ASSIGN_OR_RAISE(column.field.type, PhysicalType(schema));
+  }
+  return column;
+}
+
+Result<std::vector<Column>> DebeziumColumns(const Object& schema) {
+  ARROW_ASSIGN_OR_RAISE(const std::vector<Object> parts, schema.Children("fields"));
+  std::vector<Column> columns;
+  for (const Object& part : parts) {
+    if (part.Text("field") != "after" && part.Text("field") != "before") continue;
+    ARROW_ASSIGN_OR_RAISE(const std::vector<Object> fields, part.Children("fields"));
+    columns.clear();
+    for (const Object& field : fields) {
+      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), DebeziumColumn(field));
+    }
+  }
+  return columns;
+}
+
+// Canal sends every value as text, so the widest type of each family is the safe one.
+Type MySqlType(std::string_view declared) {
+  const std::string text = absl::AsciiStrToLower(declared);
+  const std::string_view name = std::string_view(text).substr(0, text.find_first_of("( "));
+  const auto is = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, name) > 0;
+  };
+  if (name == "bigint" && absl::StrContains(text, "unsigned")) return DecimalType(20, 0);
+  if (is({"tinyint", "smallint", "mediumint", "int", "integer", "bigint", "year"})) {
+    return {TypeId::kBigInt};
+  }
+  if (is({"float", "double", "real"})) return {TypeId::kDouble};
+  if (is({"date"})) return {TypeId::kDate};
+  if (is({"datetime", "timestamp"})) return {.id = TypeId::kTimestamp, .precision = 6};
+  const size_t open = text.find('(');
+  if (!is({"decimal", "numeric"}) || open == std::string::npos) return TextType();
+  std::vector<std::string> sizes = SplitList(text.substr(open + 1, text.find(')') - open - 1));
+  sizes.resize(2);
+  return DecimalType(ParseInt(sizes[0]).value_or(38), ParseInt(sizes[1]).value_or(0));
+}
+
+Result<std::vector<Column>> ReadSchema(const Cell& cell, int64_t line, InputFormat feed,
+                                       Arena& arena) {
+  ARROW_ASSIGN_OR_RAISE(const Object schema, Object::Of(cell, line, arena));
+  if (feed == InputFormat::kDebezium) return DebeziumColumns(schema);
+  std::vector<Column> columns;
+  for (const std::string& name : schema.names()) {
+    columns.push_back({.field = {.name = name, .type = MySqlType(schema.Text(name))}});
+  }
+  return columns;
+}
+
+std::optional<std::string> SpellDecimal(std::string_view base64, int64_t scale) {
+  std::string bytes;
+  if (scale < -76 || scale > 76 || !absl::Base64Unescape(base64, &bytes)) return std::nullopt;
+  const Result<arrow::Decimal256> value = arrow::Decimal256::FromBigEndian(
+      reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int32_t>(bytes.size()));
+  if (!value.ok()) return std::nullopt;
+  return value->ToString(static_cast<int32_t>(scale));
+}
+
+std::string SpellCount(int64_t count, const Column& column) {
+  if (column.coding == Coding::kDays) return DateText(static_cast<int32_t>(count));
+  const CivilTime time = ToCivil(count, column.digits);
+  const std::string clock = Format("{}.{:09}", ClockText(time), time.nanos);
+  if (column.coding == Coding::kTimestamp) return DateText(time.days) + 'T' + clock;
+  // MySQL's TIME may be a duration, which is no time of day and so is left to be refused.
+  return time.days == 0 ? clock : Format("{} days {}", time.days, clock);
+}
+
+// Nothing if the value is not in the column's coding; it is then read as it is.
+Result<std::optional<std::string>> Spell(const Cell& cell, const Column& column, int64_t line,
+                                         Arena& arena) {
+  if (column.coding == Coding::kVariableDecimal) {
+    ARROW_ASSIGN_OR_RAISE(const Object parts, Object::Of(cell, line, arena));
+    return SpellDecimal(parts.Text("value"), ParseInt(parts.Text("scale")).value_or(0));
+  }
+  if (column.coding == Coding::kDecimal) {
+    return cell.kind == CellKind::kString ? SpellDecimal(cell.text(), column.digits) : std::nullopt;
+  }
+  const std::optional<int64_t> count = ParseInt(cell.text());
+  if (!count || (column.coding == Coding::kDays && *count != static_cast<int32_t>(*count))) {
+    return std::nullopt;
+  }
+  return SpellCount(*count, column);
+}
+
+Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Grid& grid,
+                   Arena& arena) {
+  for (const Column& column : columns) {
+    grid.declared.push_back(column.field);
+    const size_t i = std::ranges::find(grid.names, column.field.name) - grid.names.begin();
+    if (i == grid.names.size() || column.coding == Coding::kPlain) continue;
+    for (size_t row = first; row < end; ++row) {
+      Cell& cell = grid.columns[i][row];
+      if (cell.is_null()) continue;
+      ARROW_ASSIGN_OR_RAISE(const auto text, Spell(cell, column, grid.lines[row], arena));
+      if (text) cell = {arena.Copy(*text), CellKind::kString};
+    }
+  }
+  return Status::OK();
+}
+
+// PostgreSQL leaves large unchanged values out of an update, and Debezium sends this instead.
+Status RefusePlaceholders(const Grid& grid) {
+  constexpr std::string_view kPlaceholder = "__debezium_unavailable_value";
+  constexpr std::string_view kInBase64 = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
+  for (size_t i = 0; i < grid.columns.size(); ++i) {
+    for (size_t row = 0; row < grid.lines.size(); ++row) {
+      const std::string_view text = grid.columns[i][row].text();
+      if ((text != kPlaceholder && text != kInBase64) || IsRetraction(grid.kinds[row])) continue;
+      return Invalid(
+          "line {}, column {}: {} stands for a value that was not sent; set REPLICA IDENTITY FULL "
+          "on the source table",
+          grid.lines[row], Quote(grid.names[i]), Quote(kPlaceholder));
+    }
+  }
+  return Status::OK();
+}
+
+}  // namespace
+
+Status ApplySchemas(std::span<const Cell> schemas, InputFormat feed, Grid& grid, Arena& arena) {
+  // Every event repeats its schema, so each run of equal ones is read once.
+  for (size_t first = 0, end = 0; first < schemas.size(); first = end) {
+    while (end < schemas.size() && schemas[end].text() == schemas[first].text()) ++end;
+    ARROW_ASSIGN_OR_RAISE(const std::vector<Column> columns,
+                          ReadSchema(schemas[first], grid.lines[first], feed, arena));
+    ARROW_RETURN_NOT_OK(ApplySchema(columns, first, end, grid, arena));
+  }
+  return feed == InputFormat::kDebezium ? RefusePlaceholders(grid) : Status::OK();
+}
+
+}  // namespace tarn::ingest

@@ -1,0 +1,296 @@
+#include "ingest/importer.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "ingest/change_feed.h"
+#include "table/options.h"
+#include "util/log.h"
+#include "util/random.h"
+#include "util/text.h"
+
+namespace tarn::ingest {
+namespace {
+
+Status CheckOptions(const ImportOptions& options) {
+  if (options.commit_every && (options.sync || options.dry_run)) {
+    return Invalid("--commit-every cannot be used with --sync or --dry-run, which need all rows");
+  }
+  for (const std::string& column : options.partition_by) {
+    if (options.key.empty() || FindName(options.key, column)) continue;
+    return Invalid("the key lacks the partition column {}; add it: --key {},{}", Quote(column),
+                   absl::StrJoin(options.key, ","), column);
+  }
+  return Options::CheckGiven(options.table_options);
+}
+
+Status CheckSameColumns(std::string_view flag, std::span<const std::string> given,
+                        std::span<const std::string> actual) {
+  if (given.empty() || std::ranges::is_permutation(given, actual, SameName)) return Status::OK();
+  return Invalid(
+      "{} names {}, but the table was created with {}, and that cannot change; leave {} out, or "
+      "import into a new table",
+      flag, ListNames(given), ListNames(actual), flag);
+}
+
+arrow::FieldVector ToArrowFields(std::span<const Field> fields) {
+  return ToArrow(fields)->fields();
+}
+
+TableDefinition Define(const Plan& plan, const ImportOptions& options) {
+  return {.schema = ToArrow(plan.fields),
+          .key = plan.key,
+          .partition_by = plan.partition_by,
+          .options = options.table_options};
+}
+
+bool ChangesTable(const Plan& plan) {
+  return plan.fields.size() > plan.existing || !plan.widened.empty();
+}
+
+std::vector<std::string> NewColumns(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const Field& field : std::span(plan.fields).subspan(plan.existing))
+    names.push_back(field.name);
+  return names;
+}
+
+Status WriteBatch(Writer& writer, BatchPtr batch, bool has_kinds) {
+  if (!has_kinds) return writer.Write(batch, {});
+  const int last = batch->num_columns() - 1;
+  const auto& column = static_cast<const arrow::Int8Array&>(*batch->column(last));
+  std::vector<RowKind> kinds;
+  for (int64_t row = 0; row < column.length(); ++row) kinds.push_back(RowKind{column.Value(row)});
+  ARROW_ASSIGN_OR_RAISE(batch, batch->RemoveColumn(last));
+  return writer.Write(batch, kinds);
+}
+
+}  // namespace
+
+Result<Importer> Importer::Open(std::string_view uri, const ImportOptions& options,
+                                const Runtime& runtime) {
+  ARROW_RETURN_NOT_OK(CheckOptions(options));
+  ARROW_ASSIGN_OR_RAISE(Settings settings, Settings::Make(options.read, runtime));
+  Importer importer(uri, options);
+  importer.settings_ = std::make_shared<Settings>(std::move(settings));
+  importer.definition_ = {.key = options.key, .partition_by = options.partition_by};
+  ARROW_RETURN_NOT_OK(importer.OpenTable());
+  if (options.sync && importer.definition_.key.empty()) {
+    return Invalid("--sync compares rows by key, and the table has none; create it with --key");
+  }
+  return importer;
+}
+
+Status Importer::OpenTable() {
+  Result<std::shared_ptr<Table>> table = Table::Open(uri_, settings_->runtime);
+  if (!Is(table.status(), ErrorKind::kNotFound)) {
+    ARROW_ASSIGN_OR_RAISE(table_, std::move(table));
+    ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
+    ARROW_RETURN_NOT_OK(CheckAgreement());
+  }
+  settings_->key = definition_.key;
+  settings_->expected = table_ ? definition_.schema->field_names() : definition_.key;
+  return Status::OK();
+}
+
+Status Importer::CheckAgreement() const {
+  ARROW_RETURN_NOT_OK(CheckSameColumns("--key", options_->key, definition_.key));
+  ARROW_RETURN_NOT_OK(
+      CheckSameColumns("--partition-by", options_->partition_by, definition_.partition_by));
+  for (const auto& [name, value] : options_->table_options) {
+    const auto actual = definition_.options.find(name);
+    const bool is_set = actual != definition_.options.end();
+    if (is_set && SameName(actual->second, value)) continue;
+    return Invalid(
+        "the table exists, with option {} {} rather than {}; leave the option out, or change it "
+        "with tarn alter -o",
+        Quote(name), is_set ? "set to " + Quote(actual->second) : "not set", Quote(value));
+  }
+  return Status::OK();
+}
+
+Status Importer::CheckSources(std::span<const SourcePtr> sources) {
+  for (const SourcePtr& source : sources) {
+    if (!source->is_change_feed()) continue;
+    if (definition_.key.empty()) {
+      return Invalid(
+          "{}: change events need a table with a key; create one with --key, or pass --format "
+          "jsonl to store the events as they are",
+          source->name());
+    }
+    if (options_->sync) {
+      return Invalid("{}: --sync needs whole tables, not change events; leave it out",
+                     source->name());
+    }
+    ARROW_RETURN_NOT_OK(At(source->name(), NoteSourceTable(source->source_table(), source_table_)));
+  }
+  return Status::OK();
+}
+
+Result<CommitSummary> Importer::Load(std::span<const SourcePtr> sources) {
+  ARROW_RETURN_NOT_OK(CheckSources(sources));
+  Result<CommitSummary> commit = TryLoad(sources);
+  if (!Is(commit.status(), ErrorKind::kAlreadyExists)) return commit;
+  // Another process has just created the table, or added the same column.
+  ARROW_RETURN_NOT_OK(OpenTable());
+  return table_ ? TryLoad(sources) : commit;
+}
+
+Result<CommitSummary> Importer::TryLoad(std::span<const SourcePtr> sources) {
+  const bool running = options_->commit_every.has_value();
+  // A feed's table follows its source. One that a running import made follows the rest of it.
+  const bool follows = std::ranges::any_of(sources, &Source::is_change_feed) || summary_.created;
+  const PlanRules rules{.add_columns = options_->add_columns || follows,
+                        .widen_columns = options_->add_columns || follows,
+                        .defer_empty_columns = running};
+  if (table_) {
+    ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
+  }
+  ARROW_ASSIGN_OR_RAISE(const Plan plan, MakePlan(sources, definition_, rules, *settings_));
+  if (plan.fields.empty()) return CommitSummary{};
+  for (size_t i = 0; ChangesTable(plan) && i < sources.size(); ++i) {
+    ARROW_RETURN_NOT_OK(Rehearse(*sources[i], plan.targets[i], *settings_));
+  }
+  if (!options_->dry_run) ARROW_RETURN_NOT_OK(ChangeTable(plan));
+  Result<CommitSummary> commit =
+      options_->dry_run ? DryRun(sources, plan) : Write(*table_, sources, plan);
+  if (commit.ok()) {
+    Record(plan, *commit);
+  } else if (!options_->dry_run) {
+    UndoChange(plan);
+  }
+  return commit;
+}
+
+Result<CommitSummary> Importer::DryRun(std::span<const SourcePtr> sources, Plan plan) const {
+  if (!table_) {
+    // An empty table of its own checks the definition and counts keys as the real one would.
+    Runtime local = settings_->runtime;
+    local.storage = nullptr;
+    const std::string path = Format("{}/dry-run-{}", local.cache_directory, NewUuid(*local.random));
+    const absl::Cleanup remove = [&] {
+      std::error_code ignored;
+      std::filesystem::remove_all(path, ignored);
+    };
+    ARROW_ASSIGN_OR_RAISE(const auto table, Table::Create(path, Define(plan, *options_), local));
+    return Write(*table, sources, plan);
+  }
+  std::vector<std::string> changed = NewColumns(plan);
+  for (const size_t field : plan.widened) changed.push_back(plan.fields[field].name);
+  for (std::vector<Target>& targets : plan.targets) {
+    std::erase_if(targets, [&](const Target& target) {
+      return std::ranges::count(changed, target.field.name) > 0;
+    });
+  }
+  if (options_->sync && !changed.empty()) {
+    settings_->Notice(
+        Format("the counts of this dry run ignore the values in {}", ListNames(changed)));
+  }
+  return Write(*table_, sources, plan);
+}
+
+Status Importer::ChangeTable(const Plan& plan) {
+  if (!table_)
+    return Table::Create(uri_, Define(plan, *options_), settings_->runtime).Value(&table_);
+  if (!ChangesTable(plan)) return Status::OK();
+  SchemaChange change{.add = ToArrowFields(std::span(plan.fields).subspan(plan.existing))};
+  for (const size_t field : plan.widened) change.widen.push_back(ToArrow(plan.fields[field]));
+  ARROW_RETURN_NOT_OK(table_->Alter(change));
+  for (const size_t field : plan.widened) {
+    settings_->Notice(Format("column {} is now {}", Quote(plan.fields[field].name),
+                             ToString(plan.fields[field].type)));
+  }
+  return Status::OK();
+}
+
+// Only what holds no value is removed: the commit may have landed, or another writer's.
+void Importer::UndoChange(const Plan& plan) {
+  const auto undo = [&]() -> Status {
+    if (plan.existing == 0) {
+      ARROW_ASSIGN_OR_RAISE(const int64_t rows, table_->Count({}));
+      return rows == 0 ? Table::Drop(uri_, settings_->runtime) : Status::OK();
+    }
+    SchemaChange change;
+    for (const std::string& name : NewColumns(plan)) {
+      const std::string where =
+          Format("\"{}\" IS NOT NULL", absl::StrReplaceAll(name, {{"\"", "\"\""}}));
+      ARROW_ASSIGN_OR_RAISE(const int64_t rows, table_->Count({.where = where}));
+      if (rows == 0) change.drop.push_back(name);
+    }
+    return change.drop.empty() ? Status::OK() : table_->Alter(change);
+  };
+  if (const Status status = undo(); !status.ok()) {
+    LogWarning(
+        Format("{} keeps the empty columns made for a failed import: {}", uri_, status.message()));
+  }
+}
+
+Result<CommitSummary> Importer::Write(Table& table, std::span<const SourcePtr> sources,
+                                      const Plan& plan) const {
+  ARROW_ASSIGN_OR_RAISE(const auto writer,
+                        table.NewWriter({.sync = options_->sync, .dry_run = options_->dry_run}));
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (plan.targets[i].empty()) continue;
+    Source& source = *sources[i];
+    ARROW_ASSIGN_OR_RAISE(BatchStream rows, source.Read(plan.targets[i]));
+    ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) {
+      ARROW_RETURN_NOT_OK(settings_->CheckRunning());
+      return At(source.name(), WriteBatch(*writer, batch, source.is_change_feed()));
+    }));
+  }
+  ARROW_RETURN_NOT_OK(settings_->CheckRunning());
+  return writer->Commit();
+}
+
+void Importer::Record(const Plan& plan, const CommitSummary& commit) {
+  summary_.created |= plan.existing == 0;
+  summary_.schema = ToArrow(plan.fields);
+  summary_.key = definition_.key = plan.key;
+  if (!summary_.created)
+    std::ranges::move(NewColumns(plan), std::back_inserter(summary_.added_columns));
+  for (const std::string& name : plan.deferred) {
+    if (!FindName(deferred_, name)) deferred_.push_back(name);
+  }
+  summary_.commits += commit.committed ? 1 : 0;
+  CommitSummary& total = summary_.written;
+  total.snapshot = commit.snapshot;
+  total.committed |= commit.committed;
+  using Count = int64_t CommitSummary::*;
+  for (const Count count :
+       {&CommitSummary::rows_in, &CommitSummary::repeated_keys, &CommitSummary::rows_written,
+        &CommitSummary::files, &CommitSummary::bytes, &CommitSummary::inserted,
+        &CommitSummary::updated, &CommitSummary::deleted, &CommitSummary::unchanged}) {
+    total.*count += commit.*count;
+  }
+}
+
+Result<ImportSummary> Importer::Finish() {
+  if (options_->dry_run && summary_.schema) return summary_;
+  if (!table_) {
+    if (options_->commit_every) return summary_;
+    return Invalid(
+        "there are no rows to tell the new table's columns; import a file that has some");
+  }
+  ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
+  SchemaChange never_filled;
+  for (const std::string& name : deferred_) {
+    if (FindName(definition_.schema->field_names(), name)) continue;
+    never_filled.add.push_back(arrow::field(name, arrow::utf8()));
+    if (!summary_.created) summary_.added_columns.push_back(name);
+  }
+  if (!never_filled.add.empty()) {
+    ARROW_RETURN_NOT_OK(table_->Alter(never_filled));
+    ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
+  }
+  summary_.schema = definition_.schema;
+  summary_.key = definition_.key;
+  return summary_;
+}
+
+}  // namespace tarn::ingest

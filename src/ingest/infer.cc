@@ -1,0 +1,253 @@
+#include "ingest/infer.h"
+
+#include <algorithm>
+
+#include "ingest/common_type.h"
+#include "util/text.h"
+
+namespace tarn::ingest {
+namespace {
+
+using enum NumberShape::Trait;
+
+constexpr std::array kValueLooks = {Look::kNumber, Look::kBoolean, Look::kMoment, Look::kTime,
+                                    Look::kObject, Look::kArray,   Look::kText};
+
+std::string Example(const Tally& tally) {
+  return Format("{} on line {}", Quote(tally.text), tally.line);
+}
+
+bool MarkersAreNull(const Context& context) {
+  return !context.is_key && context.settings->options.nulls.empty();
+}
+
+// The look that all values share, else kText; kNull if there is none to judge by.
+Look CommonLook(const Profile& profile, const Context& context) {
+  Look common = Look::kNull;
+  for (const Look look : kValueLooks) {
+    if (profile[look]) common = common == Look::kNull ? look : Look::kText;
+  }
+  if (common == Look::kNull) {
+    return profile[Look::kQuotedMarker] || profile[Look::kSpecial] ? Look::kText : Look::kNull;
+  }
+  const bool text_in_disguise =
+      profile[Look::kQuotedMarker] || (profile[Look::kMarker] && !MarkersAreNull(context)) ||
+      (profile[Look::kSpecial] && (common != Look::kNumber || context.is_key)) ||
+      (profile[Look::kEmpty] && context.is_key);
+  return text_in_disguise ? Look::kText : common;
+}
+
+Result<char> ChooseMark(const Profile& profile, const Context& context) {
+  if (context.settings->decimal != 0) return context.settings->decimal;
+  if (context.separator == 0) return kPlainNumbers;
+  if (profile.point.unreadable && profile.comma.unreadable) return kPlainNumbers;
+  if (profile.point.unreadable) return ',';
+  if (profile.comma.unreadable || !profile.either_mark) return '.';
+  // Every mark has three digits after it. The file's other columns may tell which it is.
+  const bool has_comma = profile.point.Has(kGrouped);
+  const bool points = context.file_has_points;
+  const bool commas = context.file_has_commas;
+  if (points && !commas) return '.';
+  if (commas && !points && (has_comma || context.separator == ';')) return ',';
+  if (!has_comma && !commas && context.separator != ';') return '.';
+  return Invalid(
+      "{} could have a decimal mark or a thousands separator; pass --decimal point or --decimal "
+      "comma, or keep it as text with --type",
+      Example(profile.either_mark));
+}
+
+Result<DateOrder> ChooseOrder(const MomentShape& shape, const Context& context) {
+  if (context.settings->date_order != DateOrder::kUnknown) return context.settings->date_order;
+  if (shape.short_year) {
+    return Invalid(
+        "{} has a year of two digits; pass --date-order dmy or mdy to read it as 1969 to 2068, or "
+        "keep it as text with --type",
+        Example(shape.short_year));
+  }
+  if (shape.not_day_first && shape.not_month_first) {
+    return Invalid(
+        "{} has the month first but {} has the day first; correct one, or keep them as text with "
+        "--type",
+        Example(shape.not_day_first), Example(shape.not_month_first));
+  }
+  if (shape.not_day_first) return DateOrder::kMonthFirst;
+  if (shape.not_month_first) return DateOrder::kDayFirst;
+  if (!shape.either_order) return DateOrder::kUnknown;
+  return Invalid(
+      "{} could have the day or the month first; pass --date-order dmy or --date-order mdy, or "
+      "keep it as text with --type",
+      Example(shape.either_order));
+}
+
+Type ExactType(const NumberShape& shape) {
+  const int32_t digits = shape.whole_digits + shape.most_scale;
+  if (digits > 38) return TextType();
+  return {.id = TypeId::kDecimal, .precision = digits <= 15 ? 18 : 38, .scale = shape.most_scale};
+}
+
+Type NumberType(const Profile& profile, const NumberShape& shape) {
+  const bool whole = shape.most_scale == 0 && !shape.Has(kExponent);
+  if (shape.unreadable || shape.Has(kLeadingZero)) return TextType();
+  if (whole && shape.Has(kPlus) && !shape.Has(kNegative)) return TextType();  // Telephones.
+  if (profile[Look::kSpecial]) return shape.Has(kBeyondDouble) ? TextType() : Type{TypeId::kDouble};
+  if (whole && shape.Has(kBeyondBigInt))
+    return profile.json_numbers ? ExactType(shape) : TextType();
+  if (whole) return shape.Has(kBeyondDouble) ? LongIntegerType() : Type{TypeId::kBigInt};
+  // A double would print 19.90 as 19.9.
+  const bool amounts = !profile.json_numbers && !shape.Has(kExponent) && shape.Has(kTrailingZero) &&
+                       shape.least_scale == shape.most_scale && shape.most_scale >= 2;
+  return amounts || shape.Has(kBeyondDouble) ? ExactType(shape) : Type{TypeId::kDouble};
+}
+
+Result<Type> InferNumber(const Profile& profile, const Context& context) {
+  const NumberShape& point = profile.point;
+  // Keys that differ as typed must stay different: 1.1 and 1.10, or 1e3 and 1000.
+  if (context.is_key && !profile.json_numbers &&
+      (point.unreadable || point.most_scale > 0 || point.Has(kGrouped) || point.Has(kExponent) ||
+       point.Has(kPlus))) {
+    return TextType();
+  }
+  if (point.Has(kLeadingZero) || profile.comma.Has(kLeadingZero)) return TextType();
+  // 192.168.100.200 is a number only where commas are known to be decimal marks.
+  if (point.unreadable && profile.comma.most_scale == 0 && context.separator != ';' &&
+      !context.file_has_commas && context.settings->decimal == 0) {
+    return TextType();
+  }
+  ARROW_ASSIGN_OR_RAISE(const char mark, ChooseMark(profile, context));
+  return NumberType(profile, mark == ',' ? profile.comma : point);
+}
+
+Result<Type> InferMoment(const MomentShape& shape, const Context& context) {
+  const bool order_given = context.settings->date_order != DateOrder::kUnknown;
+  if ((shape.short_year && !order_given) || (shape.zoned && shape.unzoned)) return TextType();
+  if (shape.fraction_digits > 6 && shape.beyond_nanoseconds) return TextType();
+  ARROW_RETURN_NOT_OK(ChooseOrder(shape, context));
+  if (!shape.has_time) return Type{TypeId::kDate};
+  return Type{.id = shape.zoned ? TypeId::kTimestampLtz : TypeId::kTimestamp,
+              .precision = shape.fraction_digits > 6 ? 9 : 6};
+}
+
+Type InferBoolean(const Profile& profile, const Context& context) {
+  // A column that is all NO may be Norway.
+  const bool proven = profile.has_true && profile.has_false && !context.is_key;
+  return !profile.has_uncertain_boolean || proven ? Type{TypeId::kBoolean} : TextType();
+}
+
+// Inside a nested value only ISO dates are dates, so nothing there is ambiguous.
+Result<Field> InferChild(std::string name, const Profile& profile, const Context& context) {
+  Field child{.name = std::move(name), .type = TextType()};
+  if (profile.moments.not_iso) return child;
+  ARROW_ASSIGN_OR_RAISE(child.type, InferType(profile, {.settings = context.settings}));
+  return child;
+}
+
+Result<Type> InferRow(const Profile& profile, const Context& context) {
+  if (profile.members.empty()) return profile.too_many_members ? TextType() : UndecidedType();
+  Type row{TypeId::kRow};
+  for (size_t i = 0; i < profile.members.size(); ++i) {
+    if (TrimSpaces(profile.member_names[i]).empty()) return TextType();
+    ARROW_ASSIGN_OR_RAISE(row.children.emplace_back(),
+                          InferChild(profile.member_names[i], profile.members[i], context));
+  }
+  return row;
+}
+
+std::optional<std::string> ExplainOddValues(const Profile& profile) {
+  constexpr std::array<std::pair<Look, std::string_view>, 3> kKinds = {
+      {{Look::kNumber, "number"}, {Look::kMoment, "date"}, {Look::kBoolean, "truth value"}}};
+  if (profile.cut_short || profile.point.Has(kLeadingZero)) return std::nullopt;
+  for (const auto& [usual, noun] : kKinds) {
+    Tally odd;
+    for (const Look look : kValueLooks) {
+      if (look != usual) odd.Merge(profile[look]);
+    }
+    if (!odd || odd.count > profile[usual].count) continue;
+    return Format("is text because {} is not a {}; if that stands for no value, pass it to --null",
+                  Example(odd), noun);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Context::Learn(std::span<const Profile> columns) {
+  for (const Profile& column : columns) {
+    if (column[Look::kText] || (column.point.unreadable && column.comma.unreadable)) continue;
+    file_has_points |= column.comma.unreadable && column.point.most_scale > 0;
+    file_has_commas |= column.point.unreadable && column.comma.most_scale > 0;
+  }
+}
+
+Result<Type> InferType(const Profile& profile, const Context& context) {
+  switch (CommonLook(profile, context)) {
+    case Look::kNull:
+      return UndecidedType();
+    case Look::kNumber:
+      return InferNumber(profile, context);
+    case Look::kBoolean:
+      return InferBoolean(profile, context);
+    case Look::kMoment:
+      return InferMoment(profile.moments, context);
+    case Look::kTime:
+      return Type{.id = TypeId::kTime, .precision = 3};
+    case Look::kObject:
+      return context.is_key ? TextType() : InferRow(profile, context);
+    case Look::kArray: {
+      if (context.is_key) return TextType();
+      ARROW_ASSIGN_OR_RAISE(Field item, InferChild("", profile.items[0], context));
+      return Type{.id = TypeId::kArray, .children = {std::move(item)}};
+    }
+    default:
+      return TextType();
+  }
+}
+
+Result<Notation> ChooseNotation(const Profile& profile, const Type& type, const Context& context) {
+  Notation notation{.date_order = context.settings->date_order,
+                    .markers_are_null = MarkersAreNull(context)};
+  if (HasDate(type)) {
+    ARROW_ASSIGN_OR_RAISE(notation.date_order, ChooseOrder(profile.moments, context));
+  } else if (IsNumeric(type)) {
+    const Result<char> mark = ChooseMark(profile, context);
+    // In a column of integers 1,234 has one reading.
+    if (!mark.ok() && (!IsInteger(type) || profile.point.most_scale > 0)) return mark.status();
+    notation.decimal = mark.ValueOr('.');
+  }
+  return notation;
+}
+
+std::optional<std::string> ExplainText(const Profile& profile, const Context& context) {
+  if (std::optional<std::string> odd = ExplainOddValues(profile)) return odd;
+  const Look look = CommonLook(profile, context);
+  const MomentShape& moments = profile.moments;
+  if (look == Look::kMoment && moments.short_year) {
+    return Format("is text because {} has a short year; pass --date-order to read dates",
+                  Example(moments.short_year));
+  }
+  if (look == Look::kMoment && moments.zoned && moments.unzoned) {
+    return Format("is text because {} has a time zone and {} has none; --type sets another type",
+                  Example(moments.zoned), Example(moments.unzoned));
+  }
+  if (look == Look::kNumber && profile.point.unreadable && profile.comma.unreadable) {
+    return Format("is text because {} and {} have different decimal marks",
+                  Example(profile.comma.unreadable), Example(profile.point.unreadable));
+  }
+  if (look == Look::kNumber && context.is_key && profile.point.most_scale > 0) {
+    return "is text, so that keys such as 1.1 and 1.10 stay apart; --type sets another type";
+  }
+  return std::nullopt;
+}
+
+std::string_view Describe(const Profile& profile, const Type& type, const Notation& notation) {
+  if (IsNumeric(type)) {
+    const NumberShape& shape = notation.decimal == ',' ? profile.comma : profile.point;
+    if (notation.decimal == ',' && shape.most_scale > 0) return "decimal commas";
+    return shape.Has(kGrouped) ? "thousands separators" : "";
+  }
+  if (!HasDate(type) || !profile.moments.not_iso || notation.date_order == DateOrder::kUnknown) {
+    return "";
+  }
+  return notation.date_order == DateOrder::kDayFirst ? "the day first" : "the month first";
+}
+
+}  // namespace tarn::ingest

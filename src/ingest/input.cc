@@ -1,0 +1,235 @@
+#include "ingest/input.h"
+
+#include <arrow/buffer.h>
+#include <arrow/io/compressed.h>
+#include <arrow/io/file.h>
+#include <arrow/io/memory.h>
+#include <arrow/util/compression.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <functional>
+
+#include "ingest/encoding.h"
+#include "storage/path.h"
+#include "tarn/storage.h"
+#include "util/random.h"
+
+namespace tarn::ingest {
+namespace {
+
+using FilePtr = std::shared_ptr<arrow::io::RandomAccessFile>;
+
+constexpr size_t kCopyBytes = 1 << 20;
+
+FilePtr InMemory(std::string bytes) {
+  return std::make_shared<arrow::io::BufferReader>(arrow::Buffer::FromString(std::move(bytes)));
+}
+
+Result<bool> Append(arrow::io::InputStream& stream, size_t bytes, std::string& out) {
+  const size_t before = out.size();
+  out.resize(before + bytes);
+  ARROW_ASSIGN_OR_RAISE(const int64_t count, stream.Read(bytes, out.data() + before));
+  out.resize(before + count);
+  return count > 0;
+}
+
+// Everything that `read_more` gives: in memory if it is little, else in a file that has no name,
+// so that nothing is left behind however the process ends.
+Result<FilePtr> Spool(const std::function<Result<bool>(std::string&)>& read_more,
+                      const Settings& settings) {
+  constexpr size_t kMemoryBytes = size_t{16} << 20;
+  std::string bytes;
+  bool more = true;
+  const auto fill = [&](size_t limit) -> Status {
+    while (more && bytes.size() < limit) {
+      ARROW_RETURN_NOT_OK(settings.CheckRunning());
+      ARROW_ASSIGN_OR_RAISE(more, read_more(bytes));
+    }
+    return Status::OK();
+  };
+  ARROW_RETURN_NOT_OK(fill(kMemoryBytes));
+  if (!more) return InMemory(std::move(bytes));
+
+  const std::string path =
+      Format("{}/input-{}", settings.runtime.cache_directory, NewUuid(*settings.runtime.random));
+  ARROW_ASSIGN_OR_RAISE(posix::Descriptor file, posix::CreateNew(path));
+  Result<FilePtr> reader = arrow::io::ReadableFile::Open(path);
+  ::unlink(path.c_str());
+  ARROW_RETURN_NOT_OK(reader);
+  while (!bytes.empty()) {
+    ARROW_RETURN_NOT_OK(posix::WriteAll(file, path, bytes));
+    bytes.clear();
+    ARROW_RETURN_NOT_OK(fill(kCopyBytes));
+  }
+  ARROW_RETURN_NOT_OK(file.Close(path));
+  // Opened again, since Arrow notes a file's size when it opens it.
+  const int descriptor = static_cast<arrow::io::ReadableFile&>(**reader).file_descriptor();
+  return arrow::io::ReadableFile::Open(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+}
+
+Status CannotUnpack(const Status& status) {
+  return Invalid("cannot decompress it ({}); it is cut short or damaged, or needs --compression",
+                 status.message());
+}
+
+}  // namespace
+
+Packing DetectPacking(std::string_view start) {
+  if (start.starts_with("\x1F\x8B")) return Packing::kGzip;
+  const bool skippable_frame =
+      start.size() >= 4 && (start[0] & 0xF0) == 0x50 && start.substr(1, 3) == "\x2A\x4D\x18";
+  return start.starts_with("\x28\xB5\x2F\xFD") || skippable_frame ? Packing::kZstd : Packing::kNone;
+}
+
+Status TextStream::Start(Encoding given) {
+  ARROW_RETURN_NOT_OK(ReadRaw(4, pending_));
+  ARROW_ASSIGN_OR_RAISE(const Signature signature, ReadSignature(pending_, given));
+  encoding_ = signature.encoding;
+  has_mark_ = signature.mark_bytes > 0;
+  pending_.erase(0, signature.mark_bytes);
+  return Status::OK();
+}
+
+Result<bool> TextStream::ReadRaw(size_t bytes, std::string& out) {
+  Result<bool> more = Append(*unpacked_, bytes, out);
+  if (!more.ok() && unpacked_ != stored_) return CannotUnpack(more.status());
+  return more;
+}
+
+Result<bool> TextStream::ReadMore(size_t bytes, std::string& out) {
+  const size_t before = out.size();
+  if (!is_utf16()) {
+    out += std::exchange(pending_, {});
+    ARROW_RETURN_NOT_OK(ReadRaw(bytes, out));
+    return out.size() > before;
+  }
+  ARROW_ASSIGN_OR_RAISE(const bool more, ReadRaw(bytes, pending_));
+  ARROW_RETURN_NOT_OK(DecodeUtf16(pending_, encoding_ == Encoding::kUtf16Be, out));
+  if (!more && !pending_.empty()) return Invalid("the UTF-16 text is cut short in a character");
+  return more || out.size() > before;
+}
+
+bool TextStream::is_utf16() const {
+  return encoding_ == Encoding::kUtf16Le || encoding_ == Encoding::kUtf16Be;
+}
+
+Encoding TextStream::encoding() const { return is_utf16() ? Encoding::kUtf8 : encoding_; }
+
+std::string_view TextStream::description() const {
+  if (is_utf16()) return "UTF-16";
+  return has_mark_ ? "UTF-8 with a byte-order mark" : "";
+}
+
+int64_t TextStream::stored_bytes_read() const { return stored_->Tell().ValueOr(0); }
+
+Result<Input> Input::Open(const std::string& file, const Settings& settings) {
+  Input input;
+  ARROW_ASSIGN_OR_RAISE(std::optional<Pipe> pipe, Pipe::Open(file));
+  if (pipe) {
+    input.name_ = pipe->name();
+    ARROW_ASSIGN_OR_RAISE(input.held_,
+                          Spool([&](std::string& out) { return pipe->ReadMore(out); }, settings));
+    ARROW_ASSIGN_OR_RAISE(input.size_, input.held_->GetSize());
+  } else {
+    input.name_ = file;
+    input.storage_ = settings.runtime.storage;
+    ARROW_ASSIGN_OR_RAISE(input.path_, NormalizeLocation(file));
+    const Result<FileInfo> info = input.storage_->Stat(input.path_);
+    if (Is(info.status(), ErrorKind::kNotFound)) return NotFound("{}: no such file", file);
+    ARROW_RETURN_NOT_OK(info);
+    if (info->is_directory) return Invalid("{} is a folder; name the files in it", file);
+    input.size_ = info->size;
+  }
+  ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(4));
+  input.packing_ = settings.packing == Packing::kDetect ? DetectPacking(start) : settings.packing;
+  return input;
+}
+
+Input Input::FromText(std::string name, std::string text) {
+  Input input;
+  input.name_ = std::move(name);
+  input.size_ = text.size();
+  input.held_ = InMemory(std::move(text));
+  return input;
+}
+
+Result<FilePtr> Input::OpenStored() const {
+  if (held_) return held_;
+  return storage_->Open(path_, size_);
+}
+
+Result<std::shared_ptr<arrow::io::InputStream>> Input::Unpack(
+    std::shared_ptr<arrow::io::InputStream> stored) const {
+  if (packing_ == Packing::kNone) return stored;
+  // A stream does not own its codec.
+  static const auto gzip = arrow::util::Codec::Create(arrow::Compression::GZIP);
+  static const auto zstd = arrow::util::Codec::Create(arrow::Compression::ZSTD);
+  const auto& codec = packing_ == Packing::kGzip ? gzip : zstd;
+  ARROW_RETURN_NOT_OK(codec.status());
+  return arrow::io::CompressedInputStream::Make(codec->get(), stored);
+}
+
+Result<std::string> Input::Peek(size_t bytes) const {
+  ARROW_ASSIGN_OR_RAISE(const FilePtr file, OpenStored());
+  ARROW_ASSIGN_OR_RAISE(const auto stored, arrow::io::RandomAccessFile::GetStream(file, 0, size_));
+  ARROW_ASSIGN_OR_RAISE(const auto unpacked, Unpack(stored));
+  std::string start;
+  const Status status = Append(*unpacked, bytes, start).status();
+  if (!status.ok()) return unpacked == stored ? status : CannotUnpack(status);
+  return start;
+}
+
+Result<TextStream> Input::OpenText(Encoding given) const {
+  ARROW_ASSIGN_OR_RAISE(const FilePtr file, OpenStored());
+  ARROW_ASSIGN_OR_RAISE(const auto stored, arrow::io::RandomAccessFile::GetStream(file, 0, size_));
+  ARROW_ASSIGN_OR_RAISE(auto unpacked, Unpack(stored));
+  TextStream stream(stored, std::move(unpacked));
+  ARROW_RETURN_NOT_OK(stream.Start(given));
+  return stream;
+}
+
+Result<FilePtr> Input::OpenUnpacked(const Settings& settings) const {
+  ARROW_ASSIGN_OR_RAISE(FilePtr file, OpenStored());
+  if (packing_ == Packing::kNone) return file;
+  ARROW_ASSIGN_OR_RAISE(const auto stored, arrow::io::RandomAccessFile::GetStream(file, 0, size_));
+  ARROW_ASSIGN_OR_RAISE(const auto unpacked, Unpack(stored));
+  return Spool([&](std::string& out) { return Append(*unpacked, kCopyBytes, out); }, settings);
+}
+
+Result<std::optional<Pipe>> Pipe::Open(const std::string& file) {
+  Pipe pipe;
+  if (file == "-") {
+    pipe.name_ = "standard input";
+    pipe.descriptor_ = posix::Descriptor(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0));
+    if (!pipe.descriptor_.is_open()) return posix::LastError("read", pipe.name_);
+    return pipe;
+  }
+  struct stat info{};
+  if (::stat(file.c_str(), &info) != 0 || S_ISREG(info.st_mode) || S_ISDIR(info.st_mode)) {
+    return std::nullopt;
+  }
+  pipe.name_ = file;
+  // Without blocking, so that the wait for a writer can be stopped.
+  ARROW_ASSIGN_OR_RAISE(pipe.descriptor_, posix::Open(file, O_RDONLY | O_NONBLOCK));
+  return pipe;
+}
+
+Result<bool> Pipe::ReadMore(std::string& out) {
+  constexpr int kWaitMs = 100;
+  constexpr size_t kPipeBytes = 64 << 10;
+  pollfd wanted{.fd = descriptor_.get(), .events = POLLIN};
+  const int ready = ::poll(&wanted, 1, kWaitMs);
+  if (ready == 0) return true;
+  const size_t before = out.size();
+  out.resize(before + kPipeBytes);
+  const ssize_t count = ready < 0 ? -1 : ::read(wanted.fd, out.data() + before, kPipeBytes);
+  out.resize(before + std::max<ssize_t>(count, 0));
+  if (count < 0 && errno != EINTR && errno != EAGAIN) return posix::LastError("read", name_);
+  return count != 0;
+}
+
+}  // namespace tarn::ingest

@@ -1,0 +1,40 @@
+// Which of the files' columns goes to which of the table's, and what the table must become.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ingest/source.h"
+#include "tarn/table.h"
+
+namespace tarn::ingest {
+
+struct PlanRules {
+  bool add_columns = false;
+  /// A column whose type does not hold the new values may be given one that does.
+  bool widen_columns = false;
+  /// More rows will come, so a column that has shown no value waits for one to give it a type.
+  bool defer_empty_columns = false;
+};
+
+struct Plan {
+  /// The table's columns afterwards: those that it has, then the new ones.
+  std::vector<Field> fields;
+  size_t existing = 0;
+  std::vector<size_t> widened;
+  std::vector<std::string> key;
+  std::vector<std::string> partition_by;
+  std::vector<std::string> deferred;
+  /// For each source.
+  std::vector<std::vector<Target>> targets;
+};
+
+/// `table` has no schema if it is to be created. Changes nothing.
+Result<Plan> MakePlan(std::span<const SourcePtr> sources, const TableDefinition& table,
+                      const PlanRules& rules, const Settings& settings);
+
+/// Reads those of the targets that might have a bad value, and fails on the first.
+Status Rehearse(Source& source, std::vector<Target> targets, const Settings& settings);
+
+}  // namespace tarn::ingest

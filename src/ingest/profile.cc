@@ -1,0 +1,253 @@
+#include "ingest/profile.h"
+
+#include <algorithm>
+
+#include "ingest/json.h"
+#include "ingest/number_text.h"
+#include "ingest/time_text.h"
+
+namespace tarn::ingest {
+namespace {
+
+// Objects with more names than this are maps in all but name, and are kept as JSON text.
+constexpr size_t kMostMembers = 256;
+constexpr int64_t kPlainlyText = 64;
+
+// The usual integer, which needs no closer look.
+bool IsSmallInteger(std::string_view text) {
+  if (text.empty() || text.size() > 15 || (text[0] == '0' && text.size() > 1)) return false;
+  return std::ranges::all_of(text, [](char letter) { return letter >= '0' && letter <= '9'; });
+}
+
+bool FitsBigInt(const NumberText& number) {
+  if (number.whole_digits < 19) return true;
+  const std::optional<Int128> value = number.Scaled(0);
+  return value && *value == static_cast<int64_t>(*value);
+}
+
+void Observe(const NumberText& number, NumberShape& shape) {
+  using enum NumberShape::Trait;
+  const auto scale = static_cast<int32_t>(number.fraction.size());
+  shape.whole_digits = std::max(shape.whole_digits, number.whole_digits + number.exponent);
+  shape.most_scale = std::max(shape.most_scale, scale - number.exponent);
+  if (scale > 0) shape.least_scale = std::min(shape.least_scale, scale);
+  const auto note = [&](NumberShape::Trait trait, bool holds) {
+    shape.traits |= holds ? trait : 0;
+  };
+  note(kPlus, number.plus);
+  note(kNegative, number.negative);
+  note(kLeadingZero, number.leading_zero);
+  note(kTrailingZero, number.fraction.ends_with('0'));
+  note(kGrouped, number.grouped);
+  note(kExponent, number.has_exponent);
+  note(kBeyondBigInt, !FitsBigInt(number));
+  note(kBeyondDouble, !shape.Has(kBeyondDouble) && !number.FitsDouble());
+}
+
+class Profiler {
+ public:
+  explicit Profiler(Profile& profile) : profile_(profile) {}
+
+  void Add(CellSpan column) {
+    size_t integer_digits = 0;
+    for (size_t row = 0; row < column.size(); ++row) {
+      const Cell& cell = column.cells[row];
+      line_ = column.lines[row];
+      Look look = Look::kNumber;
+      if (cell.kind != CellKind::kString && !cell.is_null() && IsSmallInteger(cell.text())) {
+        integer_digits = std::max<size_t>(integer_digits, cell.size);
+      } else {
+        look = Examine(cell);
+      }
+      profile_.json_numbers |= cell.kind == CellKind::kNumber;
+      Tally& tally = profile_.looks[static_cast<size_t>(look)];
+      tally.Add(cell.text(), line_);
+      if (look == Look::kText && tally.count > kPlainlyText) {
+        profile_.cut_short = true;
+        SkimRest(column, row);
+        break;
+      }
+    }
+    for (NumberShape* shape : {&profile_.point, &profile_.comma}) {
+      shape->whole_digits = std::max<int32_t>(shape->whole_digits, integer_digits);
+    }
+  }
+
+ private:
+  // Nulls are always counted, since a key must have none.
+  void SkimRest(CellSpan column, size_t row) {
+    while (++row < column.size()) {
+      const Cell& cell = column.cells[row];
+      if (cell.is_null()) profile_.looks[0].Add({}, column.lines[row]);
+      if (cell.kind == CellKind::kBare && (cell.data[0] == ' ' || cell.text().back() == ' ')) {
+        profile_.padded.Add(cell.text(), column.lines[row]);
+      }
+    }
+  }
+
+  Look Examine(const Cell& cell) {
+    if (cell.is_null()) return Look::kNull;
+    if (cell.kind == CellKind::kObject) return Look::kObject;
+    if (cell.kind == CellKind::kArray) return Look::kArray;
+    // JSON has its own way to write numbers and truth values, so its strings are neither.
+    const bool is_string = cell.kind == CellKind::kString;
+    const std::string_view text = is_string ? cell.text() : TrimSpaces(cell.text());
+    if (text.size() != cell.size && cell.kind == CellKind::kBare) {
+      profile_.padded.Add(cell.text(), line_);
+    }
+    if (text.empty()) return is_string ? Look::kText : Look::kEmpty;
+    if (!is_string && AddNumber(text, cell.kind == CellKind::kNumber)) return Look::kNumber;
+    if (IsNullMarker(text)) {
+      return cell.kind == CellKind::kQuoted ? Look::kQuotedMarker : Look::kMarker;
+    }
+    if (!is_string && AddBoolean(text)) return Look::kBoolean;
+    if (AddMoment(text)) return Look::kMoment;
+    if (const auto time = ScanTimeOfDay(text); time && time->has_seconds && text[2] == ':') {
+      return time->fraction_digits <= 3 ? Look::kTime : Look::kText;
+    }
+    return ScanSpecial(text) ? Look::kSpecial : Look::kText;
+  }
+
+  bool AddNumber(std::string_view text, bool is_json) {
+    const std::optional<NumberText> point = ScanNumber(text, '.');
+    if (point) Observe(*point, profile_.point);
+    if (point && profile_.comma.unreadable) return true;
+    const std::optional<NumberText> comma = is_json ? point : ScanNumber(text, ',');
+    if (comma) Observe(*comma, profile_.comma);
+    if (!point && !comma) return false;
+    if (!point) profile_.point.unreadable.Add(text, line_);
+    if (!comma) profile_.comma.unreadable.Add(text, line_);
+    if (point && comma && point->fraction.size() != comma->fraction.size()) {
+      profile_.either_mark.Add(text, line_);
+    }
+    return true;
+  }
+
+  bool AddBoolean(std::string_view text) {
+    const std::optional<BooleanText> truth = ScanBoolean(text);
+    if (!truth) return false;
+    (truth->value ? profile_.has_true : profile_.has_false) = true;
+    profile_.has_uncertain_boolean |= !truth->certain;
+    return true;
+  }
+
+  bool AddMoment(std::string_view text) {
+    const std::optional<MomentText> moment = ScanMoment(text);
+    if (!moment) return false;
+    const std::optional<int32_t> day_first = moment->Days(DateOrder::kDayFirst);
+    const std::optional<int32_t> month_first =
+        moment->order_open ? moment->Days(DateOrder::kMonthFirst) : day_first;
+    if (!day_first && !month_first) return false;
+    MomentShape& shape = profile_.moments;
+    if (!day_first) shape.not_day_first.Add(text, line_);
+    if (!month_first) shape.not_month_first.Add(text, line_);
+    if (day_first && month_first && day_first != month_first) shape.either_order.Add(text, line_);
+    if (moment->short_year) shape.short_year.Add(text, line_);
+    if (!moment->iso) shape.not_iso.Add(text, line_);
+    (moment->offset_seconds ? shape.zoned : shape.unzoned).Add(text, line_);
+    shape.beyond_nanoseconds |= moment->year < 1678 || moment->year > 2261;
+    if (moment->time) {
+      shape.has_time = true;
+      shape.fraction_digits = std::max(shape.fraction_digits, moment->time->fraction_digits);
+    }
+    return true;
+  }
+
+  Profile& profile_;
+  int64_t line_ = 0;
+};
+
+Status AddMembers(CellSpan column, Arena& arena, Profile& profile) {
+  ARROW_ASSIGN_OR_RAISE(std::optional<Grid> grid, SplitFewObjects(column, kMostMembers, arena));
+  profile.too_many_members = !grid;
+  if (!grid) return Status::OK();
+  for (size_t i = 0; i < grid->names.size(); ++i) {
+    ARROW_ASSIGN_OR_RAISE(profile.members.emplace_back(), Profile::Of(grid->column(i), arena));
+  }
+  profile.member_names = std::move(grid->names);
+  return Status::OK();
+}
+
+void MergeMembers(Profile& later, Profile& profile) {
+  for (size_t i = 0; i < later.members.size(); ++i) {
+    const auto found = std::ranges::find(profile.member_names, later.member_names[i]);
+    if (found != profile.member_names.end()) {
+      profile.members[found - profile.member_names.begin()].Merge(std::move(later.members[i]));
+    } else {
+      profile.member_names.push_back(std::move(later.member_names[i]));
+      profile.members.push_back(std::move(later.members[i]));
+    }
+  }
+  profile.too_many_members |= later.too_many_members || profile.members.size() > kMostMembers;
+  if (profile.too_many_members) {
+    profile.member_names.clear();
+    profile.members.clear();
+  }
+}
+
+}  // namespace
+
+void Tally::Remember(std::string_view value, int64_t at) {
+  constexpr size_t kEnoughToQuote = 128;
+  text = value.substr(0, kEnoughToQuote);
+  line = at;
+}
+
+void Tally::Merge(const Tally& later) {
+  if (count == 0) Remember(later.text, later.line);
+  count += later.count;
+}
+
+void NumberShape::Merge(const NumberShape& later) {
+  unreadable.Merge(later.unreadable);
+  whole_digits = std::max(whole_digits, later.whole_digits);
+  least_scale = std::min(least_scale, later.least_scale);
+  most_scale = std::max(most_scale, later.most_scale);
+  traits |= later.traits;
+}
+
+void MomentShape::Merge(const MomentShape& later) {
+  not_day_first.Merge(later.not_day_first);
+  not_month_first.Merge(later.not_month_first);
+  either_order.Merge(later.either_order);
+  short_year.Merge(later.short_year);
+  not_iso.Merge(later.not_iso);
+  zoned.Merge(later.zoned);
+  unzoned.Merge(later.unzoned);
+  has_time |= later.has_time;
+  beyond_nanoseconds |= later.beyond_nanoseconds;
+  fraction_digits = std::max(fraction_digits, later.fraction_digits);
+}
+
+Result<Profile> Profile::Of(CellSpan column, Arena& arena) {
+  Profile profile;
+  Profiler(profile).Add(column);
+  if (profile[Look::kObject]) ARROW_RETURN_NOT_OK(AddMembers(column, arena, profile));
+  if (profile[Look::kArray]) {
+    ARROW_ASSIGN_OR_RAISE(const JsonItems items, SplitArrays(column, arena));
+    ARROW_ASSIGN_OR_RAISE(profile.items.emplace_back(), Of(items.values.view(), arena));
+  }
+  return profile;
+}
+
+void Profile::Merge(Profile later) {
+  for (size_t i = 0; i < looks.size(); ++i) looks[i].Merge(later.looks[i]);
+  cut_short |= later.cut_short;
+  json_numbers |= later.json_numbers;
+  padded.Merge(later.padded);
+  point.Merge(later.point);
+  comma.Merge(later.comma);
+  either_mark.Merge(later.either_mark);
+  moments.Merge(later.moments);
+  has_true |= later.has_true;
+  has_false |= later.has_false;
+  has_uncertain_boolean |= later.has_uncertain_boolean;
+  if (items.empty()) {
+    items = std::move(later.items);
+  } else if (!later.items.empty()) {
+    items[0].Merge(std::move(later.items[0]));
+  }
+  MergeMembers(later, *this);
+}
+
+}  // namespace tarn::ingest

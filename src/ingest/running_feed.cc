@@ -1,0 +1,157 @@
+#include "ingest/running_feed.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <functional>
+
+#include "ingest/encoding.h"
+#include "ingest/text_source.h"
+
+namespace tarn::ingest {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+// A piece this large is committed whether or not it is due.
+constexpr size_t kMostPieceBytes = size_t{64} << 20;
+constexpr size_t kReadBytes = 256 << 10;
+
+// Each piece is imported as a small file of its own, in the format that the first one showed.
+class RunningFeed {
+ public:
+  RunningFeed(std::string name, const ImportOptions& options, Importer& importer)
+      : name_(std::move(name)),
+        options_(options),
+        every_(*options.commit_every),
+        importer_(importer),
+        settings_(*importer.settings()) {}
+
+  Status Run(const std::function<Result<bool>(std::string&)>& read_more) {
+    for (bool more = true; more && !options_.stop.stop_requested();) {
+      const size_t before = buffer_.size();
+      ARROW_ASSIGN_OR_RAISE(more, read_more(buffer_));
+      if (!settled_ && (buffer_.size() > before || !more)) {
+        ARROW_RETURN_NOT_OK(At(name_, Detect(/*ended=*/!more)));
+      }
+      if (format_) ARROW_RETURN_NOT_OK(Advance(/*ended=*/!more));
+    }
+    return records_ > 0 ? Commit() : Status::OK();
+  }
+
+ private:
+  // Until the first commit, each new line may change what the input appears to be.
+  Status Detect(bool ended) {
+    if (buffer_.size() < 4 && !ended) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const InputFormat binary, DetectBinaryFormat(buffer_));
+    ARROW_ASSIGN_OR_RAISE(const Signature signature, ReadSignature(buffer_, Encoding::kDetect));
+    if (binary != InputFormat::kDetect || DetectPacking(buffer_) != Packing::kNone ||
+        signature.encoding == Encoding::kUtf16Le || signature.encoding == Encoding::kUtf16Be) {
+      return NotAFeed();
+    }
+    buffer_.erase(0, signature.mark_bytes);
+    const std::string lines = ended ? buffer_ : buffer_.substr(0, buffer_.find_last_of("\r\n") + 1);
+    if (TrimSpaces(lines).empty()) {
+      return buffer_.size() > kMaxRecordBytes ? RecordTooLong(1) : Status::OK();
+    }
+    ARROW_ASSIGN_OR_RAISE(format_, DetectTextFormat(Input::FromText(name_, lines), settings_));
+    if (format_->json.framing == JsonFraming::kArray) return NotAFeed();
+    format_->first_line += lines_done_;
+    end_ = format_->first_byte;
+    records_ = 0;
+    settled_ = lines.size() > kReadBytes;
+    return Status::OK();
+  }
+
+  static Status NotAFeed() {
+    return Invalid(
+        "--commit-every takes CSV, JSON Lines or change events, and from a pipe only uncompressed "
+        "UTF-8; convert the input, or leave the option out");
+  }
+
+  // Counts the records that have come whole, and commits what is due.
+  Status Advance(bool ended) {
+    while (end_ < buffer_.size()) {
+      const size_t next = format_->RecordEnd(buffer_, end_);
+      if (next == kNone && !ended) break;
+      end_ = std::min(next, buffer_.size());
+      if (!since_ms_) since_ms_ = settings_.runtime.clock->NowMs();
+      if (++records_ == every_.rows || end_ >= kMostPieceBytes) ARROW_RETURN_NOT_OK(Commit());
+    }
+    if (buffer_.size() - end_ > kMaxRecordBytes) {
+      const std::string_view whole = std::string_view(buffer_).substr(0, end_);
+      return At(name_, RecordTooLong(lines_done_ + CountOf(format_->line_end, whole) + 1));
+    }
+    const bool due = records_ > 0 && every_.time &&
+                     settings_.runtime.clock->NowMs() - *since_ms_ >= every_.time->count();
+    // A header alone still makes its table.
+    return due || (ended && !settled_ && end_ > 0) ? Commit() : Status::OK();
+  }
+
+  Status Commit() {
+    std::string text = buffer_.substr(0, end_);
+    const int64_t lines = CountOf(format_->line_end, text);
+    const Input piece = Input::FromText(name_, std::move(text));
+    ARROW_ASSIGN_OR_RAISE(const SourcePtr source,
+                          At(name_, OpenText(piece, *format_, importer_.settings())));
+    ARROW_ASSIGN_OR_RAISE(const CommitSummary commit, importer_.Load({&source, 1}));
+    if (commit.committed && options_.on_commit) options_.on_commit(commit);
+    buffer_.erase(0, std::exchange(end_, 0));
+    records_ = 0;
+    since_ms_.reset();
+    lines_done_ += lines;
+    format_->first_byte = 0;
+    format_->first_line = lines_done_ + 1;
+    // Tombstones alone do not show what kind of events will follow.
+    settled_ |= !source->columns().empty() || source->is_change_feed();
+    return settled_ ? Status::OK() : At(name_, Detect(/*ended=*/false));
+  }
+
+  std::string name_;
+  const ImportOptions& options_;
+  const CommitEvery& every_;
+  Importer& importer_;
+  const Settings& settings_;
+  std::optional<TextFormat> format_;
+  bool settled_ = false;
+  std::string buffer_;  // What has not been committed.
+  size_t end_ = 0;      // Of the whole records in it.
+  int64_t records_ = 0;
+  std::optional<int64_t> since_ms_;
+  int64_t lines_done_ = 0;
+};
+
+// Every piece would repeat the first one's notices.
+void SayEachNoticeOnce(ReadOptions& options) {
+  if (!options.on_notice) return;
+  options.on_notice = [say = options.on_notice,
+                       said = absl::flat_hash_set<std::string>()](std::string_view line) mutable {
+    constexpr size_t kMostRemembered = 1000;
+    if (said.size() == kMostRemembered) said.clear();
+    if (said.emplace(line).second) say(line);
+  };
+}
+
+}  // namespace
+
+Status ImportRunningFeed(const std::string& file, const ImportOptions& options,
+                         Importer& importer) {
+  Settings& settings = *importer.settings();
+  if (settings.format == InputFormat::kParquet || settings.format == InputFormat::kArrow) {
+    return Invalid("--commit-every cannot be used with --format {}", options.read.format);
+  }
+  settings.options.on_progress = nullptr;
+  SayEachNoticeOnce(settings.options);
+  ARROW_ASSIGN_OR_RAISE(std::optional<Pipe> pipe, Pipe::Open(file));
+  if (pipe) {
+    return RunningFeed(pipe->name(), options, importer).Run([&](std::string& out) {
+      return pipe->ReadMore(out);
+    });
+  }
+  ARROW_ASSIGN_OR_RAISE(const Input input, Input::Open(file, settings));
+  ARROW_ASSIGN_OR_RAISE(TextStream stream, At(file, input.OpenText(settings.encoding)));
+  settings.encoding = stream.encoding();
+  return RunningFeed(file, options, importer).Run([&](std::string& out) {
+    return At(file, stream.ReadMore(kReadBytes, out));
+  });
+}
+
+}  // namespace tarn::ingest

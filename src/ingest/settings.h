@@ -1,0 +1,78 @@
+// ReadOptions, checked and parsed, and how the names in them find their columns.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "format/types.h"
+#include "tarn/import.h"
+
+namespace tarn::ingest {
+
+enum class InputFormat : uint8_t {
+  kDetect,
+  kCsv,
+  kJson,
+  kParquet,
+  kArrow,
+  kDebezium,
+  kCanal,
+  kMaxwell
+};
+enum class Packing : uint8_t { kDetect, kNone, kGzip, kZstd };
+enum class Encoding : uint8_t { kDetect, kUtf8, kUtf16Le, kUtf16Be, kWindows1252 };
+enum class DateOrder : uint8_t { kUnknown, kDayFirst, kMonthFirst };
+
+constexpr bool IsChangeFeed(InputFormat format) { return format >= InputFormat::kDebezium; }
+
+/// A character that is 0 is to be detected.
+struct Settings {
+  /// Fills `runtime` with its defaults.
+  static Result<Settings> Make(const ReadOptions& options, const Runtime& runtime);
+
+  void Notice(std::string_view line) const;
+  /// Fails with kCancelled once `stop` is requested.
+  Status CheckRunning() const;
+  bool IsKey(std::string_view column) const;
+  /// The type that `--type` gives the column, or null.
+  const Type* DeclaredType(std::string_view column) const;
+
+  ReadOptions options;
+  Runtime runtime;
+
+  InputFormat format = InputFormat::kDetect;
+  Packing packing = Packing::kDetect;
+  Encoding encoding = Encoding::kDetect;
+  char separator = 0;
+  std::optional<char> quote = '"';
+  char line_end = 0;
+  char decimal = 0;
+  DateOrder date_order = DateOrder::kUnknown;
+  std::vector<Field> declared;
+
+  // Set by whoever knows what the file is read for.
+  std::vector<std::string> key;       ///< No text in these columns is null.
+  std::vector<std::string> expected;  ///< Names by which a header can be recognised.
+  std::stop_token stop;
+};
+
+std::string_view TrimSpaces(std::string_view text);
+
+/// Whether two column names differ only in letter case and surrounding spaces.
+bool SameName(std::string_view left, std::string_view right);
+
+/// The position of `name` itself, else of the only name that is the SameName().
+std::optional<size_t> FindName(std::span<const std::string> names, std::string_view name);
+
+/// Like FindName(), with an error that lists what `owner` has.
+Result<size_t> RequireName(std::span<const std::string> names, std::string_view name,
+                           std::string_view owner);
+
+/// "'a', 'b'", cut short if there are many.
+std::string ListNames(std::span<const std::string> names);
+
+}  // namespace tarn::ingest

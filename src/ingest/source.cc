@@ -1,0 +1,82 @@
+#include "ingest/source.h"
+
+#include <arrow/array/array_base.h>
+
+#include "ingest/columnar_source.h"
+#include "ingest/text_source.h"
+#include "util/text.h"
+
+namespace tarn::ingest {
+namespace {
+
+Result<SourcePtr> OpenInput(const Input& input, const SettingsPtr& settings) {
+  InputFormat format = settings->format;
+  if (format == InputFormat::kDetect) {
+    ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(16));
+    ARROW_ASSIGN_OR_RAISE(format, DetectBinaryFormat(start));
+  }
+  if (format == InputFormat::kParquet) return OpenParquet(input, settings);
+  if (format == InputFormat::kArrow) return OpenArrow(input, settings);
+  ARROW_ASSIGN_OR_RAISE(TextFormat text, DetectTextFormat(input, *settings));
+  return OpenText(input, std::move(text), settings);
+}
+
+}  // namespace
+
+Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& settings) {
+  ARROW_ASSIGN_OR_RAISE(const Input input, Input::Open(file, *settings));
+  return At(input.name(), OpenInput(input, settings));
+}
+
+Result<InputFormat> DetectBinaryFormat(std::string_view start) {
+  using namespace std::string_view_literals;
+  if (start.starts_with("PAR1\x15")) return InputFormat::kParquet;
+  if (start.starts_with("ARROW1\0\0"sv) || start.starts_with("\xFF\xFF\xFF\xFF")) {
+    return InputFormat::kArrow;
+  }
+  if (start.starts_with("PK\x03\x04") || start.starts_with("\xD0\xCF\x11\xE0")) {
+    return Invalid("it is a workbook or a zip archive; save the sheet as CSV, or unzip it");
+  }
+  if (start.starts_with("\xFD\x37zXZ") || start.starts_with("\x04\x22\x4D\x18") ||
+      (start.starts_with("BZh") && start.find("1AY&SY") == 4)) {
+    return Invalid("it is compressed with xz, lz4 or bzip2; decompress it, or use gzip or zstd");
+  }
+  if (start.starts_with("Obj\x01") || start.starts_with("SQLite format 3")) {
+    return Invalid("it is an Avro or SQLite file; export it as Parquet, CSV or JSON");
+  }
+  return InputFormat::kDetect;
+}
+
+SchemaPtr SchemaOf(std::span<const Target> targets) {
+  std::vector<Field> fields;
+  for (const Target& target : targets) {
+    fields.push_back(target.field);
+    fields.back().type.nullable = true;
+  }
+  return ToArrow(fields);
+}
+
+std::optional<int64_t> FindForbiddenNull(const arrow::Array& values, const Target& target,
+                                         std::span<const RowKind> kinds) {
+  const bool is_key = target.use == Target::Use::kKey;
+  const bool required =
+      is_key || (target.use == Target::Use::kValue && !target.field.type.nullable);
+  if (!required || values.null_count() == 0) return std::nullopt;
+  for (int64_t row = 0; row < values.length(); ++row) {
+    if (values.IsNull(row) && (is_key || kinds.empty() || !IsRetraction(kinds[row]))) return row;
+  }
+  return std::nullopt;
+}
+
+Status ForbiddenNull(std::string_view place, const Target& target) {
+  if (target.use == Target::Use::kKey) {
+    return Invalid(
+        "{}, column {}: the key is null (empty or missing); give the row a key, remove it, or "
+        "choose another --key",
+        place, Quote(target.field.name));
+  }
+  return Invalid("{}, column {}: the value is null, but the column is NOT NULL; give it a value",
+                 place, Quote(target.field.name));
+}
+
+}  // namespace tarn::ingest

@@ -1,0 +1,162 @@
+#include "ingest/text_format.h"
+
+#include <absl/strings/match.h>
+
+#include <algorithm>
+
+#include "ingest/change_feed.h"
+
+namespace tarn::ingest {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kSampleBytes = 64 << 10;
+// Small enough that a block's cells stay in a core's cache.
+constexpr size_t kBlockBytes = 256 << 10;
+// Bounds a block's grid when every object has other names.
+constexpr size_t kMostJsonRecords = 2048;
+
+char DetectLineEnd(std::string_view sample) {
+  const size_t first = sample.find_first_of("\r\n");
+  const size_t after = first == kNone ? kNone : sample.find_first_not_of('\r', first);
+  if (first == kNone || (after != kNone && sample[after] == '\n')) return '\n';
+  return CountOf('\r', sample) > CountOf('\n', sample) ? '\r' : '\n';
+}
+
+bool HasExtension(std::string_view name, std::initializer_list<std::string_view> extensions) {
+  for (const std::string_view packed : {".gz", ".zst"}) {
+    if (absl::EndsWithIgnoreCase(name, packed)) name.remove_suffix(packed.size());
+  }
+  return std::ranges::any_of(extensions, [&](std::string_view extension) {
+    return absl::EndsWithIgnoreCase(name, extension);
+  });
+}
+
+// A CSV header may start with a bracket too, as in "[id],[name]".
+bool IsJson(std::string_view name, std::string_view sample) {
+  if (HasExtension(name, {".json", ".jsonl", ".ndjson"})) return true;
+  std::string start;
+  for (size_t at = 0; at < sample.size() && start.size() < 6; ++at) {
+    if (static_cast<uint8_t>(sample[at]) > ' ') start += sample[at];
+    if (start == "null") start.clear();  // A feed may open with tombstones.
+  }
+  return start.starts_with("{\"") || start.starts_with("{}") || start.starts_with("[{") ||
+         start == "[]" || start.empty();
+}
+
+Status DetectJson(std::string_view sample, const Settings& settings, TextFormat& format) {
+  format.json = DetectJsonLayout(sample, format.line_end);
+  format.first_byte = format.json.bytes_before;
+  format.first_line = 1 + CountOf(format.line_end, sample.substr(0, format.first_byte));
+  format.kind = settings.format;
+  if (format.kind != InputFormat::kDetect) return Status::OK();
+  format.kind = DetectChangeFeed(sample.substr(format.first_byte), format.json);
+  if (IsChangeFeed(format.kind)) {
+    format.facts.push_back(Format("{} change events", NameOf(format.kind)));
+  }
+  return Status::OK();
+}
+
+Status DetectCsv(std::string_view sample, bool whole, const Settings& settings,
+                 TextFormat& format) {
+  ARROW_ASSIGN_OR_RAISE(format.csv, DetectCsvLayout(sample, whole, format.line_end, settings));
+  format.first_byte = format.csv.bytes_before;
+  format.first_line = format.csv.lines_before + 1;
+  std::ranges::move(Describe(format.csv), std::back_inserter(format.facts));
+  return Status::OK();
+}
+
+}  // namespace
+
+size_t TextFormat::RecordEnd(std::string_view text, size_t from) const {
+  return is_csv() ? CsvRecordEnd(text, from, csv.dialect) : JsonRecordEnd(text, from, json);
+}
+
+Result<TextFormat> DetectTextFormat(const Input& input, const Settings& settings) {
+  ARROW_ASSIGN_OR_RAISE(TextStream stream, input.OpenText(settings.encoding));
+  std::string sample;
+  bool more = true;
+  const auto enough = [&] {
+    const int64_t lines = std::max(CountOf('\n', sample), CountOf('\r', sample));
+    return sample.size() >= kSampleBytes && lines - 20 > settings.options.skip_lines.value_or(0);
+  };
+  while (more && !enough() && sample.size() < kMaxFieldBytes) {
+    ARROW_ASSIGN_OR_RAISE(more, stream.ReadMore(std::max(kSampleBytes, sample.size()), sample));
+  }
+  if (TrimSpaces(sample).empty() && !more && !IsChangeFeed(settings.format) &&
+      settings.options.header.empty()) {
+    return Invalid("it is empty; check the export that made it");
+  }
+
+  TextFormat format{.encoding = stream.encoding()};
+  format.line_end = settings.line_end != 0 ? settings.line_end : DetectLineEnd(sample);
+  if (input.packing() != Packing::kNone) {
+    format.facts.emplace_back(input.packing() == Packing::kGzip ? "gzip" : "zstd");
+  }
+  if (!stream.description().empty()) format.facts.emplace_back(stream.description());
+  if (format.line_end == '\r') {
+    format.facts.emplace_back("CR line ends");
+  } else if (sample.substr(0, sample.find('\n')).ends_with('\r')) {
+    format.facts.emplace_back("CRLF line ends");
+  }
+  const bool is_json = settings.format == InputFormat::kDetect
+                           ? IsJson(input.name(), sample)
+                           : settings.format != InputFormat::kCsv;
+  ARROW_RETURN_NOT_OK(is_json ? DetectJson(sample, settings, format)
+                              : DetectCsv(sample, !more, settings, format));
+  return format;
+}
+
+Status RecordTooLong(int64_t line) {
+  return Invalid(
+      "line {}: the row is longer than the limit of {} MiB; look there for a quote or bracket "
+      "that is not closed",
+      line, kMaxRecordBytes >> 20);
+}
+
+Result<BlockReader> BlockReader::Open(const Input& input, const TextFormat& format,
+                                      const Settings& settings) {
+  ARROW_ASSIGN_OR_RAISE(TextStream stream, input.OpenText(settings.encoding));
+  BlockReader reader(std::move(stream), format);
+  ARROW_RETURN_NOT_OK(reader.Fill(format.first_byte));
+  reader.start_ = std::min(format.first_byte, reader.buffer_.size());
+  return reader;
+}
+
+Status BlockReader::Fill(size_t bytes) {
+  if (buffer_.size() - start_ >= bytes) return Status::OK();
+  buffer_.erase(0, std::exchange(start_, 0));
+  while (!drained_ && buffer_.size() < bytes) {
+    ARROW_ASSIGN_OR_RAISE(const bool more, stream_.ReadMore(bytes - buffer_.size(), buffer_));
+    drained_ = !more;
+  }
+  return Status::OK();
+}
+
+Result<Block> BlockReader::Next() {
+  const size_t most_records = format_->is_csv() ? kNone : kMostJsonRecords;
+  std::string_view text;
+  size_t end = 0;
+  for (size_t wanted = kBlockBytes; end == 0 && !done_; wanted = 2 * text.size()) {
+    if (text.size() >= kMaxRecordBytes) return RecordTooLong(line_);
+    ARROW_RETURN_NOT_OK(Fill(std::min(wanted, kMaxRecordBytes)));
+    text = std::string_view(buffer_).substr(start_);
+    for (size_t records = 0; records < most_records && end < kBlockBytes; ++records) {
+      const size_t next = format_->RecordEnd(text, end);
+      if (next == kNone) {
+        done_ = drained_;
+        break;
+      }
+      end = next;
+    }
+  }
+  if (done_) end = text.size();
+  Block block{.first_line = line_};
+  block.text.reserve(end + Arena::kPadding);
+  block.text = text.substr(0, end);
+  start_ += end;
+  line_ += CountOf(format_->line_end, block.text);
+  return block;
+}
+
+}  // namespace tarn::ingest

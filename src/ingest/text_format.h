@@ -1,0 +1,65 @@
+// Which kind of text a file is, and how it is cut into blocks of whole records.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ingest/csv.h"
+#include "ingest/input.h"
+#include "ingest/json.h"
+
+namespace tarn::ingest {
+
+struct TextFormat {
+  bool is_csv() const { return kind == InputFormat::kCsv; }
+
+  /// Where the record at `from` ends; npos if the text ends first.
+  size_t RecordEnd(std::string_view text, size_t from) const;
+
+  InputFormat kind = InputFormat::kCsv;
+  Encoding encoding = Encoding::kDetect;
+  char line_end = '\n';
+  CsvLayout csv;
+  JsonLayout json;
+  /// Where the first record is.
+  size_t first_byte = 0;
+  int64_t first_line = 1;
+  /// What was detected, for the user.
+  std::vector<std::string> facts;
+};
+
+/// Judges by the start of the text.
+Result<TextFormat> DetectTextFormat(const Input& input, const Settings& settings);
+
+Status RecordTooLong(int64_t line);
+
+/// Cuts a text into blocks that can be parsed apart.
+class BlockReader {
+ public:
+  /// `format` must outlive the reader.
+  static Result<BlockReader> Open(const Input& input, const TextFormat& format,
+                                  const Settings& settings);
+
+  bool done() const { return done_; }
+  int64_t stored_bytes_read() const { return stream_.stored_bytes_read(); }
+
+  /// The block after which done() holds may be empty, or end within a record.
+  Result<Block> Next();
+
+ private:
+  BlockReader(TextStream stream, const TextFormat& format)
+      : stream_(std::move(stream)), format_(&format), line_(format.first_line) {}
+
+  Status Fill(size_t bytes);
+
+  TextStream stream_;
+  const TextFormat* format_;
+  std::string buffer_;
+  size_t start_ = 0;  // Of what has not been given out.
+  int64_t line_;
+  bool drained_ = false;
+  bool done_ = false;
+};
+
+}  // namespace tarn::ingest

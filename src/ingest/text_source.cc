@@ -1,0 +1,396 @@
+#include "ingest/text_source.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "ingest/change_feed.h"
+#include "ingest/common_type.h"
+#include "ingest/encoding.h"
+#include "ingest/infer.h"
+#include "util/parallel.h"
+#include "util/text.h"
+
+namespace tarn::ingest {
+namespace {
+
+// Gives `work`'s result for each block in order, so that the first error met is the file's first.
+template <typename T>
+class BlockPipeline {
+ public:
+  using Work = std::function<Result<T>(Block, bool last)>;
+
+  BlockPipeline(BlockReader reader, Executor& executor, Work work)
+      : reader_(std::move(reader)), executor_(executor), work_(std::move(work)) {}
+
+  // Nothing at the end.
+  Result<std::optional<T>> Next() {
+    while (read_.ok() && !reader_.done() && std::ssize(jobs_) < 2 * executor_.threads() &&
+           bytes_ahead_ < kMaxFieldBytes) {
+      read_ = Start();
+    }
+    if (jobs_.empty()) return read_.ok() ? Result<std::optional<T>>(std::nullopt) : read_;
+    ARROW_RETURN_NOT_OK(jobs_.front().task.Wait());
+    std::optional<T> result = std::move(jobs_.front().result);
+    bytes_ahead_ -= jobs_.front().bytes;
+    jobs_.pop_front();
+    return result;
+  }
+
+  int64_t stored_bytes_read() const { return reader_.stored_bytes_read(); }
+
+ private:
+  struct Job {
+    size_t bytes = 0;
+    T result;
+    Task task;
+  };
+
+  Status Start() {
+    ARROW_ASSIGN_OR_RAISE(Block block, reader_.Next());
+    Job& job = jobs_.emplace_back();
+    bytes_ahead_ += job.bytes = block.text.size();
+    job.task =
+        Task(executor_, [this, &job, block = std::move(block), last = reader_.done()]() mutable {
+          return work_(std::move(block), last).Value(&job.result);
+        });
+    return Status::OK();
+  }
+
+  BlockReader reader_;
+  Executor& executor_;
+  Work work_;
+  Status read_;
+  size_t bytes_ahead_ = 0;
+  std::deque<Job> jobs_;  // Last, so that they end before what they use.
+};
+
+struct ParsedBlock {
+  Grid grid;
+  EncodingEvidence encoding;
+  int64_t blank_rows = 0;
+};
+
+// What the first pass learns of some records.
+struct Survey {
+  std::vector<std::string> names;
+  std::vector<Profile> profiles;
+  std::vector<Field> declared;
+  std::string table;
+  EncodingEvidence encoding;
+  int64_t rows = 0;
+  int64_t blank_rows = 0;
+  int64_t total_line = 0;  // Of the last row, if it calls itself a total.
+};
+
+void ApplyOptions(const Settings& settings, Grid& grid) {
+  const ReadOptions& options = settings.options;
+  if (!options.trim && options.nulls.empty()) return;
+  for (size_t i = 0; i < grid.columns.size(); ++i) {
+    const bool is_key = settings.IsKey(grid.names[i]);
+    for (Cell& cell : grid.columns[i]) {
+      if (options.trim && cell.kind == CellKind::kBare) {
+        const std::string_view text = TrimSpaces(cell.text());
+        cell = {text, text.empty() ? CellKind::kNull : CellKind::kBare};
+      }
+      if (!is_key && std::ranges::find(options.nulls, cell.text()) != options.nulls.end())
+        cell = {};
+    }
+  }
+}
+
+bool EndsWithTotal(const Grid& grid) {
+  for (const std::vector<Cell>& column : grid.columns) {
+    if (column.empty() || column.back().is_null()) continue;
+    const std::string_view text = column.back().text();
+    if (SameName(text, "total") || SameName(text, "totals") || SameName(text, "grand total")) {
+      return true;
+    }
+  }
+  return false;
+}
+
+class TextSource final : public Source {
+ public:
+  TextSource(Input input, TextFormat format, SettingsPtr settings)
+      : input_(std::move(input)), format_(std::move(format)), settings_(std::move(settings)) {}
+
+  Status Inspect() {
+    ARROW_ASSIGN_OR_RAISE(BlockReader reader, BlockReader::Open(input_, format_, *settings_));
+    BlockPipeline<Survey> surveys(
+        std::move(reader), *settings_->runtime.executor,
+        [this](Block block, bool last) { return SurveyBlock(std::move(block), last); });
+    while (true) {
+      ARROW_ASSIGN_OR_RAISE(std::optional<Survey> survey, surveys.Next());
+      if (!survey) break;
+      ARROW_RETURN_NOT_OK(settings_->CheckRunning());
+      ARROW_RETURN_NOT_OK(Merge(std::move(*survey)));
+      ReportProgress(/*inspecting=*/true, surveys.stored_bytes_read(), survey_.rows);
+    }
+    context_ = {.settings = settings_.get(),
+                .separator = format_.is_csv() ? format_.csv.dialect.separator : '\0'};
+    context_.Learn(survey_.profiles);
+    ReportFindings();
+    return Status::OK();
+  }
+
+  const std::string& name() const override { return input_.name(); }
+  const std::vector<std::string>& columns() const override { return survey_.names; }
+  bool is_change_feed() const override { return IsChangeFeed(format_.kind); }
+
+  std::string_view source_table() const override { return survey_.table; }
+
+  Result<Type> InferType(size_t column) const override {
+    if (const auto declared = declared_.find(survey_.names[column]); declared != declared_.end()) {
+      return declared->second;
+    }
+    return At(Place(column), ingest::InferType(survey_.profiles[column], ContextOf(column)));
+  }
+
+  void ExplainType(size_t column) const override {
+    if (!IsText(InferType(column).ValueOr(Type{}))) return;
+    if (const auto reason = ExplainText(survey_.profiles[column], ContextOf(column))) {
+      settings_->Notice(Format("{} {}", Place(column), *reason));
+    }
+  }
+
+  bool SurelyFits(const Target& target) const override {
+    const Profile& profile = survey_.profiles[target.column];
+    const Type& type = target.field.type;
+    const bool may_lack_values = !format_.is_csv() || profile[Look::kNull];
+    if (!type.nullable || (target.use == Target::Use::kKey && may_lack_values)) return false;
+    if (type == TextType()) return true;
+    const Result<Type> inferred = ingest::InferType(profile, ContextOf(target.column));
+    // An order given for dates may be one that some do not have.
+    return inferred.ok() && Settled(*inferred) == type &&
+           settings_->date_order == DateOrder::kUnknown;
+  }
+
+  Result<BatchStream> Read(std::vector<Target> targets) override {
+    std::vector<Notation> notations;
+    for (const Target& target : targets) {
+      ARROW_ASSIGN_OR_RAISE(notations.emplace_back(), At(Place(target.column), NotationOf(target)));
+    }
+    ReportNotations(targets, notations);
+    SchemaPtr schema = SchemaOf(targets);
+    if (is_change_feed()) {
+      ARROW_ASSIGN_OR_RAISE(
+          schema, schema->AddField(schema->num_fields(), arrow::field("", arrow::int8())));
+    }
+    ARROW_ASSIGN_OR_RAISE(BlockReader reader,
+                          At(name(), BlockReader::Open(input_, format_, *settings_)));
+    auto batches = std::make_unique<BlockPipeline<BatchPtr>>(
+        std::move(reader), *settings_->runtime.executor,
+        [this, self = shared_from_this(), targets = std::move(targets),
+         notations = std::move(notations), schema](Block block, bool last) {
+          return ConvertBlock(std::move(block), last, targets, notations, schema);
+        });
+    return [this, batches = std::move(batches), rows = int64_t{0}]() mutable -> Result<BatchPtr> {
+      ARROW_ASSIGN_OR_RAISE(const std::optional<BatchPtr> batch, At(name(), batches->Next()));
+      if (!batch && rows != survey_.rows) {
+        return Invalid("{}: it changed while it was read; try again when it is complete", name());
+      }
+      if (!batch) return nullptr;
+      rows += (*batch)->num_rows();
+      ReportProgress(/*inspecting=*/false, batches->stored_bytes_read(), rows);
+      return *batch;
+    };
+  }
+
+ private:
+  std::string Place(size_t column) const {
+    return Format("{}: column {}", name(), Quote(survey_.names[column]));
+  }
+
+  Context ContextOf(size_t column) const {
+    Context context = context_;
+    context.is_key = settings_->IsKey(survey_.names[column]);
+    return context;
+  }
+
+  Result<Notation> NotationOf(const Target& target) const {
+    ARROW_ASSIGN_OR_RAISE(Notation notation,
+                          ChooseNotation(survey_.profiles[target.column], target.field.type,
+                                         ContextOf(target.column)));
+    notation.drop_leading_zeros =
+        is_change_feed() || settings_->DeclaredType(target.field.name) != nullptr;
+    notation.dates_as_days = format_.kind == InputFormat::kDebezium;
+    return target.use == Target::Use::kProbe ? ForProbing(notation) : notation;
+  }
+
+  // The next three run on any thread.
+
+  Result<ParsedBlock> Parse(Block block, bool last, Arena& arena) const {
+    ParsedBlock parsed;
+    ARROW_ASSIGN_OR_RAISE(parsed.encoding, DecodeBlock(block, format_.encoding, format_.line_end));
+    const std::string_view text = arena.Adopt(std::move(block.text));
+    if (format_.is_csv()) {
+      ARROW_ASSIGN_OR_RAISE(CsvRows rows, ParseCsv(text, block.first_line, format_.csv, arena));
+      parsed.grid = std::move(rows.grid);
+      parsed.blank_rows = rows.blank_rows;
+    } else {
+      ARROW_ASSIGN_OR_RAISE(CellList records,
+                            SplitJsonRecords(text, block.first_line, last, format_.json));
+      if (!is_change_feed()) parsed.blank_rows = DropNulls(records);
+      ARROW_ASSIGN_OR_RAISE(parsed.grid,
+                            is_change_feed()
+                                ? ParseChangeEvents(records.view(), format_.kind, *settings_, arena)
+                                : SplitObjects(records.view(), arena));
+    }
+    ApplyOptions(*settings_, parsed.grid);
+    return parsed;
+  }
+
+  Result<Survey> SurveyBlock(Block block, bool last) const {
+    Arena arena;
+    ARROW_ASSIGN_OR_RAISE(ParsedBlock parsed, Parse(std::move(block), last, arena));
+    Grid& grid = parsed.grid;
+    Survey survey{.declared = std::move(grid.declared),
+                  .table = std::move(grid.table),
+                  .encoding = parsed.encoding,
+                  .rows = std::ssize(grid.lines),
+                  .blank_rows = parsed.blank_rows,
+                  .total_line = format_.is_csv() && EndsWithTotal(grid) ? grid.lines.back() : 0};
+    survey.profiles.reserve(grid.names.size());
+    for (size_t i = 0; i < grid.names.size(); ++i) {
+      Result<Profile> profile = Profile::Of(grid.column(i), arena);
+      if (!profile.ok()) return At(Format("column {}", Quote(grid.names[i])), profile.status());
+      survey.profiles.push_back(std::move(*profile));
+    }
+    survey.names = std::move(grid.names);
+    return survey;
+  }
+
+  Result<BatchPtr> ConvertBlock(Block block, bool last, std::span<const Target> targets,
+                                std::span<const Notation> notations,
+                                const SchemaPtr& schema) const {
+    Arena arena;
+    ARROW_ASSIGN_OR_RAISE(ParsedBlock parsed, Parse(std::move(block), last, arena));
+    Grid& grid = parsed.grid;
+    const size_t rows = grid.lines.size();
+    // A block of JSON has only the columns that it mentions, in its own order.
+    std::vector<std::vector<Cell>> columns(survey_.names.size());
+    for (size_t i = 0; i < grid.names.size(); ++i) {
+      const auto position = positions_.find(grid.names[i]);
+      if (position == positions_.end()) return Invalid("it changed while it was read; try again");
+      columns[position->second] = std::move(grid.columns[i]);
+    }
+    arrow::ArrayVector arrays;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      std::vector<Cell>& cells = columns[targets[i].column];
+      cells.resize(rows);
+      ARROW_ASSIGN_OR_RAISE(ArrayPtr array,
+                            Convert({cells, grid.lines}, targets[i].field, notations[i], arena));
+      if (const std::optional<int64_t> row = FindForbiddenNull(*array, targets[i], grid.kinds)) {
+        return ForbiddenNull(Format("line {}", grid.lines[*row]), targets[i]);
+      }
+      arrays.push_back(std::move(array));
+    }
+    if (is_change_feed()) {
+      std::vector<int8_t> kinds;
+      for (const RowKind kind : grid.kinds) kinds.push_back(static_cast<int8_t>(kind));
+      arrays.push_back(
+          std::make_shared<arrow::Int8Array>(rows, arrow::Buffer::FromVector(std::move(kinds))));
+    }
+    return arrow::RecordBatch::Make(schema, rows, std::move(arrays));
+  }
+
+  static int64_t DropNulls(CellList& records) {
+    CellList kept;
+    for (size_t i = 0; i < records.cells.size(); ++i) {
+      if (!records.cells[i].is_null()) kept.Add(records.cells[i], records.lines[i]);
+    }
+    const int64_t dropped = records.cells.size() - kept.cells.size();
+    records = std::move(kept);
+    return dropped;
+  }
+
+  Status Merge(Survey later) {
+    ARROW_RETURN_NOT_OK(survey_.encoding.Add(later.encoding));
+    for (size_t i = 0; i < later.names.size(); ++i) {
+      const auto [position, added] = positions_.try_emplace(later.names[i], survey_.names.size());
+      if (added) {
+        survey_.names.push_back(std::move(later.names[i]));
+        survey_.profiles.emplace_back();
+      }
+      survey_.profiles[position->second].Merge(std::move(later.profiles[i]));
+    }
+    if (survey_.names.size() > kMaxColumns) {
+      return Invalid("the objects have more than the limit of {} columns; nest some in an object",
+                     kMaxColumns);
+    }
+    for (const Field& field : later.declared) {
+      Type& type = declared_.try_emplace(field.name, field.type).first->second;
+      type = CommonType(type, field.type);
+    }
+    survey_.rows += later.rows;
+    survey_.blank_rows += later.blank_rows;
+    if (later.rows > 0) survey_.total_line = later.total_line;
+    return NoteSourceTable(later.table, survey_.table);
+  }
+
+  void ReportProgress(bool inspecting, int64_t bytes, int64_t rows) const {
+    if (!settings_->options.on_progress) return;
+    settings_->options.on_progress({name(), inspecting, bytes, input_.size(), rows});
+  }
+
+  void ReportFindings() const {
+    std::vector<std::string> facts = format_.facts;
+    if (survey_.encoding.windows1252_line > 0) facts.emplace_back("Windows-1252");
+    if (survey_.blank_rows > 0) {
+      facts.push_back(
+          Format("{} blank row{} skipped", survey_.blank_rows, survey_.blank_rows == 1 ? "" : "s"));
+    }
+    if (!facts.empty()) settings_->Notice(Format("{}: {}", name(), JoinNames(facts)));
+    if (survey_.total_line > 0) {
+      settings_->Notice(
+          Format("{}: line {} looks like a total, and is read as a row like any other", name(),
+                 survey_.total_line));
+    }
+  }
+
+  // Once for each column, however often it is read.
+  void ReportNotations(std::span<const Target> targets, std::span<const Notation> notations) {
+    reported_.resize(survey_.names.size());
+    std::map<std::string_view, std::vector<std::string>> columns_by_trait;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const size_t column = targets[i].column;
+      if (reported_[column]) continue;
+      reported_[column] = true;
+      const Profile& profile = survey_.profiles[column];
+      const Type& type = targets[i].field.type;
+      const std::string_view trait = IsText(type) && profile.padded
+                                         ? "spaces kept around text (--trim removes them)"
+                                         : Describe(profile, type, notations[i]);
+      if (!trait.empty()) columns_by_trait[trait].push_back(survey_.names[column]);
+    }
+    for (const auto& [trait, names] : columns_by_trait) {
+      settings_->Notice(Format("{}: read {} with {}", name(), ListNames(names), trait));
+    }
+  }
+
+  Input input_;
+  TextFormat format_;
+  SettingsPtr settings_;
+  // These do not change after Inspect().
+  Survey survey_;
+  absl::flat_hash_map<std::string, size_t> positions_;
+  absl::flat_hash_map<std::string, Type> declared_;
+  Context context_;
+
+  std::vector<bool> reported_;
+};
+
+}  // namespace
+
+Result<SourcePtr> OpenText(const Input& input, TextFormat format, const SettingsPtr& settings) {
+  auto source = std::make_shared<TextSource>(input, std::move(format), settings);
+  ARROW_RETURN_NOT_OK(source->Inspect());
+  return source;
+}
+
+}  // namespace tarn::ingest
