@@ -329,7 +329,7 @@ Result<Converted> Convert(const ArrayPtr& given, const Type& type);
 bool HasLimits(const Type& type) {
   if (IsText(type) || IsBinary(type)) return type.precision != Type::kUnbounded;
   if (IsTimestamp(type)) return LimitsOf(type).step != 1;
-  return type.id == TypeId::kDecimal || type.id == TypeId::kTime ||
+  return type.id == TypeId::kDecimal || type.id == TypeId::kTime || type.id == TypeId::kMultiset ||
          std::ranges::any_of(type.children, [](const Field& child) {
            return !child.type.nullable || HasLimits(child.type);
          });

@@ -132,15 +132,18 @@ bool MayHoldNan(const ArrayPtr& array) {
   return array->type_id() == arrow::Type::DOUBLE && AnyNan<arrow::DoubleArray>(*array);
 }
 
-// The library refuses a null in a NOT NULL member even where the whole ROW is null.
-std::shared_ptr<arrow::ArrayData> WithoutHiddenNulls(const arrow::ArrayData& data, bool nullable) {
+// The library takes nullability from the array's own type, and refuses a null in a NOT NULL
+// member even where the whole ROW is null.
+std::shared_ptr<arrow::ArrayData> AsStored(const arrow::ArrayData& data,
+                                           const arrow::Field& field) {
   std::shared_ptr<arrow::ArrayData> copy = data.Copy();
-  if (!nullable) {
+  copy->type = field.type();
+  if (!field.nullable()) {
     copy->buffers[0] = nullptr;
     copy->null_count = 0;
   }
   for (int i = 0; i < data.type->num_fields(); ++i) {
-    copy->child_data[i] = WithoutHiddenNulls(*data.child_data[i], data.type->field(i)->nullable());
+    copy->child_data[i] = AsStored(*data.child_data[i], *field.type()->field(i));
   }
   return copy;
 }
@@ -282,12 +285,12 @@ class ParquetWriter final : public DataFileWriter {
   Status WriteNested(const arrow::RecordBatch& slice) {
     ARROW_ASSIGN_OR_RAISE(const int64_t bytes, arrow::util::ReferencedBufferSize(slice));
     group_bytes_ += bytes / kAssumedCompression;
-    arrow::ArrayDataVector columns;
-    for (const auto& column : slice.column_data()) {
-      columns.push_back(WithoutHiddenNulls(*column, true));
-    }
+    const SchemaPtr stored = writer_->schema();
+    arrow::ArrayDataVector columns = slice.column_data();
+    for (int i = 0; i < slice.num_columns(); ++i)
+      columns[i] = AsStored(*columns[i], *stored->field(i));
     return writer_->WriteRecordBatch(
-        *arrow::RecordBatch::Make(schema_, slice.num_rows(), std::move(columns)));
+        *arrow::RecordBatch::Make(stored, slice.num_rows(), std::move(columns)));
   }
 
   static constexpr int64_t kAssumedCompression = 2;

@@ -1,0 +1,385 @@
+#include "format/data_file.h"
+
+#include <arrow/array/array_base.h>
+#include <arrow/buffer.h>
+#include <arrow/io/memory.h>
+#include <arrow/record_batch.h>
+#include <arrow/table.h>
+#include <parquet/arrow/reader.h>
+#include <parquet/arrow/schema.h>
+#include <parquet/arrow/writer.h>
+#include <parquet/metadata.h>
+#include <parquet/properties.h>
+
+#include <cmath>
+#include <functional>
+#include <random>
+
+#include "support/testing.h"
+#include "util/gather.h"
+
+namespace tarn {
+namespace {
+
+using testing::ElementsAre;
+
+// A file in memory that counts what is read of it.
+class CountedFile : public arrow::io::RandomAccessFile {
+ public:
+  explicit CountedFile(std::string content)
+      : bytes_(arrow::Buffer::FromString(std::move(content))) {}
+
+  Result<std::shared_ptr<arrow::Buffer>> ReadAt(int64_t offset, int64_t length) override {
+    ARROW_RETURN_NOT_OK(failure);
+    ++requests;
+    bytes_read += length;
+    largest = std::max<int64_t>(largest, length);
+    return arrow::SliceBufferSafe(bytes_, offset, length);
+  }
+  Result<int64_t> GetSize() override { return bytes_->size(); }
+  Result<int64_t> Read(int64_t, void*) override { return Status::NotImplemented(""); }
+  Result<std::shared_ptr<arrow::Buffer>> Read(int64_t) override {
+    return Status::NotImplemented("");
+  }
+  Status Seek(int64_t) override { return Status::NotImplemented(""); }
+  Result<int64_t> Tell() const override { return 0; }
+  Status Close() override { return Status::OK(); }
+  bool closed() const override { return false; }
+
+  Status failure;
+  std::atomic<int64_t> requests = 0;
+  std::atomic<int64_t> bytes_read = 0;
+  std::atomic<int64_t> largest = 0;
+
+ private:
+  std::shared_ptr<arrow::Buffer> bytes_;
+};
+
+std::vector<Field> FieldsOf(std::string_view members) {
+  std::vector<Field> fields = Must(ParseType(Format("ROW<{}>", members))).children;
+  for (int i = 0; i < std::ssize(fields); ++i) fields[i].id = i;
+  return fields;
+}
+
+std::string Written(std::span<const Field> fields, const BatchPtr& rows,
+                    const DataFileOptions& options) {
+  const auto sink = Must(arrow::io::BufferOutputStream::Create());
+  const auto writer = Must(DataFileWriter::Open(sink, fields, options, Executor::Default()));
+  const int64_t step = 1 + (rows->num_rows() / 3);
+  for (int64_t row = 0; row < rows->num_rows(); row += step)
+    Must(writer->Write(rows->Slice(row, step)));
+  const int64_t size = Must(writer->Close());
+  std::string bytes = Must(sink->Finish())->ToString();
+  EXPECT_EQ(size, bytes.size());
+  return bytes;
+}
+
+std::string WrittenByArrow(const BatchPtr& rows, parquet::WriterProperties::Builder& properties,
+                           parquet::ArrowWriterProperties::Builder& arrow_properties) {
+  const auto sink = Must(arrow::io::BufferOutputStream::Create());
+  Must(parquet::arrow::WriteTable(*Must(arrow::Table::FromRecordBatches({rows})),
+                                  arrow::default_memory_pool(), sink, 1 << 20, properties.build(),
+                                  arrow_properties.build()));
+  return Must(sink->Finish())->ToString();
+}
+
+Result<std::shared_ptr<DataFileReader>> Open(std::string bytes, const std::string& format) {
+  return DataFileReader::Open(std::make_shared<CountedFile>(std::move(bytes)), "data-1." + format,
+                              Executor::Default());
+}
+
+Result<BatchPtr> ReadRows(const DataFileReader& reader, std::span<const Field> fields,
+                          RowRanges ranges) {
+  ARROW_ASSIGN_OR_RAISE(BatchStream stream, reader.Read(fields, std::move(ranges)));
+  ARROW_ASSIGN_OR_RAISE(BatchPtr rows, CollectStream(stream, ToArrow(fields)));
+  ARROW_RETURN_NOT_OK(rows->Validate());
+  return rows;
+}
+
+Result<BatchPtr> ReadAll(std::string bytes, const std::string& format,
+                         std::span<const Field> fields) {
+  ARROW_ASSIGN_OR_RAISE(const auto reader, Open(std::move(bytes), format));
+  return ReadRows(*reader, fields, {{0, reader->num_rows()}});
+}
+
+ArrayPtr Column(const Type& type, int64_t rows, const std::function<Value(int64_t)>& value_at) {
+  std::vector<Value> values(rows);
+  for (int64_t row = 0; row < rows; ++row) values[row] = value_at(row);
+  return Must(ToArray(type, values));
+}
+
+const std::vector<Field>& EveryType() {
+  static const auto kFields = FieldsOf(
+      "a BOOLEAN, b TINYINT, c SMALLINT, d INT NOT NULL, e BIGINT, f FLOAT, g DOUBLE, "
+      "h DECIMAL(5, 2), i DECIMAL(18, 3), j DECIMAL(38, 10), k CHAR(3), l STRING, m BYTES, n DATE, "
+      "o TIME(3), p TIMESTAMP(3), q TIMESTAMP(9), r TIMESTAMP(6) WITH LOCAL TIME ZONE, "
+      "s ARRAY<ARRAY<INT>>, t MAP<STRING, ROW<x INT NOT NULL, y ARRAY<STRING>>>, "
+      "u MULTISET<INT>, v ROW<x ARRAY<INT NOT NULL>, y ROW<z STRING NOT NULL>>");
+  return kFields;
+}
+
+BatchPtr EveryTypeRows() {
+  return BatchOf(ToArrow(EveryType()), R"([
+    [true, -128, -32768, -2147483648, -9223372036854775808, -1.5, -1e300, "-999.99",
+     "-999999999999999.999", "-9999999999999999999999999999.9999999999", "a ", "", "", -719162, 0,
+     "0001-01-01 00:00:00.001", "1678-01-01 00:00:00.000000001", "1969-12-31 23:59:58.5",
+     [[1, null], [], null], [["k", [1, ["x", null]]], ["l", null]], [[1, 2]], [[1, 2], ["z"]]],
+    [null, null, null, 0, null, null, null, null, null, null, null, null, null, null, null, null,
+     null, null, null, null, null, null],
+    [false, 127, 32767, 2147483647, 9223372036854775807, 0.1, 0.1, "0.01", "1.000", "1.0000000000",
+     "äöü", "日本語", "bytes", 2932896, 86399999, "9999-12-31 23:59:59.999",
+     "2261-01-01 00:00:00.999999999", "2024-05-14 10:00:00.000001", [], [], [], [null, null]]])");
+}
+
+BatchPtr Picked(const BatchPtr& rows, const std::vector<RowRef>& picks) {
+  return Must(GatherRows({&rows, 1}, picks));
+}
+
+class DataFileTest : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Formats, DataFileTest, testing::Values("parquet", "orc"),
+                         [](const auto& it) { return it.param; });
+
+TEST_P(DataFileTest, KeepsEveryTypeUnderEveryCodec) {
+  for (const std::string codec : {"zstd", "snappy", "LZ4", "none"}) {
+    const std::string bytes = Written(EveryType(), EveryTypeRows(), {GetParam(), codec});
+    const BatchPtr read = Must(ReadAll(bytes, GetParam(), EveryType()));
+    EXPECT_TRUE(read->Equals(*EveryTypeRows())) << read->ToString();
+    EXPECT_EQ(
+        Lines(Must(ReadAll(Written(EveryType(), read, {GetParam()}), GetParam(), EveryType()))),
+        Lines(read));
+  }
+}
+
+TEST_P(DataFileTest, ReadsExactlyTheRangesAsked) {
+  std::mt19937 random(1);
+  constexpr int64_t kRows = 30000;
+  std::vector<RowRef> picks(kRows);
+  for (RowRef& pick : picks) pick = {0, static_cast<uint32_t>(random() % 3)};
+  const BatchPtr mixed = Picked(EveryTypeRows(), picks);
+  for (const size_t width : {18, 22}) {  // Without and with the nested columns.
+    const std::span<const Field> fields = std::span(EveryType()).first(width);
+    std::vector<ArrayPtr> columns(mixed->columns().begin(), mixed->columns().begin() + width);
+    columns[3] = Column(fields[3].type, kRows, [](int64_t row) { return row; });
+    columns[11] = Column(fields[11].type, kRows, [](int64_t row) { return Format("{:30}", row); });
+    const BatchPtr rows = arrow::RecordBatch::Make(ToArrow(fields), kRows, columns);
+    const auto reader = Must(
+        Open(Written(fields, rows, {.format = GetParam(), .row_group_bytes = 400000}), GetParam()));
+    for (const auto& [longest, widest_gap] :
+         {std::pair(1, 20000), {3, 40}, {2000, 3}, {9000, 9000}, {2, 1500}}) {
+      RowRanges ranges;
+      picks.clear();
+      for (int64_t row = random() % widest_gap; row < kRows; row += random() % widest_gap) {
+        ranges.push_back({row, std::min<int64_t>(kRows, row + 1 + (random() % longest))});
+        for (; row < ranges.back().end; ++row) picks.push_back({0, static_cast<uint32_t>(row)});
+      }
+      EXPECT_TRUE(Must(ReadRows(*reader, fields, ranges))->Equals(*Picked(rows, picks))) << longest;
+      EXPECT_EQ(Must(ReadRows(*reader, {}, ranges))->num_rows(), picks.size());
+    }
+  }
+}
+
+TEST_P(DataFileTest, ZonesCoverTheFileAndBoundItsValues) {
+  const auto fields = FieldsOf(
+      "a INT, b STRING, c DOUBLE, d DECIMAL(9, 1), e DECIMAL(30, 1), f DATE, g BOOLEAN, h BYTES");
+  constexpr int64_t kRows = 25000;
+  const std::vector<std::function<Value(int64_t)>> values = {
+      [](int64_t row) { return row < 9000 ? Value() : Value(row - 15000); },
+      [](int64_t row) { return Format("{}{}", row % 2 == 0 ? "é" : "z", row); },
+      [](int64_t row) { return row == 9 ? std::nan("") : (row % 2 == 0 ? 0.0 : -0.0); },
+      [](int64_t row) { return Int128{row - 100}; },
+      [](int64_t row) { return Int128{row - 100} << 70; },
+      [](int64_t row) { return -row; },
+      [](int64_t row) { return row / 20000; },
+      [](int64_t row) { return std::string(row == 5 ? 5000 : 1, static_cast<char>(row)); }};
+  std::vector<ArrayPtr> columns;
+  for (const Field& field : fields) columns.push_back(Column(field.type, kRows, values[field.id]));
+  const auto reader = Must(
+      Open(Written(fields, arrow::RecordBatch::Make(ToArrow(fields), kRows, columns), {GetParam()}),
+           GetParam()));
+  for (const Field& field : fields) {
+    SCOPED_TRACE(field.name);
+    const auto check = [&](const Zone& zone) {
+      ColumnStats truth = {.null_count = 0};
+      Accumulate(*columns[field.id]->Slice(zone.rows.begin, zone.rows.end - zone.rows.begin),
+                 truth);
+      EXPECT_THAT(zone.stats.null_count, testing::AnyOf(-1, truth.null_count));
+      EXPECT_TRUE(IsNull(truth.min) || Compare(zone.stats.min, truth.min) <= 0);
+      EXPECT_TRUE(IsNull(zone.stats.max) || Compare(zone.stats.max, truth.max) >= 0);
+    };
+    std::vector<Zone> fine;
+    for (const Zone& coarse : Must(reader->CoarseZones(field))) {
+      check(coarse);
+      for (const Zone& zone : Must(reader->FineZones(field, coarse))) {
+        EXPECT_EQ(zone.rows.begin, fine.empty() ? 0 : fine.back().rows.end);
+        check(fine.emplace_back(zone));
+      }
+    }
+    EXPECT_EQ(fine.back().rows.end, kRows);
+    if (field.id > 1) continue;
+    EXPECT_GT(fine.size(), 2);
+    EXPECT_FALSE(IsNull(fine.back().stats.max));
+  }
+}
+
+TEST_P(DataFileTest, HandlesAnEmptyFileAndRefusesWhatDoesNotFit) {
+  const auto fields = FieldsOf("a INT NOT NULL");
+  const std::string empty = Written(fields, BatchOf(ToArrow(fields), "[]"), {GetParam()});
+  EXPECT_EQ(Must(ReadAll(empty, GetParam(), fields))->num_rows(), 0);
+
+  const std::string bytes = Written(fields, BatchOf(ToArrow(fields), "[[1]]"), {GetParam()});
+  EXPECT_ERROR(ReadAll(bytes, GetParam(), FieldsOf("a STRING")), kCorrupt, "'a' is stored as");
+  EXPECT_ERROR(ReadAll(bytes, GetParam(), FieldsOf("b INT")), kCorrupt, "no column 'b'");
+  EXPECT_ERROR(Must(Open(bytes, GetParam()))->Read(fields, {{0, 2}}), kCorrupt, "it has 1");
+  EXPECT_ERROR(Open(bytes, "avro"), kUnsupported, "'avro'");
+
+  const auto open = [&](const DataFileOptions& options) {
+    return DataFileWriter::Open(Must(arrow::io::BufferOutputStream::Create()), fields, options,
+                                Executor::Inline());
+  };
+  EXPECT_ERROR(open({GetParam(), "lzo"}), kUnsupported, "'lzo'");
+  EXPECT_ERROR(Must(open({GetParam()}))->Write(BatchOf(ToArrow(FieldsOf("a INT")), "[[null]]")),
+               kInvalid, "NOT NULL");
+}
+
+TEST_P(DataFileTest, TellsStorageFailuresFromDamage) {
+  const auto fields = FieldsOf("a BIGINT");
+  std::mt19937_64 random(2);
+  const ArrayPtr noise =
+      Column(fields[0].type, 50000, [&](int64_t) { return static_cast<int64_t>(random()); });
+  const std::string bytes =
+      Written(fields, arrow::RecordBatch::Make(ToArrow(fields), 50000, {noise}), {GetParam()});
+  EXPECT_ERROR(Open(bytes.substr(0, bytes.size() / 2), GetParam()), kCorrupt, "data-1.");
+  EXPECT_ERROR(Open("", GetParam()), kCorrupt, "data-1.");
+
+  const auto file = std::make_shared<CountedFile>(bytes);
+  const auto reader = Must(DataFileReader::Open(file, "data-1." + GetParam(), Executor::Default()));
+  file->failure = NotFound("it is gone");
+  EXPECT_ERROR(ReadRows(*reader, fields, {{0, 50000}}), kNotFound, "it is gone");
+  file->failure = Status::IOError("cable pulled");
+  EXPECT_ERROR(ReadRows(*reader, fields, {{5, 6}}), kIo, "data-1.");
+}
+
+TEST(ParquetTest, SurvivesDamageAnywhereAndCatchesItInPages) {
+  const auto fields = FieldsOf("a INT NOT NULL, b ARRAY<STRING>, c DECIMAL(30, 1)");
+  const BatchPtr rows =
+      BatchOf(ToArrow(fields), R"([[1, ["needle"], "1.5"], [2, null, null], [3, [], "2.0"]])");
+  const std::string bytes = Written(fields, rows, {.compression = "none"});
+  int refused = 0;
+  for (size_t at = 0; at < bytes.size(); ++at) {
+    std::string damaged = bytes;
+    damaged[at] ^= static_cast<char>(1 << (at % 8));
+    const auto reader = Open(damaged, "parquet");
+    const Status status =
+        reader.ok() ? ReadRows(**reader, fields, {{1, 3}}).status() : reader.status();
+    refused += status.ok() ? 0 : 1;
+    EXPECT_THAT(KindOf(status),
+                testing::AnyOf(ErrorKind::kNone, ErrorKind::kCorrupt, ErrorKind::kUnsupported));
+    if (!reader.ok()) continue;
+    for (const Zone& zone : (*reader)->CoarseZones(fields[2]).ValueOr({})) {
+      ARROW_UNUSED((*reader)->FineZones(fields[2], zone));
+    }
+  }
+  EXPECT_GT(refused, 100);
+  std::string damaged = bytes;
+  damaged[bytes.find("needle")] = 'N';
+  EXPECT_ERROR(ReadAll(damaged, "parquet", fields), kCorrupt, "checksum");
+}
+
+TEST(ParquetTest, FindsOneKeyInUnderTwoPercentAndScansInBoundedPieces) {
+  const auto fields = FieldsOf("key BIGINT NOT NULL, value BYTES, kind STRING, amount DOUBLE");
+  constexpr int64_t kRows = 250000;
+  std::mt19937_64 random(3);
+  const auto noise = [&](int64_t) {
+    std::array<uint64_t, 12> words{};
+    std::ranges::generate(words, std::ref(random));
+    return std::string(reinterpret_cast<const char*>(words.data()), sizeof(words));
+  };
+  const BatchPtr rows = arrow::RecordBatch::Make(
+      ToArrow(fields), kRows,
+      {Column(fields[0].type, kRows, [](int64_t row) { return row * 7; }),
+       Column(fields[1].type, kRows, noise),
+       Column(fields[2].type, kRows, [](int64_t row) { return std::to_string(row % 10); }),
+       Column(fields[3].type, kRows, [&](int64_t) { return static_cast<double>(random()); })});
+  const auto file = std::make_shared<CountedFile>(Written(fields, rows, {.sorted = true}));
+  const auto reader = Must(DataFileReader::Open(file, "large.parquet", Executor::Default()));
+  EXPECT_EQ(file->requests, 1);
+
+  const Value key = int64_t{123456 * 7};
+  const std::vector<Zone> pages =
+      Must(reader->FineZones(fields[0], Must(reader->CoarseZones(fields[0])).at(0)));
+  const auto page =
+      std::ranges::find_if(pages, [&](const Zone& it) { return Compare(it.stats.max, key) >= 0; });
+  EXPECT_TRUE(page->rows.begin <= 123456 && page->rows.end > 123456);
+  ASSERT_OK(ReadRows(*reader, std::span(fields).first(1), {page->rows}));
+  EXPECT_TRUE(Must(ReadRows(*reader, fields, {{123456, 123457}}))->Equals(*rows->Slice(123456, 1)));
+  EXPECT_LT(file->bytes_read, Must(file->GetSize()) / 50);
+
+  file->requests = 0;
+  BatchStream stream = Must(reader->Read(fields, {{0, kRows}}));
+  int64_t seen = 0;
+  ASSERT_OK(ForEachBatch(stream, [&](const BatchPtr& batch) {
+    EXPECT_TRUE(batch->Equals(*rows->Slice(seen, batch->num_rows())));
+    seen += batch->num_rows();
+    return Status::OK();
+  }));
+  EXPECT_EQ(seen, kRows);
+  EXPECT_LE(file->requests, 10);
+  EXPECT_LE(file->largest, 16 << 20);
+}
+
+TEST(ParquetTest, WritesJavasFieldIdsInAFileThatArrowReads) {
+  const auto fields = FieldsOf("a INT, b ARRAY<INT>, c MAP<INT, INT>");
+  const BatchPtr rows = BatchOf(ToArrow(fields), "[[1, [2], [[3, 4]]]]");
+  const auto file = std::make_shared<arrow::io::BufferReader>(
+      arrow::Buffer::FromString(Written(fields, rows, {})));
+  const auto reader = Must(parquet::arrow::OpenFile(file, arrow::default_memory_pool()));
+  EXPECT_TRUE(Must(Must(reader->GetRecordBatchReader())->Next())->Equals(*rows));
+  std::vector<int> ids;
+  for (int i = 0; i < 4; ++i) {
+    ids.push_back(reader->manifest().descr->Column(i)->schema_node()->field_id());
+  }
+  EXPECT_THAT(ids, ElementsAre(0, 536871936, 536868862, 536872960));
+}
+
+TEST(ParquetTest, ReadsOtherWritersForms) {
+  const auto stored = FieldsOf("a DECIMAL(4, 1), b INT, c TIMESTAMP(3), d ROW<x INT, y INT>");
+  const BatchPtr rows = BatchOf(ToArrow(stored), R"([["-1.5", 1, "1960-01-01 00:00:00.001", [1, 2]],
+      [null, null, null, null], ["0.0", 3, "9999-01-01", [3, 4]]])");
+  parquet::WriterProperties::Builder properties;
+  properties.disable_write_page_index()->data_page_version(parquet::ParquetDataPageVersion::V2);
+  parquet::ArrowWriterProperties::Builder int96;
+  int96.enable_deprecated_int96_timestamps();
+  const auto reader = Must(Open(WrittenByArrow(rows, properties, int96), "parquet"));
+
+  EXPECT_TRUE(Must(ReadRows(*reader, stored, {{2, 3}}))->Equals(*rows->Slice(2)));
+  const auto wider = FieldsOf("b BIGINT, c TIMESTAMP(9), d ROW<y INT, added STRING>");
+  EXPECT_TRUE(Must(ReadRows(*reader, wider, {{0, 2}}))
+                  ->Equals(*BatchOf(ToArrow(wider), R"([[1, "1960-01-01 00:00:00.001", [2, null]],
+                                                        [null, null, null]])")));
+  EXPECT_ERROR(ReadRows(*reader, wider, {{2, 3}}), kUnsupported, "1678 to 2261");
+  const Zone zone = Must(reader->CoarseZones(wider[1])).at(0);
+  EXPECT_TRUE(IsNull(zone.stats.min) && IsNull(zone.stats.max));
+  EXPECT_EQ(Must(reader->FineZones(wider[1], zone)).size(), 1);
+}
+
+TEST(ParquetTest, TrustsAFloatMaximumOnlyWhereNoNanCanHide) {
+  const auto fields = FieldsOf("a DOUBLE");
+  const BatchPtr rows = BatchOf(ToArrow(fields), "[[1], [2]]");
+  const auto max_in = [&](const std::string& bytes) {
+    return Must(Must(Open(bytes, "parquet"))->CoarseZones(fields[0])).at(0).stats.max;
+  };
+  parquet::WriterProperties::Builder properties;
+  parquet::ArrowWriterProperties::Builder arrow_properties;
+  EXPECT_TRUE(max_in(Written(fields, rows, {})) == Value(2.0));
+  EXPECT_TRUE(IsNull(max_in(WrittenByArrow(rows, properties, arrow_properties))));
+}
+
+TEST(OrcTest, RefusesTheSecondThatTheFormatCannotHold) {
+  const auto fields = FieldsOf("a TIMESTAMP(3)");
+  const auto writer = Must(DataFileWriter::Open(Must(arrow::io::BufferOutputStream::Create()),
+                                                fields, {"orc"}, Executor::Inline()));
+  EXPECT_ERROR(writer->Write(BatchOf(ToArrow(fields), "[[-500]]")), kInvalid, "a second late");
+}
+
+}  // namespace
+}  // namespace tarn
