@@ -1,0 +1,291 @@
+#include "services/check.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <utility>
+
+#include "format/index_file.h"
+#include "services/check_data.h"
+#include "storage/path.h"
+#include "table/bucket.h"
+#include "table/keys.h"
+#include "util/parallel.h"
+
+namespace tarn {
+namespace {
+
+// A snapshot, and the file that keeps it: its own, or a tag's.
+struct Holder {
+  SnapshotPtr snapshot;
+  std::string path;
+};
+
+// Visits snapshots newest first, and each file once, on behalf of the last snapshot to need it.
+class Checker {
+ public:
+  explicit Checker(TableView view) : view_(std::move(view)) {}
+
+  Result<CheckReport> Run() {
+    for (int64_t id = 0; id < view_.layout->schema.id; ++id) {
+      const std::string path = Format("{}/schema/schema-{}", store().root(), id);
+      ARROW_RETURN_NOT_OK(Judge(path, store().LayoutOf(id).status(), nullptr));
+    }
+    ARROW_RETURN_NOT_OK(CheckSnapshots(0));
+    // What seemed to have expired under the check may be needed by a snapshot that came since.
+    if (met_expiry_) ARROW_RETURN_NOT_OK(CheckSnapshots(newest_checked_));
+    ARROW_RETURN_NOT_OK(CheckTags());
+    ARROW_RETURN_NOT_OK(
+        Judge(store().root() + "/consumer", store().timeline().Consumers().status(), nullptr));
+    for (auto& [path, problem] : damage_) report_.damage.push_back({path, std::move(problem)});
+    return std::move(report_);
+  }
+
+ private:
+  TableStore& store() const { return *view_.store; }
+  Storage& storage() const { return store().storage(); }
+  ManifestStore& manifests() const { return store().manifests(); }
+
+  // Records damage, and passes on only a failure that says nothing about the file.
+  Status Judge(const std::string& path, const Status& status, const Holder* holder) {
+    if (status.ok() || Is(status, ErrorKind::kIo) || Is(status, ErrorKind::kUnsupported)) {
+      return status;
+    }
+    std::string_view message = status.message();
+    const bool missing = Is(status, ErrorKind::kNotFound);
+    if (missing && holder != nullptr) {
+      const Status kept = storage().Stat(holder->path).status();
+      if (Is(kept, ErrorKind::kNotFound)) {
+        met_expiry_ = true;
+        seen_.erase(path);
+        return Status::OK();
+      }
+      ARROW_RETURN_NOT_OK(kept);
+    }
+    if (absl::ConsumePrefix(&message, path)) {
+      message.remove_prefix(std::min(message.find_first_not_of(": "), message.size()));
+    }
+    damage_.try_emplace(path, missing && holder != nullptr
+                                  ? Format("{}, but {} needs it", message, BaseName(holder->path))
+                                  : std::string(message));
+    return Status::OK();
+  }
+
+  Status CheckSnapshots(int64_t after) {
+    const Timeline& timeline = store().timeline();
+    ARROW_ASSIGN_OR_RAISE(const std::vector<int64_t> ids, timeline.ListIds());
+    SnapshotPtr successor;  // Null unless all of its metadata is whole.
+    int64_t newer_id = 0;
+    for (const int64_t id : ids | std::views::reverse) {
+      if (id <= after) break;
+      newest_checked_ = std::max(newest_checked_, id);
+      const Result<SnapshotPtr> snapshot = timeline.Find(id);
+      ARROW_RETURN_NOT_OK(Judge(timeline.SnapshotPath(id), snapshot.status(), nullptr));
+      const Holder holder{snapshot.ValueOr(nullptr), timeline.SnapshotPath(id)};
+      if (std::exchange(newer_id, id) > id + 1) {
+        successor = nullptr;
+        ARROW_RETURN_NOT_OK(CheckGap(holder.path, id + 1));
+      }
+      ARROW_ASSIGN_OR_RAISE(const bool whole, holder.snapshot ? CheckSnapshot(holder, successor)
+                                                              : Result<bool>(false));
+      successor = whole ? holder.snapshot : nullptr;
+    }
+    return Status::OK();
+  }
+
+  // A listing that runs beside commits and expiry can have gaps that the folder never had.
+  Status CheckGap(const std::string& before, int64_t id) {
+    const std::string path = store().timeline().SnapshotPath(id);
+    const Status missing = storage().Stat(path).status();
+    if (!Is(missing, ErrorKind::kNotFound)) return missing;
+    if (!storage().Stat(before).ok()) return Status::OK();
+    return Judge(path, Corrupt("is missing, though older and newer snapshots are there"), nullptr);
+  }
+
+  Status CheckTags() {
+    ARROW_ASSIGN_OR_RAISE(const auto files, storage().List(store().root() + "/tag"));
+    for (const FileInfo& file : files) {
+      if (file.is_directory || !BaseName(file.path).starts_with("tag-")) continue;
+      const Result<std::string> json = storage().Read(file.path);
+      if (Is(json.status(), ErrorKind::kNotFound)) continue;
+      ARROW_RETURN_NOT_OK(json);
+      Result<Snapshot> snapshot = ParseSnapshot(*json);
+      ARROW_RETURN_NOT_OK(Judge(file.path, snapshot.status(), nullptr));
+      if (!snapshot.ok()) continue;
+      snapshot->changelog.reset();  // A tag does not keep it.
+      const Holder holder{std::make_shared<Snapshot>(*std::move(snapshot)), file.path};
+      ARROW_RETURN_NOT_OK(CheckSnapshot(holder, nullptr));
+    }
+    return Status::OK();
+  }
+
+  // Returns whether the snapshot's manifests are whole.
+  Result<bool> CheckSnapshot(const Holder& holder, const SnapshotPtr& successor) {
+    const Snapshot& snapshot = *holder.snapshot;
+    ++report_.snapshots;
+    ARROW_RETURN_NOT_OK(Judge(Format("{}/schema/schema-{}", store().root(), snapshot.schema_id),
+                              store().LayoutOf(snapshot.schema_id).status(), &holder));
+    ARROW_RETURN_NOT_OK(CheckIndexes(holder));
+    if (snapshot.statistics) {
+      const std::string path = Format("{}/statistics/{}", store().root(), *snapshot.statistics);
+      ARROW_RETURN_NOT_OK(Judge(path, storage().Stat(path).status(), &holder));
+    }
+    if (snapshot.changelog) {
+      ARROW_ASSIGN_OR_RAISE(const bool whole, CheckList(holder, *snapshot.changelog));
+      if (whole) ARROW_RETURN_NOT_OK(Judge(holder.path, CheckChangelog(holder), &holder));
+    }
+    ARROW_ASSIGN_OR_RAISE(const bool base_is_whole, CheckList(holder, snapshot.base));
+    ARROW_ASSIGN_OR_RAISE(const bool delta_is_whole, CheckList(holder, snapshot.delta));
+    if (!base_is_whole || !delta_is_whole) return false;
+    // An overwrite may replace the base, so that its delta does not tell what went before.
+    const bool differs_by_delta = successor && successor->kind != CommitKind::kOverwrite;
+    const Status files =
+        differs_by_delta ? CheckRemovedFiles(holder, *successor) : CheckLiveFiles(holder);
+    ARROW_RETURN_NOT_OK(Judge(holder.path, files, &holder));
+    return true;
+  }
+
+  // Returns whether the list and its manifests are whole.
+  Result<bool> CheckList(const Holder& holder, const ManifestListRef& list) {
+    const Result<std::vector<ManifestMeta>> listed = manifests().ReadList(list);
+    ARROW_RETURN_NOT_OK(Judge(manifests().PathOf(list.name), listed.status(), &holder));
+    if (!listed.ok()) return false;
+    bool whole = true;
+    for (const ManifestMeta& manifest : *listed) {
+      const std::string path = manifests().PathOf(manifest.name);
+      if (seen_.insert(path).second)
+        ARROW_RETURN_NOT_OK(Judge(path, CheckManifest(manifest), &holder));
+      whole &= seen_.contains(path) && !damage_.contains(path);
+    }
+    return whole;
+  }
+
+  Status CheckManifest(const ManifestMeta& manifest) const {
+    int64_t added = 0;
+    int64_t deleted = 0;
+    ARROW_RETURN_NOT_OK(manifests().VisitManifest(manifest, [&](const ManifestEntry& entry) {
+      ++(entry.kind == EntryKind::kAdd ? added : deleted);
+      return Status::OK();
+    }));
+    if (added == manifest.added_files && deleted == manifest.deleted_files) return Status::OK();
+    return Corrupt("it adds {} files and deletes {}, but its list says {} and {}", added, deleted,
+                   manifest.added_files, manifest.deleted_files);
+  }
+
+  Status CheckChangelog(const Holder& holder) {
+    ARROW_ASSIGN_OR_RAISE(const auto entries, manifests().ReadEntries(*holder.snapshot->changelog));
+    return CheckFiles(holder, entries, /*changelog=*/true);
+  }
+
+  Status CheckLiveFiles(const Holder& holder) {
+    int64_t rows = 0;
+    ARROW_RETURN_NOT_OK(
+        manifests().VisitLiveFiles(*holder.snapshot, {}, [&](std::vector<ManifestEntry> entries) {
+          for (const ManifestEntry& entry : entries) rows += entry.file->rows;
+          ARROW_RETURN_NOT_OK(CheckFiles(holder, entries, /*changelog=*/false));
+          return view_.layout->keyed() ? CheckLevels(std::move(entries)) : Status::OK();
+        }));
+    if (rows == holder.snapshot->total_records) return Status::OK();
+    return Corrupt("it counts {} rows, but its files have {}", holder.snapshot->total_records,
+                   rows);
+  }
+
+  // The files of `holder` that its successor lacks.
+  Status CheckRemovedFiles(const Holder& holder, const Snapshot& successor) {
+    ARROW_ASSIGN_OR_RAISE(auto entries, manifests().ReadEntries(successor.delta));
+    std::erase_if(entries,
+                  [](const ManifestEntry& entry) { return entry.kind == EntryKind::kAdd; });
+    return CheckFiles(holder, entries, /*changelog=*/false);
+  }
+
+  // Reads do not merge the files of one level above 0.
+  Status CheckLevels(std::vector<ManifestEntry> entries) const {
+    ARROW_ASSIGN_OR_RAISE(const auto buckets, GroupIntoBuckets(*view_.layout, std::move(entries)));
+    for (const Bucket& bucket : buckets) {
+      for (size_t i = 1; i < bucket.files.size(); ++i) {
+        const DataFileMeta& left = *bucket.files[i - 1];
+        const DataFileMeta& right = *bucket.files[i];
+        if (left.level == 0 || left.level != right.level) continue;
+        ARROW_ASSIGN_OR_RAISE(const KeyRange left_keys, KeyRangeOf(*view_.layout, left));
+        ARROW_ASSIGN_OR_RAISE(const KeyRange right_keys, KeyRangeOf(*view_.layout, right));
+        if (left_keys.Overlaps(right_keys)) {
+          return Corrupt("{} and {} overlap in level {}", left.name, right.name, left.level);
+        }
+      }
+    }
+    return Status::OK();
+  }
+
+  Status CheckFiles(const Holder& holder, std::span<const ManifestEntry> entries, bool changelog) {
+    std::vector<std::pair<std::string, FilePtr>> files;
+    for (const ManifestEntry& entry : entries) {
+      ARROW_ASSIGN_OR_RAISE(std::string path, view_.layout->PathOf(entry.bucket, *entry.file));
+      if (seen_.insert(path).second) files.emplace_back(std::move(path), entry.file);
+    }
+    std::vector<Status> outcomes(files.size());
+    ARROW_RETURN_NOT_OK(ParallelFor(*view_.runtime().executor, files.size(), [&](size_t i) {
+      outcomes[i] = CheckDataFile(store(), files[i].first, *files[i].second, changelog);
+      return Is(outcomes[i], ErrorKind::kIo) ? outcomes[i] : Status::OK();
+    }));
+    for (size_t i = 0; i < files.size(); ++i) {
+      const auto& [path, file] = files[i];
+      ++report_.files;
+      if (outcomes[i].ok()) report_.rows += file->rows;
+      // A damaged schema is reported as itself, not as each file that was written under it.
+      if (store().LayoutOf(file->schema_id).ok())
+        ARROW_RETURN_NOT_OK(Judge(path, outcomes[i], &holder));
+      for (const std::string& name : file->extra_files) {
+        const std::string extra = Format("{}/{}", ParentOf(path), name);
+        ARROW_RETURN_NOT_OK(Judge(extra, storage().Stat(extra).status(), &holder));
+      }
+    }
+    return Status::OK();
+  }
+
+  Status CheckIndexes(const Holder& holder) {
+    if (!holder.snapshot->index_manifest) return Status::OK();
+    const std::string manifest = manifests().PathOf(*holder.snapshot->index_manifest);
+    if (!seen_.insert(manifest).second) return Status::OK();
+    const auto indexes = manifests().IndexFiles(*holder.snapshot);
+    if (!indexes.ok()) return Judge(manifest, indexes.status(), &holder);
+    for (const IndexFilePtr& index : **indexes) {
+      ARROW_ASSIGN_OR_RAISE(const std::string path, view_.layout->PathOf(*index));
+      if (seen_.insert(path).second)
+        ARROW_RETURN_NOT_OK(Judge(path, CheckIndex(path, *index), &holder));
+    }
+    return Status::OK();
+  }
+
+  Status CheckIndex(const std::string& path, const IndexFileMeta& index) const {
+    ARROW_ASSIGN_OR_RAISE(const std::string bytes, storage().Read(path));
+    if (std::ssize(bytes) != index.size) {
+      return Corrupt("it has {} bytes, but its manifest entry says {}", bytes.size(), index.size);
+    }
+    if (index.type == kHashIndex) return DecodeHashIndex(bytes).status();
+    for (const DeletionRange& range : index.deletion_ranges) {
+      ARROW_RETURN_NOT_OK(DecodeDeletionVector(bytes, range));
+    }
+    return Status::OK();
+  }
+
+  const TableView view_;
+  absl::flat_hash_set<std::string> seen_;
+  std::map<std::string, std::string> damage_;  // The first problem of each path.
+  CheckReport report_;
+  int64_t newest_checked_ = 0;
+  bool met_expiry_ = false;
+};
+
+}  // namespace
+
+Result<CheckReport> CheckTable(std::shared_ptr<TableStore> store) {
+  // A store of its own, since caches would vouch for files that have been damaged since.
+  ARROW_ASSIGN_OR_RAISE(store, TableStore::Open(store->root(), store->runtime()));
+  ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(std::move(store)));
+  return Checker(std::move(view)).Run();
+}
+
+}  // namespace tarn
