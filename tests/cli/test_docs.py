@@ -34,6 +34,21 @@ def test_the_tutorial(tarn, root):
         assert shown in (None, printed), script
 
 
+def test_the_readme(tarn, root, shared):
+    data = shared / "data" / "nycflights13"
+    for name in ("planes.csv", "airports.csv", "flights.parquet"):
+        (tarn.folder / name).symlink_to(data / name)
+    (tarn.folder / "flights.csv").symlink_to(data / "flights-2013-01.csv")
+    lines = [line for script, _ in steps(root / "README.md") for line in script.splitlines()]
+    commands = [line.removeprefix("build/bin/") for line in lines]
+    commands = [line for line in commands if line.startswith("tarn ")]
+    assert commands
+    for command in commands:
+        endless = re.search(r"^tarn serve|--watch|^tarn follow(?!.*--until-end)", command)
+        if not endless and "s3://" not in command:
+            run(tarn, command)
+
+
 def test_links_between_pages_lead_somewhere(root):
     pages = [root / "README.md", *(root / "docs").glob("*.md")]
     links = [(p, to) for p in pages for to in re.findall(r"\]\(([^):#]+)[)#]", p.read_text())]
