@@ -2,7 +2,7 @@
 //
 //   ARROW_ASSIGN_OR_RAISE(auto stream, table->Follow({.consumer = "billing"}));
 //   while (true) {
-//     ARROW_ASSIGN_OR_RAISE(const tarn::Changes changes, stream->Next());
+//     ARROW_ASSIGN_OR_RAISE(const tarn::ChangeBatch changes, stream->Next());
 //     ARROW_RETURN_NOT_OK(Deliver(changes));
 //     ARROW_RETURN_NOT_OK(stream->Acknowledge());
 //   }
@@ -53,7 +53,7 @@ struct FollowOptions {
 };
 
 /// Some of one snapshot's changes, to be applied in order.
-struct Changes {
+struct ChangeBatch {
   std::shared_ptr<arrow::RecordBatch> rows;  ///< Never empty; null once the stream has ended.
   std::vector<RowKind> kinds;                ///< One per row.
   int64_t snapshot = 0;
@@ -67,7 +67,7 @@ std::string_view NameOf(RowKind kind);
 /// `schema` after the columns `_op` (NameOf() the kind) and `_snapshot`; kInvalid if it has a
 /// column of either name. WithChangeColumns() gives rows in that form.
 arrow::Result<std::shared_ptr<arrow::Schema>> WithChangeColumns(const arrow::Schema& schema);
-arrow::Result<std::shared_ptr<arrow::RecordBatch>> WithChangeColumns(const Changes& changes);
+arrow::Result<std::shared_ptr<arrow::RecordBatch>> WithChangeColumns(const ChangeBatch& changes);
 
 /// For one thread at a time, except for Cancel(). It reads only a few batches ahead of its
 /// caller, however far behind the table that is.
@@ -83,8 +83,8 @@ class ChangeStream {
   ///   kExpired    the changes are no longer retained; the message names the oldest that are
   ///   kConflict   the table was rolled back, or its columns changed; the message says how to go on
   ///   kCancelled  Cancel() was called
-  virtual arrow::Result<Changes> Next(std::optional<std::chrono::milliseconds> timeout) = 0;
-  arrow::Result<Changes> Next() { return Next(std::nullopt); }
+  virtual arrow::Result<ChangeBatch> Next(std::optional<std::chrono::milliseconds> timeout) = 0;
+  arrow::Result<ChangeBatch> Next() { return Next(std::nullopt); }
 
   /// Declares that all that Next() has returned was delivered, and durably moves the consumer
   /// past the snapshots that this completes. After a crash, the rest comes again. It costs
