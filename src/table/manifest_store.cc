@@ -26,6 +26,8 @@ constexpr int64_t kEntriesPerVisit = 8192;
 constexpr size_t kSampleEntries = 1024;
 constexpr int64_t kMaxRememberedEntries = 8192;
 
+ManifestFormat FormatOf(bool orc) { return orc ? ManifestFormat::kOrc : ManifestFormat::kAvro; }
+
 // Fetching files side by side pays only where each takes a round trip.
 std::shared_ptr<Executor> FetchExecutor(const ManifestReader& reader) {
   return IsLocal(reader.IndexDirectory()) ? Executor::Inline() : reader.runtime().executor;
@@ -137,10 +139,11 @@ Status WriteIndex(const ManifestReader& reader, const ManifestMeta& manifest,
   return Status::OK();
 }
 
-Result<ManifestMeta> WriteManifest(ManifestReader& reader, std::span<const ManifestEntry> entries,
-                                   int64_t schema_id, std::vector<std::string>& created) {
+Result<ManifestMeta> WriteManifest(ManifestReader& reader, ManifestFormat format,
+                                   std::span<const ManifestEntry> entries, int64_t schema_id,
+                                   std::vector<std::string>& created) {
   ARROW_ASSIGN_OR_RAISE(ManifestMeta manifest, Describe(reader.types(), entries, schema_id));
-  ARROW_ASSIGN_OR_RAISE(const std::string bytes, EncodeManifest(entries));
+  ARROW_ASSIGN_OR_RAISE(const std::string bytes, EncodeManifest(entries, format));
   ARROW_ASSIGN_OR_RAISE(manifest.name, WriteFile(reader, "manifest", bytes, created));
   manifest.size = std::ssize(bytes);
   if (reader.NeedsIndex(manifest)) {
@@ -166,9 +169,11 @@ Result<int64_t> CountManifests(std::span<const ManifestEntry> entries, int64_t t
 
 }  // namespace
 
-ManifestStore::ManifestStore(std::string root, std::vector<Type> partition_types, Runtime runtime)
+ManifestStore::ManifestStore(std::string root, std::vector<Type> partition_types, Runtime runtime,
+                             bool orc_manifests)
     : reader_(std::make_unique<ManifestReader>(std::move(root), std::move(partition_types),
-                                               std::move(runtime))) {}
+                                               std::move(runtime))),
+      orc_manifests_(orc_manifests) {}
 
 ManifestStore::~ManifestStore() = default;
 
@@ -294,15 +299,17 @@ Result<std::vector<ManifestMeta>> ManifestStore::WriteManifests(std::vector<Mani
   for (int64_t i = 0; i < count; ++i) {
     const std::span part(entries.begin() + (std::ssize(entries) * i / count),
                          entries.begin() + (std::ssize(entries) * (i + 1) / count));
-    ARROW_ASSIGN_OR_RAISE(manifests.emplace_back(),
-                          WriteManifest(*reader_, part, schema_id, created));
+    ARROW_ASSIGN_OR_RAISE(
+        manifests.emplace_back(),
+        WriteManifest(*reader_, FormatOf(orc_manifests_), part, schema_id, created));
   }
   return manifests;
 }
 
 Result<ManifestListRef> ManifestStore::WriteList(std::span<const ManifestMeta> manifests,
                                                  std::vector<std::string>& created) {
-  ARROW_ASSIGN_OR_RAISE(const std::string bytes, EncodeManifestList(manifests));
+  ARROW_ASSIGN_OR_RAISE(const std::string bytes,
+                        EncodeManifestList(manifests, FormatOf(orc_manifests_)));
   ARROW_ASSIGN_OR_RAISE(std::string name, WriteFile(*reader_, "manifest-list", bytes, created));
   reader_->Remember(name, std::vector<ManifestMeta>(manifests.begin(), manifests.end()));
   return ManifestListRef{std::move(name), std::ssize(bytes)};
@@ -310,7 +317,8 @@ Result<ManifestListRef> ManifestStore::WriteList(std::span<const ManifestMeta> m
 
 Result<std::string> ManifestStore::WriteIndexManifest(std::vector<IndexFilePtr> files,
                                                       std::vector<std::string>& created) {
-  ARROW_ASSIGN_OR_RAISE(const std::string bytes, EncodeIndexManifest(files));
+  ARROW_ASSIGN_OR_RAISE(const std::string bytes,
+                        EncodeIndexManifest(files, FormatOf(orc_manifests_)));
   ARROW_ASSIGN_OR_RAISE(std::string name, WriteFile(*reader_, "index-manifest", bytes, created));
   reader_->Remember(name, std::move(files));
   return name;

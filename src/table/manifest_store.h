@@ -37,7 +37,9 @@ inline int64_t EntryCount(const ManifestMeta& manifest) {
 /// or damaged, reads build one in memory; they never write to the table.
 class ManifestStore {
  public:
-  ManifestStore(std::string root, std::vector<Type> partition_types, Runtime runtime);
+  /// Either format is read; `orc_manifests` says which is written.
+  ManifestStore(std::string root, std::vector<Type> partition_types, Runtime runtime,
+                bool orc_manifests = false);
   ~ManifestStore();
 
   Result<std::vector<ManifestMeta>> ReadList(const ManifestListRef& list);
@@ -104,6 +106,7 @@ class ManifestStore {
 
  private:
   std::unique_ptr<ManifestReader> reader_;
+  bool orc_manifests_;
 };
 
 }  // namespace tarn
