@@ -29,7 +29,7 @@ class Follower {
   Status Run() {
     ARROW_RETURN_NOT_OK(printer_.Flush());  // The header tells that the position is fixed.
     while (true) {
-      const Result<Changes> changes = stream_.Next(kIdleCheck);
+      const Result<ChangeBatch> changes = stream_.Next(kIdleCheck);
       if (Is(changes.status(), ErrorKind::kTimedOut)) {
         ARROW_RETURN_NOT_OK(Acknowledge());  // Snapshots without changes count too.
         ARROW_RETURN_NOT_OK(CheckReader());
@@ -46,7 +46,7 @@ class Follower {
   }
 
  private:
-  Status Deliver(const Changes& changes) {
+  Status Deliver(const ChangeBatch& changes) {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, WithChangeColumns(changes));
     ARROW_RETURN_NOT_OK(printer_.Write(rows));
     ARROW_RETURN_NOT_OK(printer_.Flush());
