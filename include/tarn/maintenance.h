@@ -111,7 +111,7 @@ struct MaintenanceOptions {
 
 struct CompactOptions {
   /// If set, every file of a keyed table is rewritten, and only the rows for which this gives
-  /// true are kept. Followers see no deletes for the others. Called from several threads at once.
+  /// true are kept. Followers see the others as deletes. Called from several threads at once.
   std::function<arrow::Result<std::shared_ptr<arrow::BooleanArray>>(const arrow::RecordBatch& rows)>
       keep;
   std::stop_token stop;

@@ -55,10 +55,8 @@ Result<int64_t> OldestConsumed(const TableView& view, bool dry_run, ServiceRepor
 // until then it was the latest and readers may have started on it.
 Result<int64_t> OldestRetained(const TableView& view, int64_t earliest, int64_t latest) {
   const Options& options = view.options();
-  const int64_t min_count = std::max<int64_t>(options.Number("snapshot.num-retained.min"), 1);
-  const int64_t max_count = options.Has("snapshot.num-retained.max")
-                                ? std::max<int64_t>(options.Number("snapshot.num-retained.max"), 1)
-                                : INT64_MAX;
+  const int64_t min_count = options.Number("snapshot.num-retained.min");
+  const int64_t max_count = options.Number("snapshot.num-retained.max");
   int64_t low = std::max(earliest, latest - max_count + 1);
   int64_t high = latest - std::min(min_count, max_count) + 1;
   const int64_t now_ms = view.runtime().clock->NowMs();

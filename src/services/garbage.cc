@@ -1,7 +1,9 @@
 #include "services/garbage.h"
 
+#include <algorithm>
 #include <set>
 
+#include "services/cold_tier.h"
 #include "storage/path.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -187,6 +189,18 @@ Status Garbage::SpareTagsAndBranches() {
   return Status::OK();
 }
 
+// A copy of a table names the cold files of the original.
+Status Garbage::SpareBorrowed() {
+  const auto is_cold = [](const std::string& path) { return ColdRootOf(path).has_value(); };
+  if (std::ranges::none_of(files_, is_cold)) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const ColdTier tier,
+                        ColdTier::Load(view_.store->storage(), view_.store->root()));
+  absl::erase_if(files_, [&](const std::string& path) {
+    return !IsWithin(path, view_.store->root()) && tier.IsBorrowed(path);
+  });
+  return Status::OK();
+}
+
 Status Garbage::DeleteEmptyDirectories() const {
   const std::string& root = view_.store->root();
   std::set<std::string_view, std::greater<>> directories;  // Children before their parents.
@@ -203,6 +217,7 @@ Status Garbage::DeleteEmptyDirectories() const {
 }
 
 Result<int64_t> Garbage::Delete() {
+  ARROW_RETURN_NOT_OK(SpareBorrowed());
   Storage& storage = view_.store->storage();
   ManifestStore& store = view_.store->manifests();
   const auto executor =

@@ -46,6 +46,7 @@ class Garbage {
   Status SpareList(const ManifestListRef& list);
   Status SpareChangelog(const Snapshot& snapshot);
   Status SpareTagged(const Snapshot& snapshot);
+  Status SpareBorrowed();
   Status DeleteEmptyDirectories() const;
   Result<std::vector<std::string>> PathsOf(const ManifestEntry& entry) const;
   Result<std::vector<std::string>> IndexPathsOf(const Snapshot& snapshot) const;

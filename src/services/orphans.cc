@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "services/cold_tier.h"
 #include "services/garbage.h"
 #include "services/offload.h"
 #include "services/position.h"
@@ -130,7 +131,8 @@ bool IsSearched(const Layout& layout, std::string_view path) {
        {"manifest", "index", "statistics", "tarn/manifest-index", "tarn/services"}) {
     if (folder == own && folder != path) return true;
   }
-  for (const char* own : {"snapshot", "schema", "tag", "consumer", "tarn/plans", "tarn/expiring"}) {
+  for (const char* own : {"snapshot", "schema", "tag", "consumer", "tarn/plans", "tarn/expiring",
+                          "tarn/offload/roots"}) {
     if (folder == own) return BaseName(path).starts_with('.');  // A write that was cut short.
   }
 
@@ -204,11 +206,21 @@ Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending
   if (Is(orphans.status(), ErrorKind::kCancelled)) return Status::OK();
   ARROW_RETURN_NOT_OK(orphans);
 
+  std::vector<std::string> cold;
   for (size_t i = 0; i < orphans->size(); ++i) {
     const std::string& path = (*orphans)[i];
     if (i < kMaxOrphansNamed) report.explanation.push_back("remove the orphan " + path);
+    if (!dry_run && ColdRootOf(path)) {
+      cold.push_back(path);
+      continue;
+    }
     if (!dry_run) ARROW_RETURN_NOT_OK(view.store->storage().Delete(path));
     ++report.orphans_deleted;
+  }
+  if (!cold.empty()) {
+    ARROW_ASSIGN_OR_RAISE(const int64_t deleted,
+                          DeleteColdOrphans(view, latest->id, pending, std::move(cold)));
+    report.orphans_deleted += deleted;
   }
   if (orphans->size() > kMaxOrphansNamed) {
     report.explanation.push_back(Format("remove {} orphans in all", orphans->size()));

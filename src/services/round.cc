@@ -18,6 +18,7 @@
 #include "services/partition_expiry.h"
 #include "services/runner.h"
 #include "services/upkeep.h"
+#include "util/log.h"
 #include "util/random.h"
 
 namespace tarn {
@@ -29,6 +30,7 @@ constexpr int kMaxCompactionRaces = 10;
 constexpr size_t kMaxTasksExplained = 100;
 constexpr int64_t kDefaultIoBudget = int64_t{1} << 30;
 constexpr const char* kFullCompactionProperty = "tarn.full-compaction";
+constexpr const char* kDropsRowsProperty = "tarn.drops-rows";  // Tells followers to compare.
 
 // After how many writes the buckets written are compacted fully; 0 for never.
 int64_t DeltaCommitsOf(const Layout& layout) {
@@ -60,7 +62,7 @@ const char* WhyIdle(Service service) {
   }
 }
 
-// The tasks in these partitions at the latest snapshot, or in all if there are none.
+// The tasks at the latest snapshot in these partitions, or for null in all.
 Result<std::vector<Choice>> TasksIn(const Strategy& strategy,
                                     const std::vector<std::string>* partitions,
                                     int64_t* examined = nullptr) {
@@ -79,6 +81,29 @@ Result<std::vector<Choice>> TasksIn(const Strategy& strategy,
     if (examined != nullptr) *examined = count;
     return choices;
   });
+}
+
+std::vector<std::string> PartitionsOf(std::span<const Choice> choices) {
+  std::set<std::string> partitions;
+  for (const Choice& choice : choices) partitions.insert(choice.bucket.partition);
+  return {partitions.begin(), partitions.end()};
+}
+
+// What follows a compaction outside a round. Should it fail, the compaction stands.
+void OffloadCompacted(const TableView& view, const std::vector<std::string>* partitions,
+                      const RunOptions& options, ServiceReport& compaction) {
+  ServiceReport report{.service = Service::kOffload};
+  const auto offload = [&]() -> Status {
+    ARROW_ASSIGN_OR_RAISE(const auto strategy, MakeOffloadStrategy(view, OffloadScope::kCompacted));
+    if (!strategy) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const auto choices, TasksIn(*strategy, partitions));
+    RunTasks(*strategy, choices, options, report);
+    return report.error;
+  };
+  if (const Status status = offload(); !status.ok()) {
+    LogWarning(Format("compacted files stay hot until a later round: {}", status.message()));
+  }
+  std::ranges::move(report.explanation, std::back_inserter(compaction.explanation));
 }
 
 // The partitions written since the last periodic full compaction, once the next is due. It is
@@ -117,7 +142,10 @@ Status CompactPeriodically(const TableView& view, const RunOptions& options, boo
   CountTasks(choices, report);
   report.explanation.push_back(Format("compact {} fully, as full-compaction.delta-commits says",
                                       Counted(std::ssize(choices), "bucket")));
-  if (!dry_run) RunTasks(*strategy, choices, options, report);
+  if (dry_run) return Status::OK();
+  RunTasks(*strategy, choices, options, report);
+  if (options.precedence == Precedence::kWriter)
+    OffloadCompacted(view, &partitions, options, report);
   return Status::OK();
 }
 
@@ -267,15 +295,13 @@ Result<ServiceReport> CompactEverything(const TableView& view, const CompactOpti
                        .full = true,
                        .reason = "everything was asked for"};
   if (!strategy) {
-    strategy = MakeCompactStrategy(
-        view, {.extent = CompactionGoal::kEverything, .keep = FilterOf(*view.layout, options)});
+    CompactionGoal goal{.extent = CompactionGoal::kEverything,
+                        .keep = FilterOf(*view.layout, options)};
+    if (options.keep) goal.properties[kDropsRowsProperty] = "true";
+    strategy = MakeCompactStrategy(view, std::move(goal));
   }
   ARROW_ASSIGN_OR_RAISE(auto choices, TasksIn(*strategy, nullptr, &report.partitions_examined));
-  for (size_t i = 0; i < choices.size(); ++i) {
-    if (i == 0 || choices[i].bucket.partition != choices[i - 1].bucket.partition) {
-      ++report.partitions_planned;
-    }
-  }
+  report.partitions_planned = std::ssize(PartitionsOf(choices));
   CountTasks(choices, report);
   report.plan_ms = MillisecondsSince(start);
 
@@ -290,6 +316,7 @@ Result<ServiceReport> CompactEverything(const TableView& view, const CompactOpti
     ARROW_RETURN_NOT_OK(report.error);
     if (options.stop.stop_requested()) return Cancelled("stopped; what was finished is committed");
   }
+  OffloadCompacted(view, nullptr, {.stop = options.stop}, report);
   return report;
 }
 
@@ -311,7 +338,10 @@ Status CompactWritten(const TableView& view, std::span<const BucketId> written) 
   std::erase_if(choices, [&](const Choice& choice) {
     return !std::ranges::binary_search(buckets, choice.bucket);
   });
+  if (choices.empty()) return report.error;
   RunTasks(*strategy, choices, run, report);
+  partitions = PartitionsOf(choices);
+  OffloadCompacted(view, &partitions, run, report);
   return report.error;
 }
 
