@@ -382,13 +382,11 @@ class OrcReader final : public DataFileReader {
           stripe >= reader_->getNumberOfStripeStatistics()) {
         return std::vector{within};
       }
+      ARROW_RETURN_NOT_OK(CheckIndexedColumns(stripe));
       const auto statistics = reader_->getStripeStatistics(stripe);
       const auto id = static_cast<uint32_t>(type.getColumnId());
       const int64_t count = 1 + ((within.rows.end - within.rows.begin - 1) / stride());
-      if (id >= statistics->getNumberOfColumns() ||
-          statistics->getNumberOfRowIndexStats(id) != count) {
-        return std::vector{within};
-      }
+      if (statistics->getNumberOfRowIndexStats(id) != count) return std::vector{within};
       std::vector<Zone> zones;
       for (int64_t i = 0; i < count; ++i) {
         const int64_t begin = within.rows.begin + (i * stride());
@@ -417,6 +415,18 @@ class OrcReader final : public DataFileReader {
 
  private:
   int64_t stride() const { return static_cast<int64_t>(reader_->getRowIndexStride()); }
+
+  // The library indexes arrays by these numbers unchecked when it loads a row index.
+  Status CheckIndexedColumns(uint64_t stripe) const {
+    const uint64_t columns = reader_->getType().getMaximumColumnId() + 1;
+    bool sound = reader_->getStripeStatistics(stripe, false)->getNumberOfColumns() == columns;
+    const auto information = reader_->getStripe(stripe);
+    for (uint64_t i = 0; i < information->getNumberOfStreams(); ++i) {
+      sound &= information->getStreamInformation(i)->getColumnId() < columns;
+    }
+    return sound ? Status::OK()
+                 : Corrupt("the index of stripe {} does not fit its columns", stripe);
+  }
 
   Result<uint64_t> Find(const Field& column) const {
     if (const auto member = MemberNamed(reader_->getType(), column.name)) return *member;

@@ -259,16 +259,16 @@ TEST_P(DataFileTest, TellsStorageFailuresFromDamage) {
   EXPECT_ERROR(ReadRows(*reader, fields, {{5, 6}}), kIo, "data-1.");
 }
 
-TEST(ParquetTest, SurvivesDamageAnywhereAndCatchesItInPages) {
-  const auto fields = FieldsOf("a INT NOT NULL, b ARRAY<STRING>, c DECIMAL(30, 1)");
+TEST_P(DataFileTest, SurvivesDamageAnywhere) {
+  const auto fields = FieldsOf("a INT NOT NULL, b ARRAY<STRING>, c DECIMAL(12, 1)");
   const BatchPtr rows =
       BatchOf(ToArrow(fields), R"([[1, ["needle"], "1.5"], [2, null, null], [3, [], "2.0"]])");
-  const std::string bytes = Written(fields, rows, {.compression = "none"});
+  const std::string bytes = Written(fields, rows, {GetParam(), "none"});
   int refused = 0;
   for (size_t at = 0; at < bytes.size(); ++at) {
     std::string damaged = bytes;
     damaged[at] ^= static_cast<char>(1 << (at % 8));
-    const auto reader = Open(damaged, "parquet");
+    const auto reader = Open(damaged, GetParam());
     const Status status =
         reader.ok() ? ReadRows(**reader, fields, {{1, 3}}).status() : reader.status();
     refused += status.ok() ? 0 : 1;
@@ -280,8 +280,13 @@ TEST(ParquetTest, SurvivesDamageAnywhereAndCatchesItInPages) {
     }
   }
   EXPECT_GT(refused, 100);
-  std::string damaged = bytes;
-  damaged[bytes.find("needle")] = 'N';
+}
+
+TEST(ParquetTest, CatchesAChangedValueByItsChecksum) {
+  const auto fields = FieldsOf("a STRING");
+  std::string damaged =
+      Written(fields, BatchOf(ToArrow(fields), R"([["needle"]])"), {.compression = "none"});
+  damaged[damaged.find("needle")] = 'N';
   EXPECT_ERROR(ReadAll(damaged, "parquet", fields), kCorrupt, "checksum");
 }
 
