@@ -54,7 +54,7 @@ uint64_t Reserve(uint32_t bytes, uint64_t low_half, uint32_t& size) {
 }
 
 // Up to 7 bytes, without reading past them or calling memcpy.
-uint64_t ShortWord(const char* bytes, size_t size) {
+inline uint64_t ShortWord(const char* bytes, size_t size) {
   if (size >= 4) {
     return LoadLittle<uint32_t>(bytes) | uint64_t{LoadLittle<uint32_t>(bytes + size - 4)}
                                              << (8 * (size - 4));
@@ -86,7 +86,7 @@ uint64_t PlainSlot(T item) {
 }
 
 template <typename T>
-uint64_t SlotOf(const Type& type, T item, uint32_t& size) {
+[[gnu::always_inline]] inline uint64_t SlotOf(const Type& type, T item, uint32_t& size) {
   if constexpr (std::is_same_v<T, std::string_view>) {
     const auto length = static_cast<uint32_t>(item.size());
     if (length > kMaxInlineBytes) return Reserve((length + 7) & ~7U, length, size);
@@ -105,7 +105,7 @@ uint64_t SlotOf(const Type& type, T item, uint32_t& size) {
 }
 
 template <typename T, typename Emit>
-void VisitTail(const Type& type, T item, const Emit& emit) {
+[[gnu::always_inline]] inline void VisitTail(const Type& type, T item, const Emit& emit) {
   if constexpr (std::is_same_v<T, std::string_view>) {
     if (item.size() <= kMaxInlineBytes) return;
     size_t done = 0;

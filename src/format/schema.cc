@@ -77,7 +77,7 @@ Result<std::vector<Field>> ReadFields(const Json& json) {
 Json FieldsJson(const std::vector<Field>& fields);
 
 Json TypeJson(const Type& type) {
-  const std::string text = ToString(type);
+  std::string text = ToString(type);
   if (!type.is_nested()) return text;
   Json json;
   json["type"] = text.substr(0, text.find('<')) + (type.nullable ? "" : " NOT NULL");

@@ -50,7 +50,7 @@ Value VectorValue(const Type& type, const Json& json) {
   if (json.is_null()) return {};
   if (json.is_boolean()) return Int(json.get<bool>() ? 1 : 0);
   if (json.is_number()) return json.get<int64_t>();
-  const auto text = json.get<std::string>();
+  auto text = json.get<std::string>();
   if (type.id == TypeId::kBigInt) return Int(std::stoll(text));
   if (type.id == TypeId::kFloat) return double{std::stof(text)};
   if (type.id == TypeId::kDouble) return std::stod(text);
