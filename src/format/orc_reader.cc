@@ -14,6 +14,7 @@
 #include <list>
 #include <optional>
 #include <orc/OrcFile.hh>
+#include <ostream>
 
 #include "format/data_file_parts.h"
 #include "util/mutex.h"
@@ -33,6 +34,9 @@ class OrcInput final : public orc::InputStream {
   uint64_t getNaturalReadSize() const override { return 1 << 20; }
   const std::string& getName() const override { return path_; }
 
+  // Takes the library's warnings, which would otherwise go to standard error.
+  std::ostream& warnings() { return warnings_; }
+
   void read(void* out, uint64_t length, uint64_t offset) override {
     if (offset > size_ || length > size_ - offset) {
       ThrowIfError(Corrupt("it refers to {} bytes at {}, past its end", length, offset));
@@ -48,6 +52,7 @@ class OrcInput final : public orc::InputStream {
   InputFilePtr file_;
   std::string path_;
   uint64_t size_;
+  std::ostream warnings_{nullptr};
 };
 
 std::optional<uint64_t> MemberNamed(const orc::Type& row, const std::string& name) {
@@ -445,8 +450,10 @@ Result<std::shared_ptr<DataFileReader>> OpenOrcReader(InputFilePtr file, const s
   return WhileReading(path, [&]() -> Result<std::shared_ptr<DataFileReader>> {
     const Result<int64_t> size = file->GetSize();
     ARROW_RETURN_NOT_OK(FromStorage(size.status()));
-    auto reader = std::make_shared<OrcReader>(
-        orc::createReader(std::make_unique<OrcInput>(std::move(file), path, *size), {}), path);
+    auto input = std::make_unique<OrcInput>(std::move(file), path, *size);
+    orc::ReaderOptions options;
+    options.setErrorStream(input->warnings());
+    auto reader = std::make_shared<OrcReader>(orc::createReader(std::move(input), options), path);
     ARROW_RETURN_NOT_OK(reader->CheckFooter());
     return reader;
   });
