@@ -18,6 +18,8 @@ dependencies:
   - aws-sdk-cpp
   - libabseil
   - libprotobuf
+  - libutf8proc
+  - orc
   - snappy
   - zlib
   - zstd

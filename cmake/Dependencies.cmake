@@ -23,7 +23,7 @@ target_include_directories(tarn_dependencies SYSTEM INTERFACE ${ORC_INCLUDE_DIR}
 target_link_libraries(tarn_dependencies INTERFACE
   Arrow::arrow_shared ArrowCompute::arrow_compute_shared Parquet::parquet_shared
   ${AWSSDK_LINK_LIBRARIES}
-  absl::any_invocable absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings
+  absl::any_invocable absl::crc32c absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings
   absl::time
   fmt::fmt nlohmann_json::nlohmann_json roaring::roaring simdjson::simdjson spdlog::spdlog
   Threads::Threads ZLIB::ZLIB zstd::libzstd_shared ${ORC_LIBRARY} ${XXHASH_LIBRARY})

@@ -35,6 +35,9 @@ Status VisitBuckets(const TableView& view, const SnapshotPtr& snapshot, const Pa
 Result<std::vector<Bucket>> GroupIntoBuckets(const Layout& layout,
                                              std::vector<ManifestEntry> entries);
 
+/// In a list sorted by id; null if it is not there.
+const Bucket* FindBucket(std::span<const Bucket> buckets, const BucketId& id);
+
 /// `bucket` without the files that reads must not see.
 Bucket VisiblePart(const Layout& layout, Bucket bucket);
 
@@ -52,6 +55,9 @@ std::vector<SortedRun> SortedRuns(std::span<const FilePtr> files);
 using DeletionVectors = std::map<std::string, std::shared_ptr<const DeletionVector>>;
 
 Result<DeletionVectors> LoadDeletionVectors(const TableView& view, const Bucket& bucket);
+
+/// Null if none of the file's rows is deleted.
+const DeletionVector* DeletedIn(const DeletionVectors& vectors, const DataFileMeta& file);
 
 /// Buckets as opaque bytes, for plans and splits that another process carries out.
 Result<std::string> SerializeBuckets(std::span<const Bucket> buckets);

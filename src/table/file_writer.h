@@ -32,6 +32,8 @@ class RollingWriter {
  private:
   class OpenFile;
 
+  Status CloseFile(bool last);
+
   TableView view_;
   FileTarget target_;
   Changes& changes_;
@@ -40,6 +42,10 @@ class RollingWriter {
 
 /// Writes a whole stream through a RollingWriter.
 Status WriteFiles(const TableView& view, FileTarget target, BatchStream rows, Changes& changes);
+
+/// Writes a new file under index/, and fills in its name and size.
+Result<IndexFilePtr> WriteIndexFile(const TableView& view, IndexFileMeta meta, std::string_view bytes,
+                                    Changes& changes);
 
 /// Writes a bucket's deletion vectors as its new index file, and records the change.
 Status WriteDeletionVectors(const TableView& view, const Bucket& bucket,

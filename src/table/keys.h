@@ -60,6 +60,9 @@ class EncodedKeys {
   std::shared_ptr<const void> owner_;  // Of the two above.
 };
 
+/// The first 8 bytes as a big-endian number, padded with zeros.
+uint64_t PrefixOf(std::string_view bytes);
+
 /// One key in the same encoding, from a serialized BinaryRow of the layout's sort key.
 Result<std::string> EncodeKey(const Layout& layout, std::string_view binary_row);
 

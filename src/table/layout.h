@@ -53,6 +53,8 @@ struct Layout {
   /// Whether a key's row is simply its version with the highest sequence number, or no row if
   /// that is a retraction. Otherwise its versions must go through a Merger.
   bool newest_version_wins = false;
+  /// `target-file-size`, whose default depends on the kind of table.
+  int64_t target_file_bytes = 0;
   /// OK, or why Tarn may read this table but not change it.
   Status writable;
 

@@ -16,7 +16,7 @@ namespace tarn {
 struct VersionGroups {
   std::vector<BatchPtr> sources;
   std::vector<int32_t> levels;   ///< For each source, the level of the file that it came from.
-  std::vector<RowRef> versions;  ///< Key by key; one key's versions in any order.
+  std::vector<RowRef> versions;  ///< Key by key; of equal versions, the later is newer.
   std::vector<uint32_t> ends;    ///< For each key, where its versions end. It may have none.
 };
 

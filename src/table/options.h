@@ -45,4 +45,7 @@ class Options {
   std::map<std::string, std::string, std::less<>> values_;
 };
 
+/// The names of the options that Tarn honours.
+std::vector<std::string> KnownOptions();
+
 }  // namespace tarn

@@ -1,6 +1,7 @@
 // An open table: where it is, its history, and its schemas.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
@@ -34,6 +35,11 @@ class TableStore {
   const Timeline& timeline() const { return timeline_; }
   ManifestStore& manifests() { return manifests_; }
 
+  /// Rises after each commit or schema change that this process makes to the table, through any
+  /// handle, before it is acknowledged. One load tells a reader whether it must refresh.
+  const std::atomic<uint64_t>& commit_count() const { return *commit_count_; }
+  void CountCommit() { ++*commit_count_; }
+
   Result<LayoutPtr> LayoutOf(int64_t schema_id) TARN_EXCLUDES(mutex_);
 
   /// Asks storage whether a newer schema has appeared.
@@ -47,6 +53,7 @@ class TableStore {
   const Runtime runtime_;
   const Timeline timeline_;
   ManifestStore manifests_;
+  const std::shared_ptr<std::atomic<uint64_t>> commit_count_;
   Mutex mutex_;
   std::map<int64_t, LayoutPtr> layouts_ TARN_GUARDED_BY(mutex_);  // Never empty.
 };

@@ -21,7 +21,16 @@ using GroupStream = absl::AnyInvocable<Result<VersionGroups>()>;
 /// `key` holds the positions of the key columns. An input may repeat a key.
 GroupStream MergeRuns(std::vector<SortedInput> inputs, std::vector<int> key);
 
+/// One batch for each call of `groups`.
+BatchStream MapGroups(GroupStream groups, absl::AnyInvocable<Result<BatchPtr>(VersionGroups)> make);
+
 /// Folds each key's versions.
 BatchStream FoldGroups(GroupStream groups, Merger merger, Merger::Retractions retractions);
+
+std::span<const RowRef> VersionsOf(const VersionGroups& groups, size_t key);
+
+/// The columns at positions `key` of some of the groups' rows.
+Result<BatchPtr> KeyColumns(const VersionGroups& groups, std::span<const RowRef> rows,
+ const std::vector<int>& key);
 
 }  // namespace tarn

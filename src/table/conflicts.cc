@@ -1,0 +1,164 @@
+#include "table/conflicts.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <map>
+
+#include "table/keys.h"
+
+namespace tarn {
+namespace {
+
+using LiveFiles = absl::flat_hash_map<std::string, const ManifestEntry*>;  // By identity.
+
+std::string Identity(const ManifestEntry& entry) { return IdentityOf(entry.bucket, *entry.file); }
+
+Status Gone(const ManifestEntry& entry) {
+  return Conflict("another commit has removed or moved {}", entry.file->name);
+}
+
+Status CheckSequences(std::span<const ManifestEntry* const> added,
+                      std::span<const ManifestEntry> live) {
+  absl::flat_hash_map<int32_t, int64_t> highest;
+  for (const ManifestEntry& entry : live) {
+    int64_t& sequence = highest.try_emplace(entry.bucket.bucket, -1).first->second;
+    sequence = std::max(sequence, entry.file->max_sequence);
+  }
+  for (const ManifestEntry* entry : added) {
+    const auto found = highest.find(entry->bucket.bucket);
+    if (found != highest.end() && entry->file->min_sequence <= found->second) {
+      return Conflict("another writer has since written to bucket {}", entry->bucket.bucket);
+    }
+  }
+  return Status::OK();
+}
+
+Status CheckLevels(const Layout& layout, std::span<const ManifestEntry* const> added,
+                   const LiveFiles& after) {
+  std::map<std::pair<int32_t, int32_t>, std::vector<KeyRange>> levels;
+  for (const ManifestEntry* entry : added) {
+    if (entry->file->level > 0) levels[{entry->bucket.bucket, entry->file->level}];
+  }
+  for (const auto& [identity, entry] : after) {
+    const auto level = levels.find({entry->bucket.bucket, entry->file->level});
+    if (level == levels.end()) continue;
+    ARROW_ASSIGN_OR_RAISE(level->second.emplace_back(), KeyRangeOf(layout, *entry->file));
+  }
+  for (auto& [level, ranges] : levels) {
+    std::ranges::sort(ranges, {}, &KeyRange::min);
+    if (std::ranges::adjacent_find(ranges, &KeyRange::Overlaps) != ranges.end()) {
+      return Conflict("another compaction has since written to level {} of bucket {}", level.second,
+                      level.first);
+    }
+  }
+  return Status::OK();
+}
+
+}  // namespace
+
+ConflictCheck::ConflictCheck(TableView view, const Changes& changes, CommitKind kind)
+    : view_(std::move(view)), kind_(kind) {
+  for (const ManifestEntry& entry : changes.entries) {
+    partitions_[entry.bucket.partition].entries.push_back(&entry);
+  }
+  for (const ManifestEntry& entry : changes.relied_on) {
+    partitions_[entry.bucket.partition].relied_on.push_back(&entry);
+  }
+}
+
+Status ConflictCheck::Against(const SnapshotPtr& snapshot) {
+  if (!snapshot) {
+    for (const auto& [name, partition] : partitions_) ARROW_RETURN_NOT_OK(Check(partition, {}));
+  } else {
+    constexpr size_t kPartitionsAtOnce = 16 << 10;
+    ARROW_ASSIGN_OR_RAISE(const std::vector<std::string> names, PartitionsToCheck(*snapshot));
+    for (size_t first = 0; first < names.size(); first += kPartitionsAtOnce) {
+      const auto some =
+          std::span(names).subspan(first, std::min(kPartitionsAtOnce, names.size() - first));
+      ARROW_ASSIGN_OR_RAISE(auto live, view_.store->manifests().LiveFiles(*snapshot, some));
+      const auto partition_of = [](const ManifestEntry& entry) -> const std::string& {
+        return entry.bucket.partition;
+      };
+      std::ranges::sort(live, {}, partition_of);
+      for (const std::string& name : some) {
+        ARROW_RETURN_NOT_OK(
+            Check(partitions_.at(name), std::ranges::equal_range(live, name, {}, partition_of)));
+      }
+    }
+  }
+  checked_ = true;
+  passed_ = snapshot;
+  return Status::OK();
+}
+
+Result<std::vector<std::string>> ConflictCheck::PartitionsToCheck(const Snapshot& snapshot) const {
+  absl::flat_hash_set<std::string> touched;
+  // With few partitions, checking them all is cheaper than reading the history.
+  bool all = !checked_ || std::ssize(partitions_) <= snapshot.id - IdOf(passed_);
+  for (int64_t id = std::max<int64_t>(IdOf(passed_), 1); !all && id <= snapshot.id; ++id) {
+    const Result<SnapshotPtr> step = view_.store->timeline().Get(id);
+    if (!step.ok()) {
+      all = true;
+    } else if (id == IdOf(passed_)) {
+      all = (*step)->delta.name != passed_->delta.name;  // Rolled back.
+    } else {
+      ARROW_ASSIGN_OR_RAISE(auto entries, view_.store->manifests().ReadEntries((*step)->delta));
+      for (ManifestEntry& entry : entries) touched.insert(std::move(entry.bucket.partition));
+      all = (*step)->kind == CommitKind::kOverwrite;  // It may have replaced the base.
+    }
+  }
+  std::vector<std::string> names;
+  if (all || snapshot.id < IdOf(passed_)) {
+    for (const auto& [name, partition] : partitions_) names.emplace_back(name);
+  } else {
+    for (const std::string& name : touched) {
+      if (partitions_.contains(name)) names.push_back(name);
+    }
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+Status ConflictCheck::Check(const Partition& partition, std::span<const ManifestEntry> live) const {
+  LiveFiles files;
+  for (const ManifestEntry& entry : live) files[Identity(entry)] = &entry;
+  for (const ManifestEntry* entry : partition.relied_on) {
+    if (!files.contains(Identity(*entry))) return Gone(*entry);
+  }
+  std::vector<const ManifestEntry*> added;
+  for (const ManifestEntry* entry : partition.entries) {
+    if (entry->kind == EntryKind::kDelete) {
+      if (files.erase(Identity(*entry)) == 0) return Gone(*entry);
+    } else if (files.try_emplace(Identity(*entry), entry).second) {
+      added.push_back(entry);
+    } else {
+      return Conflict("{} has already been committed", entry->file->name);
+    }
+  }
+  if (added.empty()) return Status::OK();
+  for (const auto& [identity, entry] : files) {
+    if (entry->total_buckets != added[0]->total_buckets) {
+      return Conflict("a partition with {} buckets was written as if it had {}",
+                      entry->total_buckets, added[0]->total_buckets);
+    }
+  }
+  if (!view_.layout->keyed()) return Status::OK();
+  if (kind_ == CommitKind::kAppend) ARROW_RETURN_NOT_OK(CheckSequences(added, live));
+  return CheckLevels(*view_.layout, added, files);
+}
+
+Status CheckRowsUnchanged(const Timeline& timeline, int64_t since, const SnapshotPtr& latest) {
+  if (IdOf(latest) < since) return Conflict("the table has no snapshot {}", since);
+  for (int64_t id = IdOf(latest); id > since; --id) {
+    const Result<SnapshotPtr> snapshot = id == latest->id ? latest : timeline.Get(id);
+    if (!Is(snapshot.status(), ErrorKind::kExpired)) ARROW_RETURN_NOT_OK(snapshot);
+    if (!snapshot.ok() || (*snapshot)->kind == CommitKind::kAppend ||
+        (*snapshot)->kind == CommitKind::kOverwrite) {
+      return Conflict("the table has changed since snapshot {}", since);
+    }
+  }
+  return Status::OK();
+}
+
+}  // namespace tarn

@@ -1,0 +1,161 @@
+#include "table/scan.h"
+
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+
+#include "format/binary_row.h"
+#include "table/bucket_reader.h"
+#include "table/sections.h"
+#include "table/stored_column.h"
+
+namespace tarn {
+namespace {
+
+// Every combination of values that the filter allows in `columns`, if it lists few enough.
+std::optional<std::vector<Row>> Combinations(const Filter& filter, std::span<const int> columns) {
+  constexpr size_t kMostCombinations = 10'000;
+  std::vector<Row> rows(1);
+  for (const int column : columns) {
+    const std::optional<std::vector<Value>> values = filter.ValuesOf(column);
+    if (!values || rows.size() * values->size() > kMostCombinations) return std::nullopt;
+    std::vector<Row> longer;
+    for (const Row& row : rows) {
+      for (const Value& value : *values) longer.emplace_back(row).push_back(value);
+    }
+    rows = std::move(longer);
+  }
+  return rows;
+}
+
+class ScanPlanner {
+ public:
+  ScanPlanner(const TableView& view, const Filter& filter, int64_t piece_bytes)
+      : view_(view), layout_(*view.layout), filter_(filter), piece_bytes_(piece_bytes) {
+    if (layout_.buckets < 0 || layout_.bucket_key.empty()) return;
+    if (const auto keys = Combinations(filter, layout_.bucket_key)) {
+      const std::vector<Type> types = layout_.TypesOf(layout_.bucket_key);
+      hashes_.emplace();
+      for (const Row& key : *keys) hashes_->push_back(HashRow(types, key));
+    }
+  }
+
+  Result<std::vector<Bucket>> Plan(const SnapshotPtr& snapshot) {
+    const auto add_all = [&](std::vector<Bucket> buckets) {
+      for (Bucket& bucket : buckets) ARROW_RETURN_NOT_OK(Add(VisiblePart(layout_, std::move(bucket))));
+      return Status::OK();
+    };
+    if (const auto listed = Combinations(filter_, layout_.partition_key)) {
+      const std::vector<Type> types = layout_.TypesOf(layout_.partition_key);
+      std::vector<std::string> partitions;
+      for (const Row& values : *listed) partitions.push_back(EncodeRow(types, values));
+      std::ranges::sort(partitions);
+      partitions.erase(std::ranges::unique(partitions).begin(), partitions.end());
+      ARROW_ASSIGN_OR_RAISE(auto buckets, LoadBuckets(view_, snapshot, partitions));
+      ARROW_RETURN_NOT_OK(add_all(std::move(buckets)));
+    } else {
+      ARROW_RETURN_NOT_OK(VisitBuckets(view_, snapshot, WantedPartitions(), add_all));
+    }
+    return std::move(pieces_);
+  }
+
+ private:
+  PartitionTest WantedPartitions() const {
+    const Filter filter = filter_.Restrict(layout_.partition_key);
+    if (filter.keeps_all()) return {};
+    return [filter, columns = layout_.partition_key](std::span<const ColumnStats> stats) {
+      // How many partitions these cover is not known, only that bounds mean some are not null.
+      return filter.MayMatch(std::numeric_limits<int64_t>::max(), [&](int column) {
+        return stats[std::ranges::find(columns, column) - columns.begin()];
+      });
+    };
+  }
+
+  Status Add(const Bucket& bucket) {
+    if (hashes_ && bucket.total_buckets > 0 && std::ranges::none_of(*hashes_, [&](int32_t hash) {
+          return BucketOfHash(hash, bucket.total_buckets) == bucket.id.bucket;
+        })) {
+      return Status::OK();
+    }
+    open_bytes_ = piece_bytes_;
+    if (!layout_.keyed() || bucket.files.size() == 1) {
+      for (const FilePtr& file : bucket.files) ARROW_RETURN_NOT_OK(AddFiles(bucket, {file}));
+      return Status::OK();
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto sections, SectionsOf(layout_, bucket.files));
+    for (const Section& section : sections) ARROW_RETURN_NOT_OK(AddFiles(bucket, section.files()));
+    return Status::OK();
+  }
+
+  // Files that must be read together. Where they overlap, only keys can rule one out.
+  Status AddFiles(const Bucket& bucket, const std::vector<FilePtr>& files) {
+    const Filter filter = files.size() > 1 ? filter_.Restrict(layout_.sort_key) : filter_;
+    bool wanted = false;
+    for (size_t i = 0; i < files.size() && !wanted; ++i) {
+      ARROW_ASSIGN_OR_RAISE(wanted, FileMayMatch(view_, *files[i], filter));
+    }
+    if (!wanted) return Status::OK();
+    if (open_bytes_ >= piece_bytes_) {
+      pieces_.push_back({bucket.id, bucket.total_buckets, {}, bucket.deletion_index});
+      open_bytes_ = 0;
+    }
+    for (const FilePtr& file : files) {
+      pieces_.back().files.push_back(file);
+      open_bytes_ += file->size;
+    }
+    return Status::OK();
+  }
+
+  const TableView& view_;
+  const Layout& layout_;
+  const Filter& filter_;
+  const int64_t piece_bytes_;
+  std::optional<std::vector<int32_t>> hashes_;  // Of the only bucket keys wanted.
+  std::vector<Bucket> pieces_;
+  int64_t open_bytes_ = 0;
+};
+
+}  // namespace
+
+Result<std::vector<Bucket>> PlanScan(const TableView& view, const SnapshotPtr& snapshot,
+                                     const Filter& filter, int64_t piece_bytes) {
+  return ScanPlanner(view, filter, piece_bytes).Plan(snapshot);
+}
+
+BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const Columns& columns,
+                       const Filter& filter, std::optional<int64_t> limit) {
+  const size_t count = pieces.size();
+  BatchStream rows = ConcatStreamsInParallel(
+      count,
+      [view, pieces = std::move(pieces), columns, filter](size_t i) {
+        return ReadBucket(view, pieces[i], columns, filter);
+      },
+      view.runtime().executor);
+  if (!limit) return rows;
+  return [rows = std::move(rows), left = *limit]() mutable -> Result<BatchPtr> {
+    if (left == 0) return nullptr;
+    ARROW_ASSIGN_OR_RAISE(BatchPtr batch, rows());
+    if (!batch) return batch;
+    batch = batch->Slice(0, left);
+    left -= batch->num_rows();
+    return batch;
+  };
+}
+
+Result<int64_t> CountRows(const TableView& view, std::vector<Bucket> pieces, const Filter& filter) {
+  int64_t rows = 0;
+  std::erase_if(pieces, [&](const Bucket& piece) {
+    const bool exact = filter.keeps_all() && piece.files.size() == 1 && !piece.deletion_index &&
+                       (!view.layout->keyed() || piece.files[0]->delete_rows == 0);
+    if (exact) rows += piece.files[0]->rows;
+    return exact;
+  });
+  BatchStream rest = ReadPieces(view, std::move(pieces), {}, filter, std::nullopt);
+  ARROW_RETURN_NOT_OK(ForEachBatch(rest, [&](const BatchPtr& batch) {
+    rows += batch->num_rows();
+    return Status::OK();
+  }));
+  return rows;
+}
+
+}  // namespace tarn

@@ -1,0 +1,56 @@
+// One commit of new rows, retried until it is the latest in its buckets.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "table/write_buffer.h"
+
+namespace tarn {
+
+struct Written {
+  CommitSummary summary;
+  std::vector<BucketId> buckets;  ///< Those that got files, sorted.
+};
+
+/// Writer (tarn/writer.h) without what follows a commit. For one thread; Commit() or Prepare()
+/// is its last call.
+class TableWriter {
+ public:
+  static Result<TableWriter> Make(TableView view, const WriteOptions& options);
+
+  /// Takes the result of Conform().
+  Status Add(const BatchPtr& rows);
+
+  Result<Written> Commit();
+  Result<std::string> Prepare();
+
+ private:
+  TableWriter(TableView view, const WriteOptions& options)
+      : view_(view), options_(options), buffer_(std::move(view)) {}
+
+  Result<SnapshotPtr> Attempt(int lost);
+  Status WriteData(const SnapshotPtr& snapshot, int64_t head_start);
+  void DiscardData();
+  bool DataStillWins() const;
+
+  TableView view_;
+  WriteOptions options_;
+  WriteBuffer buffer_;
+  int64_t rows_in_ = 0;
+  bool refused_ = false;  // By the caller's own condition, which no retry can meet.
+
+  // The files of the last attempt, which the next one keeps if it can.
+  std::optional<Changes> data_;
+  CommitSummary counts_;
+  std::vector<int64_t> sequences_;  // By the router's numbers.
+};
+
+/// Commits the results of Prepare().
+Result<Written> CommitPrepared(const TableView& view, std::span<const std::string> prepared);
+
+/// Compacts these buckets' level 0 away, so that reads which skip it see their rows. Returns a
+/// snapshot that has none of the level-0 files that were there at the call.
+Result<int64_t> LiftLevel0(const TableView& view, std::span<const BucketId> buckets);
+
+}  // namespace tarn
