@@ -1,0 +1,65 @@
+// Getting at a data file that has no mapped lookup file: by building one, or by reading pages.
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "lookup/background.h"
+#include "lookup/shard.h"
+#include "util/mutex.h"
+
+namespace tarn {
+
+/// Thread-safe; one per Lookup.
+class FileLoader {
+ public:
+  /// `after_build` is called on a background thread when a build there has ended, well or not.
+  explicit FileLoader(std::function<void()> after_build) : after_build_(std::move(after_build)) {}
+
+  /// Cancels the background builds and waits for them.
+  void Close() { tasks_.Close(); }
+
+  /// Whether `file` is now mapped, for a caller that wants `keys` keys from it. It is built at
+  /// once if reading their pages would cost about as much, and in the background once such reads
+  /// have added up to that. A failed build is only logged, since the pages may still be read.
+  bool TryMap(const PlanPtr& plan, const ServedFile& file, size_t keys);
+
+  /// Builds those that are missing, in parallel. It may evict files last used before `since_ms`.
+  Status BuildAll(const LookupPlan& plan, std::span<const ServedFile> files, int64_t since_ms);
+
+  void BuildLater(const PlanPtr& plan, const ServedFile& file) TARN_EXCLUDES(mutex_);
+  bool IsQueued(const CachedFile* file) const TARN_EXCLUDES(mutex_);
+
+  /// Each key's row from the data file itself, packed into the empty `packed`, or null.
+  /// `keys` is as KeyReader takes it. Deletion vectors are not applied.
+  Result<std::vector<const char*>> ReadCold(const LookupPlan& plan, const ServedFile& file,
+                                            const arrow::RecordBatch& keys,
+                                            RowBuffer& packed);
+
+  /// For a file that failed a checksum.
+  void Discard(const ServedFile& file, const LookupFile* damaged);
+
+  void AddTo(LookupStats& stats) const;
+
+ private:
+  bool Open(CachedFile& file);
+  Status Build(const LookupPlan& plan, const ServedFile& file, int64_t idle_before_ms);
+  void BuildOrLog(const LookupPlan& plan, const ServedFile& file);
+
+  const std::function<void()> after_build_;
+  std::atomic<int64_t> cold_reads_{0};
+  std::atomic<int64_t> builds_{0};
+  std::atomic<int64_t> built_bytes_{0};
+  std::atomic<int64_t> damaged_files_{0};
+  std::atomic<bool> warned_{false};
+  mutable Mutex mutex_;
+  absl::flat_hash_set<const CachedFile*> queued_ TARN_GUARDED_BY(mutex_);
+  TaskGroup tasks_;
+};
+
+}  // namespace tarn

@@ -1,0 +1,116 @@
+#include "lookup/lookup_plan.h"
+
+#include <arrow/type.h>
+
+#include <algorithm>
+
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+Result<int64_t> BudgetOf(const TableView& view, const LookupOptions& options) {
+  constexpr std::string_view kOption = "lookup.cache-max-disk-size";
+  if (options.cache_bytes) {
+    if (*options.cache_bytes < 0) return Invalid("the cache's size cannot be negative");
+    return *options.cache_bytes;
+  }
+  if (view.options().Has(kOption)) return view.options().Number(kOption);
+  return DefaultCacheBudget(view.runtime());
+}
+
+Result<Columns> KeyOf(const Layout& layout, const LookupOptions& options) {
+  if (options.by.empty()) {
+    if (layout.keyed()) return layout.primary_key;
+    return Invalid("{} has no primary key; name the columns to look its rows up by", layout.root);
+  }
+  ARROW_ASSIGN_OR_RAISE(Columns key, layout.Resolve(options.by));
+  for (const int column : key) {
+    const Field& field = layout.schema.fields[column];
+    if (std::ranges::count(key, column) > 1) {
+      return Invalid("the columns to look up by name {} twice", Quote(field.name));
+    }
+    if (field.type.is_nested()) {
+      return Invalid("cannot look up by {}, which is of the nested type {}", Quote(field.name),
+                     ToString(field.type));
+    }
+  }
+  return key;
+}
+
+LookupPlan::KeyParts PartsOf(const LookupPlan& plan, const Columns& columns) {
+  return {PositionsIn(plan.primary_key, columns), plan.layout().TypesOf(columns)};
+}
+
+LookupPlan::Projection Project(const LookupPlan& plan, Columns columns) {
+  LookupPlan::Projection projection{.columns = std::move(columns)};
+  arrow::FieldVector fields;
+  for (const int column : projection.columns) {
+    fields.push_back(plan.layout().arrow_schema->field(column)->WithNullable(true));
+    const auto part = std::ranges::find(plan.primary_key, column) - plan.primary_key.begin();
+    projection.sources.push_back({plan.format.SlotOf(column), static_cast<int>(part)});
+  }
+  projection.schema = arrow::schema(std::move(fields));
+  return projection;
+}
+
+Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
+  const Layout& layout = plan.layout();
+  plan.primary_key = plan.secondary ? layout.primary_key : plan.key;
+  plan.sort_key = PartsOf(plan, layout.sort_key);
+  plan.partition_key = PartsOf(plan, layout.partition_key);
+  plan.bucket_key = PartsOf(plan, layout.bucket_key);
+  plan.folds = !layout.newest_version_wins && !layout.hides_level0;
+  // A partial cache stores every column, so that all who look at the table share its files.
+  Columns stored = plan.full_cache ? needed : layout.all_columns;
+  std::ranges::sort(stored);
+  ARROW_ASSIGN_OR_RAISE(plan.merger, Merger::Make(plan.view.layout, std::move(stored)));
+  plan.format = RowFormat(layout, plan.merger->columns());
+  plan.merger_input = Project(plan, plan.merger->columns());
+  return Status::OK();
+}
+
+}  // namespace
+
+arrow::ArrayVector LookupPlan::KeyParts::Of(const arrow::ArrayVector& key) const {
+  arrow::ArrayVector parts;
+  parts.reserve(positions.size());
+  for (const int position : positions) parts.push_back(key[position]);
+  return parts;
+}
+
+Result<PlanPtr> LookupPlan::Make(TableView view, const LookupOptions& options) {
+  auto plan = std::make_shared<LookupPlan>();
+  plan->view = std::move(view);
+  const Layout& layout = plan->layout();
+  ARROW_ASSIGN_OR_RAISE(const int64_t budget, BudgetOf(plan->view, options));
+  plan->directory = std::make_shared<CacheDirectory>(plan->view.runtime(), layout.root, budget);
+  plan->follows = options.at.empty();
+
+  ARROW_ASSIGN_OR_RAISE(plan->key, KeyOf(layout, options));
+  plan->key_schema = layout.SchemaOf(plan->key);
+  plan->secondary = !std::ranges::is_permutation(plan->key, layout.primary_key);
+  plan->full_cache = plan->secondary || options.cache == CacheMode::kFull;
+  ARROW_ASSIGN_OR_RAISE(const Columns output, layout.Resolve(options.columns));
+  ARROW_ASSIGN_OR_RAISE(plan->filter, Filter::Parse(options.where, layout.schema.fields));
+
+  if (layout.keyed()) {
+    const Columns needed = Union(Union(Union({}, output), plan->key), plan->filter.Columns());
+    ARROW_RETURN_NOT_OK(PlanLookupFiles(*plan, needed));
+  }
+  plan->output = Project(*plan, output);
+  plan->output_and_key = Project(*plan, Union(output, plan->key));
+  plan->filter_input = Project(*plan, plan->filter.Columns());
+  return plan;
+}
+
+bool LookupPlan::MayMatchPartition(std::span<const ColumnStats> stats) const {
+  constexpr int64_t kManyRows = int64_t{1} << 62;
+  const Columns& columns = layout().partition_key;
+  return filter.MayMatch(kManyRows, [&](int column) {
+    const auto found = std::ranges::find(columns, column);
+    return found == columns.end() ? ColumnStats{} : stats[found - columns.begin()];
+  });
+}
+
+}  // namespace tarn

@@ -1,0 +1,76 @@
+// What a Lookup's options mean under one version of the table's schema.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "lookup/cache_directory.h"
+#include "lookup/row_format.h"
+#include "table/filter.h"
+#include "table/merger.h"
+#include "table/store.h"
+#include "tarn/lookup.h"
+
+namespace tarn {
+
+/// Immutable.
+struct LookupPlan {
+  static Result<std::shared_ptr<const LookupPlan>> Make(TableView view,
+                                                        const LookupOptions& options);
+
+  /// A column of an answer: stored in the row, or else part of the key that found it.
+  struct Source {
+    const RowFormat::Slot* slot = nullptr;
+    int key_part = 0;
+  };
+
+  /// Columns to take from the rows found.
+  struct Projection {
+    Columns columns;
+    std::vector<Source> sources;
+    SchemaPtr schema;  ///< With every field nullable.
+  };
+
+  /// A probe's columns that play one role, as positions in `primary_key`, and their types.
+  struct KeyParts {
+    std::vector<int> positions;
+    std::vector<Type> types;
+
+    arrow::ArrayVector Of(const arrow::ArrayVector& key) const;
+  };
+
+  TableView view;
+  std::shared_ptr<CacheDirectory> directory;
+  bool full_cache = false;
+  bool follows = false;  ///< The table, rather than staying at one snapshot.
+
+  Columns key;  ///< What callers give.
+  SchemaPtr key_schema;
+  bool secondary = false;  ///< Whether `key` is other than the primary key.
+  Projection output;
+  Projection output_and_key;
+  Filter filter;
+  Projection filter_input;
+
+  // The rest is for keyed tables.
+
+  Columns primary_key;  ///< In the order of `key`, unless that is secondary.
+  KeyParts sort_key;
+  KeyParts partition_key;
+  KeyParts bucket_key;
+  /// Whether a key's versions must go through the merger, rather than the newest being its row.
+  bool folds = false;
+  std::optional<Merger> merger;
+  RowFormat format;  ///< Of the merger's columns.
+  Projection merger_input;
+
+  const Layout& layout() const { return *view.layout; }
+
+  /// Whether the filter leaves room for rows in partitions with these statistics.
+  bool MayMatchPartition(std::span<const ColumnStats> stats) const;
+};
+
+using PlanPtr = std::shared_ptr<const LookupPlan>;
+
+}  // namespace tarn

@@ -1,0 +1,197 @@
+#include "lookup/shard.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "format/index_file.h"
+
+namespace tarn {
+namespace {
+
+uint64_t PrefixOf(std::string_view key) {
+  uint64_t prefix = 0;
+  for (size_t index = 0; index < sizeof(prefix); ++index) {
+    prefix = prefix << 8 | (index < key.size() ? static_cast<uint8_t>(key[index]) : 0);
+  }
+  return prefix;
+}
+
+// Without what a move to another tier changes.
+std::string_view StemOf(std::string_view name) {
+  name = name.substr(0, name.rfind('.'));
+  return name.substr(0, name.find("-cold-"));
+}
+
+// Everything that decides a lookup file's bytes. Names are random, but the rest guards against a
+// table that was made again by a writer whose names are not.
+std::string DescriptionOf(const LookupPlan& plan, const BucketId& bucket,
+                          const DataFileMeta& file) {
+  return Format("{} {} {} {} {} {} {} {} {} {} {} {} {}", plan.format.fingerprint(),
+                StemOf(file.name), bucket.partition, bucket.bucket, file.size, file.rows,
+                file.schema_id, file.min_sequence, file.max_sequence, file.min_key, file.max_key,
+                file.value_stats.min_values, file.value_stats.max_values);
+}
+
+bool SameDeletions(const Bucket& left, const Bucket& right) {
+  if (left.deletion_index == nullptr || right.deletion_index == nullptr) {
+    return left.deletion_index == right.deletion_index;
+  }
+  return left.deletion_index->name == right.deletion_index->name;
+}
+
+class ShardMaker {
+ public:
+  ShardMaker(const LookupPlan& plan, const Shard* earlier) : plan_(plan), earlier_(earlier) {
+    if (earlier == nullptr) return;
+    for (const ServedFile* file : earlier->Files()) known_[file->meta.get()] = file;
+  }
+
+  Status AddRuns(const Bucket& bucket, std::vector<ProbeRun>& runs) {
+    ARROW_ASSIGN_OR_RAISE(const DeletionVectors deletions, DeletionsOf(bucket));
+    const auto id = std::make_shared<const BucketId>(bucket.id);
+    const size_t first = runs.size();
+    for (const SortedRun& sorted : SortedRuns(VisiblePart(plan_.layout(), bucket).files)) {
+      ProbeRun& run = runs.emplace_back(ProbeRun{.level = sorted.level});
+      for (const FilePtr& meta : sorted.files) {
+        ARROW_ASSIGN_OR_RAISE(ServedFile file, Serve(id, meta));
+        const auto deleted = deletions.find(meta->name);
+        file.deleted = deleted == deletions.end() ? nullptr : deleted->second;
+        run.max_prefixes.push_back(PrefixOf(file.range.max));
+        run.files.push_back(std::move(file));
+      }
+    }
+    if (runs.size() > first) SetEnds(std::span(runs).subspan(first));
+    return Status::OK();
+  }
+
+ private:
+  Result<ServedFile> Serve(const std::shared_ptr<const BucketId>& bucket, const FilePtr& meta) {
+    if (const auto known = known_.find(meta.get()); known != known_.end()) return *known->second;
+    ServedFile file{.meta = meta, .bucket = bucket};
+    ARROW_ASSIGN_OR_RAISE(file.range, KeyRangeOf(plan_.layout(), *meta));
+    file.min_prefix = PrefixOf(file.range.min);
+    file.cached = CachedFile::Acquire(plan_.directory, DescriptionOf(plan_, *bucket, *meta),
+                                      plan_.full_cache);
+    return file;
+  }
+
+  Result<DeletionVectors> DeletionsOf(const Bucket& bucket) const {
+    if (bucket.deletion_index == nullptr) return DeletionVectors();
+    if (!plan_.layout().deletion_vectors) {
+      return Unsupported("{} has deletion vectors, but deletion-vectors.enabled is not set",
+                         plan_.layout().root);
+    }
+    const auto unchanged = [&](const BucketPtr& old) { return SameDeletions(*old, bucket); };
+    if (earlier_ == nullptr || std::ranges::none_of(earlier_->buckets, unchanged)) {
+      return LoadDeletionVectors(plan_.view, bucket);
+    }
+    DeletionVectors vectors;
+    for (const auto& [meta, file] : known_) {
+      if (file->deleted != nullptr) vectors[meta->name] = file->deleted;
+    }
+    return vectors;
+  }
+
+  void SetEnds(std::span<ProbeRun> runs) const {
+    constexpr int64_t kAlways = std::numeric_limits<int64_t>::min();
+    constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+    const Layout& layout = plan_.layout();
+    runs.back().ends_bucket = true;
+    int64_t older = kAlways;
+    for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
+      const bool whole = layout.hides_level0 || (layout.lifts_level0 && run->level > 0);
+      run->final_above = plan_.folds ? kNever : older;
+      if (whole) run->final_above = kAlways;
+      for (const ServedFile& file : run->files) older = std::max(older, file.meta->max_sequence);
+    }
+  }
+
+  const LookupPlan& plan_;
+  const Shard* earlier_;
+  absl::flat_hash_map<const DataFileMeta*, const ServedFile*> known_;
+};
+
+// Probing every bucket is always right, so it serves where the count is dynamic or in doubt.
+size_t ShardCount(const Layout& layout, std::span<const BucketPtr> buckets) {
+  if (buckets.empty() || layout.dynamic_buckets()) return 1;
+  const int32_t total = buckets.front()->total_buckets;
+  const bool agreed = std::ranges::all_of(buckets, [&](const BucketPtr& bucket) {
+    return bucket->total_buckets == total && bucket->id.bucket >= 0 && bucket->id.bucket < total;
+  });
+  return agreed ? total : 1;
+}
+
+}  // namespace
+
+bool ServedFile::IsDeleted(uint32_t position) const {
+  return deleted->rows.contains(uint64_t{position});
+}
+
+const ServedFile* ProbeRun::FileAmongTies(std::string_view key, size_t first) const {
+  const auto rest = std::span(files).subspan(first);
+  const auto file = std::ranges::partition_point(
+      rest, [&](const ServedFile& candidate) { return candidate.range.max < key; });
+  return file == rest.end() || key < file->range.min ? nullptr : &*file;
+}
+
+Result<std::shared_ptr<Shard>> Shard::Make(const LookupPlan& plan, std::vector<BucketPtr> buckets,
+                                           const Shard* earlier) {
+  auto shard = std::make_shared<Shard>();
+  shard->buckets = std::move(buckets);
+  ShardMaker maker(plan, earlier);
+  for (const BucketPtr& bucket : shard->buckets) {
+    ARROW_RETURN_NOT_OK(maker.AddRuns(*bucket, shard->runs));
+  }
+  if (!shard->runs.empty()) shard->runs.back().ends_shard = true;
+  return shard;
+}
+
+std::vector<const ServedFile*> Shard::Files() const {
+  std::vector<const ServedFile*> files;
+  for (const ProbeRun& run : runs) {
+    for (const ServedFile& file : run.files) files.push_back(&file);
+  }
+  return files;
+}
+
+Result<std::shared_ptr<Partition>> Partition::Make(const LookupPlan& plan,
+                                                   std::span<const BucketPtr> buckets,
+                                                   const Partition* earlier) {
+  const size_t count = ShardCount(plan.layout(), buckets);
+  if (earlier != nullptr && earlier->shards.size() != count) earlier = nullptr;
+  auto partition = std::make_shared<Partition>();
+  partition->shards.assign(count, std::make_shared<const Shard>());
+  while (!buckets.empty()) {
+    const auto members = count == 1 ? buckets : buckets.first(1);
+    const size_t index = count == 1 ? 0 : members.front()->id.bucket;
+    buckets = buckets.subspan(members.size());
+    const Shard* before = earlier == nullptr ? nullptr : &earlier->shards[index]->Actual();
+    if (before != nullptr && std::ranges::equal(before->buckets, members)) {
+      partition->shards[index] = earlier->shards[index];
+      continue;
+    }
+    ARROW_ASSIGN_OR_RAISE(partition->shards[index],
+                          Shard::Make(plan, {members.begin(), members.end()}, before));
+  }
+  return partition;
+}
+
+std::vector<BucketPtr> Partition::Buckets() const {
+  std::vector<BucketPtr> buckets;
+  for (const ShardPtr& shard : shards) {
+    std::ranges::copy(shard->Actual().buckets, std::back_inserter(buckets));
+  }
+  return buckets;
+}
+
+std::vector<const ServedFile*> Partition::Files() const {
+  std::vector<const ServedFile*> files;
+  for (const ShardPtr& shard : shards) {
+    std::ranges::copy(shard->Actual().Files(), std::back_inserter(files));
+  }
+  return files;
+}
+
+}  // namespace tarn
