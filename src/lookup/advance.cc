@@ -40,10 +40,11 @@ void Succeed(const LookupPlan& plan, std::span<const ServedFile* const> before,
   std::vector<const ServedFile*> warm;
   for (const ServedFile* file : before) {
     if (file->cached->is_mapped()) warm.push_back(file);
-    if (!live.contains(file->cached.get())) file->cached->MarkObsolete();
+    if (!live.contains(file->cached.get())) file->cached->set_obsolete(true);
   }
   for (const ServedFile* file : after) {
     if (old.contains(file->cached.get())) continue;
+    file->cached->set_obsolete(false);  // A rollback brings files back.
     const auto overlaps = [&](const ServedFile* other) {
       return other->range.Overlaps(file->range);
     };

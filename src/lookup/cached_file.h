@@ -58,8 +58,8 @@ class CachedFile {
   /// Unmaps and removes a file that failed a checksum. False if someone else has done so.
   bool Discard(const LookupFile* damaged) TARN_EXCLUDES(mutex_);
 
-  /// Its data file has left the table, so the last reference removes it from the disk.
-  void MarkObsolete() { obsolete_ = true; }
+  /// Whether its data file has left the table. If so, the last reference removes it from the disk.
+  void set_obsolete(bool obsolete) { obsolete_ = obsolete; }
   bool obsolete() const { return obsolete_; }
 
   /// Adds to the work spent on reading the data file directly, and returns what it was before.

@@ -1,6 +1,7 @@
 #include "lookup/lookup_plan.h"
 
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 
 #include <algorithm>
 
@@ -54,6 +55,16 @@ LookupPlan::Projection Project(const LookupPlan& plan, Columns columns) {
   return projection;
 }
 
+std::vector<int> PlainWidths(const LookupPlan& plan) {
+  std::vector<int> widths;
+  for (const auto& field : plan.key_schema->fields()) {
+    const arrow::Type::type id = field->type()->id();
+    if (!arrow::is_binary_like(id) && !arrow::is_integer(id) && !arrow::is_temporal(id)) return {};
+    widths.push_back(arrow::is_binary_like(id) ? 0 : field->type()->byte_width());
+  }
+  return widths;
+}
+
 Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   const Layout& layout = plan.layout();
   plan.primary_key = plan.secondary ? layout.primary_key : plan.key;
@@ -67,6 +78,8 @@ Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   ARROW_ASSIGN_OR_RAISE(plan.merger, Merger::Make(plan.view.layout, std::move(stored)));
   plan.format = RowFormat(layout, plan.merger->columns());
   plan.merger_input = Project(plan, plan.merger->columns());
+  plan.both_keys = Project(plan, Union(plan.primary_key, plan.key));
+  if (!plan.secondary && plan.filter.keeps_all()) plan.plain_key_widths = PlainWidths(plan);
   return Status::OK();
 }
 

@@ -64,6 +64,10 @@ struct LookupPlan {
   std::optional<Merger> merger;
   RowFormat format;  ///< Of the merger's columns.
   Projection merger_input;
+  Projection both_keys;  ///< The primary key, then the rest of `key`.
+  /// The bytes in each column of a key, 0 for text or binary. Empty unless the key is the primary
+  /// key, has only such columns and integers, and finds rows that need no filtering.
+  std::vector<int> plain_key_widths;
 
   const Layout& layout() const { return *view.layout; }
 

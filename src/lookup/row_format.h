@@ -124,29 +124,22 @@ class RowFormat {
     return {row + start, LoadAs<uint32_t>(row + slot.at) - start};
   }
 
-  /// A view in the result is of `row`.
-  Cell CellOf(const Slot& slot, const char* row) const {
-    if (slot.IsNull(row)) return {};
+  /// A view in `cell` is of `copy`, which has the same bytes as `row`.
+  void WriteCell(const Slot& slot, const char* row, const char* copy, Cell& cell) const {
     const char* value = row + slot.at;
-    switch (slot.kind) {
-      case Kind::kInt8:
-        return int64_t{LoadAs<int8_t>(value)};
-      case Kind::kInt16:
-        return int64_t{LoadAs<int16_t>(value)};
-      case Kind::kInt32:
-        return int64_t{LoadAs<int32_t>(value)};
-      case Kind::kInt64:
-        return LoadAs<int64_t>(value);
-      case Kind::kFloat:
-        return double{LoadAs<float>(value)};
-      case Kind::kDouble:
-        return LoadAs<double>(value);
-      case Kind::kDecimal:
-        return std::string_view(value, WidthOf(Kind::kDecimal));
-      case Kind::kVariable:
-        break;
+    if (slot.IsNull(row)) {
+      cell.emplace<std::monostate>();
+    } else if (slot.kind == Kind::kVariable) {
+      const std::string_view bytes = BytesOf(slot, row);
+      cell.emplace<std::string_view>(copy + (bytes.data() - row), bytes.size());
+    } else if (slot.kind <= Kind::kInt64) {
+      const uint32_t unused = 64 - (8 << static_cast<int>(slot.kind));
+      cell.emplace<int64_t>(LoadAs<int64_t>(value) << unused >> unused);
+    } else if (slot.kind == Kind::kDecimal) {
+      cell.emplace<std::string_view>(copy + slot.at, WidthOf(Kind::kDecimal));
+    } else {
+      cell.emplace<double>(slot.kind == Kind::kFloat ? LoadAs<float>(value) : LoadAs<double>(value));
     }
-    return BytesOf(slot, row);
   }
 
   static constexpr uint32_t WidthOf(Kind kind) {

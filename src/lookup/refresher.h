@@ -1,0 +1,108 @@
+// Keeps a Lookup's Version up with the table.
+//
+// No timer runs, so an idle Lookup costs nothing. Each call reads the clock instead. Half way
+// through the refresh interval it starts a refresh in the background; past the end, or after a
+// commit by this process, it refreshes before it answers.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <ctime>
+#include <memory>
+
+#include "lookup/advance.h"
+#include "lookup/background.h"
+#include "lookup/epoch.h"
+#include "lookup/file_loader.h"
+#include "util/mutex.h"
+
+namespace tarn {
+
+/// Thread-safe.
+class Refresher {
+ public:
+  Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options);
+  ~Refresher();
+
+  /// Loads the first version. Call it once, before anything else.
+  Status Start() TARN_EXCLUDES(mutex_);
+
+  /// Valid while the pin lives.
+  const Version& Current(const ReadPin&) const { return *current_.load(std::memory_order_acquire); }
+
+  /// The same, for long work: a pin would keep evicted files on the disk meanwhile.
+  std::shared_ptr<const Version> Share() TARN_EXCLUDES(mutex_) {
+    const MutexLock lock(mutex_);
+    return owner_;
+  }
+
+  FileLoader& loader() { return loader_; }
+
+  /// If not, call CatchUp() before Current().
+  bool IsFresh() const {
+    return !follows_ || (!MissesOwnCommit() && NowNs() < early_ns_.load(std::memory_order_acquire));
+  }
+
+  /// Whether Current() may be used now; false only with Wait::kNo.
+  Result<bool> CatchUp(Lookup::Wait wait) TARN_EXCLUDES(mutex_);
+
+  Status Refresh() TARN_EXCLUDES(mutex_);
+
+  /// Whether the last refresh failed, so that a miss cannot be trusted; and why.
+  bool failing() const { return failing_.load(std::memory_order_relaxed); }
+  Status failure() const TARN_EXCLUDES(status_mutex_);
+
+  void AddTo(LookupStats& stats) const TARN_EXCLUDES(status_mutex_);
+
+ private:
+  // A few milliseconds coarse, but it takes no system call and does not stall the processor.
+  static int64_t NowNs() {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+  }
+
+  // Acquire: whoever sees the count also sees the version that was published before it.
+  bool MissesOwnCommit() const {
+    return commits_.load(std::memory_order_acquire) != seen_commits_.load(std::memory_order_acquire);
+  }
+
+  Status RefreshLocked() TARN_REQUIRES(mutex_);
+  Status MoveToLatest() TARN_REQUIRES(mutex_);
+  Result<bool> Descends(const SnapshotPtr& latest) const TARN_REQUIRES(mutex_);
+  Result<Advanced> StartAnew() TARN_REQUIRES(mutex_);
+  Status Adopt(Advanced advanced) TARN_REQUIRES(mutex_);
+  void Publish(std::shared_ptr<const Version> version) TARN_REQUIRES(mutex_);
+  void RecordCheck(int64_t started_ns, const Status& outcome) TARN_EXCLUDES(status_mutex_);
+  void AfterBuild() TARN_EXCLUDES(mutex_);
+
+  // Read by every call, and written once per refresh.
+  const bool follows_;
+  std::atomic<bool> failing_{false};
+  std::atomic<bool> refreshing_early_{false};
+  const std::atomic<uint64_t>& commits_;
+  std::atomic<uint64_t> seen_commits_{0};
+  std::atomic<int64_t> early_ns_{0};
+  std::atomic<int64_t> due_ns_{0};
+  std::atomic<const Version*> current_{nullptr};
+
+  const std::shared_ptr<TableStore> store_;  // The owner of commits_.
+  const LookupOptions options_;
+  const int64_t interval_ns_;
+
+  Mutex mutex_;  // One refresh at a time. Readers take it only to wait for one.
+  std::shared_ptr<const Version> owner_ TARN_GUARDED_BY(mutex_);  // Of current_.
+
+  mutable Mutex status_mutex_;
+  Status failure_ TARN_GUARDED_BY(status_mutex_);
+  int64_t confirmed_ns_ TARN_GUARDED_BY(status_mutex_) = 0;
+  int64_t failures_ TARN_GUARDED_BY(status_mutex_) = 0;
+  std::atomic<int64_t> refreshes_{0};
+  std::atomic<int64_t> latest_known_{0};
+  std::atomic<int64_t> earlier_evictions_{0};  // Under plans that have been replaced.
+
+  FileLoader loader_;
+  TaskGroup tasks_;
+};
+
+}  // namespace tarn

@@ -1,0 +1,15 @@
+// Looking up one key without Arrow.
+#pragma once
+
+#include <span>
+
+#include "lookup/version.h"
+#include "tarn/lookup.h"
+
+namespace tarn {
+
+/// kPending if it takes the batch path to answer: the key is unusual, or it meets a cold file,
+/// damage, or versions to fold. The caller holds a ReadPin.
+Lookup::Outcome ProbeSingle(const Version& version, std::span<const Cell> key, LookupRow& row);
+
+}  // namespace tarn
