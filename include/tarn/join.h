@@ -34,6 +34,9 @@ struct JoinOptions {
 
   /// Input is read ahead until this many of its rows await delivery.
   int64_t max_rows_in_flight = 1 << 17;
+  /// Set it if reading the input can block for long, as on a socket. A batch is then delivered in
+  /// full before the next is asked for.
+  bool live_input = false;
   /// The join fails with kTimedOut if a row's answer takes longer, retries included.
   std::optional<std::chrono::milliseconds> timeout;
 

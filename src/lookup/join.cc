@@ -145,7 +145,6 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   void Add(BatchPtr input) {
     const int64_t rows = input->num_rows();
     auto flight = std::make_shared<Flight>(Piece(std::move(input), options_.retries));
-    if (options_.timeout) flight->deadline = After(*options_.timeout);
     {
       const MutexLock lock(mutex_);
       flights_.push_back(flight);
@@ -154,27 +153,24 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     options_.executor->Submit([self = shared_from_this(), flight] { self->RunFirst(flight); });
   }
 
-  // The next rows; or null if `more_input` should be read first, or at the end. Reading the input
-  // may block, so unless it is known not to, rows that are on their way are not kept waiting.
+  // The next rows; or null if more input is wanted first, or at the end. `input_at_hand` says that
+  // it can be had without reading.
   Result<BatchPtr> Next(bool more_input, bool input_at_hand) {
+    const bool read_ahead = input_at_hand || (more_input && !options_.live_input);
     while (true) {
       FlightPtr unstarted;
       {
         const MutexLock lock(mutex_);
         ARROW_RETURN_NOT_OK(failure_);
-        const bool room = more_input && rows_in_flight_ < options_.max_rows_in_flight;
-        if (room && input_at_hand) return nullptr;
-        if (BatchPtr ready = TakeReady()) return ready;
-        if (flights_.empty()) return nullptr;
         ARROW_ASSIGN_OR_RAISE(const SteadyClock::time_point wake, KeepTime());
+        if (BatchPtr ready = TakeReady()) return ready;
+        const bool room = rows_in_flight_ < options_.max_rows_in_flight;
+        if (flights_.empty() || (read_ahead && room)) return nullptr;
         const auto first = std::ranges::find(flights_, Stage::kQueued, &Flight::stage);
-        const bool trying = std::ranges::count(flights_, Stage::kTrying, &Flight::stage) > 0;
-        if (first != flights_.end()) {
-          unstarted = *first;
-        } else if (!trying && more_input && rows_in_flight_ < options_.max_rows_in_flight) {
-          return nullptr;
-        } else {
+        if (first == flights_.end()) {
           changed_.wait_until(mutex_, wake);
+        } else {
+          unstarted = *first;
         }
       }
       if (unstarted != nullptr) RunFirst(unstarted);
@@ -245,6 +241,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
       const MutexLock lock(mutex_);
       if (flight->stage != Stage::kQueued) return;
       flight->stage = Stage::kTrying;
+      if (options_.timeout) flight->deadline = After(*options_.timeout);
     }
     Run(flight, Wait::kNo);
   }

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "format/index_file.h"
+#include "table/cold_name.h"
 
 namespace tarn {
 namespace {
@@ -18,18 +19,12 @@ uint64_t PrefixOf(std::string_view key) {
   return prefix;
 }
 
-// Without what a move to another tier changes.
-std::string_view StemOf(std::string_view name) {
-  name = name.substr(0, name.rfind('.'));
-  return name.substr(0, name.find("-cold-"));
-}
-
 // Everything that decides a lookup file's bytes. Names are random, but the rest guards against a
 // table that was made again by a writer whose names are not.
 std::string DescriptionOf(const LookupPlan& plan, const BucketId& bucket,
                           const DataFileMeta& file) {
   return Format("{} {} {} {} {} {} {} {} {} {} {} {} {}", plan.format.fingerprint(),
-                StemOf(file.name), bucket.partition, bucket.bucket, file.size, file.rows,
+                HotNameOf(file.name), bucket.partition, bucket.bucket, file.size, file.rows,
                 file.schema_id, file.min_sequence, file.max_sequence, file.min_key, file.max_key,
                 file.value_stats.min_values, file.value_stats.max_values);
 }
