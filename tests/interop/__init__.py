@@ -1,0 +1,1 @@
+"""Tarn beside the other programs that read and write Paimon tables."""

@@ -1,0 +1,43 @@
+"""Runs pypaimon for the tests, with PaimonDriver.java's protocol. Rows travel as Arrow files."""
+
+import json
+import sqlite3  # noqa: F401  It needs conda's libstdc++, so it loads before pyarrow's choice does.
+import sys
+import traceback
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import feather
+from pypaimon import CatalogFactory
+
+
+def run(action, table, rows, catalog=None):
+    path = Path(table)
+    warehouse = CatalogFactory.create({"warehouse": str(path.parent.parent), **(catalog or {})})
+    table = warehouse.get_table(f"{path.parent.stem}.{path.name}")
+    if action == "read":
+        builder = table.new_read_builder()
+        result = builder.new_read().to_arrow(builder.new_scan().plan().splits())
+        feather.write_feather(result, rows)
+    else:
+        builder = table.new_batch_write_builder()
+        write, commit = builder.new_write(), builder.new_commit()
+        schema = table.new_read_builder().new_read().to_arrow([]).schema
+        write.write_arrow(pa.table(feather.read_table(rows).columns, schema=schema))
+        commit.commit(write.prepare_commit())
+        write.close()
+        commit.close()
+
+
+def main():
+    replies, sys.stdout = sys.stdout, sys.stderr
+    for line in sys.stdin:
+        try:
+            reply = {"result": run(**json.loads(line))}
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()
