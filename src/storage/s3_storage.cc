@@ -167,7 +167,7 @@ class S3Storage final : public Storage {
     }
     const std::string probe = Format("{}/.tmp-{}", ParentOf(path), NewUuid(*Random::System()));
     ARROW_RETURN_NOT_OK(client().Put(probe, "1"));
-    const Status overwrite = client().PutIfNoneMatch(probe, "2");
+    Status overwrite = client().PutIfNoneMatch(probe, "2");
     if (const Status removed = client().Delete(probe); !removed.ok()) LogInfo(removed.message());
     if (overwrite.ok() || Is(overwrite, ErrorKind::kUnsupported)) {
       return Unsupported(

@@ -1,0 +1,322 @@
+// Offload and reads of the cold tier, on a MinIO on loopback. The peer is Arrow's S3 file system,
+// moving the same files with all its parallelism.
+#include <arrow/array/array_primitive.h>
+#include <arrow/array/builder_binary.h>
+#include <arrow/array/builder_primitive.h>
+#include <arrow/filesystem/localfs.h>
+#include <arrow/filesystem/s3fs.h>
+#include <arrow/io/interfaces.h>
+#include <arrow/record_batch.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+#include <thread>
+
+#include "harness.h"
+#include "storage/local_storage.h"
+#include "storage/posix.h"
+#include "storage/router.h"
+#include "support/minio.h"
+#include "tarn/lookup.h"
+#include "tarn/maintenance.h"
+#include "tarn/table.h"
+#include "util/batch_stream.h"
+#include "util/parallel.h"
+#include "util/text.h"
+
+namespace tarn::bench {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kRepeats = 5;
+constexpr std::chrono::milliseconds kAddedLatency{200};
+
+// Passes connections on to a server on loopback, and holds each request back. The time that a call
+// takes through it, over the delay, is the number of round trips that the call made in sequence.
+class DelayingProxy {
+ public:
+  explicit DelayingProxy(const std::string& endpoint) {
+    sockaddr_in own = Loopback(0);
+    socklen_t size = sizeof(own);
+    TARN_CHECK(bind(listener_.get(), Generic(own), size) == 0 && listen(listener_.get(), 64) == 0 &&
+               getsockname(listener_.get(), Generic(own), &size) == 0);
+    endpoint_ = Format("http://127.0.0.1:{}", ntohs(own.sin_port));
+    const int64_t port = ParseInt(endpoint.substr(endpoint.rfind(':') + 1)).value_or(0);
+    acceptor_ = std::jthread([this, port] {
+      std::vector<std::jthread> relays;
+      for (int client = 0; (client = accept(listener_.get(), nullptr, nullptr)) >= 0;) {
+        relays.emplace_back(Relay, client, port);
+      }
+    });
+  }
+  ~DelayingProxy() { shutdown(listener_.get(), SHUT_RDWR); }
+  DelayingProxy(const DelayingProxy&) = delete;
+  DelayingProxy& operator=(const DelayingProxy&) = delete;
+
+  const std::string& endpoint() const { return endpoint_; }
+
+ private:
+  static sockaddr_in Loopback(int64_t port) {
+    return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  }
+
+  static sockaddr* Generic(sockaddr_in& address) {
+    return reinterpret_cast<sockaddr*>(&address);  // NOLINT(*-reinterpret-cast)
+  }
+
+  static void Relay(const std::stop_token& stop, int accepted, int64_t port) {
+    const posix::Descriptor client(accepted);
+    const posix::Descriptor server(socket(AF_INET, SOCK_STREAM, 0));
+    sockaddr_in address = Loopback(port);
+    if (connect(server.get(), Generic(address), sizeof(address)) != 0) return;
+    std::array<pollfd, 2> ends{{{client.get(), POLLIN}, {server.get(), POLLIN}}};
+    std::vector<char> bytes(size_t{1} << 16);
+    while (!stop.stop_requested()) {
+      if (poll(ends.data(), ends.size(), 100) <= 0) continue;
+      const bool is_request = ends[0].revents != 0;
+      const ssize_t count = read((is_request ? client : server).get(), bytes.data(), bytes.size());
+      if (count <= 0) return;
+      if (is_request) std::this_thread::sleep_for(kAddedLatency);
+      send((is_request ? server : client).get(), bytes.data(), count, MSG_NOSIGNAL);
+    }
+  }
+
+  const posix::Descriptor listener_{socket(AF_INET, SOCK_STREAM, 0)};
+  std::string endpoint_;
+  std::jthread acceptor_;
+};
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// Rows of a key, two numbers and 64 hex digits.
+Result<BatchPtr> MakeRows(int64_t begin, int64_t end, Random& random) {
+  std::array<arrow::Int64Builder, 3> numbers;
+  arrow::StringBuilder text;
+  for (int64_t key = begin; key < end; ++key) {
+    ARROW_RETURN_NOT_OK(numbers[0].Append(key));
+    ARROW_RETURN_NOT_OK(numbers[1].Append(static_cast<int64_t>(random.Next() >> 1)));
+    ARROW_RETURN_NOT_OK(numbers[2].Append(static_cast<int64_t>(random.Next() % 1000)));
+    ARROW_RETURN_NOT_OK(text.Append(Format("{:016x}{:016x}{:016x}{:016x}", random.Next(),
+                                           random.Next(), random.Next(), random.Next())));
+  }
+  arrow::ArrayVector columns(4);
+  for (size_t i = 0; i < numbers.size(); ++i) ARROW_RETURN_NOT_OK(numbers.at(i).Finish(&columns[i]));
+  ARROW_RETURN_NOT_OK(text.Finish(&columns[3]));
+  const auto schema =
+      arrow::schema({arrow::field("id", arrow::int64()), arrow::field("a", arrow::int64()),
+                     arrow::field("b", arrow::int64()), arrow::field("text", arrow::utf8())});
+  return arrow::RecordBatch::Make(schema, end - begin, columns);
+}
+
+class TierBenchmark {
+ public:
+  TierBenchmark(const Context& context, Minio& minio, std::shared_ptr<arrow::fs::FileSystem> peer)
+      : context_(context), minio_(minio), peer_(std::move(peer)) {}
+
+  Status Run() {
+    fs::remove_all(folder_);
+    ARROW_RETURN_NOT_OK(BuildHotTable());
+    ARROW_RETURN_NOT_OK(Offload());
+    if (context_.Wants("cold-scan")) ARROW_RETURN_NOT_OK(Scans());
+    if (context_.Wants("cold-lookup")) ARROW_RETURN_NOT_OK(ColdLookup());
+    if (context_.Wants("warm-lookup")) ARROW_RETURN_NOT_OK(WarmLookups());
+    fs::remove_all(folder_);
+    return Status::OK();
+  }
+
+ private:
+  // With nothing cached and no connection open.
+  Result<std::shared_ptr<Table>> Open(const std::string& path) const {
+    return Table::Open(path, {.storage = minio_.NewStorage(), .cache_directory = folder_ + "/cache"});
+  }
+
+  void Report(std::string name, std::string system, double per_second,
+              std::map<std::string, double> extra = {}) const {
+    if (!context_.Wants(name)) return;
+    context_.report({std::move(name), std::move(system), Executor::Default()->threads(), per_second,
+                     std::move(extra)});
+  }
+
+  Status BuildHotTable() {
+    constexpr int64_t kBatchRows = 100'000;
+    const auto random = Random::Seeded(1);
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr empty, MakeRows(0, 0, *random));
+    ARROW_ASSIGN_OR_RAISE(
+        const auto table,
+        Table::Create(hot_, {.schema = empty->schema(), .key = {"id"}, .options = {{"bucket", "4"}}}));
+    ARROW_ASSIGN_OR_RAISE(const auto writer, table->NewWriter({}));
+    for (int64_t begin = 0; begin < rows_; begin += kBatchRows) {
+      ARROW_ASSIGN_OR_RAISE(const auto rows, MakeRows(begin, std::min(begin + kBatchRows, rows_), *random));
+      ARROW_RETURN_NOT_OK(writer->Write(rows, {}));
+    }
+    ARROW_RETURN_NOT_OK(writer->Commit());
+    ARROW_RETURN_NOT_OK(table->maintenance()->Compact({}));
+    ARROW_ASSIGN_OR_RAISE(files_, table->Files(""));
+    for (const DataFileInfo& file : files_) bytes_ += file.bytes;
+    return Status::OK();
+  }
+
+  std::string PeerPath(const DataFileInfo& file) const {
+    return Format("{}/peer/{}", bucket_.substr(std::string_view("s3://").size()), file.name);
+  }
+
+  Status PlainUpload() const {
+    const auto disk = std::make_shared<arrow::fs::LocalFileSystem>();
+    std::vector<arrow::fs::FileLocator> from;
+    std::vector<arrow::fs::FileLocator> to;
+    for (const DataFileInfo& file : files_) {
+      from.push_back({disk, file.path});
+      to.push_back({peer_, PeerPath(file)});
+    }
+    return arrow::fs::CopyFiles(from, to);
+  }
+
+  Status PlainDownload() const {
+    constexpr int64_t kRangeBytes = int64_t{8} << 20;
+    const auto pool = Executor::Pool(8);
+    return ParallelFor(*pool, files_.size(), [&](size_t i) -> Status {
+      ARROW_ASSIGN_OR_RAISE(const auto file, peer_->OpenInputFile(PeerPath(files_[i])));
+      return ParallelFor(*pool, (files_[i].bytes + kRangeBytes - 1) / kRangeBytes, [&](size_t range) {
+        return file->ReadAt(static_cast<int64_t>(range) * kRangeBytes, kRangeBytes).status();
+      });
+    });
+  }
+
+  // A whole round: planning, copying, verifying and the commit.
+  Result<double> TimeOffload() const {
+    if (fs::exists(cold_)) ARROW_RETURN_NOT_OK(Table::Drop(cold_, {.storage = minio_.NewStorage()}));
+    fs::copy(hot_, cold_, fs::copy_options::recursive | fs::copy_options::create_hard_links);
+    ARROW_ASSIGN_OR_RAISE(const auto table, Open(cold_));
+    ARROW_RETURN_NOT_OK(table->Alter({.set_options = {{"tarn.offload.path", bucket_}}}));
+    return Time([&]() -> Status {
+      ARROW_ASSIGN_OR_RAISE(const auto reports, table->maintenance()->Run({.only = {Service::kOffload}}));
+      ARROW_RETURN_NOT_OK(reports.front().error);
+      ARROW_ASSIGN_OR_RAISE(const TableSummary summary, table->Summarize());
+      return summary.cold_bytes == bytes_ ? Status::OK() : Corrupt("files were left on the hot tier");
+    });
+  }
+
+  Status Offload() const {
+    std::vector<double> plain;
+    std::vector<double> own;
+    for (int i = 0; i < (context_.Wants("offload") ? kRepeats : 1); ++i) {
+      ARROW_ASSIGN_OR_RAISE(plain.emplace_back(), Time([&] { return PlainUpload(); }));
+      ARROW_ASSIGN_OR_RAISE(own.emplace_back(), TimeOffload());
+    }
+    const auto bytes = static_cast<double>(bytes_);
+    Report("offload", "arrow-s3", bytes / Median(plain), {{"bytes", bytes}});
+    Report("offload", "tarn", bytes / Median(own), {{"of_plain_upload", Median(plain) / Median(own)}});
+    return Status::OK();
+  }
+
+  Status Scan(const std::string& path) const {
+    ARROW_ASSIGN_OR_RAISE(const auto table, Open(path));
+    ARROW_ASSIGN_OR_RAISE(const auto reader, table->Scan({}));
+    int64_t rows = 0;
+    for (const auto& batch : *reader) {
+      ARROW_RETURN_NOT_OK(batch);
+      rows += (*batch)->num_rows();
+    }
+    return rows == rows_ ? Status::OK() : Corrupt("{} gave {} rows", path, rows);
+  }
+
+  Status Scans() const {
+    ARROW_ASSIGN_OR_RAISE(const double hot, MedianTime(kRepeats, [&] { return Scan(hot_); }));
+    ARROW_ASSIGN_OR_RAISE(const double download, MedianTime(kRepeats, [&] { return PlainDownload(); }));
+    ARROW_ASSIGN_OR_RAISE(const double cold, MedianTime(kRepeats, [&] { return Scan(cold_); }));
+    Report("cold-scan", "tarn", static_cast<double>(rows_) / cold,
+           {{"seconds", cold},
+            {"hot_seconds", hot},
+            {"download_seconds", download},
+            {"of_hot_plus_download", cold / (hot + download)}});
+    return Status::OK();
+  }
+
+  Status ColdLookup() const {
+    const DelayingProxy proxy(minio_.options().endpoint);
+    S3Options delayed = minio_.options();
+    delayed.endpoint = proxy.endpoint();
+    double slowest = 0;
+    for (int i = 0; i < kRepeats; ++i) {
+      ARROW_ASSIGN_OR_RAISE(
+          const auto table,
+          Table::Open(cold_, {.storage = RouteByScheme(MakeLocalStorage(), MakeS3Storage(delayed)),
+                              .cache_directory = Format("{}/empty-{}", folder_, i)}));
+      ARROW_ASSIGN_OR_RAISE(const auto lookup, table->NewLookup({}));
+      ARROW_ASSIGN_OR_RAISE(const double seconds, Time([&]() -> Status {
+        LookupRow row;
+        ARROW_ASSIGN_OR_RAISE(const bool found, lookup->Get({rows_ / kRepeats * i}, row));
+        return found ? Status::OK() : Corrupt("a key is missing");
+      }));
+      slowest = std::max(slowest, seconds);
+    }
+    const double delay = std::chrono::duration<double>(kAddedLatency).count();
+    Report("cold-lookup", "tarn", 1 / slowest,
+           {{"round_trips", std::floor(slowest / delay)}, {"added_latency_seconds", delay}});
+    return Status::OK();
+  }
+
+  Status WarmLookups() const {
+    constexpr int64_t kKeys = 500'000;
+    const auto random = Random::Seeded(2);
+    arrow::Int64Builder builder;
+    for (int64_t i = 0; i < kKeys; ++i) {
+      ARROW_RETURN_NOT_OK(builder.Append(static_cast<int64_t>(random->Next() % rows_)));
+    }
+    ARROW_ASSIGN_OR_RAISE(const ArrayPtr keys, builder.Finish());
+    for (const std::string& path : {hot_, cold_}) {
+      ARROW_ASSIGN_OR_RAISE(const auto table, Open(path));
+      ARROW_ASSIGN_OR_RAISE(const auto lookup, table->NewLookup({}));
+      ARROW_RETURN_NOT_OK(lookup->Warm());
+      ARROW_ASSIGN_OR_RAISE(const double seconds, MedianTime(3 * kRepeats, [&]() -> Status {
+        ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find({keys}));
+        return result.found->true_count() == kKeys ? Status::OK() : Corrupt("keys are missing");
+      }));
+      Report(path == hot_ ? "warm-lookup-hot" : "warm-lookup-cold", "tarn", kKeys / seconds);
+    }
+    return Status::OK();
+  }
+
+  const Context& context_;
+  Minio& minio_;
+  const std::shared_ptr<arrow::fs::FileSystem> peer_;
+  const int64_t rows_ = context_.rows.value_or(4'000'000);
+  const std::string bucket_ = minio_.NewBucket();
+  const std::string folder_ = context_.directory + "/tier";
+  const std::string hot_ = folder_ + "/hot";
+  const std::string cold_ = folder_ + "/cold";
+  std::vector<DataFileInfo> files_;  // Of the hot table.
+  int64_t bytes_ = 0;
+};
+
+Status RunWith(const Context& context, Minio& minio) {
+  const S3Options& server = minio.options();
+  auto options = arrow::fs::S3Options::FromAccessKey(server.access_key, server.secret_key);
+  options.region = server.region;
+  options.endpoint_override = server.endpoint;
+  options.scheme = "http";
+  ARROW_ASSIGN_OR_RAISE(auto peer, arrow::fs::S3FileSystem::Make(options));
+  return TierBenchmark(context, minio, std::move(peer)).Run();
+}
+
+Status RunTier(const Context& context) {
+  ARROW_ASSIGN_OR_RAISE(const auto minio, Minio::Start(TARN_MINIO_PROGRAM));
+  ARROW_RETURN_NOT_OK(arrow::fs::EnsureS3Initialized());
+  const Status status = RunWith(context, *minio);
+  return status & arrow::fs::FinalizeS3();
+}
+
+const Benchmark kTier("tier", "offload to S3, and scans and lookups of what is there", RunTier);
+
+}  // namespace
+}  // namespace tarn::bench
