@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "format/cast.h"
 #include "ingest/change_feed.h"
+#include "ingest/common_type.h"
 #include "table/options.h"
 #include "util/log.h"
 #include "util/random.h"
@@ -48,6 +50,10 @@ TableDefinition Define(const Plan& plan, const ImportOptions& options) {
           .key = plan.key,
           .partition_by = plan.partition_by,
           .options = options.table_options};
+}
+
+std::string InSql(std::string_view column) {
+  return '"' + absl::StrReplaceAll(column, {{"\"", "\"\""}}) + '"';
 }
 
 bool ChangesTable(const Plan& plan) {
@@ -142,17 +148,29 @@ Result<CommitSummary> Importer::Load(std::span<const SourcePtr> sources) {
   return table_ ? TryLoad(sources) : commit;
 }
 
-Result<CommitSummary> Importer::TryLoad(std::span<const SourcePtr> sources) {
-  const bool running = options_->commit_every.has_value();
+PlanRules Importer::RulesFor(std::span<const SourcePtr> sources) const {
   // A feed's table follows its source. One that a running import made follows the rest of it.
   const bool follows = std::ranges::any_of(sources, &Source::is_change_feed) || summary_.created;
-  const PlanRules rules{.add_columns = options_->add_columns || follows,
-                        .widen_columns = options_->add_columns || follows,
-                        .defer_empty_columns = running};
+  PlanRules rules{.add_columns = options_->add_columns || follows,
+                  .defer_empty_columns = options_->commit_every.has_value()};
+  if (!rules.add_columns) return rules;
+  rules.may_widen = [this, follows](const Field& column, const Type& wider) {
+    if (Widens(column.type, wider)) return true;
+    if (follows && column.type.id == TypeId::kBigInt && wider.id == TypeId::kDouble) {
+      constexpr int64_t kExact = int64_t{1} << 53;
+      const std::string rounded = Format("{0} > {1} OR {0} < -{1}", InSql(column.name), kExact);
+      return table_->Count({.where = rounded}).ValueOr(1) == 0;
+    }
+    return summary_.created && IsNumeric(column.type) && IsText(wider);
+  };
+  return rules;
+}
+
+Result<CommitSummary> Importer::TryLoad(std::span<const SourcePtr> sources) {
   if (table_) {
     ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
   }
-  ARROW_ASSIGN_OR_RAISE(const Plan plan, MakePlan(sources, definition_, rules, *settings_));
+  ARROW_ASSIGN_OR_RAISE(const Plan plan, MakePlan(sources, definition_, RulesFor(sources), *settings_));
   if (plan.fields.empty()) return CommitSummary{};
   for (size_t i = 0; ChangesTable(plan) && i < sources.size(); ++i) {
     ARROW_RETURN_NOT_OK(Rehearse(*sources[i], plan.targets[i], *settings_));
@@ -218,8 +236,7 @@ void Importer::UndoChange(const Plan& plan) {
     }
     SchemaChange change;
     for (const std::string& name : NewColumns(plan)) {
-      const std::string where =
-          Format("\"{}\" IS NOT NULL", absl::StrReplaceAll(name, {{"\"", "\"\""}}));
+      const std::string where = InSql(name) + " IS NOT NULL";
       ARROW_ASSIGN_OR_RAISE(const int64_t rows, table_->Count({.where = where}));
       if (rows == 0) change.drop.push_back(name);
     }

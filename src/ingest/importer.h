@@ -33,6 +33,7 @@ class Importer {
   Status OpenTable();
   Status CheckAgreement() const;
   Status CheckSources(std::span<const SourcePtr> sources);
+  PlanRules RulesFor(std::span<const SourcePtr> sources) const;
   Result<CommitSummary> TryLoad(std::span<const SourcePtr> sources);
   Result<CommitSummary> DryRun(std::span<const SourcePtr> sources, Plan plan) const;
   Status ChangeTable(const Plan& plan);

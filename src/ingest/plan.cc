@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "format/cast.h"
 #include "ingest/common_type.h"
 #include "util/text.h"
 
@@ -26,7 +25,7 @@ class Planner {
     for (size_t field = 0; field < names_.size(); ++field) {
       if (field >= plan_.existing) {
         ARROW_RETURN_NOT_OK(ChooseType(field));
-      } else if (rules_.widen_columns && !IsFixed(names_[field])) {
+      } else if (rules_.may_widen && !IsFixed(names_[field])) {
         ARROW_RETURN_NOT_OK(WidenIfNeeded(field));
       }
     }
@@ -158,9 +157,10 @@ class Planner {
     if (!needed.ok() || settings_.DeclaredType(column.name) != nullptr) return Status::OK();
     Type wider = Settled(CommonType(column.type, *needed));
     wider.nullable = column.type.nullable;
-    if (wider == column.type || !Widens(column.type, wider)) return Status::OK();
+    if (wider == column.type) return Status::OK();
     for (const Origin& origin : origins_[field]) {
       if (Rehearse(*sources_[origin.source], {{origin.column, column}}, settings_).ok()) continue;
+      if (!rules_.may_widen(column, wider)) break;
       column.type = std::move(wider);
       plan_.widened.push_back(field);
       break;

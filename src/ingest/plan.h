@@ -1,6 +1,7 @@
 // Which of the files' columns goes to which of the table's, and what the table must become.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,8 +13,8 @@ namespace tarn::ingest {
 
 struct PlanRules {
   bool add_columns = false;
-  /// A column whose type does not hold the new values may be given one that does.
-  bool widen_columns = false;
+  /// Whether a column that does not hold the new values may be given the type that does.
+  std::function<bool(const Field& column, const Type& wider)> may_widen;
   /// More rows will come, so a column that has shown no value waits for one to give it a type.
   bool defer_empty_columns = false;
 };
