@@ -4,7 +4,8 @@ channels:
   - conda-forge
 dependencies:
   # Build
-  - gxx=14
+  - clang-22
+  - gxx=14  # for its standard library
   - cmake
   - ninja
   - ccache
@@ -34,7 +35,6 @@ dependencies:
   - spdlog>=1.17
   - xxhash
   # Tests and lint
-  - clang-22  # the builtin headers that clang-tidy needs
   - clang-tools=22
   - fastavro
   - gtest

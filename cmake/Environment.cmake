@@ -2,7 +2,7 @@
 # To build with a system's packages instead, run CMake without a preset.
 
 file(REAL_PATH ${CMAKE_CURRENT_LIST_DIR}/../.env environment)
-file(GLOB compiler ${environment}/bin/*-conda-linux-gnu-g++)
+file(GLOB compiler ${environment}/bin/clang++-*)
 if(NOT compiler)
   message(FATAL_ERROR "There is no compiler in ${environment}. Run `make env` first.")
 endif()
