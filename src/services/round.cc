@@ -1,5 +1,7 @@
 #include "services/round.h"
 
+#include "table/diff.h"
+
 #include <arrow/array/array_primitive.h>
 #include <arrow/compute/api_vector.h>
 #include <arrow/datum.h>
@@ -30,7 +32,6 @@ constexpr int kMaxCompactionRaces = 10;
 constexpr size_t kMaxTasksExplained = 100;
 constexpr int64_t kDefaultIoBudget = int64_t{1} << 30;
 constexpr const char* kFullCompactionProperty = "tarn.full-compaction";
-constexpr const char* kDropsRowsProperty = "tarn.drops-rows";  // Tells followers to compare.
 
 // After how many writes the buckets written are compacted fully; 0 for never.
 int64_t DeltaCommitsOf(const Layout& layout) {

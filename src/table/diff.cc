@@ -85,6 +85,22 @@ Result<BatchPtr> ChangesIn(const VersionGroups& groups, DiffOptions options) {
 // The keys, in order but with repeats, of `side`'s live rows that `other` does not have live.
 Status AddOwnRows(const TableView& view, const Bucket& side, const Bucket& other,
                   std::vector<SortedInput>& inputs) {
+  ARROW_ASSIGN_OR_RAISE(OwnRows own, OwnRowsOf(view, side, other));
+  const auto scan = std::make_shared<const FileScan>(view, side.id, std::move(own.skipped),
+                                                     view.layout->sort_key);
+  ARROW_ASSIGN_OR_RAISE(auto sections, SectionsOf(*view.layout, own.files));
+  const size_t count = sections.size();
+  inputs.push_back({ConcatStreams(count, [scan, sections = std::move(sections)](size_t i) {
+    return MapGroups(ReadSection(scan, sections[i], {}), [](const VersionGroups& groups) {
+      return GatherRows(groups.sources, groups.versions);
+    });
+  })});
+  return Status::OK();
+}
+
+}  // namespace
+
+Result<OwnRows> OwnRowsOf(const TableView& view, const Bucket& side, const Bucket& other) {
   ARROW_ASSIGN_OR_RAISE(DeletionVectors deleted, LoadDeletionVectors(view, side));
   ARROW_ASSIGN_OR_RAISE(const DeletionVectors deleted_there, LoadDeletionVectors(view, other));
   absl::flat_hash_set<std::string_view> files_there;
@@ -103,20 +119,8 @@ Status AddOwnRows(const TableView& view, const Bucket& side, const Bucket& other
     }
     files.push_back(file);
   }
-
-  const auto scan =
-      std::make_shared<const FileScan>(view, side.id, std::move(deleted), view.layout->sort_key);
-  ARROW_ASSIGN_OR_RAISE(auto sections, SectionsOf(*view.layout, files));
-  const size_t count = sections.size();
-  inputs.push_back({ConcatStreams(count, [scan, sections = std::move(sections)](size_t i) {
-    return MapGroups(ReadSection(scan, sections[i], {}), [](const VersionGroups& groups) {
-      return GatherRows(groups.sources, groups.versions);
-    });
-  })});
-  return Status::OK();
+  return OwnRows{std::move(files), std::move(deleted)};
 }
-
-}  // namespace
 
 BatchStream DiffStreams(LayoutPtr layout, Columns columns, BatchStream before, BatchStream after,
                         DiffOptions options) {

@@ -6,12 +6,24 @@
 
 namespace tarn {
 
+/// Marks a COMPACT snapshot that changes what a scan shows, so that followers must compare.
+inline constexpr const char* kDropsRowsProperty = "tarn.drops-rows";
+
 struct DiffOptions {
   /// Give an update as -U with the old row and +U with the new, rather than the +U alone.
   bool with_old_rows = true;
   /// Leave out keys whose row is the same on both sides.
   bool skip_unchanged = true;
 };
+
+/// Some of a bucket's rows: those of `files` that are not `skipped`.
+struct OwnRows {
+  std::vector<FilePtr> files;
+  DeletionVectors skipped;
+};
+
+/// The rows that are live in `side` and not in `other`, which is another state of the same bucket.
+Result<OwnRows> OwnRowsOf(const TableView& view, const Bucket& side, const Bucket& other);
 
 /// Joins two key-ordered streams of version batches of `columns`, which hold no retractions, into
 /// one whose kinds are +I, -U, +U and -D. A delete carries the old row.

@@ -66,6 +66,7 @@ constexpr auto kSpecs = std::to_array<Spec>({
     Choice("changelog-producer", "none", "none,input,lookup,full-compaction"),
     {"changelog-producer.row-deduplicate", kFlag, "false"},
     {"streaming-read-overwrite", kFlag, "false"},
+    {"streaming-read-append-overwrite", kFlag, "false"},
     // Writing
     {"write-buffer-size", kBytes, "256 mb", 1},
     {"write-only", kFlag, "false"},
@@ -139,8 +140,8 @@ Result<std::string> Normalize(const Spec& spec, std::string_view name, const std
         SplitList(spec.kind == kFlag ? "true,false" : spec.choices);
     std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(value));
     if (std::ranges::find(choices, lower) != choices.end()) return lower;
-    return (spec.kind == kFlag ? Invalid : Unsupported)(
-        "option {} is {}, but Tarn takes only: {}", name, Quote(value), JoinNames(choices));
+    return (spec.kind == kFlag ? Invalid : Unsupported)("option {} is {}, but Tarn takes only: {}",
+                                                        name, Quote(value), JoinNames(choices));
   }
   const std::optional<int64_t> number = NumberIn(spec.kind, value);
   if (!number) {

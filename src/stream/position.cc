@@ -1,0 +1,83 @@
+#include "stream/position.h"
+
+#include <nlohmann/json.hpp>
+
+#include <array>
+
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+// Tarn's part of a position is one more key in Paimon's consumer file, which Java ignores. So the
+// two are replaced together.
+constexpr const char* kOwnKey = "tarn";
+constexpr int kPositionVersion = 1;
+
+std::string ConsumerFile(const TableStore& store, std::string_view name) {
+  return Format("{}/consumer/consumer-{}", store.root(), name);
+}
+
+StreamPosition Loading(const SnapshotPtr& snapshot) {
+  if (!snapshot) return {};
+  return {.next_snapshot = snapshot->id, .loading = true, .anchor = snapshot->delta.name};
+}
+
+Result<StreamPosition> PositionBefore(const Timeline& timeline, int64_t id) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+  if (id != IdOf(latest) + 1) ARROW_RETURN_NOT_OK(timeline.Get(id));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr previous, timeline.Find(id - 1));
+  return previous ? StreamPosition::After(*previous) : StreamPosition{.next_snapshot = id};
+}
+
+}  // namespace
+
+Result<StreamPosition> ResolvePosition(const TableStore& store, std::string_view from) {
+  const Timeline& timeline = store.timeline();
+  if (from.empty() || from == "compacted") return timeline.Latest().Map(Loading);
+  if (from == "earliest") return timeline.Earliest().Map(Loading);
+  if (from == "latest") {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+    return latest ? StreamPosition::After(*latest) : StreamPosition();
+  }
+  if (const auto id = ParseInt(from)) return PositionBefore(timeline, *id);
+  const std::array<std::string, 3> words{"earliest", "latest", "compacted"};
+  return Invalid("{} is not a place to start: give {} or a snapshot id{}", Quote(from),
+                 JoinNames(words), DidYouMean(from, words));
+}
+
+Result<StreamPosition> LoadConsumer(const TableStore& store, std::string_view name) {
+  ARROW_ASSIGN_OR_RAISE(const ConsumerPosition stored, store.timeline().Consumer(name));
+  const std::string path = ConsumerFile(store, name);
+  ARROW_ASSIGN_OR_RAISE(const std::string text, store.storage().Read(path));
+  try {
+    const auto json = nlohmann::json::parse(text);
+    StreamPosition position{.next_snapshot = json.at("nextSnapshot").get<int64_t>()};
+    if (position.next_snapshot < 1) {
+      return Corrupt("{}: there is no snapshot {}; reset or remove the consumer", path,
+                     stored.next_snapshot);
+    }
+    const auto own = json.find(kOwnKey);
+    if (own == json.end()) return position;
+    if (own->at("version") != kPositionVersion) {
+      return Unsupported("{}: written by another version of Tarn", path);
+    }
+    position.loading = own->at("loading").get<bool>();
+    position.anchor = own->at("anchor").get<std::string>();
+    return position;
+  } catch (const nlohmann::json::exception&) {
+    return Corrupt("{}: not a consumer's position; reset or remove the consumer", path);
+  }
+}
+
+Status StoreConsumer(const TableStore& store, std::string_view name,
+                     const StreamPosition& position) {
+  const nlohmann::json json = {{"nextSnapshot", position.next_snapshot},
+                               {kOwnKey,
+                                {{"version", kPositionVersion},
+                                 {"loading", position.loading},
+                                 {"anchor", position.anchor}}}};
+  return store.storage().Put(ConsumerFile(store, name), json.dump(), Storage::Durability::kDurable);
+}
+
+}  // namespace tarn
