@@ -15,6 +15,7 @@
 #include "stream/position.h"
 #include "stream/snapshot_changes.h"
 #include "table/file_reader.h"
+#include "util/gather.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -32,11 +33,12 @@ SchemaPtr StreamSchema(const Layout& layout) {
   return arrow::schema(std::move(fields));
 }
 
-bool SameColumns(const Layout& left, const Layout& right) {
-  return std::ranges::equal(left.schema.fields, right.schema.fields,
-                            [](const Field& a, const Field& b) {
-                              return a.id == b.id && a.name == b.name && a.type == b.type;
-                            });
+bool StartsWithColumnsOf(const Layout& layout, const Layout& start) {
+  const auto same = [](const Field& a, const Field& b) {
+    return a.id == b.id && a.name == b.name && a.type == b.type;
+  };
+  const std::vector<Field>& wanted = start.schema.fields;
+  return std::ranges::mismatch(wanted, layout.schema.fields, same).in1 == wanted.end();
 }
 
 Result<BatchPtr> NextChanges(BatchStream& stream) {
@@ -48,10 +50,12 @@ Result<BatchPtr> NextChanges(BatchStream& stream) {
 
 class TableStream final : public ChangeStream {
  public:
-  TableStream(TableView view, FollowOptions options, StreamPosition start, int64_t last_snapshot)
+  TableStream(TableView view, FollowOptions options, Filter scope, StreamPosition start,
+              int64_t last_snapshot)
       : view_(std::move(view)),
         timeline_(view_.store->timeline()),
         options_(std::move(options)),
+        scope_(std::move(scope)),
         schema_(StreamSchema(*view_.layout)),
         last_snapshot_(last_snapshot),
         watch_(options_.until_end ? nullptr
@@ -144,6 +148,12 @@ class TableStream final : public ChangeStream {
     rest_ = ConcatStreamsInParallel(
         count, [parts = std::move(parts)](size_t i) { return parts[i](); },
         view_.runtime().executor);
+    if (!scope_.keeps_all()) {
+      rest_ = MapStream(std::move(rest_), [this](const BatchPtr& batch) -> Result<BatchPtr> {
+        ARROW_ASSIGN_OR_RAISE(const auto kept, scope_.Select(*batch, view_.layout->all_columns));
+        return KeepRows(batch, kept);
+      });
+    }
     return ReadAheadOne();
   }
 
@@ -151,13 +161,15 @@ class TableStream final : public ChangeStream {
     if (options_.mode == ChangeMode::kChangelog) {
       return delivered_.loading ? PlanChangelogStart(step_) : PlanChangelog(step_);
     }
-    return delivered_.loading ? PlanAllRows(step_) : PlanChanges(step_, options_.mode);
+    return delivered_.loading ? PlanAllRows(step_, scope_) : PlanChanges(step_, options_.mode);
   }
 
   Status FollowSchema() {
     if (step_.snapshot->schema_id <= view_.layout->schema.id) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, view_.store->LayoutOf(step_.snapshot->schema_id));
-    if (!SameColumns(*layout, *view_.layout)) {
+    const bool only_added = StartsWithColumnsOf(*layout, *view_.layout);
+    if (only_added && !scope_.keeps_all()) return Status::OK();
+    if (!only_added || layout->all_columns != view_.layout->all_columns) {
       return Conflict("the columns of {} changed at snapshot {}; follow it again {} to go on",
                       view_.store->root(), step_.snapshot->id,
                       options_.consumer.empty() ? "from that snapshot" : "as the same consumer");
@@ -218,6 +230,7 @@ class TableStream final : public ChangeStream {
   TableView view_;
   const Timeline& timeline_;
   const FollowOptions options_;
+  const Filter scope_;
   const SchemaPtr schema_;
   const int64_t last_snapshot_;
   const std::unique_ptr<DirectoryWatch> watch_;  // Null if the stream never waits.
@@ -254,6 +267,12 @@ Result<StreamPosition> StartOf(const TableStore& store, const FollowOptions& opt
 
 Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
                                              const FollowOptions& options) {
+  return Follow(std::move(store), options, Filter());
+}
+
+Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
+                                             const FollowOptions& options,
+                                             const Filter& key_scope) {
   if (options.poll_interval.count() <= 0) return Invalid("poll_interval must be positive");
   ARROW_ASSIGN_OR_RAISE(StreamPosition start, StartOf(*store, options));
   int64_t last_snapshot = INT64_MAX;
@@ -262,8 +281,8 @@ Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
   }
   // The schema last, so that it is at least as new as those snapshots.
   ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(std::move(store)));
-  auto stream =
-      std::make_unique<TableStream>(std::move(view), options, std::move(start), last_snapshot);
+  auto stream = std::make_unique<TableStream>(std::move(view), options, key_scope, std::move(start),
+                                              last_snapshot);
   ARROW_RETURN_NOT_OK(stream->Start());
   return stream;
 }

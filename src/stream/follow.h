@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "table/filter.h"
 #include "table/store.h"
 #include "tarn/stream.h"
 
@@ -10,6 +11,11 @@ namespace tarn {
 
 Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
                                              const FollowOptions& options);
+
+/// Only the rows that `key_scope` keeps, which may mention the key's columns alone. Columns that
+/// are added to the table meanwhile are ignored, and do not end the stream.
+Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
+                                             const FollowOptions& options, const Filter& key_scope);
 
 std::shared_ptr<Consumers> ConsumersOf(std::shared_ptr<TableStore> store);
 

@@ -281,11 +281,13 @@ Status HistoryStep::NeedPrevious() const {
       snapshot->id, snapshot->id + 1);
 }
 
-Result<ChangeParts> PlanAllRows(const HistoryStep& step) {
+Result<ChangeParts> PlanAllRows(const HistoryStep& step, const Filter& scope) {
   constexpr int64_t kPieceBytes = int64_t{32} << 20;
-  ARROW_ASSIGN_OR_RAISE(Buckets pieces, PlanScan(step.view, step.snapshot, {}, kPieceBytes));
+  ARROW_ASSIGN_OR_RAISE(Buckets pieces, PlanScan(step.view, step.snapshot, scope, kPieceBytes));
   ChangeParts parts;
-  for (Bucket& piece : pieces) AddBucketRows(step.view, std::move(piece), RowKind::kInsert, parts);
+  for (Bucket& piece : pieces) {
+    AddBucketRows(step.view, std::move(piece), RowKind::kInsert, parts, scope);
+  }
   return parts;
 }
 
@@ -293,9 +295,11 @@ Result<ChangeParts> PlanChanges(const HistoryStep& step, ChangeMode mode) {
   return ChangePlanner(step, mode).Plan();
 }
 
-void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts) {
-  parts.emplace_back([view, bucket = std::move(bucket), kind]() -> Result<BatchStream> {
-    ARROW_ASSIGN_OR_RAISE(BatchStream rows, ReadBucket(view, bucket, view.layout->all_columns));
+void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts,
+                   const Filter& filter) {
+  parts.emplace_back([view, bucket = std::move(bucket), kind, filter]() -> Result<BatchStream> {
+    ARROW_ASSIGN_OR_RAISE(BatchStream rows,
+                          ReadBucket(view, bucket, view.layout->all_columns, filter));
     return WithKind(std::move(rows), kind);
   });
 }

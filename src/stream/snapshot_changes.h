@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "table/bucket.h"
+#include "table/filter.h"
 #include "tarn/stream.h"
 
 namespace tarn {
@@ -23,8 +24,8 @@ struct HistoryStep {
 /// Parts of a stream that can be read at the same time and are delivered in order.
 using ChangeParts = std::vector<std::function<Result<BatchStream>()>>;
 
-/// Every row that a scan of the snapshot shows, as +I.
-Result<ChangeParts> PlanAllRows(const HistoryStep& step);
+/// Every row that a scan of the snapshot shows, as +I. Those that `scope` rejects may be left out.
+Result<ChangeParts> PlanAllRows(const HistoryStep& step, const Filter& scope);
 
 /// How a scan of the snapshot differs from one of its predecessor, for kUpserts or kDiff.
 Result<ChangeParts> PlanChanges(const HistoryStep& step, ChangeMode mode);
@@ -34,6 +35,7 @@ Result<ChangeParts> PlanChangelogStart(const HistoryStep& step);
 Result<ChangeParts> PlanChangelog(const HistoryStep& step);
 
 /// Adds the bucket's merged rows, all of one kind.
-void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts);
+void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts,
+                   const Filter& filter = {});
 
 }  // namespace tarn
