@@ -105,6 +105,8 @@ constexpr auto kSpecs = std::to_array<Spec>({
     // Tiering
     {"tarn.offload.path", kText},
     {"tarn.offload.after", kDuration, "0s"},
+    // Logical tables
+    Choice("tarn.logical.role", nullptr, "physical,metadata"),
 });
 
 // Options of one column, as `fields.COLUMN.NAME`.

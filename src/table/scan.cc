@@ -42,7 +42,8 @@ class ScanPlanner {
 
   Result<std::vector<Bucket>> Plan(const SnapshotPtr& snapshot) {
     const auto add_all = [&](std::vector<Bucket> buckets) {
-      for (Bucket& bucket : buckets) ARROW_RETURN_NOT_OK(Add(VisiblePart(layout_, std::move(bucket))));
+      for (Bucket& bucket : buckets)
+        ARROW_RETURN_NOT_OK(Add(VisiblePart(layout_, std::move(bucket))));
       return Status::OK();
     };
     if (const auto listed = Combinations(filter_, layout_.partition_key)) {
@@ -156,6 +157,12 @@ Result<int64_t> CountRows(const TableView& view, std::vector<Bucket> pieces, con
     return Status::OK();
   }));
   return rows;
+}
+
+Status BlameExpiry(const TableView& view, const SnapshotPtr& read, Status status) {
+  if (!read || !Is(status, ErrorKind::kNotFound)) return status;
+  const Status retained = view.store->timeline().Get(read->id).status();
+  return Is(retained, ErrorKind::kExpired) ? retained : status;
 }
 
 }  // namespace tarn

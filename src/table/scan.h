@@ -21,4 +21,7 @@ BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const 
 /// Reads only the pieces whose metadata does not give their count.
 Result<int64_t> CountRows(const TableView& view, std::vector<Bucket> pieces, const Filter& filter);
 
+/// `status`, or kExpired if it is about a missing file and the snapshot that was `read` has gone.
+Status BlameExpiry(const TableView& view, const SnapshotPtr& read, Status status);
+
 }  // namespace tarn

@@ -115,7 +115,8 @@ TableStore::TableStore(LayoutPtr layout, Runtime runtime)
     : root_(layout->root),
       runtime_(std::move(runtime)),
       timeline_(root_, runtime_),
-      manifests_(root_, layout->TypesOf(layout->partition_key), runtime_),
+      manifests_(root_, layout->TypesOf(layout->partition_key), runtime_,
+                 layout->options.Text("manifest.format") == "orc"),
       commit_count_(SharedCommitCount(root_)) {
   const int64_t id = layout->schema.id;
   layouts_.emplace(id, std::move(layout));

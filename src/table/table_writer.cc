@@ -8,6 +8,7 @@
 
 #include "table/compaction.h"
 #include "table/conflicts.h"
+#include "table/scan.h"
 #include "util/parallel.h"
 #include "util/random.h"
 
@@ -38,16 +39,8 @@ Written Describe(const Changes& changes, const SnapshotPtr& snapshot, CommitSumm
   return written;
 }
 
-
 bool IsLostRace(const Status& status) {
   return Is(status, ErrorKind::kConflict) || Is(status, ErrorKind::kExpired);
-}
-
-// A file may be missing because its snapshot expired while it was being read.
-Status BlameExpiry(const TableView& view, const SnapshotPtr& read, Status status) {
-  if (!read || !Is(status, ErrorKind::kNotFound)) return status;
-  const Status retained = view.store->timeline().Get(read->id).status();
-  return Is(retained, ErrorKind::kExpired) ? retained : status;
 }
 
 }  // namespace
@@ -173,7 +166,8 @@ Result<std::string> TableWriter::Prepare() {
   ARROW_RETURN_NOT_OK(buffer_.Finish());
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view_.store->timeline().Latest());
   const Status written = WriteData(snapshot, HeadStart(kRowsOfALongWriter, 0));
-  Result<std::string> sealed = written.ok() ? SealChanges(view_, data_.value_or(Changes())) : written;
+  Result<std::string> sealed =
+      written.ok() ? SealChanges(view_, data_.value_or(Changes())) : written;
   if (!sealed.ok()) DiscardData();
   return sealed;
 }

@@ -1,0 +1,183 @@
+#include "engine/table.h"
+
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+
+#include "engine/reports.h"
+#include "engine/scans.h"
+#include "engine/writes.h"
+#include "lookup/open.h"
+#include "services/check.h"
+#include "services/drop.h"
+#include "services/services.h"
+#include "storage/path.h"
+#include "stream/follow.h"
+#include "table/schema_change.h"
+#include "util/random.h"
+
+namespace tarn {
+namespace {
+
+constexpr const char* kRoleOption = "tarn.logical.role";
+
+bool ChangesOnlyTuning(const SchemaChange& change) {
+  return change.drop.empty() && change.rename.empty() && change.widen.empty() &&
+         change.add.empty() && !change.set_options.contains(kRoleOption) &&
+         std::ranges::count(change.reset_options, kRoleOption) == 0;
+}
+
+class PlainTable final : public Table {
+ public:
+  PlainTable(std::shared_ptr<TableStore> store, Access access)
+      : store_(std::move(store)), access_(access) {}
+
+  const std::string& uri() const override { return store_->root(); }
+
+  Result<TableDefinition> Definition() const override {
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LatestLayout());
+    const TableSchema& schema = layout->schema;
+    return TableDefinition{layout->arrow_schema, schema.primary_keys, schema.partition_keys,
+                           schema.options};
+  }
+
+  Status Alter(const SchemaChange& change) override {
+    for (int lost = 0;; ++lost) {
+      ARROW_ASSIGN_OR_RAISE(const TableView view,
+                            ChangesOnlyTuning(change) ? CurrentView(store_) : ViewForWriting());
+      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->timeline().Latest());
+      ARROW_ASSIGN_OR_RAISE(const LayoutPtr next,
+                            ChangeTable(*view.layout, change, latest != nullptr));
+      ARROW_RETURN_NOT_OK(CheckServiceOptions(*next));
+      const TableSchema& old = view.layout->schema;
+      if (next->schema.fields == old.fields && next->schema.options == old.options)
+        return Status::OK();
+      Status added = store_->AddSchema(next->schema);
+      if (!Is(added, ErrorKind::kConflict) || lost >= view.options().Number("commit.max-retries")) {
+        return added;
+      }
+      BackOff(store_->runtime(), lost);
+    }
+  }
+
+  Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
+    ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
+    return writes_->Write(view, rows, kinds);
+  }
+
+  Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override {
+    ARROW_ASSIGN_OR_RAISE(TableView view, ViewForWriting());
+    return writes_->NewWriter(std::move(view), options);
+  }
+
+  Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override {
+    ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
+    return writes_->Settle(view, tarn::CommitPrepared(view, prepared));
+  }
+
+  Result<std::shared_ptr<arrow::Int64Array>> Route(const BatchPtr& rows) const override {
+    ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
+    return RouteRows(view, *rows);
+  }
+
+  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(
+      const ScanOptions& options) const override {
+    return ScanTable(store_, options);
+  }
+  Result<int64_t> Count(const ScanOptions& options) const override {
+    return CountTable(store_, options);
+  }
+  Result<std::vector<std::string>> PlanSplits(const ScanOptions& options) const override {
+    return SplitScan(store_, options);
+  }
+  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(
+      std::string_view split) const override {
+    return ScanOneSplit(store_, split);
+  }
+
+  Result<std::shared_ptr<Lookup>> NewLookup(const LookupOptions& options) const override {
+    return OpenLookup(store_, options);
+  }
+  Result<std::unique_ptr<ChangeStream>> Follow(const FollowOptions& options) const override {
+    return tarn::Follow(store_, options);
+  }
+  std::shared_ptr<Consumers> consumers() const override { return ConsumersOf(store_); }
+  std::shared_ptr<Maintenance> maintenance() const override { return MaintenanceOf(store_); }
+
+  Result<TagInfo> AddTag(std::string_view name, std::string_view at) override {
+    const Timeline& timeline = store_->timeline();
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, timeline.Resolve(at));
+    if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
+    ARROW_RETURN_NOT_OK(timeline.AddTag(name, *snapshot));
+    return TagInfo{std::string(name), InfoOf(*snapshot)};
+  }
+
+  Status RemoveTag(std::string_view name) override { return tarn::RemoveTag(store_, name); }
+
+  Result<std::vector<TagInfo>> Tags() const override {
+    ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, store_->timeline().Tags());
+    std::vector<TagInfo> infos;
+    for (const Tag& tag : tags) infos.push_back({tag.name, InfoOf(*tag.snapshot)});
+    return infos;
+  }
+
+  Result<std::vector<SnapshotInfo>> Log() const override {
+    return ListSnapshots(store_->timeline());
+  }
+  Result<std::vector<DataFileInfo>> Files(std::string_view at) const override {
+    return ListDataFiles(store_, at);
+  }
+  Result<TableSummary> Summarize() const override { return SummarizeTable(store_); }
+  Result<CheckReport> Check() const override { return CheckTable(store_); }
+
+ private:
+  Result<TableView> ViewForWriting() const {
+    ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(store_));
+    if (access_ == Access::kUser && view.options().Has(kRoleOption)) {
+      return Invalid(
+          "{} holds logical tables and cannot be changed directly; name one as TABLE#NAME", uri());
+    }
+    return view;
+  }
+
+  const std::shared_ptr<TableStore> store_;
+  const Access access_;
+  const std::shared_ptr<Writes> writes_ = std::make_shared<Writes>();
+};
+
+}  // namespace
+
+std::shared_ptr<Table> TableOn(std::shared_ptr<TableStore> store, Access access) {
+  return std::make_shared<PlainTable>(std::move(store), access);
+}
+
+Result<std::shared_ptr<TableStore>> CreateStore(std::string_view uri,
+                                                const TableDefinition& definition,
+                                                const Runtime& runtime) {
+  ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, DefineTable(root, definition));
+  ARROW_RETURN_NOT_OK(CheckServiceOptions(*layout));
+  return TableStore::Create(root, layout->schema, runtime);
+}
+
+Result<std::shared_ptr<Table>> Table::Create(std::string_view uri,
+                                             const TableDefinition& definition,
+                                             const Runtime& runtime) {
+  ARROW_ASSIGN_OR_RAISE(auto store, CreateStore(uri, definition, runtime));
+  return TableOn(std::move(store), Access::kUser);
+}
+
+Result<std::shared_ptr<Table>> Table::Open(std::string_view uri, const Runtime& runtime) {
+  ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(uri, runtime));
+  return TableOn(std::move(store), Access::kUser);
+}
+
+Status Table::Drop(std::string_view uri, const Runtime& runtime) { return DropTable(uri, runtime); }
+
+Result<int64_t> Table::Upsert(const BatchPtr& rows) { return Write(rows, {}); }
+
+Result<int64_t> Table::Delete(const BatchPtr& keys) {
+  return Write(keys, std::vector<RowKind>(keys ? keys->num_rows() : 0, RowKind::kDelete));
+}
+
+}  // namespace tarn

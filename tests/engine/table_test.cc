@@ -1,0 +1,322 @@
+// Creating, writing, scanning and altering tables.
+#include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
+#include <arrow/type.h>
+
+#include <algorithm>
+#include <atomic>
+#include <latch>
+#include <thread>
+
+#include "support/strays.h"
+#include "tarn/maintenance.h"
+
+namespace tarn {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::UnorderedElementsAre;
+using testing::UnorderedElementsAreArray;
+
+class TableTest : public testing::Test {
+ protected:
+  using Settings = std::map<std::string, std::string>;
+  static constexpr const char* kRoot = "/lake/t";
+
+  Runtime On(std::shared_ptr<Storage> storage) const {
+    return {.storage = std::move(storage), .clock = clock, .cache_directory = cache.path()};
+  }
+  Status Create(Settings options = {}, std::vector<std::string> key = {"k"},
+                std::vector<std::string> partition_by = {}) {
+    const TableDefinition definition{schema, std::move(key), std::move(partition_by),
+                                     std::move(options)};
+    return Table::Create(kRoot, definition, On(spy)).Value(&table);
+  }
+  std::shared_ptr<Table> Other() const { return Must(Table::Open(kRoot, On(memory))); }
+  BatchPtr Rows(std::string_view json) const { return BatchOf(schema, json); }
+  Result<int64_t> Upsert(std::string_view json) const { return table->Upsert(Rows(json)); }
+  std::vector<std::string> Scan(const ScanOptions& options = {}) const {
+    return Lines(Must(table->Scan(options)));
+  }
+  // Keys `first`, `first + step`, ... with n = key % 7.
+  BatchPtr Many(int first, int count, int step, const char* text) const {
+    std::string json;
+    for (int i = 0, k = first; i < count; ++i, k += step) {
+      json += Format(R"({}[{},{},"{}"])", i == 0 ? '[' : ',', k, k % 7, text);
+    }
+    return Rows(json + ']');
+  }
+
+  const SchemaPtr schema =
+      arrow::schema({arrow::field("k", arrow::int64()), arrow::field("n", arrow::int32()),
+                     arrow::field("s", arrow::utf8())});
+  TempDir cache;
+  std::shared_ptr<FakeClock> clock = std::make_shared<FakeClock>();
+  std::shared_ptr<MemoryStorage> memory = MemoryStorage::Make(clock);
+  std::shared_ptr<SpyStorage> spy = SpyStorage::Make(memory);
+  std::shared_ptr<Table> table;
+};
+
+TEST_F(TableTest, RefusesWhatItWouldNotHonourAndLeavesNothing) {
+  EXPECT_ERROR(Table::Open(kRoot, On(spy)), kNotFound, "is not a table");
+  EXPECT_ERROR(Create({}, {"key"}), kInvalid, "no column 'key'");
+  EXPECT_ERROR(Create({}, {"k"}, {"n"}), kUnsupported, "add the column to the key");
+  EXPECT_ERROR(Create({{"buckets", "2"}}), kUnsupported, "did you mean 'bucket'");
+  EXPECT_ERROR(Create({{"bucket", "-2"}}), kUnsupported, "postponed buckets");
+  EXPECT_ERROR(Create({{"file.format", "avro"}}), kUnsupported, "parquet, orc");
+  EXPECT_ERROR(Create({{"row-tracking.enabled", "true"}}), kUnsupported, "row-tracking.enabled");
+  EXPECT_ERROR(Create({{"merge-engine", "aggregation"}, {"fields.n.aggregate-function", "rbm32"}}),
+               kUnsupported, "'rbm32'");
+  EXPECT_ERROR(Create({{"fields.n.aggregate-function", "sum"}}), kInvalid, "needs merge-engine");
+  EXPECT_THAT(memory->Files(), IsEmpty());
+  ASSERT_OK(Create());
+  EXPECT_ERROR(Create(), kAlreadyExists, kRoot);
+}
+
+TEST_F(TableTest, BadRowsChangeNothing) {
+  ASSERT_OK(Create());
+  const auto with = [](const char* name, const auto& type, const char* json) {
+    return BatchOf(arrow::schema({arrow::field("k", arrow::int8()), arrow::field(name, type)}),
+                   json);
+  };
+  const auto writer = Must(table->NewWriter({}));
+  EXPECT_ERROR(writer->Write(Rows(R"([[1,1,"a"],[null,2,"b"]])"), {}), kInvalid,
+               "column 'k', row 2: a key cannot be null");
+  EXPECT_ERROR(writer->Write(with("m", arrow::int8(), "[[1,1]]"), {}), kInvalid, "no column 'm'");
+  EXPECT_ERROR(writer->Write(with("n", arrow::int64(), "[[1,3000000000]]"), {}), kInvalid,
+               "3000000000");
+  ASSERT_OK(writer->Write(with("n", arrow::float64(), "[[5,2.0],[5,3.0]]"), {}));
+  const CommitSummary summary = Must(writer->Commit());
+  EXPECT_EQ(summary.repeated_keys, 1);
+  EXPECT_THAT(Scan(), ElementsAre("5|3|null"));
+  EXPECT_ERROR(writer->Commit(), kInvalid, "has ended");
+  EXPECT_EQ(Must(Upsert("[]")), summary.snapshot);
+}
+
+TEST_F(TableTest, SpillsAndRollsFilesAndTheLastRowOfAKeyWins) {
+  ASSERT_OK(
+      Create({{"write-buffer-size", "64 kb"}, {"target-file-size", "8 kb"}, {"bucket", "2"}}));
+  const auto writer = Must(table->NewWriter({}));
+  for (int i = 0; i < 10; ++i) ASSERT_OK(writer->Write(Many(i, 2000, 10, "old"), {}));
+  ASSERT_OK(writer->Write(Many(19'998, 10'000, -2, "new"), {}));
+  const CommitSummary summary = Must(writer->Commit());
+  EXPECT_EQ(summary.rows_written, 20'000);
+  EXPECT_GT(summary.files, 2);
+  EXPECT_EQ(Must(table->Count({.where = "s = 'new'"})), 10'000);
+  EXPECT_THAT(Scan({.where = "k BETWEEN 700 AND 701"}),
+              UnorderedElementsAre("700|0|new", "701|1|old"));
+  EXPECT_THAT(UnreferencedFiles(memory, kRoot), IsEmpty());
+}
+
+TEST_F(TableTest, FiltersSkipPartitionsBucketsFilesAndRowGroups) {
+  ASSERT_OK(Create({{"bucket", "4"}, {"file.block-size", "4 kb"}, {"write-only", "true"}},
+                   {"k", "n"}, {"n"}));
+  ASSERT_OK(table->Upsert(Many(0, 60'000, 1, "low")));
+  ASSERT_OK(table->Upsert(Many(1'000'000, 700, 1, "top")));
+  const auto opened = [&](const char* where, size_t rows) {
+    spy->Reset();
+    EXPECT_EQ(Scan({.where = where}).size(), rows) << where;
+    return spy->Count(StorageOp::kOpen, "/data-");
+  };
+  EXPECT_EQ(opened("n = 3 AND s = 'top'", 100), 4);
+  EXPECT_EQ(opened("n > 5 AND k >= 1000000", 100), 4);
+  EXPECT_EQ(opened("s LIKE 'x%'", 0), 0);
+  EXPECT_EQ(opened("k = 30002 AND n = 0", 1), 1);
+  EXPECT_THAT(Scan({.columns = {"s", "k"}, .where = "k = 8", .limit = 5}), ElementsAre("low|8"));
+  EXPECT_EQ(Scan({.limit = 3}).size(), 3);
+}
+
+TEST_F(TableTest, AFilterNeverRevivesAnOldVersion) {
+  ASSERT_OK(Create());
+  ASSERT_OK(Upsert(R"([[1,1,"old"],[2,1,"old"]])"));
+  ASSERT_OK(Upsert(R"([[1,2,"new"]])"));
+  EXPECT_THAT(Scan({.where = "s = 'old'"}), ElementsAre("2|1|old"));
+}
+
+TEST_F(TableTest, SyncWritesOnlyTheDifferencesAndADryRunNothing) {
+  ASSERT_OK(Create({{"bucket", "2"}}));
+  ASSERT_OK(Upsert(R"([[1,1,"a"],[2,2,"b"],[3,3,"c"]])"));
+  for (const bool dry_run : {true, false}) {
+    const auto before = memory->Files();
+    const auto writer = Must(table->NewWriter({.sync = true, .dry_run = dry_run}));
+    ASSERT_OK(writer->Write(Rows(R"([[1,1,"a"],[2,2,"B"],[4,4,"d"]])"), {}));
+    const CommitSummary done = Must(writer->Commit());
+    EXPECT_THAT(
+        (std::array{done.inserted, done.updated, done.deleted, done.unchanged, done.rows_written}),
+        ElementsAre(1, 1, 1, 1, 3));
+    EXPECT_EQ(memory->Files() == before, dry_run);
+  }
+  EXPECT_THAT(Scan(), UnorderedElementsAre("1|1|a", "2|2|B", "4|4|d"));
+}
+
+TEST_F(TableTest, AConditionalWriteFailsOnlyIfRowsChanged) {
+  ASSERT_OK(Create());
+  ASSERT_OK(Upsert(R"([[1,1,"a"]])"));
+  const int64_t read = Must(Upsert(R"([[1,2,"a"]])"));
+  ASSERT_OK(table->maintenance()->Compact({}));
+  const auto write = [&] {
+    const auto writer = Must(table->NewWriter({.if_unchanged_since = read}));
+    Must(writer->Write(Rows(R"([[2,2,"b"]])"), {}));
+    return writer->Commit();
+  };
+  EXPECT_OK(write());
+  EXPECT_ERROR(write(), kConflict, "");
+}
+
+TEST_F(TableTest, OldFilesAndThePastReadRightlyAfterColumnsChange) {
+  ASSERT_OK(Create());
+  ASSERT_OK(Upsert(R"([[1,10,"a"],[2,20,"b"]])"));
+  ASSERT_OK(table->AddTag("first", ""));
+  clock->Sleep(std::chrono::hours(24 * 3));
+  ASSERT_OK(Other()->Alter({.drop = {"s"},
+                            .rename = {{"n", "m"}},
+                            .widen = {arrow::field("m", arrow::int64())},
+                            .add = {arrow::field("s", arrow::boolean())}}));
+  ASSERT_OK(table->Upsert(BatchOf(Must(table->Definition()).schema, "[[2,5000000000,true]]")));
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_THAT(Scan(), ElementsAre("1|10|null", "2|5000000000|true"));
+    EXPECT_THAT(Scan({.where = "s IS NULL AND m = 10"}), ElementsAre("1|10|null"));
+    for (const char* at : {"1", "first", "2023-11-15"}) {
+      EXPECT_THAT(Scan({.at = at}), ElementsAre("1|10|a", "2|20|b")) << at;
+    }
+    ASSERT_OK(table->maintenance()->Compact({}));
+  }
+  EXPECT_ERROR(table->Alter({.drop = {"k"}}), kInvalid, "cannot drop key column");
+  EXPECT_ERROR(table->Alter({.widen = {arrow::field("m", arrow::int8())}}), kInvalid,
+               "BIGINT to TINYINT");
+  EXPECT_ERROR(table->Alter({.set_options = {{"merge-engine", "first-row"}}}), kInvalid,
+               "has data");
+  EXPECT_ERROR(table->Scan({.at = "second"}), kNotFound, "'second'");
+}
+
+TEST_F(TableTest, APartitionKeepsItsBucketCount) {
+  ASSERT_OK(Create({{"bucket", "2"}}, {"k", "n"}, {"n"}));
+  ASSERT_OK(table->Upsert(Many(0, 50, 7, "old")));
+  ASSERT_OK(table->Alter({.set_options = {{"bucket", "5"}}}));
+  ASSERT_OK(table->Upsert(Many(0, 50, 7, "new")));
+  ASSERT_OK(table->Upsert(Many(1, 50, 7, "new")));
+  EXPECT_EQ(Must(table->Summarize()).buckets, 7);
+  EXPECT_EQ(Must(table->Count({})), 100);
+  EXPECT_THAT(Scan({.where = "k = 21"}), ElementsAre("21|0|new"));
+}
+
+TEST_F(TableTest, IsWrittenAndReadInPartsByOtherProcesses) {
+  ASSERT_OK(Create({{"bucket", "3"}}));
+  const BatchPtr rows = Many(0, 30, 1, "x");
+  const auto routes = Must(table->Route(rows));
+  std::map<int64_t, std::unique_ptr<Writer>> writers;
+  for (int64_t row = 0; row < rows->num_rows(); ++row) {
+    auto& writer = writers[routes->Value(row)];
+    if (!writer) writer = Must(Other()->NewWriter({}));
+    ASSERT_OK(writer->Write(rows->Slice(row, 1), {}));
+  }
+  std::vector<std::string> prepared;
+  for (const auto& [route, writer] : writers) prepared.push_back(Must(writer->Prepare()));
+  ASSERT_EQ(prepared.size(), 3);
+  ASSERT_OK(Upsert(R"([[4,4,"meanwhile"]])"));
+  EXPECT_ERROR(table->CommitPrepared(std::vector{prepared[0], prepared[0]}), kInvalid,
+               "two writers");
+  ASSERT_OK(table->CommitPrepared(prepared));
+  EXPECT_ERROR(table->CommitPrepared(prepared), kConflict, "");
+
+  std::vector<std::string> lines;
+  for (const std::string& split : Must(table->PlanSplits({.where = "k < 30"}))) {
+    std::ranges::move(Lines(Must(Other()->ScanSplit(split))), std::back_inserter(lines));
+  }
+  EXPECT_THAT(lines, UnorderedElementsAreArray(Lines(rows)));
+  EXPECT_ERROR(table->ScanSplit("nonsense"), kInvalid, "not a split");
+}
+
+TEST_F(TableTest, ALongImportLandsBesideAStreamOfSmallCommits) {
+  ASSERT_OK(Create());
+  const auto writer = Must(table->NewWriter({}));
+  ASSERT_OK(writer->Write(Many(0, 70'000, 1, "long"), {}));
+  std::atomic<int> small = 0;
+  spy->Reset();
+  spy->Before([&, other = Other()](const StorageCall& call) {
+    const bool racing = call.op == StorageOp::kCreate || call.op == StorageOp::kPutIfAbsent;
+    return racing && ++small < 20 ? other->Upsert(Many(0, 1, 1, "small")).status() : Status::OK();
+  });
+  ASSERT_OK(writer->Commit());
+  EXPECT_EQ(Must(table->Count({.where = "s = 'long'"})), 70'000);
+  const auto is_data_file = [&](const StorageCall& call) {
+    return call.op == StorageOp::kCreate && call.path.find("/data-") != std::string::npos;
+  };
+  EXPECT_LE(std::ranges::count_if(spy->Calls(), is_data_file), 2) << "its file, and one compaction";
+}
+
+TEST_F(TableTest, StaysHealthyWithDefaultOptions) {
+  ASSERT_OK(Create());
+  for (int i = 0; i < 60; ++i) {
+    ASSERT_OK(table->Upsert(Many(i, 20, 3, "x")));
+    clock->Sleep(std::chrono::minutes(20));
+  }
+  EXPECT_LE(Must(table->Summarize()).max_sorted_runs, 5);
+  EXPECT_LE(Must(table->Log()).size(), 12);
+  EXPECT_ERROR(table->Scan({.at = "1"}), kExpired, "");
+  EXPECT_THAT(UnreferencedFiles(memory, kRoot), IsEmpty());
+}
+
+class TableConcurrencyTest : public TableTest {};
+
+TEST_F(TableConcurrencyTest, WritesThatWaitShareACommitAndABadOneFailsAlone) {
+  ASSERT_OK(Create({{"merge-engine", "aggregation"},
+                    {"fields.n.aggregate-function", "sum"},
+                    {"write-only", "true"}}));
+  constexpr int kWriters = 8;
+  for (const bool one_is_bad : {false, true}) {
+    const size_t commits = Must(table->Log()).size();
+    // Each caller asks for the next schema just before it queues.
+    std::latch arrived(kWriters);
+    spy->Before([&](const StorageCall& call) {
+      if (call.path.ends_with("/schema-1")) arrived.count_down();
+      if (call.op == StorageOp::kPutIfAbsent) {
+        arrived.wait();
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      }
+      return Status::OK();
+    });
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < kWriters; ++i) {
+      threads.emplace_back([&, i] {
+        if (one_is_bad && i == 5) {
+          EXPECT_ERROR(Upsert("[[2,2147483647,null],[2,1,null]]"), kInvalid, "overflows INT");
+        } else {
+          EXPECT_OK(Upsert("[[1,1,null]]"));
+        }
+      });
+    }
+    threads.clear();
+    spy->Reset();
+    if (!one_is_bad) EXPECT_LT(Must(table->Log()).size() - commits, kWriters);
+  }
+  EXPECT_THAT(Scan(), ElementsAre("1|15|null"));
+}
+
+TEST_F(TableConcurrencyTest, EveryCommitOfRacingHandlesLandsOnce) {
+  for (const Settings& layout : {Settings{{"bucket", "2"}},
+                                 Settings{{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "3"}},
+                                 Settings{{"deletion-vectors.enabled", "true"}}}) {
+    TempDir folder;
+    Settings options{{"merge-engine", "aggregation"}, {"fields.n.aggregate-function", "sum"}};
+    options.insert(layout.begin(), layout.end());
+    const Runtime runtime{.cache_directory = cache.path()};
+    table = Must(Table::Create(folder.path(), {schema, {"k"}, {}, options}, runtime));
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < 3; ++i) {
+      threads.emplace_back([&, i] {
+        const auto own = Must(Table::Open(folder.path(), runtime));
+        for (int k = 0; k < 8; ++k) {
+          EXPECT_OK(own->Upsert(Rows(Format("[[-1,1,null],[{},1,null]]", (k + (3 * i)) % 8))));
+        }
+      });
+    }
+    threads.clear();
+    EXPECT_THAT(Scan({.where = "n <> 3"}), ElementsAre("-1|24|null"));
+    EXPECT_EQ(Must(table->Count({})), 9);
+  }
+}
+
+}  // namespace
+}  // namespace tarn
