@@ -225,7 +225,7 @@ class ChangePlanner {
   bool KeysMayHaveMoved(const Buckets& before, const Buckets& after) const {
     return layout_.keyed() && snapshot_.kind == CommitKind::kOverwrite && !before.empty() &&
            !after.empty() &&
-           (before[0].total_buckets != after[0].total_buckets || after[0].total_buckets < 0);
+           (before[0].total_buckets != after[0].total_buckets || layout_.dynamic_buckets());
   }
 
   void CompareAcrossBuckets(const Buckets& before, const Buckets& after) {
