@@ -22,7 +22,9 @@ constexpr int64_t kTinyFileBytes = 1 << 20;
 
 // The options, read once, since a full scan asks about every bucket.
 struct CompactionRules {
-  explicit CompactionRules(const Options& options)
+  explicit CompactionRules(const Layout& layout) : CompactionRules(layout, layout.options) {}
+
+  CompactionRules(const Layout& layout, const Options& options)
       : trigger(std::max<int64_t>(options.Number("num-sorted-run.compaction-trigger"), 2)),
         stop_trigger(options.Has("num-sorted-run.stop-trigger")
                          ? options.Number("num-sorted-run.stop-trigger")
@@ -32,7 +34,7 @@ struct CompactionRules {
         size_ratio(1 + (static_cast<double>(options.Number("compaction.size-ratio")) / 100)),
         force_up(options.Flag("compaction.force-up-level-0")),
         min_files(std::max<int64_t>(options.Number("compaction.min.file-num"), 2)),
-        target_bytes(options.Number("target-file-size")),
+        target_bytes(layout.target_file_bytes),
         order(options.Text("tarn.compaction.strategy")) {
     if (options.Has("compaction.total-size-threshold")) {
       full_below_bytes = options.Number("compaction.total-size-threshold");
@@ -97,7 +99,7 @@ Decision DecideUniversally(const CompactionRules& rules, std::span<const SortedR
 class CompactStrategy : public Strategy {
  public:
   CompactStrategy(const TableView& view, CompactionGoal goal)
-      : Strategy(view), rules_(view.options()), goal_(std::move(goal)) {}
+      : Strategy(view), rules_(*view.layout), goal_(std::move(goal)) {}
 
   std::string Fingerprint() const override {
     return FingerprintOf(view().options(),

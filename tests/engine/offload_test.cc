@@ -43,7 +43,8 @@ class OffloadTest : public TierTest {
   static std::pair<std::string, std::vector<std::string>> Prepare(Table& table) {
     const MaintenancePlan plan = Must(table.maintenance()->Plan(Service::kOffload, {}));
     std::vector<std::string> results;
-    for (const std::string& task : plan.tasks) results.push_back(Must(table.maintenance()->Execute(task)));
+    for (const std::string& task : plan.tasks)
+      results.push_back(Must(table.maintenance()->Execute(task)));
     return {plan.id, results};
   }
 
@@ -255,7 +256,8 @@ TEST_F(OffloadTest, SparesAnAttemptThatCommitsJustBeforeItIsAbandoned) {
   spy_->Before([&](const StorageCall& call) {
     if (call.op == StorageOp::kPutIfAbsent && call.path.ends_with("snapshot-2") &&
         !std::exchange(raced, true)) {
-      EXPECT_EQ(Must(Open()->maintenance()->Commit(prepared.first, prepared.second)).tasks_committed, 2);
+      EXPECT_EQ(
+          Must(Open()->maintenance()->Commit(prepared.first, prepared.second)).tasks_committed, 2);
     }
     return Status::OK();
   });
@@ -329,6 +331,7 @@ TEST_P(FaultSweepTest, OffloadLosesNothingAndLeavesNothing) {
 TEST_P(FaultSweepTest, DropClearsBothTiersAndSparesTheNeighbour) {
   Must(Create({}, "/lake/t2")->Upsert(Rows(0, 20, "neighbour")));
   Maintain(*Open("/lake/t2"));
+  memory_->LosePower();  // Its hints would go in the sweep.
   const Paths neighbour = Stored("");
   const auto table = Create();
   Must(table->Upsert(Rows(0, 20, "a")));
@@ -431,7 +434,8 @@ TEST_F(OffloadTest, RacingCommittersOnMinioEachLandExactlyOnce) {
   constexpr int64_t kWriters = 4;
   constexpr int64_t kCommits = 4;
   ASSERT_OK(ParallelFor(*Executor::Pool(kWriters), kWriters, [&](size_t writer) -> Status {
-    ARROW_ASSIGN_OR_RAISE(const auto own, Table::Open(bucket + "/t", {.storage = minio.NewStorage()}));
+    ARROW_ASSIGN_OR_RAISE(const auto own,
+                          Table::Open(bucket + "/t", {.storage = minio.NewStorage()}));
     for (int64_t k = static_cast<int64_t>(writer); k < kWriters * kCommits; k += kWriters) {
       ARROW_RETURN_NOT_OK(own->Upsert(Rows(k, k + 1, "x")));
     }
@@ -442,7 +446,8 @@ TEST_F(OffloadTest, RacingCommittersOnMinioEachLandExactlyOnce) {
   EXPECT_THAT(Must(table->Log()), SizeIs(kWriters * kCommits));
 
   Maintain(*table);
-  EXPECT_THAT(Live(*table, kOnColdTier), testing::AllOf(Not(IsEmpty()), Each(HasSubstr("/cold/t."))));
+  EXPECT_THAT(Live(*table, kOnColdTier),
+              testing::AllOf(Not(IsEmpty()), Each(HasSubstr("/cold/t."))));
   EXPECT_THAT(Scan(*table), testing::UnorderedElementsAreArray(rows));
   EXPECT_THAT(Damage(*table), IsEmpty());
   ASSERT_OK(Table::Drop(bucket + "/t", runtime_));
