@@ -200,13 +200,17 @@ TEST_F(StreamTest, AReplayEqualsAScanWhateverHappensToTheTable) {
                            {"tarn.offload.path", kCold}});
     const auto table = Must(Table::Create(
         kTable,
-        {schema, layout.keyed ? std::vector<std::string>{"day", "k"} : std::vector<std::string>{},
-         {"day"}, layout.options},
+        {schema,
+         layout.keyed ? std::vector<std::string>{"day", "k"} : std::vector<std::string>{},
+         {"day"},
+         layout.options},
         runtime_));
     const auto random = Random::Seeded(seed_);
     const auto some_rows = [&](uint64_t days) {
       std::string json;
-      const auto value = [&] { return random->Next() % 4 == 0 ? "null" : Format("{}", random->Next() % 3); };
+      const auto value = [&] {
+        return random->Next() % 4 == 0 ? "null" : Format("{}", random->Next() % 3);
+      };
       for (int row = 0; row < 8; ++row) {
         json += Format(R"({}["d{}", {}, {}, {}])", row > 0 ? "," : "[", random->Next() % days,
                        random->Next() % 8, value(), random->Next() % 5);
@@ -251,7 +255,8 @@ TEST_F(StreamTest, AReplayEqualsAScanWhateverHappensToTheTable) {
         Must(replica->stream().Acknowledge());
       }
     }
-    EXPECT_EQ(Replica(*table, {.from = "earliest", .mode = ChangeMode::kDiff}).Rows(), Scan(*table));
+    EXPECT_EQ(Replica(*table, {.from = "earliest", .mode = ChangeMode::kDiff}).Rows(),
+              Scan(*table));
     EXPECT_EQ(Replica(*table, {.from = "compacted"}).Rows(), Scan(*table));
   }
 }
@@ -299,7 +304,8 @@ TEST_F(StreamTest, ReadsOnlyTheNewFilesOfAPlainTableAndNoneForARewrite) {
 TEST_F(StreamTest, LeavesOutAnotherWritersRowsThatLoseToOlderOnes) {
   const auto table = Hot({{"bucket", "1"}});
   const Changes slow = Prepared(*table, Rows(0, 2, "slow"));
-  Must(table->CommitPrepared(std::vector{Must(SealChanges(View(), Prepared(*table, Rows(5, 6, "x"))))}));
+  Must(table->CommitPrepared(
+      std::vector{Must(SealChanges(View(), Prepared(*table, Rows(5, 6, "x"))))}));
   Must(table->Upsert(Rows(1, 2, "fast")));
   Replica replica(*table, {});
   Must(replica.CatchUp());
@@ -319,7 +325,8 @@ TEST_F(StreamTest, MatchesKeysThatAnOverwriteMovesToOtherBuckets) {
   const auto rescaled = Create({{"bucket", "2"}}, "/lake/u");
   Changes changes = Prepared(*rescaled, Rows(1, 41, "a"));
   for (const std::string& path : std::exchange(changes.created, {})) {
-    Must(memory_->PutIfAbsent(kTable + path.substr(rescaled->uri().size()), Must(memory_->Read(path))));
+    Must(memory_->PutIfAbsent(kTable + path.substr(rescaled->uri().size()),
+                              Must(memory_->Read(path))));
   }
   Overwrite(std::move(changes));
   EXPECT_THAT(Must(replica.CatchUp()), ElementsAre("-D 0|a", "+I 40|a"));
@@ -445,7 +452,8 @@ TEST_F(StreamTest, AConsumerLosesNothingWhereverStorageFails) {
     spy_->FailCall(call, call % 2 == 0 ? Fault::kOnce : Fault::kLostReply);
     std::vector<std::string> lines;
     const Status status = [&]() -> Status {
-      ARROW_ASSIGN_OR_RAISE(const auto stream, opened->Follow({.consumer = "c", .until_end = true}));
+      ARROW_ASSIGN_OR_RAISE(const auto stream,
+                            opened->Follow({.consumer = "c", .until_end = true}));
       while (true) {
         const Result<ChangeBatch> changes = stream->Next();
         if (!changes.ok() || !changes->rows) return changes.status() & stream->Acknowledge();
@@ -487,6 +495,7 @@ TEST_F(StreamTest, ConsumersCanBeMovedAndRemovedAndAreJavasToo) {
   }
   EXPECT_ERROR(consumers->Reset("d", ""), kNotFound, "no consumer 'd'");
 
+  Must(table->Upsert(Rows(0, 1, "d")));
   Replica waiting(*table, {.consumer = "waiting"});
   for (int round = 0; round < 3; ++round) {
     clock_->Sleep(std::chrono::hours(13));
@@ -524,12 +533,14 @@ TEST_F(StreamTest, StopsAtAChangeOfColumnsUnlessItFollowsARangeOfKeys) {
   Must(table->Upsert(Rows(2, 4, "b")));
   EXPECT_ERROR(replica.CatchUp(), kConflict, "changed at snapshot 2");
   Must(replica.stream().Acknowledge());
-  EXPECT_THAT(Drain(*table, {.consumer = "c"}), UnorderedElementsAre("+I|2|2|b|null", "+I|2|3|b|null"));
+  EXPECT_THAT(Drain(*table, {.consumer = "c"}),
+              UnorderedElementsAre("+I|2|2|b|null", "+I|2|3|b|null"));
   const ChangeBatch changes = Must(scoped->Next());
   EXPECT_THAT(Lines(changes.rows), ElementsAre("2|b"));
   EXPECT_TRUE(changes.ends_snapshot);
 
-  EXPECT_ERROR(WithChangeColumns(*arrow::schema({arrow::field("_op", arrow::utf8())})), kInvalid, "'_op'");
+  EXPECT_ERROR(WithChangeColumns(*arrow::schema({arrow::field("_op", arrow::utf8())})), kInvalid,
+               "'_op'");
 }
 
 TEST_F(StreamTest, IsWokenByACommitOrByCancelAndDoesNotPoll) {
@@ -538,7 +549,8 @@ TEST_F(StreamTest, IsWokenByACommitOrByCancelAndDoesNotPoll) {
   runtime_ = {.storage = spy_, .cache_directory = cache_.path()};
   const auto table = Create({{"tarn.offload.path", ""}}, folder / "t");
   Must(table->Upsert(Rows(0, 1, "a")));
-  const auto stream = Must(table->Follow({.from = "latest", .poll_interval = std::chrono::hours(1)}));
+  const auto stream =
+      Must(table->Follow({.from = "latest", .poll_interval = std::chrono::hours(1)}));
   spy_->Reset();
   EXPECT_ERROR(stream->Next(milliseconds(100)), kTimedOut, "no commit");
   EXPECT_LE(spy_->Counts().calls, 4);
@@ -567,14 +579,16 @@ TEST_F(StreamTest, ReplaysWhatOtherEnginesWroteAndGivesTheirChangelogs) {
     SCOPED_TRACE(name);
     const auto table = Must(Table::Open(entry.path().string()));
     for (const ChangeMode mode : {ChangeMode::kUpserts, ChangeMode::kDiff}) {
-      EXPECT_EQ(Replica(*table, {.from = "earliest", .mode = mode, .until_end = true}).Rows(), Scan(*table));
+      EXPECT_EQ(Replica(*table, {.from = "earliest", .mode = mode, .until_end = true}).Rows(),
+                Scan(*table));
     }
     std::ifstream file(SharedPath(Format("paimon/expected/{}.changes.jsonl", name)));
     std::vector<std::string> expected;
     for (std::string line; std::getline(file, line);) {
       const auto row = nlohmann::json::parse(line);
-      expected.push_back(Format("{}|{}|{}|{}", row["_kind"].get<std::string>(), row["_snapshot"].dump(),
-                                row["k"].dump(), row["v"].get<std::string>()));
+      expected.push_back(Format("{}|{}|{}|{}", row["_kind"].get<std::string>(),
+                                row["_snapshot"].dump(), row["k"].dump(),
+                                row["v"].get<std::string>()));
     }
     if (expected.empty()) continue;
     EXPECT_EQ(Drain(*table, {.from = "earliest", .mode = ChangeMode::kChangelog}), expected);
