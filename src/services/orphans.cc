@@ -21,7 +21,8 @@ namespace {
 constexpr int kMaxReadings = 8;
 constexpr size_t kMaxOrphansNamed = 20;
 
-// The bare names of all files that the table's history mentions.
+// The bare names of all files that the table's history needs. A manifest goes on naming files that
+// were removed long ago, so it takes a snapshot's live files to tell.
 class Mentions {
  public:
   explicit Mentions(TableStore& store) : store_(store) {}
@@ -47,71 +48,90 @@ class Mentions {
       return Unsupported("{}: Tarn cannot tell orphans where changelogs outlive snapshots",
                          file.path);
     }
-    ARROW_ASSIGN_OR_RAISE(const int64_t latest, AddLatest(timeline));
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr next, AddLatest(timeline));
     ARROW_ASSIGN_OR_RAISE(const auto ids, timeline.ListIds());
-    for (int64_t id = std::max(latest, ids.empty() ? 0 : ids.back());
+    for (int64_t id = std::max(IdOf(next), ids.empty() ? 0 : ids.back());
          !ids.empty() && id >= ids.front(); --id) {
-      const Status added = AddRetained(timeline, id);
-      if (!Is(added, ErrorKind::kExpired)) ARROW_RETURN_NOT_OK(added);
+      const Result<SnapshotPtr> added = AddRetained(timeline, id, next);
+      if (!Is(added.status(), ErrorKind::kExpired)) ARROW_RETURN_NOT_OK(added);
+      next = added.ValueOr(nullptr);
     }
     ARROW_ASSIGN_OR_RAISE(const auto tags, timeline.Tags());
     for (const Tag& tag : tags) {
-      ARROW_RETURN_NOT_OK(At("tag " + Quote(tag.name), AddSnapshot(*tag.snapshot)));
+      ARROW_RETURN_NOT_OK(At("tag " + Quote(tag.name), AddSnapshot(*tag.snapshot, nullptr)));
     }
     return Status::OK();
   }
 
-  Result<int64_t> AddLatest(const Timeline& timeline) {
+  Result<SnapshotPtr> AddLatest(const Timeline& timeline) {
     for (int reading = 0; reading < kMaxReadings; ++reading) {
       ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
-      if (!latest) return 0;
-      const Status added = AddRetained(timeline, latest->id);
-      if (Is(added, ErrorKind::kExpired)) continue;
-      ARROW_RETURN_NOT_OK(added);
-      return latest->id;
+      if (!latest) return latest;
+      Result<SnapshotPtr> added = AddRetained(timeline, latest->id, nullptr);
+      if (!Is(added.status(), ErrorKind::kExpired)) return added;
     }
     return Conflict("snapshots expire faster than they can be read, so no orphan was removed");
   }
 
-  // kExpired if it expires before it has been read.
-  Status AddRetained(const Timeline& timeline, int64_t id) {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, timeline.Get(id));
-    Status added = AddSnapshot(*snapshot);
-    if (added.ok() && snapshot->changelog) added = AddList(*snapshot->changelog);
+  // `newer` is null or has been added. kExpired if the snapshot expires before it has been read.
+  Result<SnapshotPtr> AddRetained(const Timeline& timeline, int64_t id, const SnapshotPtr& newer) {
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, timeline.Get(id));
+    Status added = AddSnapshot(*snapshot, IdOf(newer) == id + 1 ? newer.get() : nullptr);
+    if (added.ok() && snapshot->changelog)
+      added = AddList(*snapshot->changelog, /*with_entries=*/true);
     if (Is(added, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(timeline.Get(id));
-    return At(timeline.SnapshotPath(id), added);
+    ARROW_RETURN_NOT_OK(At(timeline.SnapshotPath(id), added));
+    return snapshot;
   }
 
-  Status AddSnapshot(const Snapshot& snapshot) {
-    ARROW_RETURN_NOT_OK(AddList(snapshot.base));
-    ARROW_RETURN_NOT_OK(AddList(snapshot.delta));
+  Status AddSnapshot(const Snapshot& snapshot, const Snapshot* successor) {
+    if (snapshots_.contains(snapshot.delta.name)) return Status::OK();
+    // Its live files are its successor's and those that the successor's delta names. Only an
+    // overwrite may not list all that it removes, and then every entry counts.
+    const bool with_entries = successor != nullptr && successor->kind == CommitKind::kOverwrite;
+    ARROW_RETURN_NOT_OK(AddList(snapshot.base, with_entries));
+    ARROW_RETURN_NOT_OK(AddList(snapshot.delta, with_entries));
+    ARROW_RETURN_NOT_OK(successor != nullptr ? AddList(successor->delta, /*with_entries=*/true)
+                                             : AddLiveFiles(snapshot));
     if (snapshot.statistics) Add(*snapshot.statistics);
-    if (!snapshot.index_manifest || read_.contains(*snapshot.index_manifest)) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const auto indexes, store_.manifests().IndexFiles(snapshot));
-    for (const IndexFilePtr& index : *indexes) {
-      Add(index->name);
-      if (index->external_path) Add(BaseName(*index->external_path));
+    if (snapshot.index_manifest && !read_.contains(*snapshot.index_manifest)) {
+      ARROW_ASSIGN_OR_RAISE(const auto indexes, store_.manifests().IndexFiles(snapshot));
+      for (const IndexFilePtr& index : *indexes) {
+        Add(index->name);
+        if (index->external_path) Add(BaseName(*index->external_path));
+      }
+      MarkRead(*snapshot.index_manifest);
     }
-    MarkRead(*snapshot.index_manifest);
+    snapshots_.insert(snapshot.delta.name);
     return Status::OK();
   }
 
-  Status AddList(const ManifestListRef& list) {
-    if (read_.contains(list.name)) return Status::OK();
+  Status AddLiveFiles(const Snapshot& snapshot) {
+    return store_.manifests().VisitLiveFiles(snapshot, nullptr, [&](const auto& entries) {
+      for (const ManifestEntry& entry : entries) AddFile(*entry.file);
+      return Status::OK();
+    });
+  }
+
+  Status AddList(const ManifestListRef& list, bool with_entries) {
     ARROW_ASSIGN_OR_RAISE(const auto manifests, store_.manifests().ReadList(list));
+    Add(list.name);
     for (const ManifestMeta& manifest : manifests) {
-      if (read_.contains(manifest.name)) continue;
-      ARROW_RETURN_NOT_OK(
-          store_.manifests().VisitManifest(manifest, [&](const ManifestEntry& entry) {
-            Add(entry.file->name);
-            if (entry.file->external_path) Add(BaseName(*entry.file->external_path));
-            for (const std::string& extra : entry.file->extra_files) Add(extra);
-            return Status::OK();
-          }));
+      Add(manifest.name);
+      if (!with_entries || read_.contains(manifest.name)) continue;
+      ARROW_RETURN_NOT_OK(store_.manifests().VisitEntries(manifest, [&](const auto& entry) {
+        AddFile(*entry.file);
+        return Status::OK();
+      }));
       MarkRead(manifest.name);
     }
-    MarkRead(list.name);
     return Status::OK();
+  }
+
+  void AddFile(const DataFileMeta& file) {
+    Add(file.name);
+    if (file.external_path) Add(BaseName(*file.external_path));
+    for (const std::string& extra : file.extra_files) Add(extra);
   }
 
   void MarkRead(const std::string& name) {
@@ -120,8 +140,9 @@ class Mentions {
   }
 
   TableStore& store_;
-  absl::flat_hash_set<uint64_t> names_;    // Checksums. A collision only keeps an orphan.
-  absl::flat_hash_set<std::string> read_;  // Files under manifest/, with all that they name.
+  absl::flat_hash_set<uint64_t> names_;         // Checksums. A collision only keeps an orphan.
+  absl::flat_hash_set<std::string> read_;       // Files under manifest/, with all that they name.
+  absl::flat_hash_set<std::string> snapshots_;  // Those added, by the name of their delta list.
 };
 
 // Whether Tarn or another engine would put a file there. `path` is from the table's root.

@@ -1,4 +1,4 @@
-// Removing files that no snapshot mentions, such as those of a writer that was killed.
+// Removing files that no snapshot needs, such as those of a writer that was killed.
 //
 //  1. Only folders that hold the table's own data and metadata are searched.
 //  2. A file stays while it is younger than `tarn.orphans.grace` or than a pending plan.

@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "support/memory_storage.h"
 #include "support/testing.h"
+#include "table/store.h"
 #include "tarn/maintenance.h"
 #include "tarn/table.h"
 
@@ -39,6 +41,8 @@ class MaintainedTable {
   Table* operator->() const { return table_.get(); }
   SpyStorage& spy() const { return *spy_; }
   MemoryStorage& memory() const { return *memory_; }
+  std::shared_ptr<Storage> SharedMemory() const { return memory_; }
+  int64_t NowMs() const { return clock_->NowMs(); }
   void Sleep(std::chrono::milliseconds duration) const { clock_->Sleep(duration); }
 
   /// Forgets every cache, count, hook and fault.
@@ -50,23 +54,50 @@ class MaintainedTable {
   /// As another process would see it: the spy does not watch.
   std::shared_ptr<Table> Other() const { return Must(Table::Open(kRoot, RuntimeOn(memory_))); }
 
-  /// A row with a new value for each of `count` partitions, noted as if it were committed.
+  /// For a look under the public interface. The spy does not watch.
+  std::shared_ptr<TableStore> Store() const {
+    return Must(TableStore::Open(kRoot, RuntimeOn(memory_)));
+  }
+
+  /// Goes back to a copy of `files`, and to that time.
+  void Restore(const MemoryStorage& files, int64_t now_ms) {
+    memory_ = files.Clone();
+    spy_ = SpyStorage::Make(memory_);
+    Sleep(std::chrono::milliseconds(now_ms - NowMs()));
+    Restart();
+  }
+
+  /// A row with a new value for each of `count` partitions.
   BatchPtr NewRows(int part, int id, int count = 1) {
     std::string json;
     for (int i = part; i < part + count; ++i) {
-      rows_[{i, id}] = ++last_value_;
-      json += Format("{}[{},{},{}]", json.empty() ? "" : ",", i, id, last_value_);
+      json += Format("{}[{},{},{}]", json.empty() ? "" : ",", i, id, ++last_value_);
     }
-    return BatchOf(schema_, '[' + json + ']');
+    return RowsOf(json);
   }
 
-  /// One commit by another process. In an append table `id` must be new.
-  void Write(int part, int id, int count = 1) { Must(Other()->Upsert(NewRows(part, id, count))); }
+  /// `json` is like `[1,2,3],[1,3,4]`.
+  BatchPtr RowsOf(const std::string& json) const { return BatchOf(schema_, '[' + json + ']'); }
+
+  int NewId() { return ++last_id_; }
+
+  /// Notes that the table now holds these rows.
+  void Expect(const BatchPtr& rows) { Note(Lines(rows)); }
+
+  /// One commit by another process. In an append table the ids must be new.
+  void Write(const BatchPtr& rows) {
+    Must(Other()->Upsert(rows));
+    Expect(rows);
+  }
+  void Write(int part, int id, int count = 1) { Write(NewRows(part, id, count)); }
+
+  /// A sorted run for each of `runs` commits, in each of `count` partitions.
+  void AddRuns(int part, int runs, int count = 1) {
+    for (int i = 0; i < runs; ++i) Write(part, NewId(), count);
+  }
 
   /// As many commits as make `count` partitions due for compaction.
-  void MakeDue(int part, int count = 1) {
-    for (int i = 0; i < kTrigger; ++i) Write(part, ++last_id_, count);
-  }
+  void MakeDue(int part, int count = 1) { AddRuns(part, kTrigger, count); }
 
   void Delete(int part, int id) {
     rows_.erase({part, id});
@@ -82,12 +113,8 @@ class MaintainedTable {
   /// Removes the snapshots above `kept` as another engine would, and accepts the rows left.
   void RollBackTo(int64_t kept) {
     for (int64_t id = Latest(); id > kept; --id) Must(memory_->Delete(SnapshotPath(id)));
-    const std::vector<std::string> left = Scan();
     rows_.clear();
-    for (const std::string& line : left) {
-      rows_[{std::stoi(line), std::stoi(line.substr(line.find('|') + 1))}] =
-          std::stoi(line.substr(line.rfind('|') + 1));
-    }
+    Note(Scan());
   }
 
   /// One service's round in a fresh process; the report may hold an error.
@@ -104,10 +131,16 @@ class MaintainedTable {
 
   /// How many tasks a look at every partition finds.
   int64_t OwedTasks(Service service = Service::kCompact) const {
-    const auto reports =
-        Other()->maintenance()->Run({.only = {service}, .full = true, .dry_run = true});
-    Must(Must(reports).at(0).error);
-    return reports->at(0).tasks;
+    return Must(Other()->maintenance()->Plan(service, {.full = true, .dry_run = true}))
+        .report.tasks;
+  }
+
+  /// Each task in a process of its own.
+  std::vector<std::string> Execute(const MaintenancePlan& plan) const {
+    std::vector<std::string> results;
+    for (const auto& task : plan.tasks)
+      results.push_back(Must(Other()->maintenance()->Execute(task)));
+    return results;
   }
 
   int64_t FilesIn(int part) const {
@@ -115,8 +148,34 @@ class MaintainedTable {
                               &DataFileInfo::partition);
   }
 
-  int64_t Earliest() const { return Must(Other()->Log()).front().id; }
-  int64_t Latest() const { return Must(Other()->Log()).back().id; }
+  int64_t Earliest() const { return IdOf(Must(Store()->timeline().Earliest())); }
+  int64_t Latest() const { return IdOf(Must(Store()->timeline().Latest())); }
+
+  /// The stored files that nothing retained needs. It fails if a needed one is missing.
+  std::vector<std::string> Strays() const {
+    const auto store = Store();
+    std::set<std::string> needed;
+    for (const int64_t id : Must(store->timeline().ListIds())) {
+      AddNeeded(*store, *Must(store->timeline().Get(id)), /*with_changelog=*/true, needed);
+      needed.insert(SnapshotPath(id));
+    }
+    for (const Tag& tag : Must(store->timeline().Tags())) {
+      AddNeeded(*store, *tag.snapshot, /*with_changelog=*/false, needed);
+    }
+    std::vector<std::string> strays;
+    for (const auto& [path, bytes] : memory_->Files()) {
+      const auto is_in = [&](std::string_view part) { return path.find(part) != path.npos; };
+      const auto own = {"/schema/schema-", "/tag/tag-", "/consumer/consumer-",
+                        "/LATEST",         "/EARLIEST", "/tarn/services/"};
+      if (is_in("/manifest-index/")) {
+        if (memory_->Stat(store->manifests().PathOf(path.substr(path.rfind('/') + 1))).ok())
+          continue;
+      }
+      if (needed.erase(path) == 0 && std::ranges::none_of(own, is_in)) strays.push_back(path);
+    }
+    EXPECT_THAT(needed, testing::IsEmpty()) << "needed, and gone";
+    return strays;
+  }
 
   /// The paths of the stored files that contain `part`.
   std::vector<std::string> Stored(std::string_view part) const {
@@ -157,6 +216,37 @@ class MaintainedTable {
   }
 
  private:
+  void Note(const std::vector<std::string>& lines) {
+    for (const std::string& line : lines) {
+      rows_[{std::stoi(line), std::stoi(line.substr(line.find('|') + 1))}] =
+          std::stoi(line.substr(line.rfind('|') + 1));
+    }
+  }
+
+  static void AddNeeded(TableStore& store, const Snapshot& snapshot, bool with_changelog,
+                        std::set<std::string>& needed) {
+    ManifestStore& manifests = store.manifests();
+    const LayoutPtr layout = Must(store.LatestLayout());
+    const auto add_files = [&](const std::vector<ManifestEntry>& entries) {
+      for (const auto& entry : entries)
+        needed.insert(Must(layout->PathOf(entry.bucket, *entry.file)));
+      return Status::OK();
+    };
+    std::vector<ManifestListRef> lists = {snapshot.base, snapshot.delta};
+    if (with_changelog && snapshot.changelog) {
+      Must(add_files(Must(manifests.ReadEntries(lists.emplace_back(*snapshot.changelog)))));
+    }
+    for (const ManifestListRef& list : lists) {
+      needed.insert(manifests.PathOf(list.name));
+      for (const auto& one : Must(manifests.ReadList(list)))
+        needed.insert(manifests.PathOf(one.name));
+    }
+    Must(manifests.VisitLiveFiles(snapshot, nullptr, add_files));
+    if (snapshot.index_manifest) needed.insert(manifests.PathOf(*snapshot.index_manifest));
+    const auto indexes = Must(manifests.IndexFiles(snapshot));
+    for (const IndexFilePtr& index : *indexes) needed.insert(Must(layout->PathOf(*index)));
+  }
+
   TempDir cache_;
   SchemaPtr schema_ =
       arrow::schema({arrow::field("part", arrow::int32()), arrow::field("id", arrow::int32()),
@@ -170,6 +260,14 @@ class MaintainedTable {
   int last_value_ = 0;
   int last_id_ = 1000;
 };
+
+/// A hook that fails every call of kind `op` on a path that contains `part`.
+inline SpyStorage::Hook Failing(StorageOp op, std::string part) {
+  return [op, part = std::move(part)](const StorageCall& call) {
+    const bool fails = call.op == op && call.path.find(part) != std::string::npos;
+    return fails ? IoError("{}: out of order", call.path) : Status::OK();
+  };
+}
 
 /// A hook that runs `action` before the first call of kind `op` on a path that contains `part`.
 inline SpyStorage::Hook Once(StorageOp op, std::string part, std::function<void()> action) {
