@@ -118,8 +118,7 @@ class ChangePlanner {
   // Where level 0 is hidden, a compaction shows new rows only by taking files from it.
   void KeepBucketsWithLifts() {
     std::erase_if(delta_, [](const ManifestEntry& entry) { return entry.file->level > 0; });
-    lifted_.emplace();
-    for (const ManifestEntry& entry : delta_) lifted_->insert(entry.bucket);
+    for (const ManifestEntry& entry : delta_) lifted_[entry.bucket].push_back(entry.file);
   }
 
   // Deletion vectors change without an entry, and other engines can swap a snapshot's whole base.
@@ -160,7 +159,7 @@ class ChangePlanner {
     }
     for (Bucket& bucket : buckets) bucket = VisiblePart(layout_, std::move(bucket));
     std::erase_if(buckets, [&](const Bucket& bucket) {
-      return bucket.files.empty() || (lifted_ && !lifted_->contains(bucket.id));
+      return bucket.files.empty() || (!lifted_.empty() && !lifted_.contains(bucket.id));
     });
     return buckets;
   }
@@ -243,9 +242,12 @@ class ChangePlanner {
     } else if (after.files.empty()) {
       AddBucketRows(view_, before, RowKind::kDelete, parts_);
     } else if (layout_.keyed()) {
-      parts_.emplace_back([view = view_, before, after, diff = diff_] {
-        return DiffBuckets(view, before, after, diff);
-      });
+      const auto found = lifted_.find(after.id);
+      parts_.emplace_back(
+          [view = view_, before, after, diff = diff_,
+           written = found != lifted_.end() ? found->second : std::vector<FilePtr>()] {
+            return DiffBuckets(view, before, after, diff, written);
+          });
     } else {
       AddRowsOnlyIn(before, after, RowKind::kDelete);
       AddRowsOnlyIn(after, before, RowKind::kInsert);
@@ -267,7 +269,7 @@ class ChangePlanner {
   std::vector<ManifestEntry> delta_;
   std::set<std::string> partitions_;
   bool everywhere_ = false;
-  std::optional<std::set<BucketId>> lifted_;  // If set, no other bucket has changed.
+  std::map<BucketId, std::vector<FilePtr>> lifted_;  // If any, only their keys have changed.
   ChangeParts parts_;
 };
 

@@ -1,5 +1,6 @@
 #include "table/diff.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <arrow/array/array_base.h>
 #include <arrow/compare.h>
@@ -98,6 +99,58 @@ Status AddOwnRows(const TableView& view, const Bucket& side, const Bucket& other
   return Status::OK();
 }
 
+// Which of a bucket's stored versions count at one snapshot.
+class BucketState {
+ public:
+  static Result<BucketState> Of(const TableView& view, const Bucket& bucket) {
+    BucketState state;
+    ARROW_ASSIGN_OR_RAISE(const DeletionVectors vectors, LoadDeletionVectors(view, bucket));
+    for (size_t age = 0; const FilePtr& file : bucket.files) {
+      const auto vector = vectors.find(file->name);
+      state.files_[file->name] = {age++, file->level,
+                                  vector != vectors.end() ? vector->second : nullptr};
+    }
+    return state;
+  }
+
+  bool Has(const DataFileMeta& file) const { return files_.contains(file.name); }
+
+  // What a search of this state's files alone would have found.
+  VersionGroups Select(const KeyReader::Found& found) const {
+    VersionGroups groups{found.groups.sources};
+    std::vector<const File*> files;
+    for (const FilePtr& file : found.files) {
+      const auto known = files_.find(file->name);
+      files.push_back(known != files_.end() ? &known->second : nullptr);
+      groups.levels.push_back(files.back() != nullptr ? files.back()->level : 0);
+    }
+    const auto is_live = [&](RowRef row) {
+      const File* file = files[row.source];
+      return file != nullptr &&
+             !(file->deleted && file->deleted->rows.contains(
+                                    static_cast<uint64_t>(found.positions[row.source][row.row])));
+    };
+    for (size_t key = 0; key < found.groups.ends.size(); ++key) {
+      const ptrdiff_t first = std::ssize(groups.versions);
+      std::ranges::copy_if(VersionsOf(found.groups, key), std::back_inserter(groups.versions),
+                           is_live);
+      std::ranges::sort(groups.versions.begin() + first, groups.versions.end(), std::greater(),
+                        [&](RowRef row) { return files[row.source]->age; });
+      groups.ends.push_back(static_cast<uint32_t>(groups.versions.size()));
+    }
+    return groups;
+  }
+
+ private:
+  struct File {
+    size_t age = 0;
+    int32_t level = 0;
+    std::shared_ptr<const DeletionVector> deleted;
+  };
+
+  absl::flat_hash_map<std::string, File> files_;
+};
+
 }  // namespace
 
 Result<OwnRows> OwnRowsOf(const TableView& view, const Bucket& side, const Bucket& other) {
@@ -132,25 +185,38 @@ BatchStream DiffStreams(LayoutPtr layout, Columns columns, BatchStream before, B
 }
 
 Result<BatchStream> DiffBuckets(const TableView& view, const Bucket& before, const Bucket& after,
-                                DiffOptions options) {
+                                DiffOptions options, std::span<const FilePtr> written) {
+  std::vector<SortedInput> inputs;
+  if (written.empty()) {
+    ARROW_RETURN_NOT_OK(AddOwnRows(view, before, after, inputs));
+    ARROW_RETURN_NOT_OK(AddOwnRows(view, after, before, inputs));
+  } else {
+    const Bucket source{.id = after.id, .files = {written.begin(), written.end()}};
+    ARROW_RETURN_NOT_OK(AddOwnRows(view, source, {}, inputs));
+  }
+
+  // The sides share most of their files, so one search serves both.
   const LayoutPtr& layout = view.layout;
   ARROW_ASSIGN_OR_RAISE(const Merger merger, Merger::Make(layout, layout->all_columns));
-  std::vector<SortedInput> inputs;
-  ARROW_RETURN_NOT_OK(AddOwnRows(view, before, after, inputs));
-  ARROW_RETURN_NOT_OK(AddOwnRows(view, after, before, inputs));
-  ARROW_ASSIGN_OR_RAISE(KeyReader old_side, KeyReader::Make(view, before, merger));
-  ARROW_ASSIGN_OR_RAISE(KeyReader new_side, KeyReader::Make(view, after, merger));
+  ARROW_ASSIGN_OR_RAISE(BucketState old_side, BucketState::Of(view, before));
+  ARROW_ASSIGN_OR_RAISE(BucketState new_side, BucketState::Of(view, after));
+  Bucket both{.id = after.id, .files = after.files};
+  std::ranges::copy_if(before.files, std::back_inserter(both.files),
+                       [&](const FilePtr& file) { return !new_side.Has(*file); });
+  ARROW_ASSIGN_OR_RAISE(KeyReader reader, KeyReader::Make(view, std::move(both), merger));
 
   std::vector<int> key = PositionsIn(layout->sort_key, layout->sort_key);
   return MapGroups(
       MergeRuns(std::move(inputs), key),
-      [layout, key, options, old_side = std::move(old_side),
+      [layout, key, options, merger, reader = std::move(reader), old_side = std::move(old_side),
        new_side = std::move(new_side)](const VersionGroups& groups) mutable -> Result<BatchPtr> {
         std::vector<RowRef> distinct;
         for (const uint32_t end : groups.ends) distinct.push_back(groups.versions[end - 1]);
         ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, KeyColumns(groups, distinct, key));
-        ARROW_ASSIGN_OR_RAISE(const Merged old_rows, old_side.FindRows(*keys));
-        ARROW_ASSIGN_OR_RAISE(const Merged new_rows, new_side.FindRows(*keys));
+        ARROW_ASSIGN_OR_RAISE(const KeyReader::Found found, reader.FindVersions(*keys));
+        constexpr auto kDrop = Merger::Retractions::kDrop;
+        ARROW_ASSIGN_OR_RAISE(const Merged old_rows, merger.Fold(old_side.Select(found), kDrop));
+        ARROW_ASSIGN_OR_RAISE(const Merged new_rows, merger.Fold(new_side.Select(found), kDrop));
         BatchStream changes = DiffStreams(layout, layout->all_columns, StreamOf({old_rows.rows}),
                                           StreamOf({new_rows.rows}), options);
         return CollectStream(changes, new_rows.rows->schema());

@@ -31,8 +31,9 @@ BatchStream DiffStreams(LayoutPtr layout, Columns columns, BatchStream before, B
                         DiffOptions options);
 
 /// The same for two states of a keyed bucket, from exactly the files given, with all columns. It
-/// looks up, on both sides, only the keys in files or deletion vectors that differ.
+/// looks up, on both sides, only the keys in files or deletion vectors that differ; or, if
+/// the caller knows that no others changed, those in the files `written`.
 Result<BatchStream> DiffBuckets(const TableView& view, const Bucket& before, const Bucket& after,
-                                DiffOptions options);
+                                DiffOptions options, std::span<const FilePtr> written = {});
 
 }  // namespace tarn
