@@ -27,10 +27,6 @@ struct NamedMode {
 constexpr std::array kStreamModes{NamedMode{"upserts", ChangeMode::kUpserts},
                                   NamedMode{"diff", ChangeMode::kDiff}};
 
-double MillisecondsBetween(Moment from, Moment to) {
-  return std::chrono::duration<double, std::milli>(to - from).count();
-}
-
 double Quantile(std::vector<double> values, double share) {
   std::ranges::sort(values);
   return values[static_cast<size_t>(share * static_cast<double>(values.size()))];
@@ -48,7 +44,9 @@ class StreamBenchmark {
                                                         .options = {{"bucket", "4"}}}));
     ARROW_RETURN_NOT_OK(table_->Upsert(rows));
     ARROW_RETURN_NOT_OK(CatchUp());
-    for (const NamedMode& mode : kStreamModes) ARROW_RETURN_NOT_OK(Delivery(mode));
+    for (const NamedMode& mode : kStreamModes) {
+      for (const int64_t keys : {1, 100}) ARROW_RETURN_NOT_OK(Delivery(mode, keys));
+    }
     ARROW_RETURN_NOT_OK(Idle());
     std::filesystem::remove_all(path_);
     return Status::OK();
@@ -67,7 +65,8 @@ class StreamBenchmark {
     }
     const int64_t rows = keys.length();
     arrow::ArrayVector columns(3);
-    ARROW_RETURN_NOT_OK(keys.Finish(columns.data()) & numbers.Finish(&columns[1]) & text.Finish(&columns[2]));
+    ARROW_RETURN_NOT_OK(keys.Finish(columns.data()) & numbers.Finish(&columns[1]) &
+                        text.Finish(&columns[2]));
     return arrow::RecordBatch::Make(
         arrow::schema({arrow::field("id", arrow::int64()), arrow::field("n", arrow::int64()),
                        arrow::field("text", arrow::utf8())}),
@@ -78,7 +77,8 @@ class StreamBenchmark {
     ARROW_ASSIGN_OR_RAISE(const auto stream, table_->Follow(options));
     while (true) {
       ARROW_ASSIGN_OR_RAISE(const ChangeBatch changes, stream->Next());
-      if (!changes.rows) return expected == 0 ? Status::OK() : Corrupt("{} rows are missing", expected);
+      if (!changes.rows)
+        return expected == 0 ? Status::OK() : Corrupt("{} rows are missing", expected);
       expected -= changes.rows->num_rows();
     }
   }
@@ -93,14 +93,16 @@ class StreamBenchmark {
               const std::function<Status()>& work) const {
     if (!context_.Wants(name)) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(const double seconds, MedianTime(5, work));
-    context_.report({name, system, Executor::Default()->threads(), static_cast<double>(rows) / seconds});
+    context_.report(
+        {name, system, Executor::Default()->threads(), static_cast<double>(rows) / seconds});
     return Status::OK();
   }
 
   // All the rows, and then one commit that updates a tenth of them.
   Status CatchUp() const {
     ARROW_RETURN_NOT_OK(Rate("load", "tarn-scan", rows_, [&] { return ScanAll(); }));
-    ARROW_RETURN_NOT_OK(Rate("load", "tarn", rows_, [&] { return Drain({.until_end = true}, rows_); }));
+    ARROW_RETURN_NOT_OK(
+        Rate("load", "tarn", rows_, [&] { return Drain({.until_end = true}, rows_); }));
     ARROW_ASSIGN_OR_RAISE(const BatchPtr updates, RowsFor(0, rows_, 10));
     ARROW_RETURN_NOT_OK(table_->Upsert(updates));
     for (const NamedMode& mode : kStreamModes) {
@@ -113,39 +115,40 @@ class StreamBenchmark {
     return Status::OK();
   }
 
-  // Commits of 100 scattered keys, 50 ms apart, to a consumer that shares no cache with the writer
-  // and learns of them through the file system alone. The time runs from the start of the write.
-  Status Delivery(const NamedMode& mode) const {
-    constexpr int kCommits = 100;
-    const std::string name = Format("delivery-{}", mode.name);
+  // Commits of scattered keys, one at a time, to a waiting consumer that shares no cache with the
+  // writer and learns of them through the file system alone. The time runs from the start of the
+  // write, so it includes the commit.
+  Status Delivery(const NamedMode& mode, int64_t keys) const {
+    constexpr int kCommits = 60;
+    const std::string name = Format("delivery-{}-of-{}", mode.name, keys);
     if (!context_.Wants(name)) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(const auto reader, Table::Open(path_));
     ARROW_ASSIGN_OR_RAISE(const auto stream,
                           reader->Follow({.from = "latest", .consumer = name, .mode = mode.mode}));
-    std::map<int64_t, Moment> delivered;
-    auto follower = std::async(std::launch::async, [&]() -> Status {
-      while (delivered.size() < kCommits) {
-        ARROW_ASSIGN_OR_RAISE(const ChangeBatch changes, stream->Next(std::chrono::seconds(10)));
-        if (changes.ends_snapshot) delivered[changes.snapshot] = std::chrono::steady_clock::now();
-        ARROW_RETURN_NOT_OK(stream->Acknowledge());
+    const auto receive = [&]() -> Result<Moment> {
+      for (ChangeBatch changes; !changes.ends_snapshot;) {
+        ARROW_ASSIGN_OR_RAISE(changes, stream->Next(std::chrono::seconds(10)));
       }
-      return Status::OK();
-    });
-    std::map<int64_t, Moment> begun;
-    for (int i = 0; i < kCommits; ++i) {
-      ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, RowsFor(i, rows_, std::max<int64_t>(rows_ / 100, 1)));
-      const Moment start = std::chrono::steady_clock::now();
-      ARROW_ASSIGN_OR_RAISE(const int64_t snapshot, table_->Upsert(rows));
-      begun[snapshot] = start;
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    }
-    ARROW_RETURN_NOT_OK(follower.get());
+      const Moment now = std::chrono::steady_clock::now();
+      ARROW_RETURN_NOT_OK(stream->Acknowledge());
+      return now;
+    };
     std::vector<double> ms;
-    for (const auto& [snapshot, start] : begun) {
-      if (!delivered.contains(snapshot)) return Corrupt("snapshot {} did not arrive", snapshot);
-      ms.push_back(MillisecondsBetween(start, delivered[snapshot]));
+    for (int i = 0; i < kCommits; ++i) {
+      const int64_t step = std::max<int64_t>(rows_ / keys, 1);
+      ARROW_ASSIGN_OR_RAISE(const BatchPtr rows,
+                            RowsFor(static_cast<int64_t>(random_->Next() % step), rows_, step));
+      auto arrival = std::async(std::launch::async, receive);
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Until it waits.
+      const Moment start = std::chrono::steady_clock::now();
+      ARROW_RETURN_NOT_OK(table_->Upsert(rows));
+      ARROW_ASSIGN_OR_RAISE(const Moment delivered, arrival.get());
+      ms.push_back(std::chrono::duration<double, std::milli>(delivered - start).count());
     }
-    context_.report({name, "tarn", 1, 1000 / Quantile(ms, 0.5),
+    context_.report({name,
+                     "tarn",
+                     1,
+                     1000 / Quantile(ms, 0.5),
                      {{"median_ms", Quantile(ms, 0.5)}, {"p95_ms", Quantile(ms, 0.95)}}});
     return table_->consumers()->Remove(name);
   }

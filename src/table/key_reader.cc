@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <optional>
 
+#include "storage/path.h"
 #include "table/bucket_reader.h"
 #include "table/file_reader.h"
 #include "table/keys.h"
+#include "table/row_ranges.h"
 #include "table/versions.h"
 #include "util/parallel.h"
 
@@ -67,15 +69,25 @@ struct KeyReader::State {
       ARROW_ASSIGN_OR_RAISE(candidate.reader, FileReader::Open(view, bucket, candidate.file));
       candidate.live = candidate.reader->LiveRows(DeletedIn(deleted, *candidate.file));
     }
-    const BatchPtr in_range = keys.Slice(static_cast<int64_t>(next), static_cast<int64_t>(end - next));
+    const BatchPtr in_range =
+        keys.Slice(static_cast<int64_t>(next), static_cast<int64_t>(end - next));
     ARROW_ASSIGN_OR_RAISE(const RowRanges ranges,
                           candidate.reader->PruneToKeys(*in_range, candidate.live));
     if (ranges.empty()) return matches;
 
-    const std::vector<int> key = PositionsIn(merger.columns(), view.layout->sort_key);
+    // A page of keys may span many pages of values. So where few rows are wanted and a second
+    // read costs no round trip, the keys alone are read first.
+    constexpr int64_t kSparseRowsPerKey = 1024;
+    int64_t rows_in_pages = 0;
+    for (const RowRange& range : ranges) rows_in_pages += range.end - range.begin;
+    const bool keys_first = rows_in_pages > kSparseRowsPerKey * in_range->num_rows() &&
+                            IsLocal(candidate.file->external_path.value_or(view.store->root()));
+    const Columns& columns = keys_first ? view.layout->sort_key : merger.columns();
+
+    const std::vector<int> key = PositionsIn(columns, view.layout->sort_key);
     PositionCursor position_of(ranges);
     int64_t rows_read = 0;
-    ARROW_ASSIGN_OR_RAISE(BatchStream stored, candidate.reader->Read(merger.columns(), ranges));
+    ARROW_ASSIGN_OR_RAISE(BatchStream stored, candidate.reader->Read(columns, ranges));
     BatchStream matching = MapStream(std::move(stored), [&](const BatchPtr& batch) {
       const EncodedKeys present = EncodedKeys::Of(*batch, key);
       std::vector<uint32_t> rows;
@@ -92,6 +104,13 @@ struct KeyReader::State {
       rows_read += batch->num_rows();
       return KeepRows(batch, rows);
     });
+    if (keys_first) {
+      ARROW_RETURN_NOT_OK(ForEachBatch(matching, [](const BatchPtr&) { return Status::OK(); }));
+      RowRanges exact;
+      for (const int64_t position : matches.positions) Extend(exact, {position, position + 1});
+      if (exact.empty()) return matches;
+      ARROW_ASSIGN_OR_RAISE(matching, candidate.reader->Read(merger.columns(), std::move(exact)));
+    }
     ARROW_ASSIGN_OR_RAISE(matches.rows,
                           CollectStream(matching, VersionSchema(*view.layout, merger.columns())));
     return matches;
@@ -118,9 +137,9 @@ Result<KeyReader::Found> KeyReader::FindVersions(const arrow::RecordBatch& keys)
   const EncodedKeys wanted = EncodedKeys::Of(keys.columns());
   std::vector<Candidate>& candidates = state_->candidates;
   std::vector<Matches> matches(candidates.size());
-  ARROW_RETURN_NOT_OK(ParallelFor(*state_->view.runtime().executor, candidates.size(), [&](size_t i) {
-    return state_->Search(candidates[i], keys, wanted).Value(&matches[i]);
-  }));
+  ARROW_RETURN_NOT_OK(ParallelFor(
+      *state_->view.runtime().executor, candidates.size(),
+      [&](size_t i) { return state_->Search(candidates[i], keys, wanted).Value(&matches[i]); }));
 
   // Each key's count, then where its versions start, and at last where they end.
   Found found;
