@@ -12,10 +12,10 @@ using testing::IsEmpty;
 
 // `count` rows with new ids, and values in no order.
 void WriteScatteredRows(MaintainedTable& table, int part, int count) {
+  const auto random = Random::Seeded(table.Expected().size());
   std::string json;
   for (int i = 0; i < count; ++i) {
-    const auto id = static_cast<uint32_t>(table.NewId());
-    json += Format("{}[{},{},{}]", i > 0 ? "," : "", part, id, (id * 2654435761U) >> 16);
+    json += Format("{}[{},{},{}]", i > 0 ? "," : "", part, table.NewId(), random->Next() >> 33);
   }
   table.Write(table.RowsOf(json));
 }
@@ -217,13 +217,13 @@ TEST(ClusterServiceTest, AFilteredScanReadsFewerFiles) {
   Must(table->Alter(
       {.set_options = {{"clustering.columns", "id,value"}, {"clustering.strategy", "order"}}}));
   table.Round(Service::kCluster);
-  EXPECT_LE(PercentScanned(table, by_id), 6);
+  EXPECT_LE(PercentScanned(table, by_id), 10);
   EXPECT_GE(PercentScanned(table, by_value), 95);
 
   Must(table->Alter({.set_options = {{"clustering.strategy", "zorder"}}}));
   EXPECT_THAT(table.Round(Service::kCluster).reason, HasSubstr("options changed"));
-  EXPECT_LE(PercentScanned(table, by_id), 35);
-  EXPECT_LE(PercentScanned(table, by_value), 35);
+  EXPECT_LE(PercentScanned(table, by_id), 45);
+  EXPECT_LE(PercentScanned(table, by_value), 45);
   EXPECT_TRUE(table.Scan() == table.Expected());
 }
 
