@@ -173,7 +173,7 @@ def test_many_columns_lose_the_middle_but_a_single_row_is_whole(tarn, terminal):
 
 def test_no_control_character_reaches_a_terminal(tarn, terminal):
     nasty = "\x1b]0;title\x07\x9b2J\u202e\x7f"
-    tarn("import", "t", "-", "--format", "csv", stdin=f"a{nasty},b\n{nasty},1\n")
+    tarn("import", "t", "-", "--separator", ",", stdin=f"a{nasty},b\n{nasty},1\n")
     tarn.env["NO_COLOR"] = "1"
     screens = [terminal("scan", "t", "--output", form) for form in ("table", "csv", "jsonl")]
     screens += [terminal("info", "t"), terminal("scan", "t", "--columns", nasty)]

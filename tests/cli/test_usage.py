@@ -28,7 +28,7 @@ def test_every_command_has_help_whose_examples_parse(tarn):
         assert max(map(len, text.splitlines())) <= 100, name
         examples = text.split("Examples:\n")[1].split("\n\n")[0].splitlines()
         for example in examples:
-            if found := re.search(rf"tarn {name} [^|>)]*", example):
+            if found := re.search(rf"tarn {name} [^|)]*", example):
                 for word in shlex.split(found[0]):
                     assert not word.startswith("--") or f" {word}" in text.split("Flags:")[-1]
 

@@ -31,7 +31,7 @@ TEST_F(FeedTest, EachToolsDeletesKeyChangesAndNewColumnsApply) {
          {"data":[{"id":"3","v":"a"}],"old":[{"id":"1"}],"isDdl":false,"type":"UPDATE"}
          {"data":[{"id":"2","v":"b"}],"isDdl":false,"type":"DELETE"}
          {"data":null,"isDdl":true,"type":"ALTER"}
-         {"data":[{"id":"4","v":"d","n":"7"}],"isDdl":false,"type":"INSERT","mysqlType":{"n":"INT(11)"}})",
+         {"data":[{"id":"4","v":"d","n":"7"}],"isDdl":false,"type":"INSERT","mysqlType":{"n":"INT"}})",
       R"({"database":"d","table":"t","type":"bootstrap-start","data":{}}
          {"database":"d","table":"t","type":"bootstrap-insert","data":{"id":1,"v":"a"}}
          {"database":"d","table":"t","type":"insert","data":{"id":2,"v":"b"}}
@@ -51,7 +51,8 @@ TEST_F(FeedTest, EachToolsDeletesKeyChangesAndNewColumnsApply) {
 }
 
 TEST_F(FeedTest, DebeziumsLogicalTypesBecomeTheirValues) {
-  Must(ImportText(R"({"schema":{"type":"struct","fields":[{"field":"after","type":"struct","fields":[
+  Must(
+      ImportText(R"({"schema":{"type":"struct","fields":[{"field":"after","type":"struct","fields":[
       {"field":"id","type":"int32"},
       {"field":"price","type":"bytes","name":"org.apache.kafka.connect.data.Decimal",
        "parameters":{"scale":"2","connect.decimal.precision":"6"}},
@@ -71,12 +72,15 @@ TEST_F(FeedTest, DebeziumsLogicalTypesBecomeTheirValues) {
 }
 
 TEST_F(FeedTest, WhatCannotBeAppliedIsRefused) {
-  const std::string start = R"({"op":"c","after":{"id":1},"source":{"table":"a"}})" "\n";
-  EXPECT_ERROR(ImportText(start + R"({"op":"t"})"), kInvalid, "line 2: the source table was truncated");
+  const std::string start = R"({"op":"c","after":{"id":1},"source":{"table":"a"}})"
+                            "\n";
+  EXPECT_ERROR(ImportText(start + R"({"op":"t"})"), kInvalid,
+               "line 2: the source table was truncated");
   EXPECT_ERROR(ImportText(start + R"({"op":"d","before":null})"), kInvalid, "no row in 'before'");
   EXPECT_ERROR(ImportText(start + R"({"id":2})"), kInvalid, "is not a Debezium event");
-  EXPECT_ERROR(ImportText(start + R"({"op":"u","after":{"id":1,"v":"__debezium_unavailable_value"}})"),
-               kInvalid, "REPLICA IDENTITY FULL");
+  EXPECT_ERROR(
+      ImportText(start + R"({"op":"u","after":{"id":1,"v":"__debezium_unavailable_value"}})"),
+      kInvalid, "REPLICA IDENTITY FULL");
   const std::string two = start + R"({"op":"c","after":{"id":2},"source":{"table":"b"}})";
   EXPECT_ERROR(ImportText(two), kInvalid, "--source-table");
   options.key = {};
@@ -96,7 +100,8 @@ TEST_F(FeedTest, ARunningImportFollowsItsValues) {
 
 TEST_F(FeedTest, ABadRowLosesOnlyItsPiece) {
   options.commit_every = {.rows = 2};
-  EXPECT_ERROR(ImportText("Title\n\nid;v\n1;\"a\nb\"\n2;c\n3;d\n;e\n"), kInvalid, "line 8, column 'id'");
+  EXPECT_ERROR(ImportText("Title\n\nid;v\n1;\"a\nb\"\n2;c\n3;d\n;e\n"), kInvalid,
+               "line 8, column 'id'");
   EXPECT_THAT(TableRows(), ElementsAre("1|a\nb", "2|c"));
 }
 
