@@ -8,6 +8,7 @@
 #include <arrow/io/interfaces.h>
 #include <arrow/record_batch.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@
 #include "harness.h"
 #include "storage/local_storage.h"
 #include "storage/posix.h"
+#include "storage/request_pool.h"
 #include "storage/router.h"
 #include "support/minio.h"
 #include "tarn/lookup.h"
@@ -36,23 +38,23 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kRepeats = 5;
-constexpr std::chrono::milliseconds kAddedLatency{200};
+using std::chrono::milliseconds;
 
 // Passes connections on to a server on loopback, and holds each request back. The time that a call
 // takes through it, over the delay, is the number of round trips that the call made in sequence.
 class DelayingProxy {
  public:
-  explicit DelayingProxy(const std::string& endpoint) {
+  DelayingProxy(const std::string& endpoint, milliseconds delay) {
     sockaddr_in own = Loopback(0);
     socklen_t size = sizeof(own);
     TARN_CHECK(bind(listener_.get(), Generic(own), size) == 0 && listen(listener_.get(), 64) == 0 &&
                getsockname(listener_.get(), Generic(own), &size) == 0);
     endpoint_ = Format("http://127.0.0.1:{}", ntohs(own.sin_port));
     const int64_t port = ParseInt(endpoint.substr(endpoint.rfind(':') + 1)).value_or(0);
-    acceptor_ = std::jthread([this, port] {
+    acceptor_ = std::jthread([this, port, delay] {
       std::vector<std::jthread> relays;
       for (int client = 0; (client = accept(listener_.get(), nullptr, nullptr)) >= 0;) {
-        relays.emplace_back(Relay, client, port);
+        relays.emplace_back(Relay, client, port, delay);
       }
     });
   }
@@ -71,19 +73,23 @@ class DelayingProxy {
     return reinterpret_cast<sockaddr*>(&address);  // NOLINT(*-reinterpret-cast)
   }
 
-  static void Relay(const std::stop_token& stop, int accepted, int64_t port) {
+  static void Relay(const std::stop_token& stop, int accepted, int64_t port, milliseconds delay) {
     const posix::Descriptor client(accepted);
     const posix::Descriptor server(socket(AF_INET, SOCK_STREAM, 0));
     sockaddr_in address = Loopback(port);
     if (connect(server.get(), Generic(address), sizeof(address)) != 0) return;
     std::array<pollfd, 2> ends{{{client.get(), POLLIN}, {server.get(), POLLIN}}};
-    std::vector<char> bytes(size_t{1} << 16);
+    const int on = 1;
+    for (const pollfd& end : ends) setsockopt(end.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    std::vector<char> bytes(size_t{1} << 18);
+    bool in_request = false;
     while (!stop.stop_requested()) {
       if (poll(ends.data(), ends.size(), 100) <= 0) continue;
       const bool is_request = ends[0].revents != 0;
       const ssize_t count = read((is_request ? client : server).get(), bytes.data(), bytes.size());
       if (count <= 0) return;
-      if (is_request) std::this_thread::sleep_for(kAddedLatency);
+      if (is_request && !in_request) std::this_thread::sleep_for(delay);
+      in_request = is_request;
       send((is_request ? server : client).get(), bytes.data(), count, MSG_NOSIGNAL);
     }
   }
@@ -118,33 +124,59 @@ Result<BatchPtr> MakeRows(int64_t begin, int64_t end, Random& random) {
   return arrow::RecordBatch::Make(schema, end - begin, columns);
 }
 
+// A table, and how far away its cold tier is.
+struct TierShape {
+  const char* suffix;  // Of its cases' names.
+  int64_t rows;
+  int buckets;  // Each is one file.
+  milliseconds latency;
+};
+
 class TierBenchmark {
  public:
-  TierBenchmark(const Context& context, Minio& minio, std::shared_ptr<arrow::fs::FileSystem> peer)
-      : context_(context), minio_(minio), peer_(std::move(peer)) {}
+  TierBenchmark(const Context& context, Minio& minio, TierShape shape)
+      : context_(context), minio_(minio), shape_(shape), server_(minio.options()) {
+    if (shape.latency.count() > 0) server_.endpoint = proxy_.emplace(server_.endpoint, shape.latency).endpoint();
+  }
 
   Status Run() {
+    const bool looks_up = !proxy_ && (Wants("cold-lookup") || Wants("warm-lookup"));
+    if (!Wants("offload") && !Wants("cold-scan") && !looks_up) return Status::OK();
     fs::remove_all(folder_);
+    ARROW_RETURN_NOT_OK(ConnectPeer());
     ARROW_RETURN_NOT_OK(BuildHotTable());
     ARROW_RETURN_NOT_OK(Offload());
-    if (context_.Wants("cold-scan")) ARROW_RETURN_NOT_OK(Scans());
-    if (context_.Wants("cold-lookup")) ARROW_RETURN_NOT_OK(ColdLookup());
-    if (context_.Wants("warm-lookup")) ARROW_RETURN_NOT_OK(WarmLookups());
+    if (Wants("cold-scan")) ARROW_RETURN_NOT_OK(Scans());
+    if (looks_up && Wants("cold-lookup")) ARROW_RETURN_NOT_OK(ColdLookup());
+    if (looks_up && Wants("warm-lookup")) ARROW_RETURN_NOT_OK(WarmLookups());
     fs::remove_all(folder_);
     return Status::OK();
   }
 
  private:
+  bool Wants(const std::string& name) const { return context_.Wants(name + shape_.suffix); }
+
   // With nothing cached and no connection open.
   Result<std::shared_ptr<Table>> Open(const std::string& path) const {
-    return Table::Open(path, {.storage = minio_.NewStorage(), .cache_directory = folder_ + "/cache"});
+    return Table::Open(path, {.storage = RouteByScheme(MakeLocalStorage(), MakeS3Storage(server_)),
+                              .cache_directory = folder_ + "/cache"});
   }
 
-  void Report(std::string name, std::string system, double per_second,
+  void Report(const std::string& name, std::string system, double per_second,
               std::map<std::string, double> extra = {}) const {
-    if (!context_.Wants(name)) return;
-    context_.report({std::move(name), std::move(system), Executor::Default()->threads(), per_second,
+    if (!Wants(name)) return;
+    context_.report({name + shape_.suffix, std::move(system), Executor::Default()->threads(), per_second,
                      std::move(extra)});
+  }
+
+  Status ConnectPeer() {
+    auto options = arrow::fs::S3Options::FromAccessKey(server_.access_key, server_.secret_key);
+    options.region = server_.region;
+    options.endpoint_override = server_.endpoint;
+    options.scheme = "http";
+    options.allow_delayed_open = true;  // A small file then takes one request.
+    ARROW_ASSIGN_OR_RAISE(peer_, arrow::fs::S3FileSystem::Make(options));
+    return Status::OK();
   }
 
   Status BuildHotTable() {
@@ -153,7 +185,7 @@ class TierBenchmark {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr empty, MakeRows(0, 0, *random));
     ARROW_ASSIGN_OR_RAISE(
         const auto table,
-        Table::Create(hot_, {.schema = empty->schema(), .key = {"id"}, .options = {{"bucket", "4"}}}));
+        Table::Create(hot_, {.schema = empty->schema(), .key = {"id"}, .options = {{"bucket", Format("{}", shape_.buckets)}}}));
     ARROW_ASSIGN_OR_RAISE(const auto writer, table->NewWriter({}));
     for (int64_t begin = 0; begin < rows_; begin += kBatchRows) {
       ARROW_ASSIGN_OR_RAISE(const auto rows, MakeRows(begin, std::min(begin + kBatchRows, rows_), *random));
@@ -183,9 +215,11 @@ class TierBenchmark {
 
   Status PlainDownload() const {
     constexpr int64_t kRangeBytes = int64_t{8} << 20;
-    const auto pool = Executor::Pool(8);
+    const auto pool = Executor::Pool(kConcurrentRequests);
     return ParallelFor(*pool, files_.size(), [&](size_t i) -> Status {
-      ARROW_ASSIGN_OR_RAISE(const auto file, peer_->OpenInputFile(PeerPath(files_[i])));
+      arrow::fs::FileInfo known(PeerPath(files_[i]), arrow::fs::FileType::File);
+      known.set_size(files_[i].bytes);  // That saves a request.
+      ARROW_ASSIGN_OR_RAISE(const auto file, peer_->OpenInputFile(known));
       return ParallelFor(*pool, (files_[i].bytes + kRangeBytes - 1) / kRangeBytes, [&](size_t range) {
         return file->ReadAt(static_cast<int64_t>(range) * kRangeBytes, kRangeBytes).status();
       });
@@ -209,7 +243,7 @@ class TierBenchmark {
   Status Offload() const {
     std::vector<double> plain;
     std::vector<double> own;
-    for (int i = 0; i < (context_.Wants("offload") ? kRepeats : 1); ++i) {
+    for (int i = 0; i < (Wants("offload") ? kRepeats : 1); ++i) {
       ARROW_ASSIGN_OR_RAISE(plain.emplace_back(), Time([&] { return PlainUpload(); }));
       ARROW_ASSIGN_OR_RAISE(own.emplace_back(), TimeOffload());
     }
@@ -243,7 +277,8 @@ class TierBenchmark {
   }
 
   Status ColdLookup() const {
-    const DelayingProxy proxy(minio_.options().endpoint);
+    constexpr milliseconds kAddedLatency{200};
+    const DelayingProxy proxy(minio_.options().endpoint, kAddedLatency);
     S3Options delayed = minio_.options();
     delayed.endpoint = proxy.endpoint();
     double slowest = 0;
@@ -289,8 +324,11 @@ class TierBenchmark {
 
   const Context& context_;
   Minio& minio_;
-  const std::shared_ptr<arrow::fs::FileSystem> peer_;
-  const int64_t rows_ = context_.rows.value_or(4'000'000);
+  const TierShape shape_;
+  S3Options server_;
+  std::optional<DelayingProxy> proxy_;
+  std::shared_ptr<arrow::fs::FileSystem> peer_;
+  const int64_t rows_ = shape_.rows;
   const std::string bucket_ = minio_.NewBucket();
   const std::string folder_ = context_.directory + "/tier";
   const std::string hot_ = folder_ + "/hot";
@@ -300,13 +338,10 @@ class TierBenchmark {
 };
 
 Status RunWith(const Context& context, Minio& minio) {
-  const S3Options& server = minio.options();
-  auto options = arrow::fs::S3Options::FromAccessKey(server.access_key, server.secret_key);
-  options.region = server.region;
-  options.endpoint_override = server.endpoint;
-  options.scheme = "http";
-  ARROW_ASSIGN_OR_RAISE(auto peer, arrow::fs::S3FileSystem::Make(options));
-  return TierBenchmark(context, minio, std::move(peer)).Run();
+  const int64_t rows = context.rows.value_or(4'000'000);
+  ARROW_RETURN_NOT_OK(arrow::io::SetIOThreadPoolCapacity(kConcurrentRequests));
+  ARROW_RETURN_NOT_OK(TierBenchmark(context, minio, {"", rows, 4, milliseconds(0)}).Run());
+  return TierBenchmark(context, minio, {"-small-far", rows / 4, 256, milliseconds(20)}).Run();
 }
 
 Status RunTier(const Context& context) {
