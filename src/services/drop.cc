@@ -15,6 +15,7 @@
 #include "services/cold_tier.h"
 #include "services/offload_attempts.h"
 #include "storage/path.h"
+#include "storage/request_pool.h"
 #include "table/store.h"
 #include "util/log.h"
 #include "util/packed.h"
@@ -238,7 +239,7 @@ class Survey {
 class Remover {
  public:
   Remover(const Runtime& runtime, std::string root)
-      : storage_(*runtime.storage), executor_(*runtime.executor), root_(std::move(root)) {}
+      : storage_(*runtime.storage), executor_(RequestPool(runtime)), root_(std::move(root)) {}
 
   Status Run(const Holdings& holdings) {
     for (const std::string& name : holdings.folders) {
@@ -263,7 +264,7 @@ class Remover {
 
  private:
   Status DeleteAll(const std::vector<std::string>& files) {
-    return ParallelFor(executor_, files.size(),
+    return ParallelFor(*executor_, files.size(),
                        [&](size_t i) { return storage_.Delete(files[i]); });
   }
 
@@ -313,7 +314,7 @@ class Remover {
   }
 
   Storage& storage_;
-  Executor& executor_;
+  const std::shared_ptr<Executor> executor_;
   const std::string root_;
 };
 

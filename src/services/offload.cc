@@ -93,6 +93,10 @@ class OffloadStrategy final : public Strategy {
     return CopyToColdTier(view(), attempt, cold_root_, bucket, std::move(compaction));
   }
 
+  bool IsLight(const Work& work) const override {
+    return !IsLocal(cold_root_) && work.bytes <= kSmallCopyBytes;
+  }
+
   // Vectors are moved here and not in Execute(), since on a busy table they would have changed by
   // the end of every upload.
   Status Commit(const Attempt& attempt, const Changes& changes) const override {

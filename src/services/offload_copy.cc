@@ -10,6 +10,7 @@
 
 #include "services/offload_attempts.h"
 #include "storage/path.h"
+#include "storage/request_pool.h"
 #include "table/cold_name.h"
 #include "table/file_writer.h"
 #include "util/log.h"
@@ -90,7 +91,11 @@ class Relocation {
     for (const Copy& copy : copies_) targets.push_back(copy.to);
     ARROW_ASSIGN_OR_RAISE(const std::string record,
                           WriteAttemptRecord(view_, attempt_, nonce_, targets));
-    Status status = ParallelFor(*view_.runtime().executor, copies_.size(),
+    const bool waits = !IsLocal(cold_directory_) && std::ranges::all_of(copies_, [](const Copy& copy) {
+      return copy.size <= kSmallCopyBytes;
+    });
+    const auto executor = waits ? RequestPool(view_.runtime()) : view_.runtime().executor;
+    Status status = ParallelFor(*executor, copies_.size(),
                                 [&](size_t i) { return CopyFile(storage, copies_[i]); });
     if (status.ok()) status = storage.Sync(targets);
     if (status.ok()) return status;

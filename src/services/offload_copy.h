@@ -8,6 +8,9 @@
 
 namespace tarn {
 
+/// Copying this much to an object store takes about as long as its round trips.
+inline constexpr int64_t kSmallCopyBytes = int64_t{4} << 20;
+
 /// Copies the hot files that `bucket` has once `changes` (a compaction of it, or none) are made,
 /// verifies the copies, and returns `changes` with those in their place. Everything on the cold
 /// tier is durable on return. On an error it discards `changes`. Thread-safe.

@@ -7,6 +7,7 @@
 
 #include "services/claims.h"
 #include "services/upkeep.h"
+#include "storage/request_pool.h"
 #include "util/log.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
@@ -58,7 +59,7 @@ std::vector<Result<Changes>> ExecuteAll(const Strategy& strategy, const Batch& b
   const TableView& view = strategy.view();
   std::vector<Result<Changes>> results(batch.work.size(), Cancelled("stopped"));
   Mutex claim_mutex;
-  const Status renewed = ParallelFor(*view.runtime().executor, results.size(), [&](size_t i) {
+  const auto execute = [&](size_t i) {
     if (stop.stop_requested()) return Status::OK();
     const Work& work = batch.work[i];
     results[i] = strategy.Execute(batch.attempt, work);
@@ -67,7 +68,15 @@ std::vector<Result<Changes>> ExecuteAll(const Strategy& strategy, const Batch& b
     }
     const MutexLock lock(claim_mutex);
     return claim ? claim->Renew() : Status::OK();
-  });
+  };
+  std::vector<size_t> light;
+  std::vector<size_t> heavy;
+  for (size_t i = 0; i < results.size(); ++i) (strategy.IsLight(batch.work[i]) ? light : heavy).push_back(i);
+  const auto execute_on = [&](Executor& executor, std::span<const size_t> tasks) {
+    return ParallelFor(executor, tasks.size(), [&](size_t i) { return execute(tasks[i]); });
+  };
+  Status renewed = execute_on(*RequestPool(view.runtime()), light);
+  if (renewed.ok()) renewed = execute_on(*view.runtime().executor, heavy);
   if (!renewed.ok()) LogWarning(Format("cannot renew a plan's lease: {}", renewed.message()));
   return results;
 }

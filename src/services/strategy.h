@@ -66,6 +66,10 @@ class Strategy {
   /// Only `work.buckets` and `work.detail` are set for certain.
   virtual Result<Changes> Execute(const Attempt& attempt, const Work& work) const = 0;
 
+  /// Whether executing it takes little memory and mostly waits on the network, so that more such
+  /// tasks should run at once than there are cores.
+  virtual bool IsLight(const Work& /*work*/) const { return false; }
+
   /// Commits the changes of some tasks. After kConflict it is called again for each half of them,
   /// so one attempt may make several snapshots.
   virtual Status Commit(const Attempt& attempt, const Changes& changes) const;

@@ -10,6 +10,7 @@
 
 #include "storage/path.h"
 #include "storage/range_cache.h"
+#include "storage/request_pool.h"
 #include "storage/s3_client.h"
 #include "storage/s3_upload.h"
 #include "storage/watch.h"
@@ -21,9 +22,6 @@
 namespace tarn {
 namespace {
 
-// These threads wait on the network, so their number has nothing to do with cores.
-constexpr int kTransferThreads = 16;
-
 // What cannot be shared with a forked child: connections, threads and locks.
 struct Session {
   explicit Session(const S3Options& options)
@@ -32,7 +30,7 @@ struct Session {
 
   const pid_t process = getpid();
   const std::shared_ptr<S3Client> client;
-  const std::shared_ptr<Executor> transfers = Executor::Pool(kTransferThreads);
+  const std::shared_ptr<Executor> transfers = Executor::Pool(kConcurrentRequests);
   const std::shared_ptr<RangeCache> cache;
   Mutex mutex;
   std::set<std::string> buckets_with_conditions TARN_GUARDED_BY(mutex);

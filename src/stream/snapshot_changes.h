@@ -35,7 +35,6 @@ Result<ChangeParts> PlanChangelogStart(const HistoryStep& step);
 Result<ChangeParts> PlanChangelog(const HistoryStep& step);
 
 /// Adds the bucket's merged rows, all of one kind.
-void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts,
-                   const Filter& filter = {});
+void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts);
 
 }  // namespace tarn

@@ -1,10 +1,14 @@
 #include "table/scan.h"
 
+#include <arrow/io/interfaces.h>
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "format/binary_row.h"
+#include "storage/path.h"
+#include "storage/request_pool.h"
 #include "table/bucket_reader.h"
 #include "table/sections.h"
 #include "table/stored_column.h"
@@ -27,6 +31,51 @@ std::optional<std::vector<Row>> Combinations(const Filter& filter, std::span<con
   }
   return rows;
 }
+
+// What opening a file on an object store is worth in bytes. It bounds the files in a piece.
+constexpr int64_t kRemoteFileCost = int64_t{4} << 20;
+
+bool IsRemote(const Layout& layout, const DataFileMeta& file) {
+  return !IsLocal(file.external_path ? *file.external_path : layout.root);
+}
+
+// Starts downloading the ends of the remote files that a scan will soon open, which for a small
+// file is all of it. Otherwise each would cost round trips in turn. Thread-safe.
+class TailPrefetcher {
+ public:
+  TailPrefetcher(TableView view, std::span<const Bucket> pieces, int64_t tail_bytes)
+      : view_(std::move(view)), tail_bytes_(tail_bytes) {
+    for (const Bucket& piece : pieces) {
+      for (const FilePtr& file : piece.files) {
+        if (IsRemote(*view_.layout, *file)) files_.emplace_back(piece.id, file);
+      }
+      piece_ends_.push_back(files_.size());
+    }
+  }
+
+  void Reach(size_t piece) {
+    const size_t end = std::min(files_.size(), piece_ends_[piece] + kConcurrentRequests);
+    for (size_t next = started_; next < end;) {
+      // Whoever reads the file gets any error.
+      if (started_.compare_exchange_weak(next, next + 1)) std::ignore = Start(next++);
+    }
+  }
+
+ private:
+  Status Start(size_t i) const {
+    const auto& [bucket, file] = files_[i];
+    ARROW_ASSIGN_OR_RAISE(const std::string path, view_.layout->PathOf(bucket, *file));
+    ARROW_ASSIGN_OR_RAISE(const auto handle, view_.store->storage().Open(path, file->size));
+    const int64_t bytes = std::min(file->size, tail_bytes_);
+    return handle->WillNeed({{file->size - bytes, bytes}});
+  }
+
+  const TableView view_;
+  const int64_t tail_bytes_;
+  std::vector<std::pair<BucketId, FilePtr>> files_;
+  std::vector<size_t> piece_ends_;
+  std::atomic<size_t> started_ = 0;
+};
 
 class ScanPlanner {
  public:
@@ -102,7 +151,7 @@ class ScanPlanner {
     }
     for (const FilePtr& file : files) {
       pieces_.back().files.push_back(file);
-      open_bytes_ += file->size;
+      open_bytes_ += std::max(file->size, IsRemote(layout_, *file) ? kRemoteFileCost : 0);
     }
     return Status::OK();
   }
@@ -126,9 +175,14 @@ Result<std::vector<Bucket>> PlanScan(const TableView& view, const SnapshotPtr& s
 BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const Columns& columns,
                        const Filter& filter, std::optional<int64_t> limit) {
   const size_t count = pieces.size();
+  const bool reads_all = filter.keeps_all() && columns.size() == view.layout->all_columns.size();
+  const auto prefetcher =
+      limit ? nullptr
+            : std::make_shared<TailPrefetcher>(view, pieces, reads_all ? 1 << 20 : 256 << 10);
   BatchStream rows = ConcatStreamsInParallel(
       count,
-      [view, pieces = std::move(pieces), columns, filter](size_t i) {
+      [view, pieces = std::move(pieces), columns, filter, prefetcher](size_t i) {
+        if (prefetcher) prefetcher->Reach(i);
         return ReadBucket(view, pieces[i], columns, filter);
       },
       view.runtime().executor);
