@@ -9,6 +9,8 @@
 
 namespace tarn {
 
+constexpr size_t kPartitionsRoutedAtOnce = 16 << 10;
+
 uint32_t BucketRouter::Enrol(const std::string& name, int32_t total_buckets) {
   if (const auto known = partition_numbers_.find(name); known != partition_numbers_.end()) {
     return known->second;
@@ -28,8 +30,10 @@ Result<std::vector<uint32_t>> BucketRouter::Meet(const std::vector<std::string>&
   if (!unknown.empty()) {
     ARROW_ASSIGN_OR_RAISE(snapshot, view_.store->timeline().Latest());
   }
-  if (snapshot && layout.buckets > 0) {
-    ARROW_ASSIGN_OR_RAISE(const auto live, view_.store->manifests().LiveFiles(*snapshot, unknown));
+  for (std::span rest(unknown); snapshot && layout.buckets > 0 && !rest.empty();) {
+    const auto some = rest.first(std::min(rest.size(), kPartitionsRoutedAtOnce));
+    rest = rest.subspan(some.size());
+    ARROW_ASSIGN_OR_RAISE(const auto live, view_.store->manifests().LiveFiles(*snapshot, some));
     for (const ManifestEntry& entry : live) Enrol(entry.bucket.partition, entry.total_buckets);
   }
   std::vector<uint32_t> numbers;
@@ -91,11 +95,10 @@ int32_t BucketRouter::TotalBucketsOf(uint32_t number) const {
 }
 
 Result<bool> BucketRouter::CatchUp(const SnapshotPtr& snapshot) {
-  constexpr size_t kPartitionsAtOnce = 16 << 10;
   for (Slot& slot : slots_) slot.highest_sequence = -1;
-  for (size_t first = 0; snapshot && first < partitions_.size(); first += kPartitionsAtOnce) {
+  for (size_t first = 0; snapshot && first < partitions_.size(); first += kPartitionsRoutedAtOnce) {
     std::vector<std::string> names;
-    for (size_t i = first; i < std::min(first + kPartitionsAtOnce, partitions_.size()); ++i) {
+    for (size_t i = first; i < std::min(first + kPartitionsRoutedAtOnce, partitions_.size()); ++i) {
       names.push_back(partitions_[i].name);
     }
     ARROW_ASSIGN_OR_RAISE(const auto live, view_.store->manifests().LiveFiles(*snapshot, names));

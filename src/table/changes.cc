@@ -16,7 +16,54 @@ void MoveAll(std::vector<T>& from, std::vector<T>& to) {
   std::ranges::move(from, std::back_inserter(to));
 }
 
+Status SpillEntries(const TableView& view, std::vector<ManifestEntry> entries,
+                    SpilledFiles& spilled, std::vector<std::string>& created) {
+  std::vector<BucketId>& buckets = spilled.buckets;
+  const ptrdiff_t sorted = std::ssize(buckets);
+  for (const ManifestEntry& entry : entries) {
+    if (buckets.empty() || buckets.back() != entry.bucket) buckets.push_back(entry.bucket);
+    ++spilled.files;
+    spilled.rows += entry.file->rows;
+    spilled.bytes += entry.file->size;
+  }
+  std::sort(buckets.begin() + sorted, buckets.end());
+  std::ranges::inplace_merge(buckets, buckets.begin() + sorted);
+  ARROW_ASSIGN_OR_RAISE(auto manifests,
+                        view.store->manifests().WriteManifests(
+                            std::move(entries), view.layout->schema.id,
+                            view.options().Number("manifest.target-file-size"), created));
+  MoveAll(manifests, spilled.manifests);
+  return Status::OK();
+}
+
+Status DeleteAll(const TableView& view, const Changes& changes) {
+  Storage& storage = view.store->storage();
+  for (const SpilledFiles* spilled : {&changes.spilled, &changes.spilled_changelog}) {
+    for (const ManifestMeta& manifest : spilled->manifests) {
+      ARROW_RETURN_NOT_OK(view.store->manifests().VisitEntries(manifest, [&](const auto& entry) {
+        ARROW_ASSIGN_OR_RAISE(const auto path, view.layout->PathOf(entry.bucket, *entry.file));
+        return storage.Delete(path);
+      }));
+    }
+  }
+  for (const std::string& path : changes.created) ARROW_RETURN_NOT_OK(storage.Delete(path));
+  return Status::OK();
+}
+
 }  // namespace
+
+Status Spill(const TableView& view, Changes more, Changes& changes) {
+  Status status = view.store->storage().Sync(more.created);
+  if (status.ok()) {
+    status = SpillEntries(view, std::move(more.entries), changes.spilled, changes.created);
+  }
+  if (status.ok()) {
+    status =
+        SpillEntries(view, std::move(more.changelog), changes.spilled_changelog, changes.created);
+  }
+  if (!status.ok()) MoveAll(more.created, changes.created);
+  return status;
+}
 
 void Changes::Append(Changes more) {
   MoveAll(more.entries, entries);
@@ -71,13 +118,9 @@ Result<Changes> ParseChanges(std::string_view bytes) {
   return changes;
 }
 
+// It stops at the first failure: each further try could wait as long for a store out of reach.
 void Discard(const TableView& view, const Changes& changes) {
-  for (const std::string& path : changes.created) {
-    if (const Status status = view.store->storage().Delete(path); !status.ok()) {
-      LogDebug(status.message());
-      return;  // Each further try could wait as long for a store that is out of reach.
-    }
-  }
+  if (const Status status = DeleteAll(view, changes); !status.ok()) LogDebug(status.message());
 }
 
 }  // namespace tarn

@@ -111,21 +111,24 @@ class Committer {
                     retries + 1, view_.store->root());
   }
 
-  Result<ManifestListRef> WriteEntries(const std::vector<ManifestEntry>& entries) {
-    ARROW_ASSIGN_OR_RAISE(const std::vector<ManifestMeta> written,
+  Result<ManifestListRef> WriteEntries(const std::vector<ManifestEntry>& entries,
+                                       const SpilledFiles& spilled) {
+    ARROW_ASSIGN_OR_RAISE(std::vector<ManifestMeta> written,
                           manifests_.WriteManifests(entries, view_.layout->schema.id,
                                                     view_.options().Number("manifest.target-file-size"),
                                                     own_.created));
+    written.insert(written.end(), spilled.manifests.begin(), spilled.manifests.end());
     return manifests_.WriteList(written, own_.created);
   }
 
   // What is the same whichever snapshot this one follows.
   Status WriteDelta() {
-    ARROW_ASSIGN_OR_RAISE(draft_.delta, WriteEntries(changes_.entries));
-    draft_.delta_records = NetRows(changes_.entries);
-    if (!changes_.changelog.empty()) {
-      ARROW_ASSIGN_OR_RAISE(draft_.changelog, WriteEntries(changes_.changelog));
-      draft_.changelog_records = NetRows(changes_.changelog);
+    ARROW_ASSIGN_OR_RAISE(draft_.delta, WriteEntries(changes_.entries, changes_.spilled));
+    draft_.delta_records = NetRows(changes_.entries) + changes_.spilled.rows;
+    if (!changes_.changelog.empty() || changes_.spilled_changelog.files > 0) {
+      ARROW_ASSIGN_OR_RAISE(draft_.changelog,
+                            WriteEntries(changes_.changelog, changes_.spilled_changelog));
+      draft_.changelog_records = NetRows(changes_.changelog) + changes_.spilled_changelog.rows;
     }
     draft_.schema_id = view_.layout->schema.id;
     draft_.commit_user = NewUuid(*view_.runtime().random);

@@ -28,6 +28,15 @@ struct IndexChange {
   IndexFilePtr after;   ///< Null for none.
 };
 
+/// New files that are too many to keep in memory: synced, and listed in manifests.
+struct SpilledFiles {
+  std::vector<ManifestMeta> manifests;
+  std::vector<BucketId> buckets;  ///< Those that have files, sorted.
+  int64_t files = 0;
+  int64_t rows = 0;
+  int64_t bytes = 0;
+};
+
 /// Work that is written and waits to be committed.
 struct Changes {
   /// In order; a file's DELETE comes before the ADD that moves it to another level.
@@ -37,10 +46,18 @@ struct Changes {
   std::vector<ManifestEntry> relied_on;  ///< Files that must still be live.
   /// The paths of the files written for this, which need not be synced yet.
   std::vector<std::string> created;
+  /// In place of `entries` and `changelog`; see Spill().
+  SpilledFiles spilled;
+  SpilledFiles spilled_changelog;
 
-  bool empty() const { return entries.empty() && changelog.empty(); }
+  bool empty() const { return entries.empty() && changelog.empty() && spilled.files == 0; }
+  /// `more` has spilled nothing.
   void Append(Changes more);
 };
+
+/// Moves `more`, which only adds files, into the spilled part of `changes`. Whether or not it
+/// fails, Discard() then covers those files. Spilled changes cannot be sealed.
+Status Spill(const TableView& view, Changes more, Changes& changes);
 
 /// As opaque bytes, for a commit by another process. Syncs `created` first.
 Result<std::string> SealChanges(const TableView& view, const Changes& changes);

@@ -58,7 +58,7 @@ Status CheckLevels(const Layout& layout, std::span<const ManifestEntry* const> a
 }  // namespace
 
 ConflictCheck::ConflictCheck(TableView view, const Changes& changes, CommitKind kind)
-    : view_(std::move(view)), kind_(kind) {
+    : view_(std::move(view)), kind_(kind), spilled_(changes.spilled) {
   for (const ManifestEntry& entry : changes.entries) {
     partitions_[entry.bucket.partition].entries.push_back(&entry);
   }
@@ -76,15 +76,7 @@ Status ConflictCheck::Against(const SnapshotPtr& snapshot) {
     for (size_t first = 0; first < names.size(); first += kPartitionsAtOnce) {
       const auto some =
           std::span(names).subspan(first, std::min(kPartitionsAtOnce, names.size() - first));
-      ARROW_ASSIGN_OR_RAISE(auto live, view_.store->manifests().LiveFiles(*snapshot, some));
-      const auto partition_of = [](const ManifestEntry& entry) -> const std::string& {
-        return entry.bucket.partition;
-      };
-      std::ranges::sort(live, {}, partition_of);
-      for (const std::string& name : some) {
-        ARROW_RETURN_NOT_OK(
-            Check(partitions_.at(name), std::ranges::equal_range(live, name, {}, partition_of)));
-      }
+      ARROW_RETURN_NOT_OK(CheckSome(*snapshot, some));
     }
   }
   checked_ = true;
@@ -92,10 +84,30 @@ Status ConflictCheck::Against(const SnapshotPtr& snapshot) {
   return Status::OK();
 }
 
+Status ConflictCheck::CheckSome(const Snapshot& snapshot, std::span<const std::string> names) const {
+  ManifestStore& manifests = view_.store->manifests();
+  ARROW_ASSIGN_OR_RAISE(auto live, manifests.LiveFiles(snapshot, names));
+  ARROW_ASSIGN_OR_RAISE(auto spilled, manifests.LiveFiles(spilled_.manifests, names));
+  const auto partition_of = [](const ManifestEntry& entry) -> const std::string& {
+    return entry.bucket.partition;
+  };
+  std::ranges::sort(live, {}, partition_of);
+  std::ranges::sort(spilled, {}, partition_of);
+  for (const std::string& name : names) {
+    Partition own;
+    for (const ManifestEntry& entry : std::ranges::equal_range(spilled, name, {}, partition_of)) {
+      own.entries.push_back(&entry);
+    }
+    ARROW_RETURN_NOT_OK(Check(own.entries.empty() ? partitions_.at(name) : own,
+                              std::ranges::equal_range(live, name, {}, partition_of)));
+  }
+  return Status::OK();
+}
+
 Result<std::vector<std::string>> ConflictCheck::PartitionsToCheck(const Snapshot& snapshot) const {
   absl::flat_hash_set<std::string> touched;
   // With few partitions, checking them all is cheaper than reading the history.
-  bool all = !checked_ || std::ssize(partitions_) <= snapshot.id - IdOf(passed_);
+  bool all = !checked_ || std::ssize(partitions_) + std::ssize(spilled_.buckets) <= snapshot.id - IdOf(passed_);
   for (int64_t id = std::max<int64_t>(IdOf(passed_), 1); !all && id <= snapshot.id; ++id) {
     const Result<SnapshotPtr> step = view_.store->timeline().Get(id);
     if (!step.ok()) {
@@ -111,12 +123,17 @@ Result<std::vector<std::string>> ConflictCheck::PartitionsToCheck(const Snapshot
   std::vector<std::string> names;
   if (all || snapshot.id < IdOf(passed_)) {
     for (const auto& [name, partition] : partitions_) names.emplace_back(name);
+    for (const BucketId& bucket : spilled_.buckets) names.push_back(bucket.partition);
   } else {
     for (const std::string& name : touched) {
-      if (partitions_.contains(name)) names.push_back(name);
+      if (partitions_.contains(name) ||
+          std::ranges::binary_search(spilled_.buckets, name, {}, &BucketId::partition)) {
+        names.push_back(name);
+      }
     }
   }
   std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
   return names;
 }
 

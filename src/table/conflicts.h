@@ -27,10 +27,12 @@ class ConflictCheck {
   };
 
   Result<std::vector<std::string>> PartitionsToCheck(const Snapshot& snapshot) const;
+  Status CheckSome(const Snapshot& snapshot, std::span<const std::string> names) const;
   Status Check(const Partition& partition, std::span<const ManifestEntry> live) const;
 
   TableView view_;
   CommitKind kind_;
+  const SpilledFiles& spilled_;
   absl::flat_hash_map<std::string_view, Partition> partitions_;
   bool checked_ = false;
   SnapshotPtr passed_;

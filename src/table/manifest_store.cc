@@ -224,15 +224,20 @@ Result<std::vector<ManifestEntry>> ManifestStore::ReadEntries(const ManifestList
 
 Result<std::vector<ManifestEntry>> ManifestStore::LiveFiles(
     const Snapshot& snapshot, std::span<const std::string> partitions) {
+  if (partitions.empty()) return std::vector<ManifestEntry>();
+  ARROW_ASSIGN_OR_RAISE(const auto manifests, ManifestsOf(snapshot));
+  return LiveFiles(manifests, partitions);
+}
+
+Result<std::vector<ManifestEntry>> ManifestStore::LiveFiles(
+    std::span<const ManifestMeta> manifests, std::span<const std::string> partitions) {
   std::vector<std::string> keys;
   for (const std::string& partition : partitions) {
     ARROW_ASSIGN_OR_RAISE(keys.emplace_back(), PartitionOrderKey(reader_->types(), partition));
   }
   std::ranges::sort(keys);
   keys.erase(std::ranges::unique(keys).begin(), keys.end());
-  if (keys.empty()) return std::vector<ManifestEntry>();
 
-  ARROW_ASSIGN_OR_RAISE(const auto manifests, ManifestsOf(snapshot));
   std::vector<std::vector<ManifestEntry>> found(manifests.size());
   ARROW_RETURN_NOT_OK(ParallelFor(*FetchExecutor(*reader_), manifests.size(), [&](size_t i) {
     const auto within = KeysWithin(keys, reader_->StatsOf(manifests[i]));

@@ -63,6 +63,9 @@ class ManifestStore {
   /// entries are not decoded.
   Result<std::vector<ManifestEntry>> LiveFiles(const Snapshot& snapshot,
                                                std::span<const std::string> partitions);
+  /// The same for the files that these manifests add and do not remove.
+  Result<std::vector<ManifestEntry>> LiveFiles(std::span<const ManifestMeta> manifests,
+                                               std::span<const std::string> partitions);
 
   /// Calls `visit` with the live files of all partitions that pass `test` (all if it is empty),
   /// some whole partitions at a time, so that memory stays bounded.

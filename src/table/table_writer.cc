@@ -25,10 +25,13 @@ int64_t HeadStart(int64_t rows, int lost) {
   return lost == 0 ? 0 : int64_t{1} << std::min(8 + (2 * lost), kLongHeadStartBits - 4);
 }
 
-Written Describe(const Changes& changes, const SnapshotPtr& snapshot, CommitSummary summary) {
+Written Describe(Changes changes, const SnapshotPtr& snapshot, CommitSummary summary) {
   Written written{summary};
   written.summary.snapshot = IdOf(snapshot);
   written.summary.committed = !changes.empty();
+  written.summary.files += changes.spilled.files;
+  written.summary.bytes += changes.spilled.bytes;
+  written.buckets = std::move(changes.spilled.buckets);
   for (const ManifestEntry& entry : changes.entries) {
     ++written.summary.files;
     written.summary.bytes += entry.file->size;
@@ -45,7 +48,7 @@ bool IsLostRace(const Status& status) {
 
 }  // namespace
 
-Result<TableWriter> TableWriter::Make(TableView view, const WriteOptions& options) {
+Result<TableWriter> TableWriter::Make(TableView view, const WriteOptions& options, size_t most_buckets) {
   const Layout& layout = *view.layout;
   ARROW_RETURN_NOT_OK(layout.writable);
   if (options.sync && !layout.keyed()) {
@@ -56,7 +59,7 @@ Result<TableWriter> TableWriter::Make(TableView view, const WriteOptions& option
         "sync needs a table in which a new row replaces the old one: merge-engine=deduplicate "
         "without sequence.field, ignore-delete or rowkind.field");
   }
-  return TableWriter(std::move(view), options);
+  return TableWriter(std::move(view), options, most_buckets);
 }
 
 Status TableWriter::Add(const BatchPtr& rows) {
@@ -69,7 +72,7 @@ Result<Written> TableWriter::Commit() {
   const int64_t retries = view_.options().Number("commit.max-retries");
   for (int lost = 0;; ++lost) {
     const Result<SnapshotPtr> snapshot = Attempt(lost);
-    if (snapshot.ok()) return Describe(data_.value_or(Changes()), *snapshot, counts_);
+    if (snapshot.ok()) return Describe(std::move(data_).value_or(Changes()), *snapshot, counts_);
     if (!IsLostRace(snapshot.status())) return snapshot.status();
     if (refused_ || lost >= retries) {
       DiscardData();
@@ -140,7 +143,7 @@ Status TableWriter::WriteData(const SnapshotPtr& snapshot, int64_t head_start) {
     sequences_[i] = router.HighestSequenceIn(i) + 1 + head_start;
   }
   counts_ = {.rows_in = rows_in_};
-  return buffer_.Write({head_start, options_.sync ? &stored : nullptr, options_.dry_run},
+  return buffer_.Write({head_start, options_.sync ? &stored : nullptr, options_.dry_run, most_buckets_},
                        data_.emplace(), counts_);
 }
 
@@ -163,6 +166,7 @@ Result<std::string> TableWriter::Prepare() {
   if (options_.sync || options_.dry_run || options_.if_unchanged_since) {
     return Invalid("a write in parts cannot be a sync, a dry run or conditional");
   }
+  most_buckets_ = SIZE_MAX;  // The result lists every file.
   ARROW_RETURN_NOT_OK(buffer_.Finish());
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view_.store->timeline().Latest());
   const Status written = WriteData(snapshot, HeadStart(kRowsOfALongWriter, 0));
@@ -196,7 +200,7 @@ Result<Written> CommitPrepared(const TableView& view, std::span<const std::strin
   all.created.clear();  // Synced by their writers, and not ours to delete: they may be live.
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot,
                         all.empty() ? view.store->timeline().Latest() : Commit(view, all, {}));
-  return Describe(all, snapshot, summary);
+  return Describe(std::move(all), snapshot, summary);
 }
 
 Result<int64_t> LiftLevel0(const TableView& view, std::span<const BucketId> buckets) {

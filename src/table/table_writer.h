@@ -17,7 +17,9 @@ struct Written {
 /// is its last call.
 class TableWriter {
  public:
-  static Result<TableWriter> Make(TableView view, const WriteOptions& options);
+  /// A commit to more buckets than `most_buckets` keeps its files' entries in manifests.
+  static Result<TableWriter> Make(TableView view, const WriteOptions& options,
+                                  size_t most_buckets = ManifestStore::kMaxEntries / 2);
 
   /// Takes the result of Conform().
   Status Add(const BatchPtr& rows);
@@ -26,8 +28,8 @@ class TableWriter {
   Result<std::string> Prepare();
 
  private:
-  TableWriter(TableView view, const WriteOptions& options)
-      : view_(view), options_(options), buffer_(std::move(view)) {}
+  TableWriter(TableView view, const WriteOptions& options, size_t most_buckets)
+      : view_(view), options_(options), most_buckets_(most_buckets), buffer_(std::move(view)) {}
 
   Result<SnapshotPtr> Attempt(int lost);
   Status WriteData(const SnapshotPtr& snapshot, int64_t head_start);
@@ -36,6 +38,7 @@ class TableWriter {
 
   TableView view_;
   WriteOptions options_;
+  size_t most_buckets_;
   WriteBuffer buffer_;
   int64_t rows_in_ = 0;
   bool refused_ = false;  // By the caller's own condition, which no retry can meet.

@@ -88,16 +88,29 @@ Status WriteBuffer::Write(const Flush& flush, Changes& changes, CommitSummary& s
   if (flush.sync_with != nullptr) {
     for (const Bucket& bucket : *flush.sync_with) router_->Include(bucket);
   }
-  Mutex mutex;
-  return ParallelFor(*view_.runtime().executor, router_->size(), [&](size_t number) {
-    Changes written;
-    CommitSummary counts;
-    Status status = WriteBucket(number, flush, merger ? &*merger : nullptr, written, counts);
-    const MutexLock lock(mutex);
-    changes.Append(std::move(written));
-    AddCounts(counts, summary);
-    return status;
-  });
+  const auto write_range = [&](size_t begin, size_t end, Changes& range) {
+    Mutex mutex;
+    return ParallelFor(*view_.runtime().executor, end - begin, [&](size_t i) {
+      Changes written;
+      CommitSummary counts;
+      Status status = WriteBucket(begin + i, flush, merger ? &*merger : nullptr, written, counts);
+      const MutexLock lock(mutex);
+      range.Append(std::move(written));
+      AddCounts(counts, summary);
+      return status;
+    });
+  };
+  const size_t buckets = router_->size();
+  if (buckets <= flush.most_buckets) return write_range(0, buckets, changes);
+  const size_t ranges = 1 + ((buckets - 1) / flush.most_buckets);
+  for (size_t i = 0; i < ranges; ++i) {
+    Changes range;
+    const Status status = write_range(buckets * i / ranges, buckets * (i + 1) / ranges, range);
+    if (!status.ok()) Discard(view_, range);
+    ARROW_RETURN_NOT_OK(status);
+    ARROW_RETURN_NOT_OK(Spill(view_, std::move(range), changes));
+  }
+  return Status::OK();
 }
 
 Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merger* merger,

@@ -35,6 +35,8 @@ class WriteBuffer {
     /// If set, every bucket of the table; only the differences from them are written.
     const std::vector<Bucket>* sync_with = nullptr;
     bool dry_run = false;
+    /// With more buckets than this, it spills the changes as it goes.
+    size_t most_buckets = SIZE_MAX;
   };
 
   /// Writes data files and the `input` changelog, and sets the summary's counts.

@@ -1,6 +1,8 @@
 // Each storage call of a round fails in turn, in each way. The rows never change, every snapshot
 // that is left stays whole, and later rounds finish the work and leave no stray file.
 #include "support/maintained_table.h"
+#include "table/conform.h"
+#include "table/table_writer.h"
 
 namespace tarn {
 namespace {
@@ -76,6 +78,66 @@ TEST_P(ServiceFaultTest, Expiry) {
   table.Round(Service::kCompact);
   table.Write(19991231, 0);
   Sweep(table, Service::kClean, after);
+}
+
+// Writes as an import into very many partitions does, with its entries in manifests.
+Result<Written> WriteSpilling(const MaintainedTable& table, const BatchPtr& rows) {
+  ARROW_ASSIGN_OR_RAISE(const auto store,
+                        TableStore::Open(MaintainedTable::kRoot, table.WatchedRuntime()));
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
+  TableWriter writer = Must(TableWriter::Make(view, {}, /*most_buckets=*/2));
+  ARROW_RETURN_NOT_OK(writer.Add(Must(Conform(*view.layout, rows, {}))));
+  return writer.Commit();
+}
+
+TEST_P(ServiceFaultTest, SpillingWrite) {
+  MaintainedTable table(Settings({}));
+  table.Write(0, 0, 2);
+  table.memory().LosePower();
+  const auto start = table.memory().Clone();
+  const auto before = table.Expected();
+  const BatchPtr rows = table.NewRows(0, 0, 3);
+  table.Expect(rows);
+  for (int64_t nth = 1; nth == 1 || table.spy().fault_fired(); ++nth) {
+    SCOPED_TRACE(nth);
+    table.Restore(*start, table.NowMs());
+    table.spy().FailCall(nth, GetParam());
+    const bool written = WriteSpilling(table, rows).ok();
+    table.memory().LosePower();
+    ASSERT_THAT(table.Scan(), testing::AnyOf(written ? table.Expected() : before, table.Expected()));
+    table.Sleep(std::chrono::days(2));
+    Must(Must(table.Other()->maintenance()->Run({.only = {Service::kClean}, .full = true}))[0].error);
+    ASSERT_THAT(table.Strays(), IsEmpty());
+  }
+}
+
+TEST(SpillingWriteTest, WinsOverARivalThatCommitsFirst) {
+  MaintainedTable table({{"changelog-producer", "input"}, {"bucket", "1"}});
+  table.Write(0, 0, 2);
+  const auto start = table.memory().Clone();
+  const BatchPtr rival = table.NewRows(3, 0);
+  const BatchPtr rows = table.NewRows(0, 0, 5);
+  table.Expect(rows);
+  for (int64_t nth = 1; nth == 1 || table.Latest() > 2; ++nth) {
+    SCOPED_TRACE(nth);
+    table.Restore(*start, table.NowMs());
+    table.spy().Reset();
+    table.spy().Before([&](const StorageCall& call) {
+      if (call.number != nth || table.Latest() > 1) return Status::OK();
+      Must(table.Other()->Upsert(rival));
+      return table.Other()->Upsert(rival).status();
+    });
+    const Written written = Must(WriteSpilling(table, rows));
+    ASSERT_EQ(written.summary.files, 5);
+    ASSERT_EQ(written.buckets.size(), 5);
+    const auto store = table.Store();
+    const SnapshotPtr snapshot = Must(store->timeline().Latest());
+    ASSERT_EQ(Must(store->manifests().ReadList(snapshot->delta)).size(), 3);
+    ASSERT_EQ(snapshot->delta_records, 5);
+    ASSERT_EQ(snapshot->changelog_records, 5);
+    ASSERT_EQ(table.Scan(), table.Expected());
+    ASSERT_THAT(table.Strays(), IsEmpty());
+  }
 }
 
 std::string NameOfFault(const testing::TestParamInfo<Fault>& info) {

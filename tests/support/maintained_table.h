@@ -211,6 +211,7 @@ class MaintainedTable {
     return lines;
   }
 
+  Runtime WatchedRuntime() const { return RuntimeOn(spy_); }
   Runtime RuntimeOn(std::shared_ptr<Storage> storage) const {
     return {std::move(storage), clock_, random_, Executor::Inline(), cache_.path()};
   }
