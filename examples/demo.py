@@ -113,7 +113,7 @@ def follow() -> None:
 def maintain() -> None:
     explain("Name a cold tier, here a folder and as easily S3. Compacted files then move there.")
     run("tarn alter lake/planes -o tarn.offload.path=$PWD/cold -o tarn.offload.after=0s")
-    run("tarn maintain lake/planes")
+    run("tarn maintain lake/planes --output table")
     explain("Readers cannot tell the difference.")
     run("tarn get lake/planes N14228 --columns tailnum,model,seats")
     run("tarn info lake/planes")

@@ -146,11 +146,13 @@ Result<BatchStream> KeysFromWords(const Table& table, const SchemaPtr& key,
   ARROW_ASSIGN_OR_RAISE(const auto lookup, table.NewLookup({.columns = key->field_names()}));
   ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find(*keys));
   std::vector<std::string_view> missing;
-  for (int64_t i = 0; i < keys->num_rows(); ++i) {
-    if (!result.found->Value(i)) missing.push_back(words[i]);
+  std::vector<uint32_t> found;
+  for (uint32_t i = 0; i < keys->num_rows(); ++i) {
+    result.found->Value(i) ? found.push_back(i) : missing.push_back(words[i]);
   }
   SayMissing(parser, missing);
-  return StreamOf({keys});
+  ARROW_ASSIGN_OR_RAISE(const BatchPtr present, KeepRows(keys, found));
+  return StreamOf({present});
 }
 
 Status RunDelete(Invocation& call) {

@@ -1,5 +1,6 @@
 #include "engine/table.h"
 
+#include <absl/strings/str_replace.h>
 #include <arrow/record_batch.h>
 
 #include <algorithm>
@@ -27,6 +28,25 @@ bool ChangesOnlyTuning(const SchemaChange& change) {
          std::ranges::count(change.reset_options, kRoleOption) == 0;
 }
 
+// A BIGINT column may become a DOUBLE while a double holds each of its values.
+Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableSchema& next) {
+  for (const Field& field : next.fields) {
+    const auto before = std::ranges::find(old.fields, field.id, &Field::id);
+    if (field.type.id != TypeId::kDouble || before == old.fields.end() ||
+        before->type.id != TypeId::kBigInt) {
+      continue;
+    }
+    const std::string where =
+        Format(R"("{0}" > {1} OR "{0}" < -{1})", absl::StrReplaceAll(before->name, {{"\"", "\"\""}}),
+               int64_t{1} << 53);
+    ARROW_ASSIGN_OR_RAISE(const int64_t rounded, table.Count({.where = where}));
+    if (rounded == 0) continue;
+    return Invalid("cannot change column {} from BIGINT to DOUBLE, which would round some of its "
+                   "values; use DECIMAL(38, 10) or the like", Quote(field.name));
+  }
+  return Status::OK();
+}
+
 class PlainTable final : public Table {
  public:
   PlainTable(std::shared_ptr<TableStore> store, Access access)
@@ -50,6 +70,7 @@ class PlainTable final : public Table {
                             ChangeTable(*view.layout, change, latest != nullptr));
       ARROW_RETURN_NOT_OK(CheckServiceOptions(*next));
       const TableSchema& old = view.layout->schema;
+      ARROW_RETURN_NOT_OK(CheckNoneRounded(*this, old, next->schema));
       if (next->schema.fields == old.fields && next->schema.options == old.options)
         return Status::OK();
       Status added = store_->AddSchema(next->schema);

@@ -108,6 +108,9 @@ class ValueParser {
     if (temporal && moment && moment->order_open && !moment->Days(notation_.date_order)) {
       return "write every date in one order, and give it as --date-order dmy or mdy";
     }
+    if (temporal && number) {
+      return "if that is a spreadsheet's day number, format the cells as dates and save again";
+    }
     if (type_.id == TypeId::kBinary || type_.id == TypeId::kVarBinary) {
       return "write binary values in base64, within the column's length";
     }

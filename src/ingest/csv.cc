@@ -106,8 +106,8 @@ Status CsvScanner::Next(std::vector<Cell>& fields) {
       if (at == end_ || *at == line_end) {
         while (at != start && at[-1] == '\r') --at;
       }
-      fields.emplace_back(std::string_view(start, at),
-                          at == start ? CellKind::kNull : CellKind::kBare);
+      const Cell cell({start, at}, at == start ? CellKind::kNull : CellKind::kBare);
+      fields.push_back(cell);  // Inlined, unlike emplace_back().
     }
     if (at_ == end_) return Status::OK();
     if (*at_++ == line_end) {

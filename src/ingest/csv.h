@@ -56,6 +56,8 @@ struct CsvLayout {
   size_t spare_fields = 0;
   /// Numbers are quoted too, so quotes say nothing and `""` is null.
   bool all_quoted = false;
+  /// Even the names are quoted. Such a writer has no way to write null but `""`.
+  bool text_quoted = false;
   bool keep_blank_rows = false;
   int64_t header_line = 0;   ///< 0 if the names were given.
   int64_t lines_before = 0;  ///< Above the first row.

@@ -121,10 +121,20 @@ bool StandsBelowTitle(std::span<const Record> records, size_t candidate, const S
   if (expected > 0) return true;
   // A header with names missing, as pandas writes for an index, is no title.
   if (!IsFilled(above[0].fields.empty() ? Cell() : above[0].fields[0]) && !header.after_blank) {
-    return HeadsValues(records.subspan(candidate));
+    return above[0].filled + 1 < header.filled && HeadsValues(records.subspan(candidate));
   }
   return header.after_blank || std::ranges::all_of(above, IsComment) ||
          HeadsValues(records.subspan(candidate));
+}
+
+// As in "#id,name": it names every field, and the lines down to the first plain one are as wide.
+bool IsCommentedHeader(std::span<const Record> records, const Settings& settings) {
+  if (!IsComment(records[0]) || records[0].filled < records[0].fields.size()) return false;
+  for (const Record& record : records.subspan(1)) {
+    if (record.fields.size() != records[0].fields.size()) return false;
+    if (!IsComment(record)) return CountExpected(record, settings) == 0;
+  }
+  return true;
 }
 
 size_t FindHeader(std::span<const Record> records, const Settings& settings) {
@@ -134,10 +144,7 @@ size_t FindHeader(std::span<const Record> records, const Settings& settings) {
     // Only a record that is fuller than the best so far can displace it.
     const bool fuller = records[i].filled > records[header].filled || IsComment(records[header]) ||
                         CountExpected(records[i], settings) > 0;
-    const bool commented_header = IsComment(records[header]) && header + 1 == i &&
-                                  records[i].fields.size() == records[header].fields.size() &&
-                                  CountExpected(records[i], settings) == 0;
-    if (commented_header) break;
+    if (header + 1 == i && IsCommentedHeader(records.subspan(header), settings)) break;
     if (fuller && StandsBelowTitle(records, i, settings)) header = i;
     if (CountExpected(records[header], settings) > 0 && !IsComment(records[header])) break;
   }
@@ -148,12 +155,16 @@ size_t FindHeader(std::span<const Record> records, const Settings& settings) {
 auto Score(const Reading& reading, const Settings& settings) {
   const auto records = reading.from_header();
   const Record& header = records[0];
-  const size_t width = header.status.ok() ? header.fields.size() : 0;
+  // A header that splits and then breaks is reported, rather than taken for one long name.
+  const size_t width = header.fields.size() + (header.status.ok() ? 0 : 1);
+  const size_t expected = CountExpected(header, settings);
   const size_t agreeing = std::ranges::count_if(records, [&](const Record& record) {
     return record.status.ok() && record.fields.size() == width;
   });
-  return std::tuple(CountExpected(header, settings), width > 1, agreeing * 10 / records.size(),
-                    width, reading.dialect.separator == '\t');
+  // Rows trivially agree on a separator that never occurs, so that needs a known name to count.
+  const bool splits = width > 1;
+  return std::tuple(expected, splits, splits || expected > 0 ? agreeing * 10 / records.size() : 0,
+                    width, splits && reading.dialect.separator == '\t');
 }
 
 Result<Reading> ChooseReading(std::vector<Reading> readings, const Settings& settings) {
@@ -300,6 +311,8 @@ Result<CsvLayout> DetectCsvLayout(std::string_view sample, bool whole, char line
     if (options.header.empty()) {
       ARROW_ASSIGN_OR_RAISE(layout.names, ReadNames(records, settings));
       layout.header_line = records[0].line;
+      layout.text_quoted = std::ranges::none_of(
+          records[0].fields, [](const Cell& cell) { return cell.kind == CellKind::kBare; });
       layout.lines_before = records[0].next_line - 1;
       layout.bytes_before = records[0].end;
       records = records.subspan(1);
@@ -317,7 +330,7 @@ std::vector<std::string> Describe(const CsvLayout& layout) {
   static const std::map<char, std::string> names = {
       {';', "semicolons"}, {'\t', "tabs"}, {'|', "bars"}};
   std::vector<std::string> facts;
-  if (const auto name = names.find(layout.dialect.separator); name != names.end()) {
+  if (const auto name = names.find(layout.dialect.separator); name != names.end() && layout.names.size() > 1) {
     facts.push_back("separated by " + name->second);
   }
   if (layout.dialect.padded) facts.emplace_back("a space after each separator");

@@ -155,12 +155,10 @@ PlanRules Importer::RulesFor(std::span<const SourcePtr> sources) const {
                   .defer_empty_columns = options_->commit_every.has_value()};
   if (!rules.add_columns) return rules;
   rules.may_widen = [this, follows](const Field& column, const Type& wider) {
+    if (wider.is_nested()) return false;
     if (Widens(column.type, wider)) return true;
-    if (follows && column.type.id == TypeId::kBigInt && wider.id == TypeId::kDouble) {
-      constexpr int64_t kExact = int64_t{1} << 53;
-      const std::string rounded = Format("{0} > {1} OR {0} < -{1}", InSql(column.name), kExact);
-      return table_->Count({.where = rounded}).ValueOr(1) == 0;
-    }
+    // Alter() refuses this if it would round a stored value.
+    if (follows && column.type.id == TypeId::kBigInt && wider.id == TypeId::kDouble) return true;
     return summary_.created && IsNumeric(column.type) && IsText(wider);
   };
   return rules;

@@ -33,7 +33,8 @@ Look CommonLook(const Profile& profile, const Context& context) {
   const bool text_in_disguise =
       profile[Look::kQuotedMarker] || (profile[Look::kMarker] && !MarkersAreNull(context)) ||
       (profile[Look::kSpecial] && (common != Look::kNumber || context.is_key)) ||
-      (profile[Look::kEmpty] && context.is_key);
+      (profile[Look::kEmpty] && context.is_key) ||
+ (profile[Look::kQuotedEmpty] && (context.is_key || context.quoted_empty_is_text));
   return text_in_disguise ? Look::kText : common;
 }
 
@@ -219,6 +220,12 @@ Result<Notation> ChooseNotation(const Profile& profile, const Type& type, const 
 std::optional<std::string> ExplainText(const Profile& profile, const Context& context) {
   if (std::optional<std::string> odd = ExplainOddValues(profile)) return odd;
   const Look look = CommonLook(profile, context);
+  const Tally& empty = profile[Look::kQuotedEmpty];
+  if (empty && context.quoted_empty_is_text && !profile[Look::kText] &&
+      (profile[Look::kNumber] || profile[Look::kMoment] || profile[Look::kBoolean])) {
+    return Format(R"(is text because line {} has "", which is empty text; --null '' makes it null)",
+                  empty.line);
+  }
   const MomentShape& moments = profile.moments;
   if (look == Look::kMoment && moments.short_year) {
     return Format("is text because {} has a short year; pass --date-order to read dates",

@@ -119,6 +119,7 @@ class Splitter {
     ondemand::document document;
     SIMDJSON_TRY(
         parser_.iterate(parent.data, parent.size, parent.size + Arena::kPadding).get(document));
+    parent_end_ = parent.data + parent.size;
     Cell cell;
     if (parent.kind == CellKind::kObject) {
       ondemand::object object;
@@ -158,6 +159,10 @@ class Splitter {
     if (text[0] == '{' || text[0] == '[') {
       kind = text[0] == '{' ? CellKind::kObject : CellKind::kArray;
       SIMDJSON_TRY(value.raw_json().get(text));
+      // If it took its parent's closing bracket, the parser would go on into the text after that.
+      if (std::cmp_greater_equal(text.size(), parent_end_ - text.data())) {
+        return simdjson::INCOMPLETE_ARRAY_OR_OBJECT;
+      }
       text = absl::StripTrailingAsciiWhitespace(text);
     } else if (text[0] != '"') {
       kind = KindOfToken(text);
@@ -189,6 +194,7 @@ class Splitter {
 
   Arena& arena_;
   ondemand::parser parser_;
+  const char* parent_end_ = nullptr;
   std::string_view name_;
   Status status_;
 };

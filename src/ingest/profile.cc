@@ -95,6 +95,7 @@ class Profiler {
     if (text.size() != cell.size && cell.kind == CellKind::kBare) {
       profile_.padded.Add(cell.text(), line_);
     }
+    if (cell.size == 0 && cell.kind == CellKind::kQuoted) return Look::kQuotedEmpty;
     if (text.empty()) return is_string ? Look::kText : Look::kEmpty;
     if (!is_string && AddNumber(text, cell.kind == CellKind::kNumber)) return Look::kNumber;
     if (IsNullMarker(text)) {

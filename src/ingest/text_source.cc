@@ -132,7 +132,8 @@ class TextSource final : public Source {
       ReportProgress(/*inspecting=*/true, surveys.stored_bytes_read(), survey_.rows);
     }
     context_ = {.settings = settings_.get(),
-                .separator = format_.is_csv() ? format_.csv.dialect.separator : '\0'};
+                .separator = format_.is_csv() ? format_.csv.dialect.separator : '\0',
+ .quoted_empty_is_text = !format_.csv.text_quoted};
     context_.Learn(survey_.profiles);
     ReportFindings();
     return Status::OK();

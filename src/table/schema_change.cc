@@ -185,7 +185,13 @@ Status Widen(const arrow::Field& wider, TableSchema& schema) {
   }
   ARROW_ASSIGN_OR_RAISE(Type type, FromArrow(wider));
   if (type.is_nested()) return Unsupported("cannot change nested column {}", Quote(field->name));
-  if (!Widens(field->type, type)) {
+  // Table::Alter() looks at the stored values before a BIGINT becomes a DOUBLE.
+  const bool keeps_numbers =
+      (type.nullable || !field->type.nullable) &&
+      ((field->type.id == TypeId::kBigInt && type.id == TypeId::kDouble) ||
+       (field->type.id >= TypeId::kTinyInt && field->type.id <= TypeId::kDecimal &&
+        type.id == TypeId::kVarChar && type.precision == Type::kUnbounded));
+  if (!Widens(field->type, type) && !keeps_numbers) {
     return Invalid("cannot change column {} from {} to {}, which does not hold all its values",
                    Quote(field->name), ToString(field->type), ToString(type));
   }

@@ -96,6 +96,15 @@ TEST_F(FeedTest, ARunningImportFollowsItsValues) {
                      {"id":2,"weight":0.75,"late":5})"));
   EXPECT_EQ(TableColumns(), "id BIGINT, weight DOUBLE, late BIGINT, never STRING");
   EXPECT_THAT(TableRows(), ElementsAre("1|1.0|~|~", "2|0.75|5|~"));
+
+  uri += "x";
+  Must(ImportText("id,code\n1,7\n2,07\n"));
+  EXPECT_THAT(TableRows({.where = "code IN ('7', '07')"}), ElementsAre("1|7", "2|07"));
+
+  uri += "x";
+  Must(ImportText("id,n\n1,9007199254740993\n"));
+  EXPECT_ERROR(table()->Alter({.widen = {arrow::field("n", arrow::float64())}}), kInvalid,
+               "would round");
 }
 
 TEST_F(FeedTest, ABadRowLosesOnlyItsPiece) {

@@ -86,7 +86,8 @@ TEST_F(ImportTest, BadInputLeavesNoNewTable) {
   refused("id,day\n1,1\n", "--key id,day");
   options.partition_by = {};
   options.table_options = {{"buckt", "1"}};
-  refused("id\n1\n", "'bucket'");
+  EXPECT_ERROR(ImportText("id\n1\n"), kUnsupported, "did you mean 'bucket'");
+  EXPECT_FALSE(std::filesystem::exists(uri));
 }
 
 TEST_F(ImportTest, BadInputLeavesATableAsItWas) {
@@ -101,6 +102,7 @@ TEST_F(ImportTest, BadInputLeavesATableAsItWas) {
   refused("id,size\n02,1\n", "leading zeros");
   refused("id,size\nNA,1\n", "column 'id': 'NA' does not fit");
   refused("id,day\n2,2024-01-02 10:00\n", "does not fit the type DATE");
+  refused("id,day\n2,45293\n", "a spreadsheet's day number");
   refused("id,day\n2,03/04/2024\n", "--date-order");
   refused("id,sizes\n2,1\n", "did you mean 'size'? Rename it, or pass --add-columns");
   refused("id,size,SIZE\n2,1,1\n", "are both the column 'size'");

@@ -74,6 +74,9 @@ TEST_F(ReadingTest, EveryOrdinaryFormGivesTheSameRowsAndSaysWhatItFound) {
       {"Stock,,\n,,\n" + clean, "header on line 3"},
       {"Stock\n" + clean, "header on line 2"},
       {"# Made: today, by us, here\n# From: there\n" + clean, "header on line 3"},
+      {"# Made: today\n# From: there\n" + clean, "header on line 3"},
+      {"# Made: today,,\n" + clean, "header on line 2"},
+      {"Item,,Measure\n\n" + clean, "header on line 3"},
       {"Source,Shop\n\nDate,2024-01-01\n\n" + clean, "header on line 5"},
       {"id,name,size\n\n1,Zoë €,1.5\n  \n2,,20\n,,\n\x1A", "4 blank rows"},
       {"id,name,size,\n1,Zoë €,1.5,\n2,,20,\n", "trailing separator"},
@@ -150,7 +153,9 @@ TEST_F(ReadingTest, ValuesSurvive) {
   EXPECT_EQ(Column({"EU", "NA", "None", "null", "", "\"\""}), "STRING: EU NA None null ~ ");
   EXPECT_EQ(Column({"NA", "NA"}), "STRING: NA NA");
   EXPECT_EQ(Column({"1", "\"NA\""}), "STRING: 1 NA");
-  EXPECT_EQ(Column({"1", "\"\""}), "BIGINT: 1 ~");
+  EXPECT_EQ(Column({"1", "\"\""}), "STRING: 1 ");
+  EXPECT_THAT(Must(Read("\"a\",\"b\"\n1,\"x\"\n\"\",\"\"\n")),
+              ElementsAre("a BIGINT, b STRING", "1|x", "~|"));
   EXPECT_EQ(Column({"192.168.100.200"}), "STRING: 192.168.100.200");
   EXPECT_EQ(Column({"$1,200.50"}), "STRING: $1,200.50");
   EXPECT_EQ(Column({"a", " b "}), "STRING: a  b ");
@@ -224,6 +229,8 @@ TEST_F(ReadingTest, AFaultIsReportedWhereItIs) {
       {"{\"a\":1}\n{\"a\":tru}\n", "line 2, at 'a': 'tru' is not a JSON value"},
       {"{\"a\":1}\n{\"a\":2}{\"a\":3}\n", "line 2"},
       {"{\"a\":1,\"a\":2}\n", "occurs twice"},
+      {"{\"a\":[[[1],[2]},\"b\":1}\n", "is not valid JSON"},
+      {"a,\"b\n1,2\n", "line 1, field 2: the quote"},
       {"{\"a\":[1,,2]}\n", "column 'a': line 1"},
       {"{\"a\":1}\n[2]\n", "line 2: '[2]' is not a JSON object"},
       {"[{\"a\":1},\n{\"a\":2}", "line 2: the array is never closed"},
