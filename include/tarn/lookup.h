@@ -43,7 +43,8 @@ struct LookupOptions {
   std::vector<std::string> by;
   CacheMode cache = CacheMode::kPartial;
   /// How old another process's commit may be and still go unseen; zero asks storage on every call.
-  /// By default 100 ms on a local disk and 5 s on an object store.
+  /// By default the table's `lookup.continuous.discovery-interval`, else 100 ms on a local disk and
+  /// 5 s on an object store.
   std::optional<std::chrono::milliseconds> refresh_interval;
   /// The disk budget for all tables' lookup files together. By default the table's
   /// `lookup.cache-max-disk-size`, else as CacheInfo::budget_bytes.
@@ -116,9 +117,13 @@ struct LookupStats {
 /// A null key, or one that its column's type cannot hold, matches nothing.
 class Lookup : public std::enable_shared_from_this<Lookup> {
  public:
-  /// Whether a call may wait for storage. An event loop passes kNo, and gives what is left
-  /// pending to FindAsync() or GetAsync().
-  enum class Wait : bool { kNo, kYes };
+  /// Whether a call may wait for storage. An event loop does not, and gives what is left pending to
+  /// FindAsync() or GetAsync().
+  enum class Wait : uint8_t {
+    kNo,
+    kYes,
+    kAllOrNone,  ///< As kNo, but if any key is left pending, all are.
+  };
   enum class Outcome : uint8_t { kAbsent, kFound, kPending };
 
   virtual ~Lookup() = default;

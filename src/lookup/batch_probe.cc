@@ -85,7 +85,7 @@ class BatchProbe {
       partitions.push_back(context_.version.Find(name));
       if (partitions.back() == nullptr) missing.push_back(name);
     }
-    if (missing.empty() || context_.wait == Lookup::Wait::kNo) return partitions;
+    if (missing.empty() || context_.wait != Lookup::Wait::kYes) return partitions;
     ARROW_ASSIGN_OR_RAISE(loaded_, context_.version.Load(missing));
     auto next = loaded_.begin();
     for (const Partition*& partition : partitions) {

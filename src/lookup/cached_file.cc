@@ -138,7 +138,7 @@ Result<int64_t> CachedFile::Build(const BuildPlan& plan,
       std::this_thread::sleep_for(kPause);
       continue;
     }
-    const auto built = [&]() -> Result<int64_t> {
+    const auto built = [&]() TARN_REQUIRES(build_mutex_) -> Result<int64_t> {
       if (Open().ValueOr(false)) return 0;
       ARROW_ASSIGN_OR_RAISE(BatchStream stream, versions());
       return BuildIn(*build, plan, std::move(stream));

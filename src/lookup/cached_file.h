@@ -74,7 +74,7 @@ class CachedFile {
   Status Map(const LocalFile& file) TARN_REQUIRES(mutex_);
   void Unmap() TARN_REQUIRES(mutex_);
   Result<int64_t> BuildIn(const LocalFile& build, const BuildPlan& plan, BatchStream versions)
-      TARN_EXCLUDES(mutex_);
+      TARN_REQUIRES(build_mutex_) TARN_EXCLUDES(mutex_);
   void Sweep() TARN_EXCLUDES(mutex_);
 
   // Read for every key, and seldom written.

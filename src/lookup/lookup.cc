@@ -38,7 +38,7 @@ Result<LookupResult> Lookup::Find(const arrow::RecordBatch& keys) {
 }
 
 void Lookup::FindAsync(arrow::ArrayVector keys, std::function<void(Result<LookupResult>)> done) {
-  Result<LookupResult> warm = Probe(keys, Wait::kNo);
+  Result<LookupResult> warm = Probe(keys, Wait::kAllOrNone);
   if (!warm.ok() || warm->pending.empty()) return done(std::move(warm));
   // All the keys again, so that the answer is from one snapshot.
   WaitingPool().Submit([self = shared_from_this(), keys = std::move(keys), done = std::move(done)] {

@@ -135,10 +135,11 @@ class TableLookup final : public Lookup {
       Result<LookupResult> result = plan.secondary ? version.index->Probe(context, cast)
                                                    : ProbeBatch(context, cast, plan.output);
       if (result.ok()) {
+        if (wait == Wait::kAllOrNone && !result->pending.empty()) return NoAnswers(version, size);
         ARROW_RETURN_NOT_OK(Count(state, pin, size, *result));
         return result;
       }
-      if (wait == Wait::kNo || !Is(result.status(), ErrorKind::kNotFound)) return result;
+      if (wait != Wait::kYes || !Is(result.status(), ErrorKind::kNotFound)) return result;
       if (!plan.follows) return WhyMissing(version, result.status());
       if (attempt == kAttempts || !state.refresher.Refresh().ok()) return result;
     }
@@ -209,7 +210,7 @@ class TableLookup final : public Lookup {
 
   // Whether the current version may be used; false only with Wait::kNo.
   Result<bool> CatchUp(Wait wait) {
-    if (wait == Wait::kNo && state_.load()->IsInherited()) return false;
+    if (wait != Wait::kYes && state_.load()->IsInherited()) return false;
     ARROW_RETURN_NOT_OK(LeaveParent());
     Refresher& refresher = state_.load()->refresher;
     if (refresher.IsFresh()) return true;

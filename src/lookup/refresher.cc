@@ -12,10 +12,12 @@ using std::chrono::milliseconds;
 
 constexpr int64_t kNanosPerMs = 1'000'000;
 
-int64_t IntervalNs(const TableStore& store, const LookupOptions& options) {
+int64_t IntervalNs(const Layout& layout, const LookupOptions& options) {
+  constexpr std::string_view kOption = "lookup.continuous.discovery-interval";
   constexpr milliseconds kLongest = std::chrono::years(100);
-  const bool local = store.root().starts_with('/');
-  const milliseconds interval = options.refresh_interval.value_or(milliseconds(local ? 100 : 5000));
+  const milliseconds usual(layout.root.starts_with('/') ? 100 : 5000);
+  const milliseconds interval = options.refresh_interval.value_or(
+      layout.options.Has(kOption) ? layout.options.Duration(kOption) : usual);
   return std::clamp(interval, milliseconds(0), kLongest).count() * kNanosPerMs;
 }
 
@@ -32,7 +34,6 @@ Refresher::Refresher(std::shared_ptr<TableStore> store, const LookupOptions& opt
       commits_(store->commit_count()),
       store_(std::move(store)),
       options_(options),
-      interval_ns_(IntervalNs(*store_, options)),
       loader_([this] { AfterBuild(); }) {}
 
 Refresher::~Refresher() {
@@ -68,7 +69,7 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
     }
     return true;
   }
-  if (wait == Lookup::Wait::kNo) return false;
+  if (wait != Lookup::Wait::kYes) return false;
   const MutexLock lock(mutex_);
   if (!is_due()) return true;
   const Status status = RefreshLocked();
@@ -93,6 +94,7 @@ Status Refresher::RefreshLocked() {
 }
 
 void Refresher::RecordCheck(int64_t started_ns, const Status& outcome) {
+  const int64_t interval_ns = IntervalNs(owner_->plan().layout(), options_);
   const MutexLock lock(status_mutex_);
   if (!outcome.ok() && failure_.ok()) LogWarning(outcome.message());
   failure_ = outcome;
@@ -101,8 +103,8 @@ void Refresher::RecordCheck(int64_t started_ns, const Status& outcome) {
   if (outcome.ok()) confirmed_ns_ = started_ns;
   // A failure may have been slow, and must not be followed by the next at once.
   const int64_t from_ns = outcome.ok() ? started_ns : NowNs();
-  due_ns_ = from_ns + interval_ns_;
-  early_ns_ = from_ns + interval_ns_ / 2;
+  due_ns_ = from_ns + interval_ns;
+  early_ns_ = from_ns + interval_ns / 2;
 }
 
 Result<bool> Refresher::Descends(const SnapshotPtr& latest) const {

@@ -73,7 +73,7 @@ class Refresher {
   Result<Advanced> StartAnew() TARN_REQUIRES(mutex_);
   Status Adopt(Advanced advanced) TARN_REQUIRES(mutex_);
   void Publish(std::shared_ptr<const Version> version) TARN_REQUIRES(mutex_);
-  void RecordCheck(int64_t started_ns, const Status& outcome) TARN_EXCLUDES(status_mutex_);
+  void RecordCheck(int64_t started_ns, const Status& outcome) TARN_REQUIRES(mutex_) TARN_EXCLUDES(status_mutex_);
   void AfterBuild() TARN_EXCLUDES(mutex_);
 
   // Read by every call, and written once per refresh.
@@ -88,7 +88,6 @@ class Refresher {
 
   const std::shared_ptr<TableStore> store_;  // The owner of commits_.
   const LookupOptions options_;
-  const int64_t interval_ns_;
 
   Mutex mutex_;  // One refresh at a time. Readers take it only to wait for one.
   std::shared_ptr<const Version> owner_ TARN_GUARDED_BY(mutex_);  // Of current_.
