@@ -193,7 +193,7 @@ Result<std::shared_ptr<Table>> Table::Open(std::string_view uri, const Runtime& 
   return TableOn(std::move(store), Access::kUser);
 }
 
-Status Table::Drop(std::string_view uri, const Runtime& runtime) { return DropTable(uri, runtime); }
+Status Table::Drop(std::string_view uri, const Runtime& runtime) { return DeleteTable(uri, runtime); }
 
 Result<int64_t> Table::Upsert(const BatchPtr& rows) { return Write(rows, {}); }
 

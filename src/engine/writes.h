@@ -19,7 +19,8 @@ class Writes : public std::enable_shared_from_this<Writes> {
   Result<int64_t> Write(const TableView& view, const BatchPtr& rows, std::span<const RowKind> kinds)
       TARN_EXCLUDES(mutex_);
 
-  Result<std::unique_ptr<Writer>> NewWriter(TableView view, const WriteOptions& options);
+  /// `sync_scope` is as for TableWriter::Make().
+  Result<std::unique_ptr<Writer>> NewWriter(TableView view, const WriteOptions& options, Filter sync_scope = {});
 
   /// Makes a commit visible where reads skip level 0, then does the upkeep that it calls for.
   Result<CommitSummary> Settle(const TableView& view, Result<Written> written);

@@ -32,13 +32,22 @@ Result<CommitEvery> CommitEvery::Parse(std::string_view text) {
 
 Result<ImportSummary> Import(std::string_view table_uri, std::span<const std::string> files,
                              const ImportOptions& options, const Runtime& runtime) {
+  const ingest::Destination plain{
+      .open = [&] { return Table::Open(table_uri, runtime); },
+      .create = [&](const TableDefinition& it) { return Table::Create(table_uri, it, runtime); },
+      .drop = [&] { return Table::Drop(table_uri, runtime); }};
+  return ingest::ImportTo(plain, files, options, runtime);
+}
+
+Result<ImportSummary> ingest::ImportTo(const Destination& destination, std::span<const std::string> files,
+                             const ImportOptions& options, const Runtime& runtime) {
   if (files.empty())
     return Invalid("there is no file to import; name one, or - for standard input");
   if (std::ranges::count(files, "-") > 1) return Invalid("standard input can be read only once");
   if (options.commit_every && files.size() > 1) {
     return Invalid("--commit-every takes one input; join the files with cat");
   }
-  ARROW_ASSIGN_OR_RAISE(auto importer, ingest::Importer::Open(table_uri, options, runtime));
+  ARROW_ASSIGN_OR_RAISE(auto importer, ingest::Importer::Open(destination, options, runtime));
   if (options.commit_every) {
     ARROW_RETURN_NOT_OK(ingest::ImportRunningFeed(files[0], options, importer));
     return importer.Finish();

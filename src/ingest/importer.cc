@@ -79,11 +79,11 @@ Status WriteBatch(Writer& writer, BatchPtr batch, bool has_kinds) {
 
 }  // namespace
 
-Result<Importer> Importer::Open(std::string_view uri, const ImportOptions& options,
+Result<Importer> Importer::Open(Destination destination, const ImportOptions& options,
                                 const Runtime& runtime) {
   ARROW_RETURN_NOT_OK(CheckOptions(options));
   ARROW_ASSIGN_OR_RAISE(Settings settings, Settings::Make(options.read, runtime));
-  Importer importer(uri, options);
+  Importer importer(std::move(destination), options);
   importer.settings_ = std::make_shared<Settings>(std::move(settings));
   importer.definition_ = {.key = options.key, .partition_by = options.partition_by};
   ARROW_RETURN_NOT_OK(importer.OpenTable());
@@ -94,7 +94,7 @@ Result<Importer> Importer::Open(std::string_view uri, const ImportOptions& optio
 }
 
 Status Importer::OpenTable() {
-  Result<std::shared_ptr<Table>> table = Table::Open(uri_, settings_->runtime);
+  Result<std::shared_ptr<Table>> table = destination_.open();
   if (!Is(table.status(), ErrorKind::kNotFound)) {
     ARROW_ASSIGN_OR_RAISE(table_, std::move(table));
     ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
@@ -213,7 +213,7 @@ Result<CommitSummary> Importer::DryRun(std::span<const SourcePtr> sources, Plan 
 
 Status Importer::ChangeTable(const Plan& plan) {
   if (!table_)
-    return Table::Create(uri_, Define(plan, *options_), settings_->runtime).Value(&table_);
+    return destination_.create(Define(plan, *options_)).Value(&table_);
   if (!ChangesTable(plan)) return Status::OK();
   SchemaChange change{.add = ToArrowFields(std::span(plan.fields).subspan(plan.existing))};
   for (const size_t field : plan.widened) change.widen.push_back(ToArrow(plan.fields[field]));
@@ -230,7 +230,7 @@ void Importer::UndoChange(const Plan& plan) {
   const auto undo = [&]() -> Status {
     if (plan.existing == 0) {
       ARROW_ASSIGN_OR_RAISE(const int64_t rows, table_->Count({}));
-      return rows == 0 ? Table::Drop(uri_, settings_->runtime) : Status::OK();
+      return rows == 0 ? destination_.drop() : Status::OK();
     }
     SchemaChange change;
     for (const std::string& name : NewColumns(plan)) {
@@ -242,7 +242,7 @@ void Importer::UndoChange(const Plan& plan) {
   };
   if (const Status status = undo(); !status.ok()) {
     LogWarning(
-        Format("{} keeps the empty columns made for a failed import: {}", uri_, status.message()));
+        Format("{} keeps the empty columns made for a failed import: {}", table_->uri(), status.message()));
   }
 }
 

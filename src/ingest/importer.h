@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "ingest/destination.h"
 #include "ingest/plan.h"
 
 namespace tarn::ingest {
@@ -15,7 +16,7 @@ namespace tarn::ingest {
 class Importer {
  public:
   /// Checks the options, against the table if there is one. `options` must outlive the importer.
-  static Result<Importer> Open(std::string_view uri, const ImportOptions& options,
+  static Result<Importer> Open(Destination destination, const ImportOptions& options,
                                const Runtime& runtime);
 
   /// With which to open the sources.
@@ -28,7 +29,7 @@ class Importer {
   Result<ImportSummary> Finish();
 
  private:
-  Importer(std::string_view uri, const ImportOptions& options) : uri_(uri), options_(&options) {}
+  Importer(Destination destination, const ImportOptions& options) : destination_(std::move(destination)), options_(&options) {}
 
   Status OpenTable();
   Status CheckAgreement() const;
@@ -42,7 +43,7 @@ class Importer {
                               const Plan& plan) const;
   void Record(const Plan& plan, const CommitSummary& commit);
 
-  std::string uri_;
+  Destination destination_;
   const ImportOptions* options_;
   std::shared_ptr<Settings> settings_;
   std::shared_ptr<Table> table_;  // Null until it exists.

@@ -320,7 +320,7 @@ class Remover {
 
 }  // namespace
 
-Status DropTable(std::string_view uri, const Runtime& runtime) {
+Status DeleteTable(std::string_view uri, const Runtime& runtime) {
   const Runtime whole = WithDefaults(runtime);
   Storage& storage = *whole.storage;
   ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));

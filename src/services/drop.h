@@ -10,6 +10,6 @@ namespace tarn {
 
 /// Deletes the table's files on both tiers. If it is interrupted, call it again. It fails with
 /// kNotFound, and deletes nothing, if `uri` holds no table.
-Status DropTable(std::string_view uri, const Runtime& runtime);
+Status DeleteTable(std::string_view uri, const Runtime& runtime);
 
 }  // namespace tarn

@@ -43,6 +43,12 @@ void CollectColumns(const Node& node, std::vector<int>& columns) {
   for (const Node& child : node.children) CollectColumns(child, columns);
 }
 
+void RenumberColumns(Node& node, std::span<const int> positions) {
+  if (node.column >= 0) node.column = positions[node.column];
+  if (node.other_column >= 0) node.other_column = positions[node.other_column];
+  for (Node& child : node.children) RenumberColumns(child, positions);
+}
+
 // Nothing stands for TRUE.
 std::optional<Node> Restricted(const Node& node, std::span<const int> columns) {
   if (node.kind != Node::kAll && node.kind != Node::kAny) {
@@ -257,6 +263,34 @@ Result<Filter> Filter::Parse(std::string_view text, std::span<const Field> field
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) return Filter();
   ARROW_ASSIGN_OR_RAISE(Node root, ParseCondition(text, fields));
   return Filter(std::make_shared<Node>(std::move(root)));
+}
+
+Filter Filter::InRanges(int column, std::vector<std::pair<Value, Value>> ranges) {
+  std::ranges::sort(ranges, Before, &std::pair<Value, Value>::first);
+  Node node = {.kind = Node::kIn, .column = column};
+  std::vector<Value>& edges = node.set.edges;
+  for (auto& [low, high] : ranges) {
+    if (!Before(low, high)) continue;
+    if (edges.empty() || Before(edges.back(), low)) {
+      edges.push_back(std::move(low));
+      edges.push_back(std::move(high));
+    } else if (Before(edges.back(), high)) {
+      edges.back() = std::move(high);
+    }
+  }
+  return Filter(std::make_shared<Node>(std::move(node)));
+}
+
+Filter Filter::And(const Filter& other) const {
+  if (!root_ || !other.root_) return root_ ? *this : other;
+  return Filter(std::make_shared<Node>(Node{.children = {*root_, *other.root_}}));
+}
+
+Filter Filter::Renumber(std::span<const int> positions) const {
+  if (!root_) return *this;
+  auto root = std::make_shared<Node>(*root_);
+  RenumberColumns(*root, positions);
+  return Filter(std::move(root));
 }
 
 std::vector<int> Filter::Columns() const {

@@ -26,6 +26,15 @@ class Filter {
   /// Blank text keeps every row. An error names the position, and the column or the literal.
   static Result<Filter> Parse(std::string_view text, std::span<const Field> fields);
 
+  /// Keeps the rows whose `column` is at least the first and below the second value of some range.
+  static Filter InRanges(int column, std::vector<std::pair<Value, Value>> ranges);
+
+  /// Keeps the rows that both keep.
+  Filter And(const Filter& other) const;
+
+  /// The same condition where column i has become column `positions[i]`.
+  Filter Renumber(std::span<const int> positions) const;
+
   bool keeps_all() const { return root_ == nullptr; }
 
   /// The columns mentioned, rising.

@@ -17,8 +17,9 @@ struct Written {
 /// is its last call.
 class TableWriter {
  public:
-  /// A commit to more buckets than `most_buckets` keeps its files' entries in manifests.
-  static Result<TableWriter> Make(TableView view, const WriteOptions& options,
+  /// A sync leaves alone the stored rows outside `sync_scope`, a condition on the key. A commit to
+  /// more buckets than `most_buckets` keeps its files' entries in manifests.
+  static Result<TableWriter> Make(TableView view, const WriteOptions& options, Filter sync_scope = {},
                                   size_t most_buckets = ManifestStore::kMaxEntries / 2);
 
   /// Takes the result of Conform().
@@ -28,8 +29,8 @@ class TableWriter {
   Result<std::string> Prepare();
 
  private:
-  TableWriter(TableView view, const WriteOptions& options, size_t most_buckets)
-      : view_(view), options_(options), most_buckets_(most_buckets), buffer_(std::move(view)) {}
+  TableWriter(TableView view, const WriteOptions& options, Filter sync_scope, size_t most_buckets)
+      : view_(view), options_(options), sync_scope_(std::move(sync_scope)), most_buckets_(most_buckets), buffer_(std::move(view)) {}
 
   Result<SnapshotPtr> Attempt(int lost);
   Status WriteData(const SnapshotPtr& snapshot, int64_t head_start);
@@ -38,6 +39,7 @@ class TableWriter {
 
   TableView view_;
   WriteOptions options_;
+  Filter sync_scope_;
   size_t most_buckets_;
   WriteBuffer buffer_;
   int64_t rows_in_ = 0;

@@ -165,7 +165,11 @@ Result<BatchStream> WriteBuffer::MergedRows(uint32_t number, int64_t sequence, c
                   [&](const auto& batch) { summary.unchanged += batch.num_rows(); });
   const Bucket* stored = FindBucket(*flush.sync_with, router_->IdOf(number));
   ARROW_ASSIGN_OR_RAISE(BatchStream before, MergeBucket(view_, stored != nullptr ? *stored : Bucket(),
-                                                        merger, Merger::Retractions::kDrop));
+                                                        merger, Merger::Retractions::kDrop, flush.sync_scope));
+  before = MapStream(std::move(before), [&](const BatchPtr& batch) -> Result<BatchPtr> {
+    ARROW_ASSIGN_OR_RAISE(const auto in_scope, flush.sync_scope.Select(*batch, layout.all_columns));
+    return KeepRows(batch, in_scope);
+  });
   BatchStream differences = DiffStreams(view_.layout, layout.all_columns, std::move(before),
                                         std::move(rows), {.with_old_rows = false});
   return Observed(Numbered(layout, std::move(differences), sequence), [&](const auto& batch) {

@@ -1,0 +1,381 @@
+#include "logical/samples.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <arrow/array/array_binary.h>
+#include <arrow/array/array_primitive.h>
+#include <arrow/buffer.h>
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+
+#include "format/cast_text.h"
+#include "format/column_view.h"
+#include "logical/rows.h"
+#include "logical/scans.h"
+#include "logical/tag_key.h"
+#include "util/text.h"
+
+namespace tarn {
+
+// Flat, since a request has thousands of series of a few labels and one sample each.
+struct SampleBatch::Contents {
+  struct Text {
+    size_t start = 0;
+    size_t size = 0;
+  };
+  struct Item {
+    Text metric;
+    size_t first_label = 0;
+    size_t first_sample = 0;
+  };
+
+  std::string text;
+  std::vector<std::pair<Text, Text>> labels;
+  std::vector<Item> series;
+  std::vector<int64_t> times_ms;
+  std::vector<double> values;
+
+  Text Store(std::string_view more) {
+    text += more;
+    return {text.size() - more.size(), more.size()};
+  }
+  std::string_view View(Text stored) const { return {text.data() + stored.start, stored.size}; }
+  size_t LabelsEnd(size_t i) const { return i + 1 < series.size() ? series[i + 1].first_label : labels.size(); }
+  size_t SamplesEnd(size_t i) const { return i + 1 < series.size() ? series[i + 1].first_sample : values.size(); }
+};
+
+namespace logical {
+namespace {
+
+bool IsAsciiText(std::string_view text) {
+  uint8_t bits = 0;
+  for (const char c : text) bits |= static_cast<uint8_t>(c);
+  return bits < 0x80;
+}
+
+// `is_ascii` spares most series the checks of each text.
+Status CheckSeries(std::string_view metric, std::span<const Label> labels, bool is_ascii) {
+  const auto check_name = [&](std::string_view what, std::string_view name) {
+    return is_ascii && !name.empty() && name.size() <= kMaxNameBytes ? Status::OK() : CheckName(what, name);
+  };
+  ARROW_RETURN_NOT_OK(check_name("a metric", metric));
+  if (labels.size() > kMaxColumns - 2) return Invalid("a series has {} labels", labels.size());
+  bool is_sorted = true;
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const auto& [name, value] = labels[i];
+    ARROW_RETURN_NOT_OK(check_name("a label", name));
+    if (name == kSampleTimeColumn || name == kSampleValueColumn) {
+      return Invalid("the label name {} is reserved", Quote(name));
+    }
+    if (!is_ascii && !IsUtf8(value)) return Invalid("the value of label {} is not UTF-8", Quote(name));
+    is_sorted = is_sorted && (i == 0 || labels[i - 1].name < name);
+  }
+  if (is_sorted) return Status::OK();
+  std::vector<Label> sorted(labels.begin(), labels.end());
+  std::ranges::sort(sorted, {}, &Label::name);
+  const auto twice = std::ranges::adjacent_find(sorted, {}, &Label::name);
+  return twice == sorted.end() ? Status::OK() : Invalid("label {} is given twice", Quote(twice->name));
+}
+
+Field LabelField(std::string_view name) {
+  return {.name = std::string(name), .type = {.id = TypeId::kVarChar, .precision = Type::kUnbounded}};
+}
+
+// The column of the samples' values, or -1 if the table is not a metric.
+int ValueColumnOf(const Descriptor& table) {
+  if (table.time < 0) return -1;
+  const Type& time = table.fields[table.time].type;
+  if (!IsTimestamp(time) || time.precision != 3) return -1;
+  int value = -1;
+  for (int column = 0; column < std::ssize(table.fields); ++column) {
+    const Type& type = table.fields[column].type;
+    if (column == table.time) continue;
+    if (table.InKey(column)) {
+      if (!IsText(type) || type.precision != Type::kUnbounded || !type.nullable) return -1;
+    } else if (type.id == TypeId::kDouble && table.fields[column].name == kSampleValueColumn) {
+      value = column;
+    } else if (!type.nullable) {
+      return -1;
+    }
+  }
+  return value;
+}
+
+class SampleEncoder {
+ public:
+  explicit SampleEncoder(const SampleBatch::Contents& samples)
+      : samples_(samples), next_(samples.series.size()), numbers_(samples.labels.size()) {
+    absl::flat_hash_map<std::string_view, size_t> last_of;
+    last_of.reserve(samples.series.size() / 4);
+    for (size_t i = 0; i < samples.series.size(); ++i) {
+      if (samples.SamplesEnd(i) == samples.series[i].first_sample) continue;
+      const auto [last, is_new] = last_of.try_emplace(samples.View(samples.series[i].metric), i);
+      if (is_new) {
+        names_.push_back(last->first);
+        first_.push_back(i);
+      } else {
+        next_[std::exchange(last->second, i)] = i;
+      }
+    }
+  }
+
+  std::span<const std::string_view> names() const { return names_; }
+
+  // Physical::Extend, which also finds each label's number.
+  Result<std::optional<Descriptor>> Extend(size_t metric, const Descriptor* current) {
+    std::optional<Descriptor> next;
+    if (current == nullptr) {
+      static const auto* const kMetric = new TableDefinition{
+          arrow::schema({arrow::field(std::string(kSampleTimeColumn), arrow::timestamp(arrow::TimeUnit::MILLI, "UTC")),
+                         arrow::field(std::string(kSampleValueColumn), arrow::float64())}),
+          {std::string(kSampleTimeColumn)}};
+      ARROW_ASSIGN_OR_RAISE(next, Descriptor::Define(names_[metric], *kMetric));
+      current = &*next;
+    } else if (ValueColumnOf(*current) < 0) {
+      return Invalid("logical table {} does not have the columns of a metric", Quote(names_[metric]));
+    }
+    for (size_t i = first_[metric];; i = next_[i]) {
+      int number = -1;
+      for (size_t label = samples_.series[i].first_label; label < samples_.LabelsEnd(i); ++label) {
+        const std::string_view name = samples_.View(samples_.labels[label].first);
+        number = FindTag(*current, name, number + 1);
+        if (number < 0) {
+          if (!next) current = &next.emplace(*current);
+          number = static_cast<int>(current->tags.size());
+          const Status added = next->Add(LabelField(name), SemanticType::kTag);
+          if (!added.ok()) return Invalid("metric {}: {}", Quote(names_[metric]), added.message());
+        }
+        numbers_[label] = number;
+      }
+      if (next_[i] == 0) return next;
+    }
+  }
+
+  Result<BatchPtr> Encode(std::span<const DescriptorPtr> tables) {
+    const size_t rows = samples_.values.size();
+    ids_.reserve(rows);
+    times_.reserve(rows);
+    values_.reserve(rows);
+    key_ends_.reserve(rows + 1);
+    keys_.reserve(samples_.text.size());
+    std::map<std::string_view, std::vector<uint8_t>> valid_by_slot;
+    for (size_t metric = 0; metric < tables.size(); ++metric) {
+      const Descriptor& table = *tables[metric];
+      const size_t start = ids_.size();
+      for (size_t i = first_[metric];; i = next_[i]) {
+        ARROW_RETURN_NOT_OK(EncodeSeries(i));
+        if (next_[i] == 0) break;
+      }
+      ids_.resize(values_.size(), table.id);
+      std::vector<uint8_t>& valid = valid_by_slot[table.places[table.Find(kSampleValueColumn)].slot];
+      valid.resize((rows + 7) / 8);
+      for (size_t row = start; row < ids_.size(); ++row) arrow::bit_util::SetBit(valid.data(), static_cast<int64_t>(row));
+    }
+    const auto values = arrow::Buffer::FromVector(std::move(values_));
+    std::map<std::string_view, ArrayPtr> slots;
+    for (auto& [slot, valid] : valid_by_slot) {
+      slots[slot] = std::make_shared<arrow::DoubleArray>(rows, values, arrow::Buffer::FromVector(std::move(valid)));
+    }
+    auto keys = std::make_shared<arrow::BinaryArray>(rows, arrow::Buffer::FromVector(std::move(key_ends_)),
+                                                     arrow::Buffer::FromString(std::move(keys_)));
+    return PhysicalBatch(Int64ArrayOf(std::move(ids_)), std::move(keys), Int64ArrayOf(std::move(times_)), slots);
+  }
+
+ private:
+  // Labels mostly come in the order of the tags, so the search starts after the last one found.
+  static int FindTag(const Descriptor& table, std::string_view name, int from) {
+    const int count = static_cast<int>(table.tags.size());
+    for (int i = from; i < from + count; ++i) {
+      const int number = i < count ? i : i - count;
+      if (table.fields[table.tags[number]].name == name) return number;
+    }
+    return -1;
+  }
+
+  Status EncodeSeries(size_t i) {
+    tags_.clear();
+    for (size_t label = samples_.series[i].first_label; label < samples_.LabelsEnd(i); ++label) {
+      tags_.emplace_back(numbers_[label], samples_.View(samples_.labels[label].second));
+    }
+    std::ranges::sort(tags_, {}, &std::pair<int, std::string_view>::first);
+    key_.clear();
+    for (const auto& [number, value] : tags_) AppendTag(number, value, key_);
+    for (size_t sample = samples_.series[i].first_sample; sample < samples_.SamplesEnd(i); ++sample) {
+      if (keys_.size() + key_.size() > kMaxKeyBytes) {
+        return Invalid("the labels, counted for each sample, take more than 1 GB; write smaller batches");
+      }
+      keys_ += key_;
+      key_ends_.push_back(static_cast<int32_t>(keys_.size()));
+      times_.push_back(samples_.times_ms[sample]);
+      values_.push_back(samples_.values[sample]);
+    }
+    return Status::OK();
+  }
+
+  static constexpr size_t kMaxKeyBytes = size_t{1} << 30;
+
+  const SampleBatch::Contents& samples_;
+  std::vector<std::string_view> names_;  // By metric, like the next.
+  std::vector<size_t> first_;            // Its first series.
+  std::vector<size_t> next_;             // By series: its metric's next, or 0.
+  std::vector<int> numbers_;             // By label.
+
+  std::vector<std::pair<int, std::string_view>> tags_;
+  std::string key_;
+  std::vector<int64_t> ids_;
+  std::string keys_;
+  std::vector<int32_t> key_ends_ = {0};
+  std::vector<int64_t> times_;
+  std::vector<double> values_;
+};
+
+// Cuts physical rows in key order into series.
+class SeriesCutter {
+ public:
+  struct Metric {
+    DescriptorPtr table;
+    int value_position = 0;  // In the rows.
+  };
+
+  SeriesCutter(const absl::flat_hash_map<int64_t, Metric>& metrics, const SeriesQuery& query,
+               const std::function<Status(const Series&)>& visit)
+      : metrics_(metrics), query_(query), visit_(visit) {}
+
+  Status Add(const arrow::RecordBatch& rows) {
+    const arrow::ArrayVector& columns = rows.columns();
+    const ColumnView<int64_t> ids(*columns[kIdPosition]->data());
+    const ColumnView<std::string_view> keys(*columns[kKeyPosition]->data());
+    const ColumnView<int64_t> times(*columns[kTimePosition]->data());
+    for (int64_t row = 0; row < rows.num_rows(); ++row) {
+      if (metric_ == nullptr || ids[row] != metric_->table->id || keys[row] != key_) {
+        ARROW_RETURN_NOT_OK(Flush());
+        ARROW_RETURN_NOT_OK(Start(ids[row], keys[row]));
+      }
+      const auto& values = static_cast<const arrow::DoubleArray&>(*columns[metric_->value_position]);
+      if (!wanted_ || values.IsNull(row)) continue;
+      times_.push_back(times[row]);
+      values_.push_back(values.Value(row));
+    }
+    return Status::OK();
+  }
+
+  Status Flush() {
+    if (times_.empty()) return Status::OK();
+    ARROW_RETURN_NOT_OK(visit_({metric_->table->name, labels_, times_, values_}));
+    times_.clear();
+    values_.clear();
+    return Status::OK();
+  }
+
+ private:
+  Status Start(int64_t id, std::string_view key) {
+    metric_ = &metrics_.at(id);
+    const Descriptor& table = *metric_->table;
+    key_ = key;
+    decoded_ = key;
+    cells_.resize(table.tags.size());
+    ARROW_RETURN_NOT_OK(DecodeTags(table, decoded_, cells_));
+    labels_.clear();
+    for (size_t number = 0; number < cells_.size(); ++number) {
+      const auto* value = std::get_if<std::string_view>(&cells_[number]);
+      if (value != nullptr) labels_.push_back({table.fields[table.tags[number]].name, *value});
+    }
+    std::ranges::sort(labels_, {}, &Label::name);
+    wanted_ = !query_.wanted || query_.wanted(table.name, labels_);
+    return Status::OK();
+  }
+
+  const absl::flat_hash_map<int64_t, Metric>& metrics_;
+  const SeriesQuery& query_;
+  const std::function<Status(const Series&)>& visit_;
+
+  // The current series.
+  const Metric* metric_ = nullptr;
+  std::string key_;
+  std::string decoded_;
+  std::vector<Cell> cells_;
+  std::vector<Label> labels_;
+  bool wanted_ = false;
+  std::vector<int64_t> times_;
+  std::vector<double> values_;
+};
+
+}  // namespace
+
+Result<BatchPtr> PrepareSamples(Physical& physical, const SampleBatch& samples) {
+  if (samples.samples() == 0) return nullptr;
+  SampleEncoder encoder(samples.contents());
+  const auto extend = [&](size_t i, const Descriptor* current) { return encoder.Extend(i, current); };
+  ARROW_ASSIGN_OR_RAISE(const auto tables, physical.Ensure(encoder.names(), extend));
+  return encoder.Encode(tables);
+}
+
+Result<int64_t> Physical::WriteSamples(const SampleBatch& samples) {
+  ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, PrepareSamples(*this, samples));
+  return Commit(rows, {});
+}
+
+Status Physical::ReadSeries(const SeriesQuery& query, const std::function<Status(const Series&)>& visit) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, store_->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr of_metadata, metadata_.Latest());
+  const std::vector<std::string_view> names(query.metrics.begin(), query.metrics.end());
+  ARROW_ASSIGN_OR_RAISE(const auto tables, metadata_.Find(of_metadata, names));
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
+
+  Columns columns = view.layout->primary_key;
+  std::vector<int64_t> ids;
+  absl::flat_hash_map<int64_t, SeriesCutter::Metric> metrics;
+  for (const DescriptorPtr& table : tables) {
+    const int value = table ? ValueColumnOf(*table) : -1;
+    if (value < 0) continue;
+    ARROW_ASSIGN_OR_RAISE(const Columns slot, view.layout->Resolve({&table->places[value].slot, 1}));
+    columns = Union(std::move(columns), slot);
+    metrics[table->id] = {table, PositionsIn(columns, slot)[0]};
+    ids.push_back(table->id);
+  }
+  if (ids.empty()) return Status::OK();
+
+  ARROW_ASSIGN_OR_RAISE(const Filter of_metrics, RowsOf(ids));
+  ARROW_ASSIGN_OR_RAISE(const Filter in_time,
+                        Filter::Parse(Format("{} BETWEEN {} AND {}", kTimeColumn, query.first_ms, query.last_ms),
+                                      view.layout->schema.fields));
+  ARROW_ASSIGN_OR_RAISE(BatchStream rows, ScanPhysical(view, snapshot, columns, of_metrics.And(in_time)));
+  SeriesCutter cutter(metrics, query, visit);
+  ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) { return cutter.Add(*batch); }));
+  return cutter.Flush();
+}
+
+}  // namespace logical
+
+SampleBatch::SampleBatch() : contents_(std::make_unique<Contents>()) {}
+SampleBatch::SampleBatch(SampleBatch&&) noexcept = default;
+SampleBatch& SampleBatch::operator=(SampleBatch&&) noexcept = default;
+SampleBatch::~SampleBatch() = default;
+
+Status SampleBatch::AddSeries(std::string_view metric, std::span<const Label> labels) {
+  Contents& all = *contents_;
+  const Contents::Item series{all.Store(metric), all.labels.size(), all.values.size()};
+  for (const Label& label : labels) {
+    const Contents::Text name = all.Store(label.name);
+    if (!label.value.empty()) all.labels.emplace_back(name, all.Store(label.value));
+  }
+  const bool is_ascii = logical::IsAsciiText(std::string_view(all.text).substr(series.metric.start));
+  const Status checked = logical::CheckSeries(metric, labels, is_ascii);
+  if (checked.ok()) {
+    all.series.push_back(series);
+    return checked;
+  }
+  all.text.resize(series.metric.start);
+  all.labels.resize(series.first_label);
+  return At("metric " + Quote(metric), checked);
+}
+
+void SampleBatch::AddSample(int64_t time_ms, double value) {
+  TARN_CHECK(!contents_->series.empty());
+  contents_->times_ms.push_back(time_ms);
+  contents_->values.push_back(value);
+}
+
+int64_t SampleBatch::samples() const { return std::ssize(contents_->values); }
+
+}  // namespace tarn

@@ -1,0 +1,97 @@
+// Following one logical table.
+#include <arrow/record_batch.h>
+
+#include "logical/rows.h"
+#include "logical/tables.h"
+#include "stream/follow.h"
+#include "util/text.h"
+
+namespace tarn::logical {
+namespace {
+
+std::string ConsumerPrefix(int64_t id) { return Format("logical-{}-", id); }
+
+class LogicalStream final : public ChangeStream {
+ public:
+  LogicalStream(std::shared_ptr<Physical> physical, const DescriptorPtr& table, const Columns& columns,
+                std::unique_ptr<ChangeStream> stored)
+      : physical_(std::move(physical)),
+        table_(table),
+        decoder_(table, columns, /*all_nullable=*/true),
+        stored_(std::move(stored)) {}
+
+  const SchemaPtr& schema() const override { return decoder_.schema(); }
+
+  Result<ChangeBatch> Next(std::optional<std::chrono::milliseconds> timeout) override {
+    ARROW_RETURN_NOT_OK(failure_);
+    ARROW_ASSIGN_OR_RAISE(ChangeBatch changes, stored_->Next(timeout));
+    if (!changes.rows) return changes;
+    const Result<BatchPtr> rows = Decode(changes);
+    failure_ = rows.status();
+    ARROW_ASSIGN_OR_RAISE(changes.rows, rows);
+    return changes;
+  }
+
+  // After a failure here, the physical stream has returned a batch that was never delivered.
+  Status Acknowledge() override { return failure_.ok() ? stored_->Acknowledge() : Status::OK(); }
+
+  void Cancel() override { stored_->Cancel(); }
+
+ private:
+  Result<BatchPtr> Decode(const ChangeBatch& changes) const {
+    ARROW_ASSIGN_OR_RAISE(const DescriptorPtr now, physical_->Current({table_->name, table_->id}));
+    if (now->SameColumns(*table_)) return decoder_.Decode(*changes.rows);
+    return Conflict("the columns of logical table {} have changed; follow it again from snapshot {}, "
+                    "or as the same consumer",
+                    Quote(table_->name), changes.snapshot);
+  }
+
+  const std::shared_ptr<Physical> physical_;
+  const DescriptorPtr table_;
+  const RowDecoder decoder_;
+  const std::unique_ptr<ChangeStream> stored_;
+  Status failure_;
+};
+
+class LogicalConsumers final : public Consumers {
+ public:
+  LogicalConsumers(std::shared_ptr<Consumers> all, int64_t id)
+      : all_(std::move(all)), prefix_(ConsumerPrefix(id)) {}
+
+  Result<std::vector<ConsumerInfo>> List() const override {
+    ARROW_ASSIGN_OR_RAISE(std::vector<ConsumerInfo> consumers, all_->List());
+    std::erase_if(consumers, [&](const ConsumerInfo& it) { return !it.name.starts_with(prefix_); });
+    for (ConsumerInfo& consumer : consumers) consumer.name.erase(0, prefix_.size());
+    return consumers;
+  }
+
+  Result<ConsumerInfo> Reset(std::string_view name, std::string_view to) override {
+    ARROW_ASSIGN_OR_RAISE(ConsumerInfo consumer, all_->Reset(prefix_ + std::string(name), to));
+    consumer.name = name;
+    return consumer;
+  }
+
+  Status Remove(std::string_view name) override { return all_->Remove(prefix_ + std::string(name)); }
+
+ private:
+  const std::shared_ptr<Consumers> all_;
+  const std::string prefix_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<ChangeStream>> FollowLogical(std::shared_ptr<Physical> physical,
+                                                    const LogicalTableInfo& table, FollowOptions options) {
+  ARROW_ASSIGN_OR_RAISE(const DescriptorPtr descriptor, physical->Current(table));
+  ARROW_ASSIGN_OR_RAISE(const Columns columns, descriptor->Resolve({}));
+  ARROW_ASSIGN_OR_RAISE(const Filter own_rows, Physical::RowsOf({&table.id, 1}));
+  if (!options.consumer.empty()) options.consumer.insert(0, ConsumerPrefix(table.id));
+  ARROW_ASSIGN_OR_RAISE(auto stored, Follow(physical->store(), options, own_rows));
+  return std::make_unique<LogicalStream>(std::move(physical), descriptor, columns, std::move(stored));
+}
+
+std::shared_ptr<Consumers> LogicalConsumersOf(const Physical& physical, int64_t id) {
+  return std::make_shared<LogicalConsumers>(ConsumersOf(physical.store()), id);
+}
+
+}  // namespace tarn::logical
