@@ -19,7 +19,7 @@ endef
         bench build/bin/tarn-bench install clean help
 
 tarn: env ## Build the command, build/bin/tarn (the default)
-	$(call build,release,build,tarn-cli)
+	$(call build,release,build,tarn-cli tarn-server)
 
 env: ## Create or update the environment in .env/
 	@sh tools/environment.sh

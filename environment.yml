@@ -18,9 +18,12 @@ dependencies:
   # Left unpinned: Arrow's build decides these versions
   - aws-sdk-cpp
   - libabseil
+  - libgrpc
   - libprotobuf
   - libutf8proc
+  - openssl
   - orc
+  - re2
   - snappy
   - zlib
   - zstd
@@ -40,7 +43,10 @@ dependencies:
   - gtest
   - minio-server
   - mypy
+  - prometheus
   - pytest
+  - redis-py
+  - redis-server
   - ruff
   # Python
   - python=3.12

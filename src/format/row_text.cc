@@ -114,6 +114,9 @@ ColumnText RowsOf(const arrow::RecordBatch& batch) {
 
 }  // namespace
 
+void AppendFloatText(float value, std::string& out) { AppendFloat(value, out); }
+void AppendFloatText(double value, std::string& out) { AppendFloat(value, out); }
+
 void AppendJsonString(std::string_view text, std::string& out) {
   out += '"';
   size_t copied = 0;

@@ -22,6 +22,9 @@ namespace tarn {
 /// Appends `text` in double quotes, with every control character escaped.
 void AppendJsonString(std::string_view text, std::string& out);
 
+void AppendFloatText(float value, std::string& out);
+void AppendFloatText(double value, std::string& out);
+
 /// Spells the values of one array. Thread-safe.
 class ColumnText {
  public:

@@ -1,0 +1,49 @@
+// What Flight's calls do, apart from Flight's own types.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "server/door.h"
+#include "server/flight_request.h"
+#include "util/batch_stream.h"
+
+namespace tarn::server {
+
+/// The client's side of one call.
+struct FlightPeer {
+  std::function<bool()> has_left;
+  /// The batches that it sends. They are not to be trusted.
+  std::function<Result<SchemaPtr>()> schema;
+  std::function<Result<BatchPtr>()> next;
+};
+
+/// The answer to DoGet.
+struct RowFeed {
+  struct Chunk {
+    BatchPtr rows;     ///< Null at the end.
+    std::string note;  ///< JSON to send beside the rows, or empty.
+  };
+  SchemaPtr schema;
+  absl::AnyInvocable<Result<Chunk>()> next;
+};
+
+/// The columns that OpenFeed() would give. It changes nothing.
+Result<SchemaPtr> SchemaOfFeed(Hub& hub, const GetRequest& request);
+
+Result<RowFeed> OpenFeed(Hub& hub, const GetRequest& request, std::function<bool()> has_left);
+
+/// Writes the peer's batches, and calls `acknowledge` with JSON after each commit.
+Status PutRows(Hub& hub, const PutRequest& request, const FlightPeer& peer,
+               const std::function<Status(std::string)>& acknowledge);
+
+/// Joins the peer's batches to a table. Unless it may read ahead, each gets exactly one in reply.
+Status JoinRows(Hub& hub, ExchangeRequest request, const FlightPeer& peer,
+                const std::function<Status(const SchemaPtr&)>& begin,
+                const std::function<Status(const arrow::RecordBatch&)>& send);
+
+/// Moves a consumer past a snapshot, never backwards, and returns its position as JSON.
+Result<std::string> AcknowledgeSnapshot(Hub& hub, const AcknowledgeRequest& request);
+
+}  // namespace tarn::server

@@ -1,0 +1,293 @@
+// Arrow Flight's calls, onto flight_calls.h. gRPC gives each call a thread.
+#include <absl/strings/str_join.h>
+#include <arrow/buffer.h>
+#include <arrow/flight/server.h>
+#include <arrow/flight/server_middleware.h>
+#include <arrow/record_batch.h>
+
+#include "server/door.h"
+#include "server/flight_calls.h"
+#include "server/flight_limits.h"
+#include "tarn/logical.h"
+#include "util/log.h"
+#include "util/text.h"
+
+namespace tarn::server {
+namespace {
+
+namespace flight = arrow::flight;
+using flight::FlightStatusCode;
+using CallContext = flight::ServerCallContext;
+
+// As the gRPC code, and so the exception, that tells a client what it can do next.
+Status ForFlight(const Status& status) {
+  const ErrorKind kind = KindOf(status);
+  switch (kind) {
+    case ErrorKind::kNone:
+      return status;
+    case ErrorKind::kInvalid:
+      return Status::Invalid(status.message());
+    case ErrorKind::kUnsupported:
+      return Status::NotImplemented(status.message());
+    case ErrorKind::kNotFound:
+      return Status::KeyError(status.message());
+    default:
+      const bool passes =
+          kind == ErrorKind::kIo || kind == ErrorKind::kTimedOut || kind == ErrorKind::kCancelled;
+      return flight::MakeFlightError(passes ? FlightStatusCode::Unavailable : FlightStatusCode::Failed,
+                                     status.message(), std::string(NameOf(kind)));
+  }
+}
+
+template <typename Work>
+Status AnswerCall(const Work& work) {
+  return ForFlight(Contained([&]() -> Status { return work(); }));
+}
+
+std::string RequestText(const flight::FlightDescriptor& descriptor) {
+  if (descriptor.type == flight::FlightDescriptor::CMD) return descriptor.cmd;
+  return RequestFor(absl::StrJoin(descriptor.path, "/"));
+}
+
+class CallRecord final : public flight::ServerMiddleware {
+ public:
+  explicit CallRecord(Traffic::Seat seat) : seat_(std::move(seat)) {}
+
+  std::string name() const override { return "tarn"; }
+  void SendingHeaders(flight::AddCallHeaders*) override {}
+  void CallCompleted(const Status& status) override {
+    seat_->Record(started_, 1, status.ok() ? 0 : 1);
+  }
+
+ private:
+  const Traffic::Seat seat_;
+  const SteadyTime started_ = SteadyNow();
+};
+
+// Every call passes here first.
+class CallGate final : public flight::ServerMiddlewareFactory {
+ public:
+  explicit CallGate(Hub& hub) : hub_(hub) {}
+
+  Status StartCall(const flight::CallInfo&, const CallContext& context,
+                   std::shared_ptr<flight::ServerMiddleware>* middleware) override {
+    Traffic& traffic = hub_.activity.traffic[Protocol::kFlight];
+    const flight::CallHeaders& headers = context.incoming_headers();
+    const auto header = headers.find("authorization");
+    if (!hub_.settings.Authorizes(header == headers.end() ? "" : header->second)) {
+      traffic.Record(SteadyNow(), 1, 1);
+      return flight::MakeFlightError(FlightStatusCode::Unauthenticated,
+                                     "send the header 'authorization: Bearer TOKEN'");
+    }
+    Traffic::Seat seat = traffic.Admit(hub_.settings.max_connections);
+    if (!seat) {
+      return flight::MakeFlightError(FlightStatusCode::Unavailable,
+                                     "more calls are under way than --max-connections allows");
+    }
+    *middleware = std::make_shared<CallRecord>(std::move(seat));
+    return Status::OK();
+  }
+
+ private:
+  Hub& hub_;
+};
+
+// Arrow's stream of batches, with each chunk's note as its application metadata.
+class FeedStream final : public flight::FlightDataStream {
+ public:
+  explicit FeedStream(RowFeed feed)
+      : feed_(std::move(feed)), batches_(ToReader(feed_.schema, [this]() -> Result<BatchPtr> {
+          ARROW_ASSIGN_OR_RAISE(RowFeed::Chunk chunk, feed_.next());
+          note_ = std::move(chunk.note);
+          return chunk.rows;
+        })) {}
+
+  SchemaPtr schema() override { return feed_.schema; }
+  Result<flight::FlightPayload> GetSchemaPayload() override { return batches_.GetSchemaPayload(); }
+
+  Result<flight::FlightPayload> Next() override {
+    flight::FlightPayload payload;
+    ARROW_RETURN_NOT_OK(AnswerCall([&] { return batches_.Next().Value(&payload); }));
+    if (!note_.empty()) payload.app_metadata = arrow::Buffer::FromString(std::exchange(note_, ""));
+    return payload;
+  }
+
+ private:
+  RowFeed feed_;
+  std::string note_;
+  flight::RecordBatchStream batches_;
+};
+
+FlightPeer PeerOf(const CallContext& context, flight::FlightMessageReader& reader) {
+  // Whatever Arrow could not read is the client's doing, and sending it again will not help.
+  const auto refuse = [](const Status& status) {
+    if (LastMessageWasTooLarge()) {
+      return Invalid("decompressed, a batch is larger than --max-message allows");
+    }
+    return Invalid("cannot read the batches: {}", status.message());
+  };
+  return {.has_left = [&context] { return context.is_cancelled(); },
+          .schema = [&reader, refuse]() -> Result<SchemaPtr> {
+            Result<SchemaPtr> schema = reader.GetSchema();
+            return schema.ok() ? schema : refuse(schema.status());
+          },
+          .next = [&reader, refuse]() -> Result<BatchPtr> {
+            while (true) {
+              const Result<flight::FlightStreamChunk> chunk = reader.Next();
+              if (!chunk.ok()) return refuse(chunk.status());
+              if (chunk->data || !chunk->app_metadata) return chunk->data;
+            }
+          }};
+}
+
+class FlightDoor final : public Door, public flight::FlightServerBase {
+ public:
+  explicit FlightDoor(Hub& hub) : hub_(hub) {}
+
+  ~FlightDoor() override {
+    if (!started_) return;
+    const auto deadline = std::chrono::system_clock::now() + kDrainTime;
+    if (const Status status = Shutdown(&deadline) & Wait(); !status.ok()) LogWarning(status.message());
+  }
+
+  int port() const override { return FlightServerBase::port(); }
+
+  Status Start(const Address& address) {
+    const auto& tls = hub_.settings.tls;
+    ARROW_ASSIGN_OR_RAISE(const auto location,
+                          flight::Location::Parse((tls ? "grpc+tls://" : "grpc://") + address.Text()));
+    flight::FlightServerOptions options(location);
+    if (tls) options.tls_certificates.push_back({tls->certificates, tls->key});
+    options.middleware.emplace_back("tarn", std::make_shared<CallGate>(hub_));
+    options.builder_hook = [this](void* builder) { LimitGrpcServer(builder, hub_.settings); };
+    started_ = Init(options).ok();
+    return started_ ? Status::OK() : CannotListen();
+  }
+
+  // The criteria name a physical table, to list its logical tables instead of the warehouse.
+  Status ListFlights(const CallContext&, const flight::Criteria* criteria,
+                     std::unique_ptr<flight::FlightListing>* listing) override {
+    return AnswerCall([&] {
+      const std::string physical = criteria == nullptr ? "" : criteria->expression;
+      ARROW_ASSIGN_OR_RAISE(const auto names, physical.empty() ? hub_.warehouse.Discover()
+                                                               : LogicalNames(physical));
+      std::vector<flight::FlightInfo> all;
+      for (const std::string& name : names) {
+        const auto descriptor = flight::FlightDescriptor::Path({name});
+        Result<flight::FlightInfo> info = InfoOf(descriptor);
+        if (Is(info.status(), ErrorKind::kNotFound)) continue;
+        // A table that cannot be opened is listed without columns; asking for it says why.
+        if (!info.ok()) info = flight::FlightInfo::Make(arrow::Schema({}), descriptor, {}, -1, -1);
+        ARROW_RETURN_NOT_OK(info.status());
+        all.push_back(*std::move(info));
+      }
+      *listing = std::make_unique<flight::SimpleFlightListing>(std::move(all));
+      return Status::OK();
+    });
+  }
+
+  Status GetFlightInfo(const CallContext&, const flight::FlightDescriptor& descriptor,
+                       std::unique_ptr<flight::FlightInfo>* info) override {
+    return AnswerCall([&] {
+      ARROW_ASSIGN_OR_RAISE(flight::FlightInfo made, InfoOf(descriptor));
+      *info = std::make_unique<flight::FlightInfo>(std::move(made));
+      return Status::OK();
+    });
+  }
+
+  Status GetSchema(const CallContext&, const flight::FlightDescriptor& descriptor,
+                   std::unique_ptr<flight::SchemaResult>* result) override {
+    return AnswerCall([&] {
+      ARROW_ASSIGN_OR_RAISE(const auto request, GetRequest::Parse(RequestText(descriptor)));
+      ARROW_ASSIGN_OR_RAISE(const SchemaPtr schema, SchemaOfFeed(hub_, request));
+      return flight::SchemaResult::Make(*schema).Value(result);
+    });
+  }
+
+  Status DoGet(const CallContext& context, const flight::Ticket& ticket,
+               std::unique_ptr<flight::FlightDataStream>* stream) override {
+    return AnswerCall([&] {
+      ARROW_ASSIGN_OR_RAISE(const auto request, GetRequest::Parse(ticket.ticket));
+      ARROW_ASSIGN_OR_RAISE(RowFeed feed,
+                            OpenFeed(hub_, request, [&context] { return context.is_cancelled(); }));
+      *stream = std::make_unique<FeedStream>(std::move(feed));
+      return Status::OK();
+    });
+  }
+
+  Status DoPut(const CallContext& context, std::unique_ptr<flight::FlightMessageReader> reader,
+               std::unique_ptr<flight::FlightMetadataWriter> writer) override {
+    return AnswerCall([&] {
+      ARROW_ASSIGN_OR_RAISE(const auto request, PutRequest::Parse(RequestText(reader->descriptor())));
+      return PutRows(hub_, request, PeerOf(context, *reader), [&](const std::string& note) {
+        return writer->WriteMetadata(arrow::Buffer(note));
+      });
+    });
+  }
+
+  Status DoExchange(const CallContext& context, std::unique_ptr<flight::FlightMessageReader> reader,
+                    std::unique_ptr<flight::FlightMessageWriter> writer) override {
+    return AnswerCall([&] {
+      ARROW_ASSIGN_OR_RAISE(auto request, ExchangeRequest::Parse(RequestText(reader->descriptor())));
+      return JoinRows(
+          hub_, std::move(request), PeerOf(context, *reader),
+          [&](const SchemaPtr& schema) { return writer->Begin(schema); },
+          [&](const arrow::RecordBatch& rows) { return writer->WriteRecordBatch(rows); });
+    });
+  }
+
+  Status ListActions(const CallContext&, std::vector<flight::ActionType>* actions) override {
+    actions->emplace_back("acknowledge",
+                          R"(Move a consumer past a snapshot: {"table", "consumer", "snapshot"})");
+    return Status::OK();
+  }
+
+  Status DoAction(const CallContext&, const flight::Action& action,
+                  std::unique_ptr<flight::ResultStream>* results) override {
+    return AnswerCall([&] {
+      if (action.type != "acknowledge") {
+        return Unsupported("there is no action {}, only 'acknowledge'", Quote(action.type));
+      }
+      ARROW_ASSIGN_OR_RAISE(const auto request,
+                            AcknowledgeRequest::Parse(action.body ? action.body->ToString() : ""));
+      ARROW_ASSIGN_OR_RAISE(std::string position, AcknowledgeSnapshot(hub_, request));
+      std::vector<flight::Result> one = {{arrow::Buffer::FromString(std::move(position))}};
+      *results = std::make_unique<flight::SimpleResultStream>(std::move(one));
+      return Status::OK();
+    });
+  }
+
+ private:
+  // The ticket is the request itself, so any server of the warehouse takes it, and no path that a
+  // client wrote is ever opened.
+  Result<flight::FlightInfo> InfoOf(const flight::FlightDescriptor& descriptor) {
+    const std::string text = RequestText(descriptor);
+    ARROW_ASSIGN_OR_RAISE(const auto request, GetRequest::Parse(text));
+    ARROW_ASSIGN_OR_RAISE(const SchemaPtr schema, SchemaOfFeed(hub_, request));
+    flight::FlightEndpoint here;
+    here.ticket = flight::Ticket(text);
+    return flight::FlightInfo::Make(*schema, descriptor, {here}, -1, -1);
+  }
+
+  Result<std::vector<std::string>> LogicalNames(std::string_view physical) {
+    ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub_.warehouse.Open(physical));
+    ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
+    ARROW_ASSIGN_OR_RAISE(const auto all, tables->List());
+    std::vector<std::string> names;
+    for (const LogicalTableInfo& table : all) names.push_back(served->name() + '#' + table.name);
+    return names;
+  }
+
+  Hub& hub_;
+  bool started_ = false;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Door>> OpenFlightDoor(Hub& hub, const Address& address) {
+  auto door = std::make_unique<FlightDoor>(hub);
+  ARROW_RETURN_NOT_OK(door->Start(address));
+  return std::unique_ptr<Door>(std::move(door));
+}
+
+}  // namespace tarn::server

@@ -1,0 +1,111 @@
+// The program behind `tarn serve`. It is apart from the command because loading Flight would slow
+// the start of every other.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <thread>
+#include <vector>
+
+#include "server/door.h"
+#include "server/upkeep.h"
+
+namespace tarn::server {
+namespace {
+
+constexpr int kExitFailed = 2;
+constexpr auto kStopPatience = kDrainTime + std::chrono::seconds(10);
+
+void SayLine(const std::string& line) { std::fputs((line + '\n').c_str(), stderr); }
+
+// Threads inherit the mask, so this comes before any is started.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+// The usual soft limit of 1,024 is less than the connections that are allowed.
+void RaiseFileLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Result<std::unique_ptr<Door>> OpenDoor(Protocol protocol, Hub& hub, const Address& address) {
+  if (protocol == Protocol::kFlight) return OpenFlightDoor(hub, address);
+  return protocol == Protocol::kRedis ? OpenRedisDoor(hub, address) : OpenHttpDoor(hub, address);
+}
+
+std::string Greeting(const Hub& hub) {
+  static constexpr std::array<std::string_view, 3> kPlain = {"grpc", "redis", "http"};
+  static constexpr std::array<std::string_view, 3> kSecure = {"grpc+tls", "rediss", "https"};
+  std::string text = Format("Serving {}", hub.warehouse.root());
+  for (const Protocol protocol : kProtocols) {
+    const std::optional<Address>& address = hub.settings.addresses[protocol];
+    if (!address) continue;
+    text += Format("\n  {:<6}  {}://{}", NameOf(protocol),
+                   (hub.settings.tls ? kSecure : kPlain)[static_cast<size_t>(protocol)],
+                   Address{address->host, hub.ports[protocol]}.Text());
+    if (!hub.settings.tls && !IsLoopback(address->host)) text += "  (not encrypted)";
+  }
+  return text + "\nReady. Press Ctrl-C to stop.";
+}
+
+Status Serve(std::span<const std::string> words) {
+  ARROW_ASSIGN_OR_RAISE(Settings settings, ParseSettings(words));
+  const sigset_t signals = BlockStopSignals();
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  RaiseFileLimit();
+
+  Hub hub(std::move(settings));
+  ARROW_RETURN_NOT_OK(hub.warehouse.Prepare(/*create=*/!hub.settings.read_only));
+  std::vector<std::unique_ptr<Door>> doors;
+  for (const Protocol protocol : kProtocols) {
+    const std::optional<Address>& address = hub.settings.addresses[protocol];
+    if (!address) continue;
+    ARROW_ASSIGN_OR_RAISE(auto door, At(Format("--{} {}", NameOf(protocol), address->Text()),
+                                        OpenDoor(protocol, hub, *address)));
+    hub.ports[protocol] = door->port();
+    doors.push_back(std::move(door));
+  }
+  Upkeep upkeep(hub);
+  if (!hub.settings.quiet) SayLine(Greeting(hub));
+
+  int signal = 0;
+  sigwait(&signals, &signal);
+  hub.draining = true;
+  upkeep.RequestStop();
+  if (!hub.settings.quiet) SayLine("Stopping once the requests under way are answered.");
+  // Commits are atomic, so it is safe to cut the rest short. This thread ends with the process.
+  std::thread([signals] {
+    const timespec patience{.tv_sec = kStopPatience.count()};
+    sigtimedwait(&signals, nullptr, &patience);
+    SayLine("error: stopped with work under way; every acknowledged write is stored");
+    _exit(kExitFailed);
+  }).detach();
+  std::vector<std::jthread> closing;
+  for (auto& door : doors) closing.emplace_back([&door] { door.reset(); });
+  return Status::OK();
+}
+
+}  // namespace
+
+std::string_view Version() { return TARN_VERSION; }
+
+}  // namespace tarn::server
+
+int main(int count, char** arguments) {
+  const std::vector<std::string> words(arguments + std::min(count, 1), arguments + count);
+  const arrow::Status status = tarn::server::Contained([&] { return tarn::server::Serve(words); });
+  if (status.ok()) return 0;
+  tarn::server::SayLine("error: " + status.message());
+  return tarn::server::kExitFailed;
+}

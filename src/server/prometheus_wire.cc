@@ -1,0 +1,73 @@
+#include "server/prometheus_wire.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <snappy.h>
+
+#include "util/text.h"
+
+namespace tarn::server {
+
+using google::protobuf::io::CodedOutputStream;
+
+HttpReply PlainError(int status, std::string_view message) {
+  return {.status = status, .body = Format("{}\n", message)};
+}
+
+HttpReply PlainError(const Status& error) { return PlainError(HttpStatusOf(error), error.message()); }
+
+std::optional<HttpReply> ReadSnappyMessage(const HttpRequest& request, int64_t max_bytes,
+                                           ByteBuffer& message) {
+  // Old senders leave these out.
+  const std::string type = request.header("Content-Type");
+  const std::string encoding = request.header("Content-Encoding");
+  const std::string_view media = std::string_view(type).substr(0, type.find(';'));
+  if (!type.empty() && !absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(media), kProtobufType)) {
+    return PlainError(415, Format("Content-Type must be {}, not {}", kProtobufType, Quote(type)));
+  }
+  if (!encoding.empty() && !absl::EqualsIgnoreCase(encoding, "snappy")) {
+    return PlainError(415, Format("Content-Encoding must be snappy, not {}", Quote(encoding)));
+  }
+  const Result<std::string> body = request.body();
+  if (Is(body.status(), ErrorKind::kUnsupported)) return PlainError(413, body.status().message());
+  if (!body.ok()) return PlainError(body.status());
+  size_t size = 0;
+  if (snappy::GetUncompressedLength(body->data(), body->size(), &size)) {
+    if (std::cmp_greater(size, max_bytes)) {
+      return PlainError(413, "decompressed, the body is larger than --max-message allows");
+    }
+    char* bytes = message.Room(size + 1);
+    message.EndAt(bytes + size);
+    if (snappy::RawUncompress(body->data(), body->size(), bytes)) return std::nullopt;
+  }
+  return PlainError(400, "the body is not in snappy's block format");
+}
+
+ProtoWriter& ProtoWriter::Integer(uint32_t field, int64_t value) {
+  Varint(field << 3);
+  Varint(static_cast<uint64_t>(value));
+  return *this;
+}
+
+ProtoWriter& ProtoWriter::Real(uint32_t field, double value) {
+  Varint(field << 3 | 1);
+  auto* at = reinterpret_cast<uint8_t*>(out_.Room(sizeof(value)));
+  at = CodedOutputStream::WriteLittleEndian64ToArray(std::bit_cast<uint64_t>(value), at);
+  out_.EndAt(reinterpret_cast<char*>(at));
+  return *this;
+}
+
+ProtoWriter& ProtoWriter::Bytes(uint32_t field, std::string_view bytes) {
+  Varint(field << 3 | 2);
+  Varint(bytes.size());
+  out_.Append(bytes);
+  return *this;
+}
+
+void ProtoWriter::Varint(uint64_t value) {
+  constexpr size_t kMostBytes = 10;
+  auto* at = reinterpret_cast<uint8_t*>(out_.Room(kMostBytes));
+  out_.EndAt(reinterpret_cast<char*>(CodedOutputStream::WriteVarint64ToArray(value, at)));
+}
+
+}  // namespace tarn::server

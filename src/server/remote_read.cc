@@ -1,0 +1,165 @@
+// The field numbers are those of Prometheus's remote.proto and types.proto.
+#include <re2/re2.h>
+#include <snappy.h>
+
+#include <algorithm>
+
+#include "server/prometheus.h"
+#include "server/prometheus_wire.h"
+#include "tarn/logical.h"
+#include "util/text.h"
+
+namespace tarn::server {
+namespace {
+
+constexpr size_t kMaxMatchers = 1000;  // In one request, like the next.
+constexpr size_t kMaxQueries = 1000;
+
+struct LabelMatcher {
+  enum Type : int64_t { kEqual, kNotEqual, kRegex, kNotRegex };
+
+  int64_t type = kEqual;
+  std::string_view name;
+  std::string_view value;
+  std::unique_ptr<RE2> regex;
+
+  // A label that is absent counts as empty.
+  bool Matches(std::string_view text) const {
+    const bool same = regex ? RE2::FullMatch(text, *regex) : text == value;
+    return same == (type == kEqual || type == kRegex);
+  }
+};
+
+struct ReadQuery {
+  int64_t first_ms = 0;
+  int64_t last_ms = 0;
+  std::vector<LabelMatcher> of_name;
+  std::vector<LabelMatcher> of_labels;
+};
+
+Result<LabelMatcher> ReadMatcher(ProtoReader fields) {
+  LabelMatcher matcher;
+  while (const uint32_t field = fields.Next()) {
+    if (field == 1) matcher.type = fields.Integer();
+    if (field == 2) matcher.name = fields.Bytes();
+    if (field == 3) matcher.value = fields.Bytes();
+  }
+  if (matcher.type == LabelMatcher::kEqual || matcher.type == LabelMatcher::kNotEqual) return matcher;
+  if (matcher.type != LabelMatcher::kRegex && matcher.type != LabelMatcher::kNotRegex) {
+    return Invalid("there is no matcher of type {}", matcher.type);
+  }
+  RE2::Options options(RE2::Quiet);
+  options.set_dot_nl(true);  // As since Prometheus 3.
+  matcher.regex = std::make_unique<RE2>(matcher.value, options);
+  if (matcher.regex->ok()) return matcher;
+  return Invalid("the pattern for the label {} is bad: {}", Quote(matcher.name),
+                 Quote(matcher.regex->error()));
+}
+
+Result<std::vector<ReadQuery>> ReadQueries(std::string_view message) {
+  constexpr uint64_t kSamplesResponse = 0;
+  std::vector<ReadQuery> queries;
+  std::vector<uint64_t> accepted;
+  size_t matchers = 0;
+  bool broken = false;
+  for (ProtoReader request(message, broken); const uint32_t outer = request.Next();) {
+    if (outer == 2) request.Integers([&](uint64_t type) { accepted.push_back(type); });
+    if (outer != 1) continue;
+    if (queries.size() == kMaxQueries) return Invalid("a request may have {} queries", kMaxQueries);
+    ReadQuery& query = queries.emplace_back();
+    for (ProtoReader fields = request.Message(); const uint32_t field = fields.Next();) {
+      if (field == 1) query.first_ms = fields.Integer();
+      if (field == 2) query.last_ms = fields.Integer();
+      if (field != 3) continue;
+      if (++matchers > kMaxMatchers) return Invalid("a request may have {} matchers", kMaxMatchers);
+      ARROW_ASSIGN_OR_RAISE(LabelMatcher matcher, ReadMatcher(fields.Message()));
+      (matcher.name == kMetricNameLabel ? query.of_name : query.of_labels).push_back(std::move(matcher));
+    }
+  }
+  if (broken) return Invalid("the body is not a whole prometheus.ReadRequest");
+  if (!accepted.empty() && std::ranges::count(accepted, kSamplesResponse) == 0) {
+    return Invalid("the request must accept the response type SAMPLES");
+  }
+  return queries;
+}
+
+Result<std::vector<std::string>> MetricsFor(const ReadQuery& query, LogicalTables& tables) {
+  std::vector<std::string> names;
+  const auto exact = std::ranges::find(query.of_name, LabelMatcher::kEqual, &LabelMatcher::type);
+  if (exact != query.of_name.end()) {
+    names.emplace_back(exact->value);
+  } else {
+    ARROW_ASSIGN_OR_RAISE(std::vector<LogicalTableInfo> all, tables.List());
+    for (LogicalTableInfo& table : all) names.push_back(std::move(table.name));
+  }
+  for (const LabelMatcher& matcher : query.of_name) {
+    std::erase_if(names, [&](const std::string& name) { return !matcher.Matches(name); });
+  }
+  return names;
+}
+
+bool LabelsMatch(const ReadQuery& query, std::span<const Label> labels) {
+  return std::ranges::all_of(query.of_labels, [&](const LabelMatcher& matcher) {
+    const auto label = std::ranges::find(labels, matcher.name, &Label::name);
+    return matcher.Matches(label == labels.end() ? "" : label->value);
+  });
+}
+
+void EncodeSeries(const Series& series, ProtoWriter& out) {
+  ProtoWriter part;
+  const auto add_labels = [&](std::span<const Label> labels) {
+    for (const Label& label : labels) {
+      out.Bytes(1, part.Clear().Bytes(1, label.name).Bytes(2, label.value).view());
+    }
+  };
+  // Labels go by name, the metric's among them.
+  const auto split = std::ranges::lower_bound(series.labels, kMetricNameLabel, {}, &Label::name);
+  add_labels({series.labels.begin(), split});
+  add_labels(std::array{Label{kMetricNameLabel, series.metric}});
+  add_labels({split, series.labels.end()});
+  for (size_t i = 0; i < series.values.size(); ++i) {
+    out.Bytes(2, part.Clear().Real(1, series.values[i]).Integer(2, series.times_ms[i]).view());
+  }
+}
+
+Result<HttpReply> AnswerRead(Hub& hub, std::string_view table, std::string_view message) {
+  ARROW_ASSIGN_OR_RAISE(const std::vector<ReadQuery> queries, ReadQueries(message));
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(table));
+  ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
+  ProtoWriter response;
+  ProtoWriter one_series;
+  for (const ReadQuery& query : queries) {
+    SeriesQuery wanted{.first_ms = query.first_ms,
+                       .last_ms = query.last_ms,
+                       .wanted = [&](std::string_view, std::span<const Label> labels) {
+                         return LabelsMatch(query, labels);
+                       }};
+    ARROW_ASSIGN_OR_RAISE(wanted.metrics, MetricsFor(query, *tables));
+    ProtoWriter result;
+    ARROW_RETURN_NOT_OK(tables->ReadSeries(wanted, [&](const Series& series) {
+      EncodeSeries(series, one_series.Clear());
+      result.Bytes(1, one_series.view());
+      if (std::ssize(response.view()) + std::ssize(result.view()) <= hub.settings.max_message_bytes) {
+        return Status::OK();
+      }
+      return Invalid("the answer is larger than --max-message allows; ask for fewer series or less time");
+    }));
+    response.Bytes(1, result.view());
+  }
+  HttpReply reply{.type = kProtobufType, .headers = {{"Content-Encoding", "snappy"}}};
+  snappy::Compress(response.view().data(), response.view().size(), &reply.body);
+  return reply;
+}
+
+}  // namespace
+
+HttpReply RemoteRead(Hub& hub, std::string_view table, const HttpRequest& request) {
+  ByteBuffer message;
+  if (auto refusal = ReadSnappyMessage(request, hub.settings.max_message_bytes, message)) {
+    return *std::move(refusal);
+  }
+  Result<HttpReply> reply = AnswerRead(hub, table, message.view());
+  return reply.ok() ? *std::move(reply) : PlainError(reply.status());
+}
+
+}  // namespace tarn::server

@@ -1,0 +1,89 @@
+#include "server/upkeep.h"
+
+#include <functional>
+#include <map>
+
+#include "storage/path.h"
+#include "util/log.h"
+
+namespace tarn::server {
+namespace {
+
+using std::chrono::seconds;
+
+using Chore = std::function<void(const std::stop_token&)>;
+
+std::jthread Repeat(std::chrono::milliseconds pause, Chore chore) {
+  return std::jthread([pause, chore = std::move(chore)](const std::stop_token& stop) {
+    std::mutex mutex;
+    Condition never;
+    std::unique_lock lock(mutex);
+    while (!never.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); })) chore(stop);
+  });
+}
+
+class Maintainer {
+ public:
+  explicit Maintainer(Hub& hub) : hub_(&hub) {}
+
+  void operator()(const std::stop_token& stop) {
+    const Result<std::vector<std::string>> names = hub_->warehouse.Discover();
+    if (!names.ok()) Note("", {.error = names.status()});
+    for (const std::string& name : names.ValueOr(std::vector<std::string>())) {
+      if (stop.stop_requested()) return;
+      const Status status = Contained([&] { return Maintain(name, stop); });
+      if (!status.ok() && !Is(status, ErrorKind::kNotFound)) Note(name, {.error = status});
+    }
+    ++hub_->activity.maintenance_rounds;
+    earlier_failures_ = std::exchange(failures_, {});
+  }
+
+ private:
+  using Failures = std::map<std::pair<std::string, Service>, std::string>;
+
+  Status Maintain(const std::string& name, const std::stop_token& stop) {
+    ARROW_ASSIGN_OR_RAISE(const ServedTablePtr table, hub_->warehouse.Open(name));
+    ARROW_ASSIGN_OR_RAISE(auto reports, table->table()->maintenance()->Run({.stop = stop}));
+    for (ServiceReport& report : reports) Note(name, std::move(report));
+    return Status::OK();
+  }
+
+  void Note(const std::string& table, ServiceReport report) {
+    if (Is(report.error, ErrorKind::kCancelled)) return;
+    if (!report.error.ok()) {
+      ++hub_->activity.maintenance_failures;
+      // A table that fails in the same way every round is reported once.
+      const std::pair key(table, report.service);
+      failures_[key] = report.error.message();
+      if (earlier_failures_[key] == report.error.message()) return;
+      LogWarning(Format("maintenance of {}: {}", table.empty() ? "the warehouse" : table,
+                        report.error.message()));
+    } else if (report.tasks_committed + report.snapshots_expired + report.manifests_merged +
+                   report.files_deleted + report.orphans_deleted == 0) {
+      return;
+    }
+    report.explanation.clear();
+    hub_->activity.Add({Clock::System()->NowMs(), table, std::move(report)});
+  }
+
+  Hub* hub_;
+  Failures failures_;
+  Failures earlier_failures_;
+};
+
+}  // namespace
+
+Upkeep::Upkeep(Hub& hub) {
+  threads_.push_back(Repeat(seconds(1), [&hub](const auto&) { hub.activity.SampleRates(); }));
+  threads_.push_back(Repeat(seconds(IsLocal(hub.warehouse.root()) ? 1 : 10),
+                            [&hub](const auto&) { hub.warehouse.RetireStale(); }));
+  if (const auto interval = hub.settings.maintenance_interval) {
+    threads_.push_back(Repeat(*interval, Maintainer(hub)));
+  }
+}
+
+void Upkeep::RequestStop() {
+  for (std::jthread& thread : threads_) thread.request_stop();
+}
+
+}  // namespace tarn::server

@@ -1,0 +1,25 @@
+// The server's own recurring work.
+#pragma once
+
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "server/door.h"
+
+namespace tarn::server {
+
+/// Samples request rates, retires dropped tables and runs maintenance, each on a thread of its own
+/// so that a long round or slow storage delays no other. Destroying it waits for them.
+class Upkeep {
+ public:
+  explicit Upkeep(Hub& hub);
+
+  /// No further maintenance task starts.
+  void RequestStop();
+
+ private:
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace tarn::server

@@ -1,0 +1,114 @@
+// The tables under one folder, by name.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tarn/lookup.h"
+#include "tarn/storage.h"
+#include "tarn/table.h"
+#include "util/mutex.h"
+#include "util/status.h"
+
+namespace tarn {
+class LogicalTables;
+}
+
+namespace tarn::server {
+
+/// An open table and the lookups that all clients share. Thread-safe.
+class ServedTable {
+ public:
+  ServedTable(std::string name, std::shared_ptr<Table> table, int64_t birth)
+      : name_(std::move(name)), table_(std::move(table)), birth_(birth) {}
+
+  const std::string& name() const { return name_; }
+  const std::shared_ptr<Table>& table() const { return table_; }
+
+  /// Once the table was dropped or replaced. Ask the Warehouse for its name again.
+  bool retired() const { return retired_.load(std::memory_order_relaxed); }
+
+  /// Of whole rows by their key; null until OpenLookup({}) has succeeded. It never waits.
+  std::shared_ptr<Lookup> lookup() const TARN_EXCLUDES(mutex_);
+
+  /// Makes the lookup unless one with the same columns, `at`, `where` and `by` was made lately.
+  Result<std::shared_ptr<Lookup>> OpenLookup(const LookupOptions& options) TARN_EXCLUDES(mutex_);
+
+  std::atomic<int64_t> rows_written{0};
+
+ private:
+  friend class Warehouse;
+  struct OtherLookup {
+    LookupOptions options;
+    std::shared_ptr<Lookup> lookup;
+  };
+
+  const std::string name_;
+  const std::shared_ptr<Table> table_;
+  const int64_t birth_;  // Tells it from a later table of the same name.
+  std::atomic<bool> retired_{false};
+
+  mutable Mutex mutex_;  // Never held while storage is asked.
+  std::shared_ptr<Lookup> lookup_ TARN_GUARDED_BY(mutex_);
+  std::deque<OtherLookup> others_ TARN_GUARDED_BY(mutex_);
+};
+
+using ServedTablePtr = std::shared_ptr<ServedTable>;
+
+/// A name is a table's path under the root, `DB.NAME` for `DB.db/NAME`, or either with `#LOGICAL`.
+/// No name leads out of the root, by dots or by a link. Thread-safe.
+class Warehouse {
+ public:
+  explicit Warehouse(std::string root) : root_(std::move(root)) {}
+
+  const std::string& root() const { return root_; }
+
+  /// Fails unless the root can be listed. A local one is created if `create` is set.
+  Status Prepare(bool create);
+
+  /// What Open() last gave for this name, or null. It never waits for storage.
+  ServedTablePtr Known(std::string_view name) const TARN_EXCLUDES(mutex_);
+
+  /// The table that has this name now. kNotFound if there is none, kInvalid for a bad name.
+  Result<ServedTablePtr> Open(std::string_view name) TARN_EXCLUDES(mutex_);
+
+  /// The same for a physical table, which is created if it is missing.
+  Result<ServedTablePtr> OpenOrCreatePhysical(std::string_view name) TARN_EXCLUDES(mutex_);
+
+  /// The names of the tables that storage has now, sorted. Logical tables are left out.
+  Result<std::vector<std::string>> Discover();
+
+  /// Retires the open tables that were dropped or replaced.
+  void RetireStale() TARN_EXCLUDES(mutex_);
+
+  /// Each open table once, by name.
+  std::vector<ServedTablePtr> OpenTables() const TARN_EXCLUDES(mutex_);
+
+ private:
+  Result<std::string> PathOf(std::string_view folder) const;
+  Result<std::optional<int64_t>> BirthOf(const std::string& path);
+  Result<ServedTablePtr> Resolve(std::string_view name);
+  Result<ServedTablePtr> OpenFolder(std::string_view name);
+  Result<ServedTablePtr> OpenLogical(const ServedTable& physical, std::string_view name);
+  Status Search(const std::string& folder, int depth, std::vector<std::string>& names);
+  ServedTablePtr Keep(ServedTablePtr table) TARN_EXCLUDES(mutex_);
+  void Retire(const ServedTablePtr& table) TARN_EXCLUDES(mutex_);
+
+  const std::string root_;
+  const std::shared_ptr<Storage> storage_ = Storage::Default();
+
+  mutable Mutex mutex_;  // Never held while storage is asked.
+  std::map<std::string, ServedTablePtr, std::less<>> tables_ TARN_GUARDED_BY(mutex_);  // And aliases.
+};
+
+/// The logical tables of a physical table; kInvalid for any other.
+Result<std::shared_ptr<LogicalTables>> LogicalTablesOf(const ServedTable& table);
+
+}  // namespace tarn::server
