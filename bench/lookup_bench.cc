@@ -216,7 +216,8 @@ class LookupBench {
         path, {.executor = std::move(executor), .cache_directory = runtime_.cache_directory});
   }
 
-  static Result<std::shared_ptr<Lookup>> WarmLookup(const Table& table, LookupOptions options = {}) {
+  static Result<std::shared_ptr<Lookup>> WarmLookup(const Table& table,
+                                                    LookupOptions options = {}) {
     options.cache_bytes = int64_t{1} << 50;
     ARROW_ASSIGN_OR_RAISE(auto lookup, table.NewLookup(options));
     ARROW_RETURN_NOT_OK(lookup->Warm());
@@ -340,21 +341,23 @@ class LookupBench {
   Status FirstKey() const {
     ARROW_ASSIGN_OR_RAISE(const auto opened, Open(kCompacted));
     int64_t number = 0;
-    ARROW_ASSIGN_OR_RAISE(const double seconds, MedianTime(21, [&]() -> Status {
-      number = (number + 7919) % rows_;
-      ARROW_ASSIGN_OR_RAISE(const auto table, Table::Open(opened->uri(), runtime_));
-      ARROW_ASSIGN_OR_RAISE(const auto lookup, table->NewLookup({}));
-      ARROW_ASSIGN_OR_RAISE(const BatchPtr row, RowsOf(Shape::kBase, {&number, 1}));
-      ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find(*row));
-      return result.rows->Equals(*row) ? Status::OK() : Corrupt("wrong row for key {}", number);
-    }));
+    ARROW_ASSIGN_OR_RAISE(
+        const double seconds, MedianTime(21, [&]() -> Status {
+          number = (number + 7919) % rows_;
+          ARROW_ASSIGN_OR_RAISE(const auto table, Table::Open(opened->uri(), runtime_));
+          ARROW_ASSIGN_OR_RAISE(const auto lookup, table->NewLookup({}));
+          ARROW_ASSIGN_OR_RAISE(const BatchPtr row, RowsOf(Shape::kBase, {&number, 1}));
+          ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find(*row));
+          return result.rows->Equals(*row) ? Status::OK() : Corrupt("wrong row for key {}", number);
+        }));
     context_.report({"first-key", "tarn", 1, 1 / seconds, {{"median_ms", seconds * 1e3}}});
     return Status::OK();
   }
 
   Status ByOtherColumn() const {
     ARROW_ASSIGN_OR_RAISE(const auto table, Open(kTenColumns));
-    ARROW_ASSIGN_OR_RAISE(const Questions questions, Ask(kTenColumns.shape, rows_, Draw::kUniform, 9));
+    ARROW_ASSIGN_OR_RAISE(const Questions questions,
+                          Ask(kTenColumns.shape, rows_, Draw::kUniform, 9));
     const HeapWatch heap;
     const auto start = Stopwatch::now();
     ARROW_ASSIGN_OR_RAISE(const auto lookup, WarmLookup(*table, {.by = {"code"}}));
@@ -406,8 +409,9 @@ class LookupBench {
     fs::remove_all(path, error);
     fs::copy(original->uri(), path, fs::copy_options::recursive, error);
     if (error) return IoError("cannot copy the table to {}: {}", path, error.message());
-    ARROW_ASSIGN_OR_RAISE(const auto table, Table::Open(path, {.executor = Executor::Inline(),
-                                                               .cache_directory = runtime_.cache_directory}));
+    ARROW_ASSIGN_OR_RAISE(const auto table,
+                          Table::Open(path, {.executor = Executor::Inline(),
+                                             .cache_directory = runtime_.cache_directory}));
     ARROW_RETURN_NOT_OK(table->Alter({.reset_options = {"write-only"}}));
     ARROW_ASSIGN_OR_RAISE(const auto lookup, WarmLookup(*table));
     sync();  // Or the kernel would be writing the copy out meanwhile.
@@ -446,7 +450,8 @@ class LookupBench {
   const std::string folder_;
   const Runtime runtime_;
   std::map<std::pair<Shape, Draw>, Questions> questions_;
-  std::map<std::string, std::map<std::string, double>> rates_;  // On one thread, by case and system.
+  std::map<std::string, std::map<std::string, double>>
+      rates_;  // On one thread, by case and system.
 };
 
 const Benchmark kLookupBenchmark("lookup", "keys found per second, beside RocksDB and LMDB",

@@ -78,10 +78,11 @@ Result<BatchPtr> UnpackValues(const SchemaPtr& schema, const ArrayPtr& keys,
   arrow::ArrayVector columns = {keys};
   for (const auto& field : std::span(schema->fields()).subspan(1)) {
     const arrow::Type::type id = field->type()->id();
-    const auto unpack = id == arrow::Type::INT64    ? UnpackNext<arrow::Int64Builder, int64_t>
-                        : id == arrow::Type::INT32  ? UnpackNext<arrow::Int32Builder, int32_t>
-                        : id == arrow::Type::DOUBLE ? UnpackNext<arrow::DoubleBuilder, double>
-                                                    : UnpackNext<arrow::StringBuilder, std::string_view>;
+    const auto unpack = id == arrow::Type::INT64   ? UnpackNext<arrow::Int64Builder, int64_t>
+                        : id == arrow::Type::INT32 ? UnpackNext<arrow::Int32Builder, int32_t>
+                        : id == arrow::Type::DOUBLE
+                            ? UnpackNext<arrow::DoubleBuilder, double>
+                            : UnpackNext<arrow::StringBuilder, std::string_view>;
     ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), unpack(rows));
   }
   return arrow::RecordBatch::Make(schema, keys->length(), std::move(columns));
@@ -154,10 +155,11 @@ class RocksPeer {
   // Ingested files that overlap nothing go to the last level, as after a full compaction.
   Status Load(const std::string& folder, Shape shape, int64_t rows) {
     constexpr int64_t kRowsPerFile = 2'000'000;
-    const std::vector<int64_t> numbers =
-        shape == Shape::kStringKeys
-            ? NumbersInOrder(rows, StringKeyOf)
-            : NumbersInOrder(rows, [](int64_t row) { return __builtin_bswap64(IntegerKeyOf(row)); });
+    const std::vector<int64_t> numbers = shape == Shape::kStringKeys
+                                             ? NumbersInOrder(rows, StringKeyOf)
+                                             : NumbersInOrder(rows, [](int64_t row) {
+                                                 return __builtin_bswap64(IntegerKeyOf(row));
+                                               });
     ARROW_RETURN_NOT_OK(From(rocksdb::DB::Open(options_, folder, &db_)));
     rocksdb::IngestExternalFileOptions ingestion;
     ingestion.move_files = true;

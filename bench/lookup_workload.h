@@ -60,7 +60,8 @@ Result<std::vector<Question>> Ask(Shape shape, int64_t rows, Draw draw, int key_
 /// `whole` has the rows.
 class Checker {
  public:
-  Checker(const Question& question, BatchPtr whole) : question_(question), whole_(std::move(whole)) {}
+  Checker(const Question& question, BatchPtr whole)
+      : question_(question), whole_(std::move(whole)) {}
 
   static uint64_t StampOf(std::string_view value) {
     if (value.size() < 8) return value.size();

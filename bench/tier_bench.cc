@@ -116,7 +116,8 @@ Result<BatchPtr> MakeRows(int64_t begin, int64_t end, Random& random) {
                                            random.Next(), random.Next(), random.Next())));
   }
   arrow::ArrayVector columns(4);
-  for (size_t i = 0; i < numbers.size(); ++i) ARROW_RETURN_NOT_OK(numbers.at(i).Finish(&columns[i]));
+  for (size_t i = 0; i < numbers.size(); ++i)
+    ARROW_RETURN_NOT_OK(numbers.at(i).Finish(&columns[i]));
   ARROW_RETURN_NOT_OK(text.Finish(&columns[3]));
   const auto schema =
       arrow::schema({arrow::field("id", arrow::int64()), arrow::field("a", arrow::int64()),
@@ -136,7 +137,8 @@ class TierBenchmark {
  public:
   TierBenchmark(const Context& context, Minio& minio, TierShape shape)
       : context_(context), minio_(minio), shape_(shape), server_(minio.options()) {
-    if (shape.latency.count() > 0) server_.endpoint = proxy_.emplace(server_.endpoint, shape.latency).endpoint();
+    if (shape.latency.count() > 0)
+      server_.endpoint = proxy_.emplace(server_.endpoint, shape.latency).endpoint();
   }
 
   Status Run() {
@@ -165,8 +167,8 @@ class TierBenchmark {
   void Report(const std::string& name, std::string system, double per_second,
               std::map<std::string, double> extra = {}) const {
     if (!Wants(name)) return;
-    context_.report({name + shape_.suffix, std::move(system), Executor::Default()->threads(), per_second,
-                     std::move(extra)});
+    context_.report({name + shape_.suffix, std::move(system), Executor::Default()->threads(),
+                     per_second, std::move(extra)});
   }
 
   Status ConnectPeer() {
@@ -185,10 +187,13 @@ class TierBenchmark {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr empty, MakeRows(0, 0, *random));
     ARROW_ASSIGN_OR_RAISE(
         const auto table,
-        Table::Create(hot_, {.schema = empty->schema(), .key = {"id"}, .options = {{"bucket", Format("{}", shape_.buckets)}}}));
+        Table::Create(hot_, {.schema = empty->schema(),
+                             .key = {"id"},
+                             .options = {{"bucket", Format("{}", shape_.buckets)}}}));
     ARROW_ASSIGN_OR_RAISE(const auto writer, table->NewWriter({}));
     for (int64_t begin = 0; begin < rows_; begin += kBatchRows) {
-      ARROW_ASSIGN_OR_RAISE(const auto rows, MakeRows(begin, std::min(begin + kBatchRows, rows_), *random));
+      ARROW_ASSIGN_OR_RAISE(const auto rows,
+                            MakeRows(begin, std::min(begin + kBatchRows, rows_), *random));
       ARROW_RETURN_NOT_OK(writer->Write(rows, {}));
     }
     ARROW_RETURN_NOT_OK(writer->Commit());
@@ -220,23 +225,27 @@ class TierBenchmark {
       arrow::fs::FileInfo known(PeerPath(files_[i]), arrow::fs::FileType::File);
       known.set_size(files_[i].bytes);  // That saves a request.
       ARROW_ASSIGN_OR_RAISE(const auto file, peer_->OpenInputFile(known));
-      return ParallelFor(*pool, (files_[i].bytes + kRangeBytes - 1) / kRangeBytes, [&](size_t range) {
-        return file->ReadAt(static_cast<int64_t>(range) * kRangeBytes, kRangeBytes).status();
-      });
+      return ParallelFor(
+          *pool, (files_[i].bytes + kRangeBytes - 1) / kRangeBytes, [&](size_t range) {
+            return file->ReadAt(static_cast<int64_t>(range) * kRangeBytes, kRangeBytes).status();
+          });
     });
   }
 
   // A whole round: planning, copying, verifying and the commit.
   Result<double> TimeOffload() const {
-    if (fs::exists(cold_)) ARROW_RETURN_NOT_OK(Table::Drop(cold_, {.storage = minio_.NewStorage()}));
+    if (fs::exists(cold_))
+      ARROW_RETURN_NOT_OK(Table::Drop(cold_, {.storage = minio_.NewStorage()}));
     fs::copy(hot_, cold_, fs::copy_options::recursive | fs::copy_options::create_hard_links);
     ARROW_ASSIGN_OR_RAISE(const auto table, Open(cold_));
     ARROW_RETURN_NOT_OK(table->Alter({.set_options = {{"tarn.offload.path", bucket_}}}));
     return Time([&]() -> Status {
-      ARROW_ASSIGN_OR_RAISE(const auto reports, table->maintenance()->Run({.only = {Service::kOffload}}));
+      ARROW_ASSIGN_OR_RAISE(const auto reports,
+                            table->maintenance()->Run({.only = {Service::kOffload}}));
       ARROW_RETURN_NOT_OK(reports.front().error);
       ARROW_ASSIGN_OR_RAISE(const TableSummary summary, table->Summarize());
-      return summary.cold_bytes == bytes_ ? Status::OK() : Corrupt("files were left on the hot tier");
+      return summary.cold_bytes == bytes_ ? Status::OK()
+                                          : Corrupt("files were left on the hot tier");
     });
   }
 
@@ -249,7 +258,8 @@ class TierBenchmark {
     }
     const auto bytes = static_cast<double>(bytes_);
     Report("offload", "arrow-s3", bytes / Median(plain), {{"bytes", bytes}});
-    Report("offload", "tarn", bytes / Median(own), {{"of_plain_upload", Median(plain) / Median(own)}});
+    Report("offload", "tarn", bytes / Median(own),
+           {{"of_plain_upload", Median(plain) / Median(own)}});
     return Status::OK();
   }
 
@@ -266,7 +276,8 @@ class TierBenchmark {
 
   Status Scans() const {
     ARROW_ASSIGN_OR_RAISE(const double hot, MedianTime(kRepeats, [&] { return Scan(hot_); }));
-    ARROW_ASSIGN_OR_RAISE(const double download, MedianTime(kRepeats, [&] { return PlainDownload(); }));
+    ARROW_ASSIGN_OR_RAISE(const double download,
+                          MedianTime(kRepeats, [&] { return PlainDownload(); }));
     ARROW_ASSIGN_OR_RAISE(const double cold, MedianTime(kRepeats, [&] { return Scan(cold_); }));
     Report("cold-scan", "tarn", static_cast<double>(rows_) / cold,
            {{"seconds", cold},
@@ -289,10 +300,11 @@ class TierBenchmark {
                               .cache_directory = Format("{}/empty-{}", folder_, i)}));
       ARROW_ASSIGN_OR_RAISE(const auto lookup, table->NewLookup({}));
       ARROW_ASSIGN_OR_RAISE(const double seconds, Time([&]() -> Status {
-        LookupRow row;
-        ARROW_ASSIGN_OR_RAISE(const bool found, lookup->Get({rows_ / kRepeats * i}, row));
-        return found ? Status::OK() : Corrupt("a key is missing");
-      }));
+                              LookupRow row;
+                              ARROW_ASSIGN_OR_RAISE(const bool found,
+                                                    lookup->Get({rows_ / kRepeats * i}, row));
+                              return found ? Status::OK() : Corrupt("a key is missing");
+                            }));
       slowest = std::max(slowest, seconds);
     }
     const double delay = std::chrono::duration<double>(kAddedLatency).count();
@@ -313,10 +325,11 @@ class TierBenchmark {
       ARROW_ASSIGN_OR_RAISE(const auto table, Open(path));
       ARROW_ASSIGN_OR_RAISE(const auto lookup, table->NewLookup({}));
       ARROW_RETURN_NOT_OK(lookup->Warm());
-      ARROW_ASSIGN_OR_RAISE(const double seconds, MedianTime(3 * kRepeats, [&]() -> Status {
-        ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find({keys}));
-        return result.found->true_count() == kKeys ? Status::OK() : Corrupt("keys are missing");
-      }));
+      ARROW_ASSIGN_OR_RAISE(
+          const double seconds, MedianTime(3 * kRepeats, [&]() -> Status {
+            ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find({keys}));
+            return result.found->true_count() == kKeys ? Status::OK() : Corrupt("keys are missing");
+          }));
       Report(path == hot_ ? "warm-lookup-hot" : "warm-lookup-cold", "tarn", kKeys / seconds);
     }
     return Status::OK();

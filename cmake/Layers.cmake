@@ -2,17 +2,14 @@
 # tests build without those above. libtarn is the same objects in one shared library.
 
 set(TARN_LAYERS "")
+tarn_precompile(tarn_precompiled)
 
 function(tarn_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cc)
   list(TRANSFORM ARGN PREPEND tarn_ OUTPUT_VARIABLE below)
-  if(NOT sources)
-    add_library(tarn_${name} INTERFACE)
-    target_link_libraries(tarn_${name} INTERFACE ${below})
-    return()
-  endif()
   add_library(tarn_${name} STATIC ${sources})
   target_link_libraries(tarn_${name} PUBLIC ${below} tarn_dependencies)
+  target_precompile_headers(tarn_${name} REUSE_FROM tarn_precompiled)
   set(TARN_LAYERS ${TARN_LAYERS} tarn_${name} PARENT_SCOPE)
 endfunction()
 

@@ -2,11 +2,13 @@ find_package(GTest REQUIRED)
 
 # Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
 add_compile_options(-O0)
+tarn_precompile(tarn_test_precompiled <gmock/gmock.h> <gtest/gtest.h>)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(tarn_test_support STATIC ${support_sources})
 target_include_directories(tarn_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tarn_test_support PUBLIC tarn_dependencies GTest::gtest GTest::gmock)
+target_precompile_headers(tarn_test_support REUSE_FROM tarn_test_precompiled)
 
 # Given to one small file only, so that the others compile alike in every checkout.
 set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
@@ -19,6 +21,7 @@ foreach(layer IN ITEMS util storage format table lookup stream services engine i
   if(sources)
     add_executable(${layer}-test ${sources})
     target_link_libraries(${layer}-test PRIVATE tarn_test_support tarn_${layer} GTest::gtest_main)
+    target_precompile_headers(${layer}-test REUSE_FROM tarn_test_precompiled)
     add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1)
     add_dependencies(tarn_tests ${layer}-test)
   endif()

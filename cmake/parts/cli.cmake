@@ -6,6 +6,7 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/*.cc)
 add_executable(tarn-cli ${sources})
+target_precompile_headers(tarn-cli REUSE_FROM tarn_precompiled)
 set_target_properties(tarn-cli PROPERTIES OUTPUT_NAME tarn)
 target_include_directories(tarn-cli SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(tarn-cli PRIVATE tarn tarn_dependencies CLI11::CLI11 ${UTF8PROC_LIBRARY})

@@ -18,6 +18,7 @@ configure_file(${page}/status_page.h.in ${PROJECT_BINARY_DIR}/generated/status_p
 
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/server/*.cc)
 add_executable(tarn-server ${sources})
+target_precompile_headers(tarn-server REUSE_FROM tarn_precompiled)
 target_include_directories(tarn-server SYSTEM PRIVATE
   ${PROJECT_BINARY_DIR}/generated ${ASIO_INCLUDE_DIR} ${HTTPLIB_INCLUDE_DIR})
 target_link_libraries(tarn-server PRIVATE tarn tarn_dependencies ArrowFlight::arrow_flight_shared

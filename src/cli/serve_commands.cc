@@ -15,7 +15,8 @@ constexpr auto kServeDoorFlags = std::to_array<Flag>({
     {"--redis", "HOST:PORT", "The Redis protocol, read-only: GET TABLE:KEY and the like"},
     {"--http", "HOST:PORT", "A status page, metrics, rows, and Prometheus remote storage"},
     {"--read-only", "", "Refuse writes, and run no maintenance"},
-    {"--maintain-every", "DURATION", "The pause between rounds of maintenance, or off (default 30s)"},
+    {"--maintain-every", "DURATION",
+     "The pause between rounds of maintenance, or off (default 30s)"},
 });
 
 constexpr auto kServeAccessFlags = std::to_array<Flag>({
@@ -55,15 +56,17 @@ const Registration kServe({
     .section = Section::kRead,
     .summary = "Serve a folder of tables to Flight, Redis and HTTP clients",
     .operands = "WAREHOUSE",
-    .details = "A table's name is its path under WAREHOUSE, a folder or s3:// URL. Tables are found "
-               "as they appear, and maintained in the background. Any number of servers may share "
-               "a warehouse.\n"
-               "Only the protocols named are served. With none named, all are, on 127.0.0.1: "
-               "Flight on port 8815, Redis on 6380 and HTTP on 8080. Port 0 takes any that is "
-               "free. An address other than loopback needs --token-file.",
+    .details =
+        "A table's name is its path under WAREHOUSE, a folder or s3:// URL. Tables are found "
+        "as they appear, and maintained in the background. Any number of servers may share "
+        "a warehouse.\n"
+        "Only the protocols named are served. With none named, all are, on 127.0.0.1: "
+        "Flight on port 8815, Redis on 6380 and HTTP on 8080. Port 0 takes any that is "
+        "free. An address other than loopback needs --token-file.",
     .flags = {kServeDoorFlags.begin(), kServeDoorFlags.end()},
     .groups = {{"Access", kServeAccessFlags}, {"Limits", kServeLimitFlags}},
-    .examples = {"tarn serve lake", "tarn serve s3://lake --redis 0.0.0.0:6379 --token-file token.txt"},
+    .examples = {"tarn serve lake",
+                 "tarn serve s3://lake --redis 0.0.0.0:6379 --token-file token.txt"},
     .run = RunServe,
 });
 

@@ -37,12 +37,14 @@ Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableS
       continue;
     }
     const std::string where =
-        Format(R"("{0}" > {1} OR "{0}" < -{1})", absl::StrReplaceAll(before->name, {{"\"", "\"\""}}),
-               int64_t{1} << 53);
+        Format(R"("{0}" > {1} OR "{0}" < -{1})",
+               absl::StrReplaceAll(before->name, {{"\"", "\"\""}}), int64_t{1} << 53);
     ARROW_ASSIGN_OR_RAISE(const int64_t rounded, table.Count({.where = where}));
     if (rounded == 0) continue;
-    return Invalid("cannot change column {} from BIGINT to DOUBLE, which would round some of its "
-                   "values; use DECIMAL(38, 10) or the like", Quote(field.name));
+    return Invalid(
+        "cannot change column {} from BIGINT to DOUBLE, which would round some of its "
+        "values; use DECIMAL(38, 10) or the like",
+        Quote(field.name));
   }
   return Status::OK();
 }
@@ -193,7 +195,9 @@ Result<std::shared_ptr<Table>> Table::Open(std::string_view uri, const Runtime& 
   return TableOn(std::move(store), Access::kUser);
 }
 
-Status Table::Drop(std::string_view uri, const Runtime& runtime) { return DeleteTable(uri, runtime); }
+Status Table::Drop(std::string_view uri, const Runtime& runtime) {
+  return DeleteTable(uri, runtime);
+}
 
 Result<int64_t> Table::Upsert(const BatchPtr& rows) { return Write(rows, {}); }
 

@@ -142,8 +142,10 @@ Result<Written> Writes::CommitGroup(std::span<Request* const> group) {
   return written;
 }
 
-Result<std::unique_ptr<Writer>> Writes::NewWriter(TableView view, const WriteOptions& options, Filter sync_scope) {
-  ARROW_ASSIGN_OR_RAISE(TableWriter writer, TableWriter::Make(view, options, std::move(sync_scope)));
+Result<std::unique_ptr<Writer>> Writes::NewWriter(TableView view, const WriteOptions& options,
+                                                  Filter sync_scope) {
+  ARROW_ASSIGN_OR_RAISE(TableWriter writer,
+                        TableWriter::Make(view, options, std::move(sync_scope)));
   return std::make_unique<OneCommitWriter>(shared_from_this(), std::move(view), std::move(writer));
 }
 

@@ -20,7 +20,8 @@ class Writes : public std::enable_shared_from_this<Writes> {
       TARN_EXCLUDES(mutex_);
 
   /// `sync_scope` is as for TableWriter::Make().
-  Result<std::unique_ptr<Writer>> NewWriter(TableView view, const WriteOptions& options, Filter sync_scope = {});
+  Result<std::unique_ptr<Writer>> NewWriter(TableView view, const WriteOptions& options,
+                                            Filter sync_scope = {});
 
   /// Makes a commit visible where reads skip level 0, then does the upkeep that it calls for.
   Result<CommitSummary> Settle(const TableView& view, Result<Written> written);

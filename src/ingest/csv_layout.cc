@@ -330,7 +330,8 @@ std::vector<std::string> Describe(const CsvLayout& layout) {
   static const std::map<char, std::string> names = {
       {';', "semicolons"}, {'\t', "tabs"}, {'|', "bars"}};
   std::vector<std::string> facts;
-  if (const auto name = names.find(layout.dialect.separator); name != names.end() && layout.names.size() > 1) {
+  if (const auto name = names.find(layout.dialect.separator);
+      name != names.end() && layout.names.size() > 1) {
     facts.push_back("separated by " + name->second);
   }
   if (layout.dialect.padded) facts.emplace_back("a space after each separator");

@@ -39,8 +39,9 @@ Result<ImportSummary> Import(std::string_view table_uri, std::span<const std::st
   return ingest::ImportTo(plain, files, options, runtime);
 }
 
-Result<ImportSummary> ingest::ImportTo(const Destination& destination, std::span<const std::string> files,
-                             const ImportOptions& options, const Runtime& runtime) {
+Result<ImportSummary> ingest::ImportTo(const Destination& destination,
+                                       std::span<const std::string> files,
+                                       const ImportOptions& options, const Runtime& runtime) {
   if (files.empty())
     return Invalid("there is no file to import; name one, or - for standard input");
   if (std::ranges::count(files, "-") > 1) return Invalid("standard input can be read only once");

@@ -168,7 +168,8 @@ Result<CommitSummary> Importer::TryLoad(std::span<const SourcePtr> sources) {
   if (table_) {
     ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
   }
-  ARROW_ASSIGN_OR_RAISE(const Plan plan, MakePlan(sources, definition_, RulesFor(sources), *settings_));
+  ARROW_ASSIGN_OR_RAISE(const Plan plan,
+                        MakePlan(sources, definition_, RulesFor(sources), *settings_));
   if (plan.fields.empty()) return CommitSummary{};
   for (size_t i = 0; ChangesTable(plan) && i < sources.size(); ++i) {
     ARROW_RETURN_NOT_OK(Rehearse(*sources[i], plan.targets[i], *settings_));
@@ -212,8 +213,7 @@ Result<CommitSummary> Importer::DryRun(std::span<const SourcePtr> sources, Plan 
 }
 
 Status Importer::ChangeTable(const Plan& plan) {
-  if (!table_)
-    return destination_.create(Define(plan, *options_)).Value(&table_);
+  if (!table_) return destination_.create(Define(plan, *options_)).Value(&table_);
   if (!ChangesTable(plan)) return Status::OK();
   SchemaChange change{.add = ToArrowFields(std::span(plan.fields).subspan(plan.existing))};
   for (const size_t field : plan.widened) change.widen.push_back(ToArrow(plan.fields[field]));
@@ -241,8 +241,8 @@ void Importer::UndoChange(const Plan& plan) {
     return change.drop.empty() ? Status::OK() : table_->Alter(change);
   };
   if (const Status status = undo(); !status.ok()) {
-    LogWarning(
-        Format("{} keeps the empty columns made for a failed import: {}", table_->uri(), status.message()));
+    LogWarning(Format("{} keeps the empty columns made for a failed import: {}", table_->uri(),
+                      status.message()));
   }
 }
 

@@ -29,7 +29,8 @@ class Importer {
   Result<ImportSummary> Finish();
 
  private:
-  Importer(Destination destination, const ImportOptions& options) : destination_(std::move(destination)), options_(&options) {}
+  Importer(Destination destination, const ImportOptions& options)
+      : destination_(std::move(destination)), options_(&options) {}
 
   Status OpenTable();
   Status CheckAgreement() const;

@@ -34,7 +34,7 @@ Look CommonLook(const Profile& profile, const Context& context) {
       profile[Look::kQuotedMarker] || (profile[Look::kMarker] && !MarkersAreNull(context)) ||
       (profile[Look::kSpecial] && (common != Look::kNumber || context.is_key)) ||
       (profile[Look::kEmpty] && context.is_key) ||
- (profile[Look::kQuotedEmpty] && (context.is_key || context.quoted_empty_is_text));
+      (profile[Look::kQuotedEmpty] && (context.is_key || context.quoted_empty_is_text));
   return text_in_disguise ? Look::kText : common;
 }
 

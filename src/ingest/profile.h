@@ -31,8 +31,8 @@ struct Tally {
 /// What a value looks like, taken alone.
 enum class Look : uint8_t {
   kNull,
-  kEmpty,  ///< Nothing but spaces.
-  kQuotedEmpty,  ///< `""` in CSV.
+  kEmpty,         ///< Nothing but spaces.
+  kQuotedEmpty,   ///< `""` in CSV.
   kMarker,        ///< NA and the like.
   kQuotedMarker,  ///< The same in CSV quotes, which make it text.
   kSpecial,       ///< NaN or an infinity.

@@ -133,7 +133,7 @@ class TextSource final : public Source {
     }
     context_ = {.settings = settings_.get(),
                 .separator = format_.is_csv() ? format_.csv.dialect.separator : '\0',
- .quoted_empty_is_text = !format_.csv.text_quoted};
+                .quoted_empty_is_text = !format_.csv.text_quoted};
     context_.Learn(survey_.profiles);
     ReportFindings();
     return Status::OK();

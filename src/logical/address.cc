@@ -61,7 +61,8 @@ Result<ImportSummary> ImportLogical(const std::string& uri, const std::string& n
   const ingest::Destination destination{
       .open = [&]() -> Result<std::shared_ptr<Table>> {
         auto tables = LogicalTables::Open(uri, runtime);
-        if (tables.ok()) ARROW_RETURN_NOT_OK(CheckHasOptions(*(*tables)->physical(), physical_options));
+        if (tables.ok())
+          ARROW_RETURN_NOT_OK(CheckHasOptions(*(*tables)->physical(), physical_options));
         auto table = tables.ok() ? (*tables)->OpenLogical(name) : tables.status();
         if (table.ok()) ARROW_RETURN_NOT_OK(CheckHasOptions(**table, own_options));
         if (!Is(table.status(), ErrorKind::kNotFound) || !options.key.empty()) return table;
@@ -84,10 +85,12 @@ Status CheckHasOptions(const Table& table, const OptionMap& given) {
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table.Definition());
   for (const auto& [name, value] : given) {
     const auto actual = definition.options.find(name);
-    if (actual != definition.options.end() && absl::EqualsIgnoreCase(actual->second, value)) continue;
-    return Invalid("{} exists, without option {} set to {}; leave the option out, or change it with "
-                   "tarn alter -o",
-                   table.uri(), Quote(name), Quote(value));
+    if (actual != definition.options.end() && absl::EqualsIgnoreCase(actual->second, value))
+      continue;
+    return Invalid(
+        "{} exists, without option {} set to {}; leave the option out, or change it with "
+        "tarn alter -o",
+        table.uri(), Quote(name), Quote(value));
   }
   return Status::OK();
 }
@@ -97,7 +100,8 @@ Status CheckHasOptions(const Table& table, const OptionMap& given) {
 Result<TableAddress> ResolveAddress(std::string_view address, const Runtime& runtime) {
   const auto split_at = [&](size_t mark) {
     if (mark == std::string_view::npos) return TableAddress{std::string(address)};
-    return TableAddress{std::string(address.substr(0, mark)), std::string(address.substr(mark + 1))};
+    return TableAddress{std::string(address.substr(0, mark)),
+                        std::string(address.substr(mark + 1))};
   };
   constexpr size_t kNowhere = std::string_view::npos;
   if (address.find('#') == kNowhere) return split_at(kNowhere);
@@ -106,7 +110,8 @@ Result<TableAddress> ResolveAddress(std::string_view address, const Runtime& run
   const Result<bool> is_plain = logical::IsTableAt(*storage, address);
   if (is_plain.ValueOr(false)) return split_at(kNowhere);
   for (size_t mark = address.find('#', 1); mark != kNowhere; mark = address.find('#', mark + 1)) {
-    ARROW_ASSIGN_OR_RAISE(const bool is_table, logical::IsTableAt(*storage, address.substr(0, mark)));
+    ARROW_ASSIGN_OR_RAISE(const bool is_table,
+                          logical::IsTableAt(*storage, address.substr(0, mark)));
     if (is_table) return split_at(mark);
   }
   const size_t last_part = address.rfind('/') + 1;
@@ -122,7 +127,8 @@ Result<std::shared_ptr<Table>> OpenTable(std::string_view address, const Runtime
   return parts.logical ? physical->OpenLogical(*parts.logical) : physical->physical();
 }
 
-Result<std::shared_ptr<Table>> CreateTable(std::string_view address, const TableDefinition& definition,
+Result<std::shared_ptr<Table>> CreateTable(std::string_view address,
+                                           const TableDefinition& definition,
                                            const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
   if (!parts.logical) return Table::Create(parts.table, definition, runtime);
@@ -148,7 +154,8 @@ Status DropTable(std::string_view address, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const std::string role, role_at(root));
   ARROW_ASSIGN_OR_RAISE(const std::string role_within, role_at(metadata));
   if (role == "metadata") {
-    return Invalid("{} says what the rows of {} mean; drop that table instead", root, ParentOf(root));
+    return Invalid("{} says what the rows of {} mean; drop that table instead", root,
+                   ParentOf(root));
   }
   if (role != "physical" && role_within != "metadata") return Table::Drop(root, runtime);
   for (const std::string& part : {metadata, root}) {
@@ -163,7 +170,8 @@ Result<ImportSummary> ImportInto(std::string_view address, std::span<const std::
   ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
   if (absl::EqualsIgnoreCase(options.read.format, "prometheus")) {
     if (!parts.logical) return logical::ImportExposition(parts.table, files, options, runtime);
-    return Invalid("--format prometheus makes a logical table per metric; name only {}", parts.table);
+    return Invalid("--format prometheus makes a logical table per metric; name only {}",
+                   parts.table);
   }
   if (!parts.logical) return Import(parts.table, files, options, runtime);
   return logical::ImportLogical(parts.table, *parts.logical, files, options, runtime);

@@ -27,7 +27,8 @@ Status CheckNewColumn(const Descriptor& table, const std::string& name) {
 
 Status AppendField(Descriptor& table, Field field) {
   if (table.fields.size() + table.retired_slots.size() >= kMaxColumns) {
-    return Invalid("a logical table can have {} columns at most, dropped ones included", kMaxColumns);
+    return Invalid("a logical table can have {} columns at most, dropped ones included",
+                   kMaxColumns);
   }
   field.id = table.fields.empty() ? 0 : table.fields.back().id + 1;
   table.fields.push_back(std::move(field));
@@ -38,7 +39,8 @@ Status AppendField(Descriptor& table, Field field) {
 Status MakeTag(Descriptor& table, int column) {
   const Field& field = table.fields[column];
   if (field.type.is_nested()) {
-    return Invalid("column {} is {}, which cannot be in a key", Quote(field.name), ToString(field.type));
+    return Invalid("column {} is {}, which cannot be in a key", Quote(field.name),
+                   ToString(field.type));
   }
   table.places[column] = {SemanticType::kTag, static_cast<int32_t>(table.tags.size())};
   table.tags.push_back(column);
@@ -90,7 +92,8 @@ Result<Descriptor> Descriptor::Define(std::string_view name, const TableDefiniti
     return Invalid("a table needs a column");
   }
   if (!definition.partition_by.empty()) return Unsupported("a logical table cannot be partitioned");
-  if (definition.key.empty()) return Invalid("a logical table needs a key; name its columns (--key)");
+  if (definition.key.empty())
+    return Invalid("a logical table needs a key; name its columns (--key)");
   Descriptor table{.name = std::string(name), .options = definition.options};
   table.fields.reserve(definition.schema->num_fields());
   for (const auto& given : definition.schema->fields()) {
@@ -135,7 +138,8 @@ Status Descriptor::Alter(const SchemaChange& change) {
     ARROW_RETURN_NOT_OK(Add(std::move(field), SemanticType::kField));
   }
   for (const std::string& option : change.reset_options) {
-    if (options.erase(option) == 0) return Invalid("the table does not set option {}", Quote(option));
+    if (options.erase(option) == 0)
+      return Invalid("the table does not set option {}", Quote(option));
   }
   for (const auto& [option, value] : change.set_options) options[option] = value;
   return CheckOwnOptions(*this);
@@ -176,7 +180,8 @@ Result<Columns> Descriptor::Resolve(std::span<const std::string> names) const {
       return Invalid("the table has no column {}{}", Quote(given),
                      hint.empty() ? "; it has " + Quote(JoinNames(known)) : hint);
     }
-    if (std::ranges::count(columns, column) > 0) return Invalid("column {} is given twice", Quote(given));
+    if (std::ranges::count(columns, column) > 0)
+      return Invalid("column {} is given twice", Quote(given));
     columns.push_back(column);
   }
   return columns;
@@ -195,7 +200,8 @@ std::string_view Descriptor::StoredIn(int column) const {
 
 SchemaPtr Descriptor::SchemaOf(std::span<const int> columns, bool all_nullable) const {
   std::vector<Field> chosen;
-  for (const int column : columns) chosen.emplace_back(fields[column]).type.nullable |= all_nullable;
+  for (const int column : columns)
+    chosen.emplace_back(fields[column]).type.nullable |= all_nullable;
   return ToArrow(chosen);
 }
 
@@ -213,9 +219,11 @@ bool IsUtf8(std::string_view text) {
 Status CheckName(std::string_view what, std::string_view name) {
   if (name.empty()) return Invalid("{} needs a name", what);
   if (name.size() > kMaxNameBytes) {
-    return Invalid("the name of {} can have {} bytes at most: {}", what, kMaxNameBytes, Quote(name));
+    return Invalid("the name of {} can have {} bytes at most: {}", what, kMaxNameBytes,
+                   Quote(name));
   }
-  return IsUtf8(name) ? Status::OK() : Invalid("the name of {} is not UTF-8: {}", what, Quote(name));
+  return IsUtf8(name) ? Status::OK()
+                      : Invalid("the name of {} is not UTF-8: {}", what, Quote(name));
 }
 
 Type SlotType(Type type) {
@@ -229,8 +237,9 @@ Result<std::optional<std::chrono::milliseconds>> RetentionOf(const OptionMap& op
   std::optional<std::chrono::milliseconds> retention;
   for (const auto& [name, value] : options) {
     if (name != kRetentionOption) {
-      return Unsupported("a logical table's only option is {}; {} is not one, or is the physical table's",
-                         kRetentionOption, Quote(name));
+      return Unsupported(
+          "a logical table's only option is {}; {} is not one, or is the physical table's",
+          kRetentionOption, Quote(name));
     }
     retention = ParseDuration(value);
     // A bare number would be milliseconds, which nobody means here, and the rows would be lost.

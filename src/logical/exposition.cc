@@ -113,14 +113,16 @@ class SampleLine {
     const std::string_view before = rest_;
     const std::string_view word =
         TakeWhile([](char c) { return absl::ascii_isalnum(c) || c == '_' || c == ':'; });
-    const bool ends = rest_.empty() || std::string_view(" \t{=").find(rest_[0]) != std::string_view::npos;
+    const bool ends =
+        rest_.empty() || std::string_view(" \t{=").find(rest_[0]) != std::string_view::npos;
     if (ends && !word.empty() && !absl::ascii_isdigit(word[0])) return word;
     rest_ = before;
     return {};
   }
 
   Status Expected(std::string_view what) const {
-    return Invalid("expected {}, but found {}", what, rest_.empty() ? "the end of the line" : Quote(rest_));
+    return Invalid("expected {}, but found {}", what,
+                   rest_.empty() ? "the end of the line" : Quote(rest_));
   }
 
   std::string_view rest_;
@@ -155,12 +157,14 @@ class ExpositionReader {
       ARROW_ASSIGN_OR_RAISE(more, At(input.name(), stream.ReadMore(1 << 20, text)));
       if (!more) text += '\n';
       size_t start = 0;
-      for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1, ++line) {
+      for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos;
+           start = end + 1, ++line) {
         const Status status = ReadLine(std::string_view(text).substr(start, end - start));
         if (!status.ok()) return At(Format("{}, line {}", input.name(), line), status);
       }
       text.erase(0, start);
-      if (text.size() > kMaxLineBytes) return Invalid("{}, line {}: it is over 16 MB long", input.name(), line);
+      if (text.size() > kMaxLineBytes)
+        return Invalid("{}, line {}: it is over 16 MB long", input.name(), line);
       if (batch_bytes_ += start; batch_bytes_ >= kTextBytesPerBatch) ARROW_RETURN_NOT_OK(Flush());
     }
     return Status::OK();
@@ -169,7 +173,8 @@ class ExpositionReader {
   Status ReadLine(std::string_view text) {
     text = absl::StripAsciiWhitespace(text);
     if (text == "# EOF" && has_times_) {
-      return Invalid("this is OpenMetrics, whose times are in seconds; export the Prometheus text format");
+      return Invalid(
+          "this is OpenMetrics, whose times are in seconds; export the Prometheus text format");
     }
     if (text.empty() || text.starts_with('#')) return Status::OK();
     SampleLine line(text);
@@ -195,12 +200,13 @@ class ExpositionReader {
 };
 
 Status CheckExpositionOptions(const ImportOptions& options) {
-  const std::pair<const char*, bool> flags[] = {{"--key", !options.key.empty()},
-                                                {"--partition-by", !options.partition_by.empty()},
-                                                {"--type", !options.read.types.empty()},
-                                                {"--null", !options.read.nulls.empty()},
-                                                {"--sync", options.sync},
-                                                {"--commit-every", options.commit_every.has_value()}};
+  const std::pair<const char*, bool> flags[] = {
+      {"--key", !options.key.empty()},
+      {"--partition-by", !options.partition_by.empty()},
+      {"--type", !options.read.types.empty()},
+      {"--null", !options.read.nulls.empty()},
+      {"--sync", options.sync},
+      {"--commit-every", options.commit_every.has_value()}};
   for (const auto& [flag, given] : flags) {
     if (given) return Invalid("{} cannot be used with --format prometheus", flag);
   }
@@ -218,7 +224,8 @@ Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std
   settings.stop = options.stop;
   const auto existing = Physical::Open(uri, runtime);
   if (!Is(existing.status(), ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(existing);
-  if (existing.ok()) ARROW_RETURN_NOT_OK(CheckHasOptions(*(*existing)->physical(), options.table_options));
+  if (existing.ok())
+    ARROW_RETURN_NOT_OK(CheckHasOptions(*(*existing)->physical(), options.table_options));
   std::vector<ingest::Input> inputs;
   for (const std::string& file : files) {
     ARROW_ASSIGN_OR_RAISE(ingest::Input input, ingest::Input::Open(file, settings));
@@ -239,7 +246,8 @@ Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std
                          summary.written.rows_in, checker.metrics()));
   if (options.dry_run) return summary;
 
-  ARROW_ASSIGN_OR_RAISE(const auto physical, Physical::OpenOrCreate(uri, options.table_options, runtime));
+  ARROW_ASSIGN_OR_RAISE(const auto physical,
+                        Physical::OpenOrCreate(uri, options.table_options, runtime));
   std::unique_ptr<Writer> writer;
   const auto write = [&](const SampleBatch& samples) {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, PrepareSamples(*physical, samples));

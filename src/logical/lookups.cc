@@ -61,11 +61,13 @@ Status KeepMatches(std::span<const uint32_t> kept, LookupResult& result) {
 // How to look up under one descriptor. Immutable.
 class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
  public:
-  static Result<std::shared_ptr<const LookupRoute>> Make(Physical& physical, const DescriptorPtr& table,
+  static Result<std::shared_ptr<const LookupRoute>> Make(Physical& physical,
+                                                         const DescriptorPtr& table,
                                                          const LookupOptions& options,
                                                          const LookupRoute* previous) {
     ARROW_ASSIGN_OR_RAISE(const Columns columns, table->Resolve(options.columns));
-    ARROW_ASSIGN_OR_RAISE(Columns by, options.by.empty() ? table->Key() : table->Resolve(options.by));
+    ARROW_ASSIGN_OR_RAISE(Columns by,
+                          options.by.empty() ? table->Key() : table->Resolve(options.by));
     ARROW_ASSIGN_OR_RAISE(Filter filter, Filter::Parse(options.where, table->fields));
     auto route = std::make_shared<LookupRoute>(table, columns, std::move(by), std::move(filter));
     ARROW_RETURN_NOT_OK(route->Connect(physical, options, previous));
@@ -117,20 +119,26 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
     return result;
   }
 
-  Result<Lookup::Outcome> ProbeOne(std::span<const Cell> key, LookupRow& row, Lookup::Wait wait) const {
+  Result<Lookup::Outcome> ProbeOne(std::span<const Cell> key, LookupRow& row,
+                                   Lookup::Wait wait) const {
     ARROW_RETURN_NOT_OK(CheckKeySize(key.size()));
     thread_local Scratch scratch;
-    if (!by_key_ || !filter_.keeps_all() || !Pack(key, scratch)) return ProbeAsBatch(key, row, wait);
-    const std::array<Cell, 3> stored_key{table_->id, std::string_view(scratch.packed),
-                                         table_->time < 0 ? int64_t{0} : scratch.key[key_position_[table_->time]]};
-    ARROW_ASSIGN_OR_RAISE(const Lookup::Outcome outcome, stored_->ProbeOne(stored_key, scratch.row, wait));
+    if (!by_key_ || !filter_.keeps_all() || !Pack(key, scratch))
+      return ProbeAsBatch(key, row, wait);
+    const std::array<Cell, 3> stored_key{
+        table_->id, std::string_view(scratch.packed),
+        table_->time < 0 ? int64_t{0} : scratch.key[key_position_[table_->time]]};
+    ARROW_ASSIGN_OR_RAISE(const Lookup::Outcome outcome,
+                          stored_->ProbeOne(stored_key, scratch.row, wait));
     row.snapshot = scratch.row.snapshot;
     if (outcome != Lookup::Outcome::kFound) return outcome;
     row.cells.resize(needed_.size());
     for (size_t i = 0; i < needed_.size(); ++i) {
       const int in_key = key_position_[needed_[i]];
       const int source = source_position_[i];
-      row.cells[i] = in_key >= 0 ? scratch.key[in_key] : source >= 0 ? scratch.row.cells[source] : Cell();
+      row.cells[i] = in_key >= 0   ? scratch.key[in_key]
+                     : source >= 0 ? scratch.row.cells[source]
+                                   : Cell();
     }
     OwnCells(row.cells, scratch.bytes);  // The key may view the row's old bytes.
     row.bytes.swap(scratch.bytes);
@@ -149,10 +157,12 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
   Status Connect(Physical& physical, const LookupOptions& options, const LookupRoute* previous) {
     key_position_.assign(table_->fields.size(), -1);
     for (int i = 0; i < std::ssize(by_); ++i) key_position_[by_[i]] = i;
-    const auto tags = std::ranges::count_if(table_->tags, [&](int tag) { return key_position_[tag] >= 0; });
+    const auto tags =
+        std::ranges::count_if(table_->tags, [&](int tag) { return key_position_[tag] >= 0; });
     if (tags > 0 && tags < std::ssize(table_->tags)) {
-      return Unsupported("a logical table is looked up by all of its tags or by none; "
-                         "scan it with a condition instead");
+      return Unsupported(
+          "a logical table is looked up by all of its tags or by none; "
+          "scan it with a condition instead");
     }
     stored_options_ = options;
     stored_options_.where = by_key_ ? "" : Format("{} = {}", kIdColumn, table_->id);
@@ -165,11 +175,13 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
     // The past may lack slots that were added since.
     ARROW_ASSIGN_OR_RAISE(const PinnedView pinned, ViewAt(physical.store(), options.at));
     std::vector<std::string>& sources = stored_options_.columns = decoder_.Sources(!by_key_);
-    std::erase_if(sources, [&](const auto& name) { return pinned.view.layout->schema.Find(name) < 0; });
+    std::erase_if(sources,
+                  [&](const auto& name) { return pinned.view.layout->schema.Find(name) < 0; });
     if (sources.empty()) sources = {kIdColumn};
     for (const int column : needed_) {
       const auto source = std::ranges::find(sources, table_->StoredIn(column));
-      source_position_.push_back(source == sources.end() ? -1 : static_cast<int>(source - sources.begin()));
+      source_position_.push_back(
+          source == sources.end() ? -1 : static_cast<int>(source - sources.begin()));
     }
     if (previous != nullptr && previous->stored_options_.columns == sources &&
         previous->stored_options_.by == stored_options_.by) {
@@ -180,9 +192,11 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
   }
 
   // Also sets `given`, by column, to the keys in the table's types.
-  Result<arrow::ArrayVector> StoredKeys(const arrow::ArrayVector& keys, std::vector<ArrayPtr>& given) const {
+  Result<arrow::ArrayVector> StoredKeys(const arrow::ArrayVector& keys,
+                                        std::vector<ArrayPtr>& given) const {
     ARROW_RETURN_NOT_OK(CheckKeySize(keys.size()));
-    if (std::ranges::any_of(keys, [&](const ArrayPtr& it) { return !it || it->length() != keys[0]->length(); })) {
+    if (std::ranges::any_of(
+            keys, [&](const ArrayPtr& it) { return !it || it->length() != keys[0]->length(); })) {
       return Invalid("the key columns must be arrays of one length");
     }
     const int64_t rows = keys[0]->length();
@@ -206,12 +220,16 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
         return EncodeTags(tags, rows);
       }
       if (name == kTimeColumn) {
-        return table_->time >= 0 ? StoredTimes(given[table_->time]) : Int64ArrayOf(std::vector<int64_t>(rows));
+        return table_->time >= 0 ? StoredTimes(given[table_->time])
+                                 : Int64ArrayOf(std::vector<int64_t>(rows));
       }
-      return given[*std::ranges::find(by_, name, [&](int column) { return table_->StoredIn(column); })];
+      return given[*std::ranges::find(by_, name,
+                                      [&](int column) { return table_->StoredIn(column); })];
     };
-    static const auto* const kStoredKey = new std::vector<std::string>{kIdColumn, kKeyColumn, kTimeColumn};
-    for (const std::string& name : std::span(by_key_ ? *kStoredKey : stored_options_.by).subspan(1)) {
+    static const auto* const kStoredKey =
+        new std::vector<std::string>{kIdColumn, kKeyColumn, kTimeColumn};
+    for (const std::string& name :
+         std::span(by_key_ ? *kStoredKey : stored_options_.by).subspan(1)) {
       ARROW_ASSIGN_OR_RAISE(stored.emplace_back(), add(name));
     }
     return stored;
@@ -243,7 +261,8 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
     return true;
   }
 
-  Result<Lookup::Outcome> ProbeAsBatch(std::span<const Cell> key, LookupRow& row, Lookup::Wait wait) const {
+  Result<Lookup::Outcome> ProbeAsBatch(std::span<const Cell> key, LookupRow& row,
+                                       Lookup::Wait wait) const {
     arrow::ArrayVector keys(key.size());
     bool parsed = true;
     for (int i = 0; i < std::ssize(key); ++i) {
@@ -277,12 +296,14 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
 // commit of this process, and within the refresh interval after another's.
 class LogicalLookup final : public Lookup {
  public:
-  LogicalLookup(std::shared_ptr<Physical> physical, LogicalTableInfo table, const LookupOptions& options)
+  LogicalLookup(std::shared_ptr<Physical> physical, LogicalTableInfo table,
+                const LookupOptions& options)
       : physical_(std::move(physical)),
         table_(std::move(table)),
         options_(options),
-        interval_ms_(options.refresh_interval ? options.refresh_interval->count()
-                     : IsLocal(physical_->store()->root()) ? 100 : 5000),
+        interval_ms_(options.refresh_interval              ? options.refresh_interval->count()
+                     : IsLocal(physical_->store()->root()) ? 100
+                                                           : 5000),
         commits_(physical_->metadata().store()->commit_count()) {}
 
   SchemaPtr schema() const override { return Share()->schema(); }
@@ -292,7 +313,8 @@ class LogicalLookup final : public Lookup {
     const bool fresh = IsFresh();
     if (!fresh && wait == Wait::kYes) ARROW_RETURN_NOT_OK(CatchUp());
     const ReadPin pin;
-    ARROW_ASSIGN_OR_RAISE(LookupResult result, route_.load(std::memory_order_acquire)->Probe(keys, wait));
+    ARROW_ASSIGN_OR_RAISE(LookupResult result,
+                          route_.load(std::memory_order_acquire)->Probe(keys, wait));
     if (fresh || wait == Wait::kYes) return result;
     ARROW_RETURN_NOT_OK(KeepMatches({}, result));
     result.pending.resize(keys[0]->length());
@@ -325,7 +347,8 @@ class LogicalLookup final : public Lookup {
  private:
   // Acquire: whoever sees these values also sees the route that was published before them.
   bool IsFresh() const {
-    return commits_.load(std::memory_order_acquire) == seen_commits_.load(std::memory_order_acquire) &&
+    return commits_.load(std::memory_order_acquire) ==
+               seen_commits_.load(std::memory_order_acquire) &&
            CoarseNowMs() - checked_ms_.load(std::memory_order_acquire) < interval_ms_;
   }
 
@@ -343,7 +366,8 @@ class LogicalLookup final : public Lookup {
     const int64_t now_ms = CoarseNowMs();
     ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical_->Current(table_));
     if (!owner_ || !owner_->table().SameColumns(*table)) {
-      ARROW_ASSIGN_OR_RAISE(auto next, LookupRoute::Make(*physical_, table, options_, owner_.get()));
+      ARROW_ASSIGN_OR_RAISE(auto next,
+                            LookupRoute::Make(*physical_, table, options_, owner_.get()));
       route_ = next.get();
       if (auto old = std::exchange(owner_, std::move(next))) Retire(std::move(old));
     }
@@ -372,7 +396,8 @@ class LogicalLookup final : public Lookup {
 }  // namespace
 
 Result<std::shared_ptr<Lookup>> OpenLogicalLookup(std::shared_ptr<Physical> physical,
-                                                  LogicalTableInfo table, const LookupOptions& options) {
+                                                  LogicalTableInfo table,
+                                                  const LookupOptions& options) {
   auto lookup = std::make_shared<LogicalLookup>(std::move(physical), std::move(table), options);
   ARROW_RETURN_NOT_OK(lookup->Update());
   return lookup;

@@ -18,7 +18,8 @@ std::shared_ptr<MetadataCache> MetadataCache::Shared() {
   return *kCache;
 }
 
-std::vector<DescriptorPtr> MetadataCache::Find(Owner owner, std::span<const std::string_view> names) {
+std::vector<DescriptorPtr> MetadataCache::Find(Owner owner,
+                                               std::span<const std::string_view> names) {
   std::vector<DescriptorPtr> tables(names.size());
   const MutexLock lock(mutex_);
   for (size_t i = 0; i < names.size(); ++i) {

@@ -68,7 +68,8 @@ Status ReadValue(const Entry& entry, Descriptor& table) {
   if (version != kMetadataVersion) {
     return Unsupported("it has version {}, which needs a newer Tarn", version);
   }
-  if (auto column = ColumnKey::Parse(entry.key)) return ReadColumn(json, std::move(column->name), table);
+  if (auto column = ColumnKey::Parse(entry.key))
+    return ReadColumn(json, std::move(column->name), table);
   json.Required("options", table.options);
   json.Required("retired_slots", table.retired_slots);
   return json.status();
@@ -85,7 +86,8 @@ std::vector<Entry> EntriesOf(const Descriptor& table) {
     entries.push_back({ColumnKey{table.id, table.fields[i].name}.ToString(),
                        ColumnValue(table.fields[i], table.places[i])});
   }
-  if (!table.options.empty() || !table.retired_slots.empty()) entries.push_back(OptionsEntry(table));
+  if (!table.options.empty() || !table.retired_slots.empty())
+    entries.push_back(OptionsEntry(table));
   return entries;
 }
 

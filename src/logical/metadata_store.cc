@@ -40,7 +40,8 @@ Result<BatchPtr> BatchOfEntries(std::span<const Entry> entries) {
 
 }  // namespace
 
-Result<DescriptorPtr> MetadataStore::Transaction::Put(const DescriptorPtr& before, Descriptor after) {
+Result<DescriptorPtr> MetadataStore::Transaction::Put(const DescriptorPtr& before,
+                                                      Descriptor after) {
   std::vector<Entry> old;
   if (before) {
     changed_ids_.push_back(before->id);
@@ -80,13 +81,14 @@ void MetadataStore::Transaction::DeleteEntry(std::string key) {
 }
 
 TableDefinition MetadataStore::Definition() {
-  return {.schema = arrow::schema({arrow::field("key", arrow::utf8(), false),
-                                   arrow::field("value", arrow::utf8())}),
+  return {.schema = arrow::schema(
+              {arrow::field("key", arrow::utf8(), false), arrow::field("value", arrow::utf8())}),
           .key = {"key"},
           .options = {{"fields.key.stats-mode", "full"}}};
 }
 
-MetadataStore::MetadataStore(std::shared_ptr<TableStore> store, std::shared_ptr<MetadataCache> cache)
+MetadataStore::MetadataStore(std::shared_ptr<TableStore> store,
+                             std::shared_ptr<MetadataCache> cache)
     : store_(std::move(store)), table_(TableOn(store_, Access::kOwner)), cache_(std::move(cache)) {}
 
 MetadataStore::~MetadataStore() { cache_->Clear(this); }
@@ -109,8 +111,9 @@ Status MetadataStore::EvictChangedSince(const SnapshotPtr& latest) {
   if (steps <= 0 || steps > kMaxSnapshotsFollowed || !IsSameCommit(stored, snapshot_)) {
     return Expired("the changes since snapshot {} are out of reach", snapshot_->id);
   }
-  ARROW_ASSIGN_OR_RAISE(const auto changes, table_->Follow({.from = std::to_string(snapshot_->id + 1),
-                                                            .until_end = true}));
+  ARROW_ASSIGN_OR_RAISE(
+      const auto changes,
+      table_->Follow({.from = std::to_string(snapshot_->id + 1), .until_end = true}));
   while (true) {
     ARROW_ASSIGN_OR_RAISE(const ChangeBatch batch, changes->Next());
     if (!batch.rows) return Status::OK();
@@ -139,16 +142,18 @@ Result<std::vector<DescriptorPtr>> MetadataStore::Find(const SnapshotPtr& snapsh
     by_name[table->name] = table;
   }
   for (size_t i = 0; i < names.size(); ++i) {
-    if (const auto found = by_name.find(names[i]); found != by_name.end()) tables[i] = found->second;
+    if (const auto found = by_name.find(names[i]); found != by_name.end())
+      tables[i] = found->second;
   }
   return tables;
 }
 
-Result<std::vector<DescriptorPtr>> MetadataStore::Load(const SnapshotPtr& snapshot,
-                                                       std::span<const std::string_view> names) const {
+Result<std::vector<DescriptorPtr>> MetadataStore::Load(
+    const SnapshotPtr& snapshot, std::span<const std::string_view> names) const {
   std::vector<Range> ranges;
   for (const std::string_view name : names) ranges.push_back(Exactly(NameKey(name)));
-  ARROW_ASSIGN_OR_RAISE(std::vector<Entry> entries, Read(snapshot, std::exchange(ranges, {}), Values::kWith));
+  ARROW_ASSIGN_OR_RAISE(std::vector<Entry> entries,
+                        Read(snapshot, std::exchange(ranges, {}), Values::kWith));
   absl::flat_hash_map<int64_t, Descriptor> tables;
   for (const Entry& entry : entries) {
     ARROW_ASSIGN_OR_RAISE(LogicalTableInfo info, ParseName(entry));
@@ -159,7 +164,8 @@ Result<std::vector<DescriptorPtr>> MetadataStore::Load(const SnapshotPtr& snapsh
   ARROW_ASSIGN_OR_RAISE(entries, Read(snapshot, std::move(ranges), Values::kWith));
   for (const Entry& entry : entries) {
     const std::optional<ColumnKey> column = ColumnKey::Parse(entry.key);
-    const std::optional<int64_t> id = column ? column->table : ParseIdKey(kOptionsPrefix, entry.key);
+    const std::optional<int64_t> id =
+        column ? column->table : ParseIdKey(kOptionsPrefix, entry.key);
     if (!id) return Corrupt("{}: {} is not a column's key", store_->root(), Quote(entry.key));
     ARROW_RETURN_NOT_OK(At(store_->root(), ReadEntry(entry, tables[*id])));
   }
@@ -179,7 +185,8 @@ Result<LogicalTableInfo> MetadataStore::ParseName(const Entry& entry) const {
 }
 
 Result<std::vector<LogicalTableInfo>> MetadataStore::List(const SnapshotPtr& snapshot) const {
-  ARROW_ASSIGN_OR_RAISE(const auto entries, Read(snapshot, {StartingWith(kNamePrefix)}, Values::kWith));
+  ARROW_ASSIGN_OR_RAISE(const auto entries,
+                        Read(snapshot, {StartingWith(kNamePrefix)}, Values::kWith));
   std::vector<LogicalTableInfo> tables;
   for (const Entry& entry : entries) {
     ARROW_ASSIGN_OR_RAISE(tables.emplace_back(), ParseName(entry));
@@ -190,7 +197,8 @@ Result<std::vector<LogicalTableInfo>> MetadataStore::List(const SnapshotPtr& sna
 
 Result<std::vector<int64_t>> MetadataStore::ListIds(const SnapshotPtr& snapshot,
                                                     std::string_view prefix) const {
-  ARROW_ASSIGN_OR_RAISE(const auto entries, Read(snapshot, {StartingWith(prefix)}, Values::kWithout));
+  ARROW_ASSIGN_OR_RAISE(const auto entries,
+                        Read(snapshot, {StartingWith(prefix)}, Values::kWithout));
   std::vector<int64_t> ids;
   for (const Entry& entry : entries) {
     const std::optional<int64_t> id = ParseIdKey(prefix, entry.key);
@@ -226,15 +234,16 @@ MetadataStore::Range MetadataStore::StartingWith(std::string_view prefix) {
   return {std::string(prefix), std::string(prefix) + '\x7f'};  // Keys are printable ASCII.
 }
 
-Result<std::vector<Entry>> MetadataStore::Read(const SnapshotPtr& snapshot, std::vector<Range> ranges,
-                                               Values values) const {
+Result<std::vector<Entry>> MetadataStore::Read(const SnapshotPtr& snapshot,
+                                               std::vector<Range> ranges, Values values) const {
   std::vector<Entry> entries;
   if (!snapshot || ranges.empty()) return entries;
   ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, store_->LayoutOf(snapshot->schema_id));
   const TableView view{store_, std::move(layout)};
   const Filter filter =
       Filter::InRanges(0, {std::move_iterator(ranges.begin()), std::move_iterator(ranges.end())});
-  ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, PlanScan(view, snapshot, filter, int64_t{1} << 30));
+  ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces,
+                        PlanScan(view, snapshot, filter, int64_t{1} << 30));
   const Columns columns = values == Values::kWith ? Columns{0, 1} : Columns{0};
   BatchStream rows = ReadPieces(view, std::move(pieces), columns, filter, std::nullopt);
   ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) {

@@ -25,11 +25,12 @@ Result<TableDefinition> PhysicalDefinition(OptionMap options) {
   for (const auto& [name, value] : options) ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
   options[kRoleOption] = "physical";
   options["bucket-key"] = kIdColumn;
-  return TableDefinition{.schema = arrow::schema({arrow::field(kIdColumn, arrow::int64(), false),
-                                                  arrow::field(kKeyColumn, arrow::binary(), false),
-                                                  arrow::field(kTimeColumn, arrow::int64(), false)}),
-                         .key = {kIdColumn, kKeyColumn, kTimeColumn},
-                         .options = std::move(options)};
+  return TableDefinition{
+      .schema = arrow::schema({arrow::field(kIdColumn, arrow::int64(), false),
+                               arrow::field(kKeyColumn, arrow::binary(), false),
+                               arrow::field(kTimeColumn, arrow::int64(), false)}),
+      .key = {kIdColumn, kKeyColumn, kTimeColumn},
+      .options = std::move(options)};
 }
 
 Result<std::shared_ptr<TableStore>> CreateOrOpen(const std::string& root,
@@ -44,7 +45,8 @@ Status InTable(std::string_view name, const Status& status) {
 }
 
 // `current` with the columns of `schema` that it lacks; nothing if there are none.
-Result<std::optional<Descriptor>> WithColumns(const Descriptor& current, const arrow::Schema& schema,
+Result<std::optional<Descriptor>> WithColumns(const Descriptor& current,
+                                              const arrow::Schema& schema,
                                               std::span<const std::string> key) {
   std::optional<Descriptor> next;
   for (const auto& given : schema.fields()) {
@@ -58,7 +60,8 @@ Result<std::optional<Descriptor>> WithColumns(const Descriptor& current, const a
   return next;
 }
 
-Result<std::optional<Descriptor>> Defined(const LogicalDefinition& wanted, const Descriptor* current) {
+Result<std::optional<Descriptor>> Defined(const LogicalDefinition& wanted,
+                                          const Descriptor* current) {
   const TableDefinition& definition = wanted.definition;
   if (current == nullptr) return Descriptor::Define(wanted.name, definition);
   if (!definition.schema) return Invalid("a table needs a schema");
@@ -72,7 +75,8 @@ Result<std::optional<Descriptor>> Defined(const LogicalDefinition& wanted, const
     ARROW_ASSIGN_OR_RAISE(Type type, FromArrow(*given));
     type.nullable = stored.nullable;
     if (ToString(type) != ToString(stored)) {
-      return Invalid("column {} is {}, not {}", Quote(given->name()), ToString(stored), ToString(type));
+      return Invalid("column {} is {}, not {}", Quote(given->name()), ToString(stored),
+                     ToString(type));
     }
     if (table.InKey(column) != (std::ranges::count(definition.key, given->name()) > 0)) {
       return Invalid("column {} is a {}, and that cannot change", Quote(given->name()),
@@ -95,7 +99,8 @@ Result<std::optional<Descriptor>> FitTo(const LogicalRows& given, const Descript
   } else {
     ARROW_ASSIGN_OR_RAISE(next, WithColumns(*current, *given.rows->schema(), given.key));
   }
-  ARROW_ASSIGN_OR_RAISE(checked, CheckedRows::Make(next ? *next : *current, given.rows, given.kinds));
+  ARROW_ASSIGN_OR_RAISE(checked,
+                        CheckedRows::Make(next ? *next : *current, given.rows, given.kinds));
   return next;
 }
 
@@ -109,8 +114,8 @@ Result<std::string> RoleOf(TableStore& store) {
 }
 
 Status CheckPhysicalOption(std::string_view name) {
-  constexpr std::array kRefused{"merge-engine", "sequence.", "rowkind.", "ignore-", "bucket-key",
-                                "fields.",      kRoleOption};
+  constexpr std::array kRefused{"merge-engine", "sequence.", "rowkind.", "ignore-",
+                                "bucket-key",   "fields.",   kRoleOption};
   if (std::ranges::none_of(kRefused, [&](const char* start) { return name.starts_with(start); })) {
     return Status::OK();
   }
@@ -161,7 +166,8 @@ Result<std::shared_ptr<Physical>> Physical::OpenOrCreate(std::string_view uri, O
   if (next_id > 1) {  // Another process was faster, or the physical table alone was deleted.
     existing = Open(root, runtime);
     if (!Is(existing.status(), ErrorKind::kNotFound)) return existing;
-    return Invalid("{} is left from an earlier table; remove it with `tarn drop {}`", stored->root(), root);
+    return Invalid("{} is left from an earlier table; remove it with `tarn drop {}`",
+                   stored->root(), root);
   }
   if (!defaults.options.empty()) {
     ARROW_RETURN_NOT_OK(metadata.Change([&](MetadataStore::Transaction& transaction) {

@@ -121,13 +121,15 @@ Result<BatchPtr> ToPhysical(const Descriptor& table, const CheckedRows& rows) {
     slots[table.places[column].slot] = rows.columns[column];
   }
   ARROW_ASSIGN_OR_RAISE(ArrayPtr keys, KeysOf(table, rows));
-  ARROW_ASSIGN_OR_RAISE(ArrayPtr times, table.time >= 0 ? StoredTimes(rows.columns[table.time])
-                                                        : Int64ArrayOf(std::vector<int64_t>(rows.rows)));
+  ARROW_ASSIGN_OR_RAISE(ArrayPtr times, table.time >= 0
+                                            ? StoredTimes(rows.columns[table.time])
+                                            : Int64ArrayOf(std::vector<int64_t>(rows.rows)));
   return PhysicalBatch(Int64ArrayOf(std::vector<int64_t>(rows.rows, table.id)), std::move(keys),
                        std::move(times), slots);
 }
 
-Result<BatchPtr> ToPhysical(std::span<const DescriptorPtr> tables, std::span<const CheckedRows> rows) {
+Result<BatchPtr> ToPhysical(std::span<const DescriptorPtr> tables,
+                            std::span<const CheckedRows> rows) {
   if (tables.size() == 1) return ToPhysical(*tables[0], rows[0]);
   struct Pieces {
     std::vector<ArrayPtr> arrays;
@@ -226,7 +228,8 @@ Result<BatchPtr> RowDecoder::Decode(const arrow::RecordBatch& physical,
       ARROW_ASSIGN_OR_RAISE(array, TimesAs(type, array));
     } else if (table_->InKey(column)) {
       if (!keys) {
-        ARROW_RETURN_NOT_OK(keys.emplace().Decode(*table_, static_cast<const arrow::BinaryArray&>(*array)));
+        ARROW_RETURN_NOT_OK(
+            keys.emplace().Decode(*table_, static_cast<const arrow::BinaryArray&>(*array)));
       }
       ARROW_ASSIGN_OR_RAISE(array, keys->Tag(table_->places[column].tag, type));
     } else if (!array->type()->Equals(*type)) {

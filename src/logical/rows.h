@@ -25,7 +25,8 @@ struct CheckedRows {
 Result<BatchPtr> ToPhysical(const Descriptor& table, const CheckedRows& rows);
 
 /// The same for rows of many tables, as one batch.
-Result<BatchPtr> ToPhysical(std::span<const DescriptorPtr> tables, std::span<const CheckedRows> rows);
+Result<BatchPtr> ToPhysical(std::span<const DescriptorPtr> tables,
+                            std::span<const CheckedRows> rows);
 
 /// The physical key columns, followed by `slots`.
 BatchPtr PhysicalBatch(ArrayPtr ids, ArrayPtr keys, ArrayPtr times,

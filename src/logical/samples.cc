@@ -40,8 +40,12 @@ struct SampleBatch::Contents {
     return {text.size() - more.size(), more.size()};
   }
   std::string_view View(Text stored) const { return {text.data() + stored.start, stored.size}; }
-  size_t LabelsEnd(size_t i) const { return i + 1 < series.size() ? series[i + 1].first_label : labels.size(); }
-  size_t SamplesEnd(size_t i) const { return i + 1 < series.size() ? series[i + 1].first_sample : values.size(); }
+  size_t LabelsEnd(size_t i) const {
+    return i + 1 < series.size() ? series[i + 1].first_label : labels.size();
+  }
+  size_t SamplesEnd(size_t i) const {
+    return i + 1 < series.size() ? series[i + 1].first_sample : values.size();
+  }
 };
 
 namespace logical {
@@ -56,7 +60,8 @@ bool IsAsciiText(std::string_view text) {
 // `is_ascii` spares most series the checks of each text.
 Status CheckSeries(std::string_view metric, std::span<const Label> labels, bool is_ascii) {
   const auto check_name = [&](std::string_view what, std::string_view name) {
-    return is_ascii && !name.empty() && name.size() <= kMaxNameBytes ? Status::OK() : CheckName(what, name);
+    return is_ascii && !name.empty() && name.size() <= kMaxNameBytes ? Status::OK()
+                                                                     : CheckName(what, name);
   };
   ARROW_RETURN_NOT_OK(check_name("a metric", metric));
   if (labels.size() > kMaxColumns - 2) return Invalid("a series has {} labels", labels.size());
@@ -67,18 +72,21 @@ Status CheckSeries(std::string_view metric, std::span<const Label> labels, bool 
     if (name == kSampleTimeColumn || name == kSampleValueColumn) {
       return Invalid("the label name {} is reserved", Quote(name));
     }
-    if (!is_ascii && !IsUtf8(value)) return Invalid("the value of label {} is not UTF-8", Quote(name));
+    if (!is_ascii && !IsUtf8(value))
+      return Invalid("the value of label {} is not UTF-8", Quote(name));
     is_sorted = is_sorted && (i == 0 || labels[i - 1].name < name);
   }
   if (is_sorted) return Status::OK();
   std::vector<Label> sorted(labels.begin(), labels.end());
   std::ranges::sort(sorted, {}, &Label::name);
   const auto twice = std::ranges::adjacent_find(sorted, {}, &Label::name);
-  return twice == sorted.end() ? Status::OK() : Invalid("label {} is given twice", Quote(twice->name));
+  return twice == sorted.end() ? Status::OK()
+                               : Invalid("label {} is given twice", Quote(twice->name));
 }
 
 Field LabelField(std::string_view name) {
-  return {.name = std::string(name), .type = {.id = TypeId::kVarChar, .precision = Type::kUnbounded}};
+  return {.name = std::string(name),
+          .type = {.id = TypeId::kVarChar, .precision = Type::kUnbounded}};
 }
 
 // The column of the samples' values, or -1 if the table is not a metric.
@@ -126,13 +134,15 @@ class SampleEncoder {
     std::optional<Descriptor> next;
     if (current == nullptr) {
       static const auto* const kMetric = new TableDefinition{
-          arrow::schema({arrow::field(std::string(kSampleTimeColumn), arrow::timestamp(arrow::TimeUnit::MILLI, "UTC")),
+          arrow::schema({arrow::field(std::string(kSampleTimeColumn),
+                                      arrow::timestamp(arrow::TimeUnit::MILLI, "UTC")),
                          arrow::field(std::string(kSampleValueColumn), arrow::float64())}),
           {std::string(kSampleTimeColumn)}};
       ARROW_ASSIGN_OR_RAISE(next, Descriptor::Define(names_[metric], *kMetric));
       current = &*next;
     } else if (ValueColumnOf(*current) < 0) {
-      return Invalid("logical table {} does not have the columns of a metric", Quote(names_[metric]));
+      return Invalid("logical table {} does not have the columns of a metric",
+                     Quote(names_[metric]));
     }
     for (size_t i = first_[metric];; i = next_[i]) {
       int number = -1;
@@ -167,18 +177,23 @@ class SampleEncoder {
         if (next_[i] == 0) break;
       }
       ids_.resize(values_.size(), table.id);
-      std::vector<uint8_t>& valid = valid_by_slot[table.places[table.Find(kSampleValueColumn)].slot];
+      std::vector<uint8_t>& valid =
+          valid_by_slot[table.places[table.Find(kSampleValueColumn)].slot];
       valid.resize((rows + 7) / 8);
-      for (size_t row = start; row < ids_.size(); ++row) arrow::bit_util::SetBit(valid.data(), static_cast<int64_t>(row));
+      for (size_t row = start; row < ids_.size(); ++row)
+        arrow::bit_util::SetBit(valid.data(), static_cast<int64_t>(row));
     }
     const auto values = arrow::Buffer::FromVector(std::move(values_));
     std::map<std::string_view, ArrayPtr> slots;
     for (auto& [slot, valid] : valid_by_slot) {
-      slots[slot] = std::make_shared<arrow::DoubleArray>(rows, values, arrow::Buffer::FromVector(std::move(valid)));
+      slots[slot] = std::make_shared<arrow::DoubleArray>(
+          rows, values, arrow::Buffer::FromVector(std::move(valid)));
     }
-    auto keys = std::make_shared<arrow::BinaryArray>(rows, arrow::Buffer::FromVector(std::move(key_ends_)),
-                                                     arrow::Buffer::FromString(std::move(keys_)));
-    return PhysicalBatch(Int64ArrayOf(std::move(ids_)), std::move(keys), Int64ArrayOf(std::move(times_)), slots);
+    auto keys =
+        std::make_shared<arrow::BinaryArray>(rows, arrow::Buffer::FromVector(std::move(key_ends_)),
+                                             arrow::Buffer::FromString(std::move(keys_)));
+    return PhysicalBatch(Int64ArrayOf(std::move(ids_)), std::move(keys),
+                         Int64ArrayOf(std::move(times_)), slots);
   }
 
  private:
@@ -200,9 +215,11 @@ class SampleEncoder {
     std::ranges::sort(tags_, {}, &std::pair<int, std::string_view>::first);
     key_.clear();
     for (const auto& [number, value] : tags_) AppendTag(number, value, key_);
-    for (size_t sample = samples_.series[i].first_sample; sample < samples_.SamplesEnd(i); ++sample) {
+    for (size_t sample = samples_.series[i].first_sample; sample < samples_.SamplesEnd(i);
+         ++sample) {
       if (keys_.size() + key_.size() > kMaxKeyBytes) {
-        return Invalid("the labels, counted for each sample, take more than 1 GB; write smaller batches");
+        return Invalid(
+            "the labels, counted for each sample, take more than 1 GB; write smaller batches");
       }
       keys_ += key_;
       key_ends_.push_back(static_cast<int32_t>(keys_.size()));
@@ -251,7 +268,8 @@ class SeriesCutter {
         ARROW_RETURN_NOT_OK(Flush());
         ARROW_RETURN_NOT_OK(Start(ids[row], keys[row]));
       }
-      const auto& values = static_cast<const arrow::DoubleArray&>(*columns[metric_->value_position]);
+      const auto& values =
+          static_cast<const arrow::DoubleArray&>(*columns[metric_->value_position]);
       if (!wanted_ || values.IsNull(row)) continue;
       times_.push_back(times[row]);
       values_.push_back(values.Value(row));
@@ -305,7 +323,9 @@ class SeriesCutter {
 Result<BatchPtr> PrepareSamples(Physical& physical, const SampleBatch& samples) {
   if (samples.samples() == 0) return nullptr;
   SampleEncoder encoder(samples.contents());
-  const auto extend = [&](size_t i, const Descriptor* current) { return encoder.Extend(i, current); };
+  const auto extend = [&](size_t i, const Descriptor* current) {
+    return encoder.Extend(i, current);
+  };
   ARROW_ASSIGN_OR_RAISE(const auto tables, physical.Ensure(encoder.names(), extend));
   return encoder.Encode(tables);
 }
@@ -315,7 +335,8 @@ Result<int64_t> Physical::WriteSamples(const SampleBatch& samples) {
   return Commit(rows, {});
 }
 
-Status Physical::ReadSeries(const SeriesQuery& query, const std::function<Status(const Series&)>& visit) {
+Status Physical::ReadSeries(const SeriesQuery& query,
+                            const std::function<Status(const Series&)>& visit) {
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, store_->timeline().Latest());
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr of_metadata, metadata_.Latest());
   const std::vector<std::string_view> names(query.metrics.begin(), query.metrics.end());
@@ -328,7 +349,8 @@ Status Physical::ReadSeries(const SeriesQuery& query, const std::function<Status
   for (const DescriptorPtr& table : tables) {
     const int value = table ? ValueColumnOf(*table) : -1;
     if (value < 0) continue;
-    ARROW_ASSIGN_OR_RAISE(const Columns slot, view.layout->Resolve({&table->places[value].slot, 1}));
+    ARROW_ASSIGN_OR_RAISE(const Columns slot,
+                          view.layout->Resolve({&table->places[value].slot, 1}));
     columns = Union(std::move(columns), slot);
     metrics[table->id] = {table, PositionsIn(columns, slot)[0]};
     ids.push_back(table->id);
@@ -336,12 +358,15 @@ Status Physical::ReadSeries(const SeriesQuery& query, const std::function<Status
   if (ids.empty()) return Status::OK();
 
   ARROW_ASSIGN_OR_RAISE(const Filter of_metrics, RowsOf(ids));
-  ARROW_ASSIGN_OR_RAISE(const Filter in_time,
-                        Filter::Parse(Format("{} BETWEEN {} AND {}", kTimeColumn, query.first_ms, query.last_ms),
-                                      view.layout->schema.fields));
-  ARROW_ASSIGN_OR_RAISE(BatchStream rows, ScanPhysical(view, snapshot, columns, of_metrics.And(in_time)));
+  ARROW_ASSIGN_OR_RAISE(
+      const Filter in_time,
+      Filter::Parse(Format("{} BETWEEN {} AND {}", kTimeColumn, query.first_ms, query.last_ms),
+                    view.layout->schema.fields));
+  ARROW_ASSIGN_OR_RAISE(BatchStream rows,
+                        ScanPhysical(view, snapshot, columns, of_metrics.And(in_time)));
   SeriesCutter cutter(metrics, query, visit);
-  ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) { return cutter.Add(*batch); }));
+  ARROW_RETURN_NOT_OK(
+      ForEachBatch(rows, [&](const BatchPtr& batch) { return cutter.Add(*batch); }));
   return cutter.Flush();
 }
 
@@ -359,7 +384,8 @@ Status SampleBatch::AddSeries(std::string_view metric, std::span<const Label> la
     const Contents::Text name = all.Store(label.name);
     if (!label.value.empty()) all.labels.emplace_back(name, all.Store(label.value));
   }
-  const bool is_ascii = logical::IsAsciiText(std::string_view(all.text).substr(series.metric.start));
+  const bool is_ascii =
+      logical::IsAsciiText(std::string_view(all.text).substr(series.metric.start));
   const Status checked = logical::CheckSeries(metric, labels, is_ascii);
   if (checked.ok()) {
     all.series.push_back(series);

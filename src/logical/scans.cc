@@ -22,8 +22,8 @@ Result<std::vector<Bucket>> PlanPieces(const TableView& view, const SnapshotPtr&
   return pieces.ok() ? std::move(pieces) : BlameExpiry(view, snapshot, pieces.status());
 }
 
-BatchStream ReadPhysical(const TableView& view, const SnapshotPtr& snapshot, std::vector<Bucket> pieces,
-                         const Columns& columns, const Filter& filter) {
+BatchStream ReadPhysical(const TableView& view, const SnapshotPtr& snapshot,
+                         std::vector<Bucket> pieces, const Columns& columns, const Filter& filter) {
   BatchStream rows = ReadPieces(view, std::move(pieces), columns, filter, std::nullopt);
   return [view, snapshot, rows = std::move(rows)]() mutable {
     Result<BatchPtr> batch = rows();
@@ -77,7 +77,8 @@ struct LogicalQuery {
       untagged.push_back(column);
     }
     ARROW_ASSIGN_OR_RAISE(const Filter rows, Physical::RowsOf({&table.id, 1}));
-    query.stored = rows.And(LeadingTagsOf(table, filter)).And(filter.Restrict(untagged).Renumber(positions));
+    query.stored =
+        rows.And(LeadingTagsOf(table, filter)).And(filter.Restrict(untagged).Renumber(positions));
     return query;
   }
 
@@ -91,25 +92,28 @@ struct LogicalQuery {
     const Columns needed = Union(columns, on_tags.Columns());
     RowDecoder decoder(table, needed, /*all_nullable=*/false);
     const std::vector<std::string> names = decoder.Sources();
-    ARROW_ASSIGN_OR_RAISE(const Columns sources, names.empty() ? Columns() : view.layout->Resolve(names));
+    ARROW_ASSIGN_OR_RAISE(const Columns sources,
+                          names.empty() ? Columns() : view.layout->Resolve(names));
     std::vector<int> shown(columns.size());
     std::iota(shown.begin(), shown.end(), 0);
-    return [rows = ReadPhysical(view, snapshot, std::move(pieces), sources, stored), needed, shown,
-            decoder = std::move(decoder), filter = on_tags,
-            left = limit.value_or(std::numeric_limits<int64_t>::max())]() mutable -> Result<BatchPtr> {
-      if (left == 0) return nullptr;
-      ARROW_ASSIGN_OR_RAISE(BatchPtr batch, rows());
-      if (!batch) return batch;
-      ARROW_ASSIGN_OR_RAISE(batch, decoder.Decode(*batch));
-      if (!filter.keeps_all()) {
-        ARROW_ASSIGN_OR_RAISE(const auto kept, filter.Select(*batch, needed));
-        ARROW_ASSIGN_OR_RAISE(batch, batch->SelectColumns(shown));
-        ARROW_ASSIGN_OR_RAISE(batch, shown.empty() ? batch->Slice(0, std::ssize(kept)) : KeepRows(batch, kept));
-      }
-      if (batch->num_rows() > left) batch = batch->Slice(0, left);
-      left -= batch->num_rows();
-      return batch;
-    };
+    return
+        [rows = ReadPhysical(view, snapshot, std::move(pieces), sources, stored), needed, shown,
+         decoder = std::move(decoder), filter = on_tags,
+         left = limit.value_or(std::numeric_limits<int64_t>::max())]() mutable -> Result<BatchPtr> {
+          if (left == 0) return nullptr;
+          ARROW_ASSIGN_OR_RAISE(BatchPtr batch, rows());
+          if (!batch) return batch;
+          ARROW_ASSIGN_OR_RAISE(batch, decoder.Decode(*batch));
+          if (!filter.keeps_all()) {
+            ARROW_ASSIGN_OR_RAISE(const auto kept, filter.Select(*batch, needed));
+            ARROW_ASSIGN_OR_RAISE(batch, batch->SelectColumns(shown));
+            ARROW_ASSIGN_OR_RAISE(
+                batch, shown.empty() ? batch->Slice(0, std::ssize(kept)) : KeepRows(batch, kept));
+          }
+          if (batch->num_rows() > left) batch = batch->Slice(0, left);
+          left -= batch->num_rows();
+          return batch;
+        };
   }
 
   Result<BatchStream> ReadAll() const {
@@ -134,7 +138,8 @@ Result<std::shared_ptr<arrow::RecordBatchReader>> ScanLogical(Physical& physical
   return ToReader(query.table->SchemaOf(query.columns), std::move(rows));
 }
 
-Result<int64_t> CountLogical(Physical& physical, const LogicalTableInfo& table, const ScanOptions& options) {
+Result<int64_t> CountLogical(Physical& physical, const LogicalTableInfo& table,
+                             const ScanOptions& options) {
   ARROW_ASSIGN_OR_RAISE(auto query, LogicalQuery::Make(physical, table, options));
   query.columns.clear();
   ARROW_ASSIGN_OR_RAISE(BatchStream rows, query.ReadAll());
@@ -182,7 +187,8 @@ Result<std::shared_ptr<arrow::RecordBatchReader>> ScanLogicalSplit(Physical& phy
   const std::string_view files = parts.Bytes();
   if (!parts.ok() || id != table.id) return Invalid("not a split from this table's PlanSplits()");
 
-  ARROW_ASSIGN_OR_RAISE(const auto query, LogicalQuery::Make(physical, table, std::move(snapshot), options));
+  ARROW_ASSIGN_OR_RAISE(const auto query,
+                        LogicalQuery::Make(physical, table, std::move(snapshot), options));
   ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, ParseBuckets(*query.view.layout, files));
   ARROW_ASSIGN_OR_RAISE(BatchStream rows, query.Read(std::move(pieces)));
   return ToReader(query.table->SchemaOf(query.columns), std::move(rows));

@@ -16,7 +16,8 @@ Result<BatchStream> ScanPhysical(const TableView& view, const SnapshotPtr& snaps
 Result<std::shared_ptr<arrow::RecordBatchReader>> ScanLogical(Physical& physical,
                                                               const LogicalTableInfo& table,
                                                               const ScanOptions& options);
-Result<int64_t> CountLogical(Physical& physical, const LogicalTableInfo& table, const ScanOptions& options);
+Result<int64_t> CountLogical(Physical& physical, const LogicalTableInfo& table,
+                             const ScanOptions& options);
 Result<std::vector<std::string>> SplitLogicalScan(Physical& physical, const LogicalTableInfo& table,
                                                   const ScanOptions& options);
 Result<std::shared_ptr<arrow::RecordBatchReader>> ScanLogicalSplit(Physical& physical,

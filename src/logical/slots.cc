@@ -17,7 +17,8 @@ SlotAssigner::SlotAssigner(TableView physical) : view_(std::move(physical)) {
 }
 
 Status SlotAssigner::Assign(Descriptor& table) {
-  absl::flat_hash_set<std::string_view> used(table.retired_slots.begin(), table.retired_slots.end());
+  absl::flat_hash_set<std::string_view> used(table.retired_slots.begin(),
+                                             table.retired_slots.end());
   for (const Place& place : table.places) {
     if (!place.slot.empty()) used.insert(place.slot);
   }
@@ -26,7 +27,8 @@ Status SlotAssigner::Assign(Descriptor& table) {
     if (table.InKey(column) || !slot.empty()) continue;
     const Type type = SlotType(table.fields[column].type);
     std::vector<std::string>& slots = by_type_[ToString(type)];
-    const auto free = std::ranges::find_if(slots, [&](const auto& it) { return !used.contains(it); });
+    const auto free =
+        std::ranges::find_if(slots, [&](const auto& it) { return !used.contains(it); });
     if (free != slots.end()) {
       slot = *free;
     } else {
@@ -49,15 +51,17 @@ Result<std::string> SlotAssigner::NewSlot(const Type& type) {
   word += '_';
   const auto is_alike = [&](const std::string& name) { return name.starts_with(word); };
   const std::string name =
-      word + std::to_string(std::ranges::count_if(view_.layout->schema.fields, is_alike, &Field::name) +
-                            std::ranges::count_if(change_.add, is_alike, &arrow::Field::name));
+      word +
+      std::to_string(std::ranges::count_if(view_.layout->schema.fields, is_alike, &Field::name) +
+                     std::ranges::count_if(change_.add, is_alike, &arrow::Field::name));
   change_.add.push_back(ToArrow(Field{.name = name, .type = type}));
   return name;
 }
 
 Status SlotAssigner::Store() const {
   if (change_.add.empty()) return Status::OK();
-  ARROW_ASSIGN_OR_RAISE(const LayoutPtr next, ChangeTable(*view_.layout, change_, /*has_data=*/true));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr next,
+                        ChangeTable(*view_.layout, change_, /*has_data=*/true));
   return view_.store->AddSchema(next->schema);
 }
 

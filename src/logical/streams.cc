@@ -13,8 +13,8 @@ std::string ConsumerPrefix(int64_t id) { return Format("logical-{}-", id); }
 
 class LogicalStream final : public ChangeStream {
  public:
-  LogicalStream(std::shared_ptr<Physical> physical, const DescriptorPtr& table, const Columns& columns,
-                std::unique_ptr<ChangeStream> stored)
+  LogicalStream(std::shared_ptr<Physical> physical, const DescriptorPtr& table,
+                const Columns& columns, std::unique_ptr<ChangeStream> stored)
       : physical_(std::move(physical)),
         table_(table),
         decoder_(table, columns, /*all_nullable=*/true),
@@ -41,9 +41,10 @@ class LogicalStream final : public ChangeStream {
   Result<BatchPtr> Decode(const ChangeBatch& changes) const {
     ARROW_ASSIGN_OR_RAISE(const DescriptorPtr now, physical_->Current({table_->name, table_->id}));
     if (now->SameColumns(*table_)) return decoder_.Decode(*changes.rows);
-    return Conflict("the columns of logical table {} have changed; follow it again from snapshot {}, "
-                    "or as the same consumer",
-                    Quote(table_->name), changes.snapshot);
+    return Conflict(
+        "the columns of logical table {} have changed; follow it again from snapshot {}, "
+        "or as the same consumer",
+        Quote(table_->name), changes.snapshot);
   }
 
   const std::shared_ptr<Physical> physical_;
@@ -71,7 +72,9 @@ class LogicalConsumers final : public Consumers {
     return consumer;
   }
 
-  Status Remove(std::string_view name) override { return all_->Remove(prefix_ + std::string(name)); }
+  Status Remove(std::string_view name) override {
+    return all_->Remove(prefix_ + std::string(name));
+  }
 
  private:
   const std::shared_ptr<Consumers> all_;
@@ -81,13 +84,15 @@ class LogicalConsumers final : public Consumers {
 }  // namespace
 
 Result<std::unique_ptr<ChangeStream>> FollowLogical(std::shared_ptr<Physical> physical,
-                                                    const LogicalTableInfo& table, FollowOptions options) {
+                                                    const LogicalTableInfo& table,
+                                                    FollowOptions options) {
   ARROW_ASSIGN_OR_RAISE(const DescriptorPtr descriptor, physical->Current(table));
   ARROW_ASSIGN_OR_RAISE(const Columns columns, descriptor->Resolve({}));
   ARROW_ASSIGN_OR_RAISE(const Filter own_rows, Physical::RowsOf({&table.id, 1}));
   if (!options.consumer.empty()) options.consumer.insert(0, ConsumerPrefix(table.id));
   ARROW_ASSIGN_OR_RAISE(auto stored, Follow(physical->store(), options, own_rows));
-  return std::make_unique<LogicalStream>(std::move(physical), descriptor, columns, std::move(stored));
+  return std::make_unique<LogicalStream>(std::move(physical), descriptor, columns,
+                                         std::move(stored));
 }
 
 std::shared_ptr<Consumers> LogicalConsumersOf(const Physical& physical, int64_t id) {

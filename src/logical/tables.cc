@@ -42,7 +42,8 @@ class PhysicalTable : public Table {
     }
     const bool resets = std::erase(rest.reset_options, kRetentionOption) > 0;
     ARROW_RETURN_NOT_OK(RetentionOf(defaults.options));
-    for (const auto& [name, value] : rest.set_options) ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
+    for (const auto& [name, value] : rest.set_options)
+      ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
     for (const auto& name : rest.reset_options) ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
     ARROW_RETURN_NOT_OK(plain_->Alter(rest));
     if (!resets && defaults.options.empty()) return Status::OK();
@@ -64,14 +65,18 @@ class PhysicalTable : public Table {
   Result<std::shared_ptr<arrow::Int64Array>> Route(const BatchPtr& rows) const override {
     return plain_->Route(rows);
   }
-  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(const ScanOptions& options) const override {
+  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(
+      const ScanOptions& options) const override {
     return plain_->Scan(options);
   }
-  Result<int64_t> Count(const ScanOptions& options) const override { return plain_->Count(options); }
+  Result<int64_t> Count(const ScanOptions& options) const override {
+    return plain_->Count(options);
+  }
   Result<std::vector<std::string>> PlanSplits(const ScanOptions& options) const override {
     return plain_->PlanSplits(options);
   }
-  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(std::string_view split) const override {
+  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(
+      std::string_view split) const override {
     return plain_->ScanSplit(split);
   }
   Result<std::shared_ptr<Lookup>> NewLookup(const LookupOptions& options) const override {
@@ -128,14 +133,16 @@ class PhysicalTable : public Table {
   const std::shared_ptr<Table> plain_;
 };
 
-Result<BatchPtr> Encode(const Descriptor& table, const BatchPtr& rows, std::span<const RowKind> kinds) {
+Result<BatchPtr> Encode(const Descriptor& table, const BatchPtr& rows,
+                        std::span<const RowKind> kinds) {
   ARROW_ASSIGN_OR_RAISE(const CheckedRows checked, CheckedRows::Make(table, rows, kinds));
   return ToPhysical(table, checked);
 }
 
 class LogicalWriter final : public Writer {
  public:
-  LogicalWriter(std::shared_ptr<Physical> physical, DescriptorPtr table, std::unique_ptr<Writer> writer)
+  LogicalWriter(std::shared_ptr<Physical> physical, DescriptorPtr table,
+                std::unique_ptr<Writer> writer)
       : physical_(std::move(physical)), table_(std::move(table)), writer_(std::move(writer)) {}
 
   Status Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
@@ -185,8 +192,8 @@ class LogicalTable final : public PhysicalTable {
     ARROW_ASSIGN_OR_RAISE(DescriptorPtr table, physical()->Current(info_));
     ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(physical()->store()));
     ARROW_ASSIGN_OR_RAISE(Filter own_rows, Physical::RowsOf({&info_.id, 1}));
-    ARROW_ASSIGN_OR_RAISE(auto writer,
-                          physical()->writes().NewWriter(std::move(view), options, std::move(own_rows)));
+    ARROW_ASSIGN_OR_RAISE(
+        auto writer, physical()->writes().NewWriter(std::move(view), options, std::move(own_rows)));
     return std::make_unique<LogicalWriter>(physical(), std::move(table), std::move(writer));
   }
 
@@ -203,7 +210,8 @@ class LogicalTable final : public PhysicalTable {
     return PhysicalTable::Route(arrow::RecordBatch::Make(schema, ids->length(), {ids}));
   }
 
-  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(const ScanOptions& options) const override {
+  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(
+      const ScanOptions& options) const override {
     return ScanLogical(*physical(), info_, options);
   }
   Result<int64_t> Count(const ScanOptions& options) const override {
@@ -212,7 +220,8 @@ class LogicalTable final : public PhysicalTable {
   Result<std::vector<std::string>> PlanSplits(const ScanOptions& options) const override {
     return SplitLogicalScan(*physical(), info_, options);
   }
-  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(std::string_view split) const override {
+  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(
+      std::string_view split) const override {
     return ScanLogicalSplit(*physical(), info_, split);
   }
   Result<std::shared_ptr<Lookup>> NewLookup(const LookupOptions& options) const override {

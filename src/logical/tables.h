@@ -12,10 +12,12 @@ std::shared_ptr<Table> LogicalTableOf(std::shared_ptr<Physical> physical, Logica
 std::shared_ptr<Table> PhysicalTableOf(std::shared_ptr<Physical> physical);
 
 Result<std::shared_ptr<Lookup>> OpenLogicalLookup(std::shared_ptr<Physical> physical,
-                                                  LogicalTableInfo table, const LookupOptions& options);
+                                                  LogicalTableInfo table,
+                                                  const LookupOptions& options);
 
 Result<std::unique_ptr<ChangeStream>> FollowLogical(std::shared_ptr<Physical> physical,
-                                                    const LogicalTableInfo& table, FollowOptions options);
+                                                    const LogicalTableInfo& table,
+                                                    FollowOptions options);
 
 /// A logical table's consumers are the physical table's, under names that start with its id.
 std::shared_ptr<Consumers> LogicalConsumersOf(const Physical& physical, int64_t id);

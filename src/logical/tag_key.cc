@@ -103,7 +103,8 @@ void VisitTags(const arrow::Array& array, const Visitor& visit) {
   const uint8_t* valid = array.null_count() > 0 ? array.null_bitmap_data() : nullptr;
   const auto each = [&, rows = array.length(), offset = array.offset()](const auto& value_at) {
     for (int64_t row = 0; row < rows; ++row) {
-      if (valid == nullptr || arrow::bit_util::GetBit(valid, offset + row)) visit(row, value_at(row));
+      if (valid == nullptr || arrow::bit_util::GetBit(valid, offset + row))
+        visit(row, value_at(row));
     }
   };
   TARN_CHECK(VisitColumn(*array.data(), [&](const auto& column) {

@@ -46,8 +46,10 @@ Result<std::map<int64_t, std::vector<int64_t>>> TablesByFirstKept(MetadataStore&
   ARROW_ASSIGN_OR_RAISE(const auto tables, metadata.Find(snapshot, names));
   for (const DescriptorPtr& table : tables) {
     if (table->time < 0) continue;
-    ARROW_ASSIGN_OR_RAISE(const auto retention, RetentionOf(table->options.empty() ? defaults : table->options));
-    if (retention) ids[FirstKept(table->fields[table->time].type, now_ms, *retention)].push_back(table->id);
+    ARROW_ASSIGN_OR_RAISE(const auto retention,
+                          RetentionOf(table->options.empty() ? defaults : table->options));
+    if (retention)
+      ids[FirstKept(table->fields[table->time].type, now_ms, *retention)].push_back(table->id);
   }
   return ids;
 }
@@ -55,15 +57,17 @@ Result<std::map<int64_t, std::vector<int64_t>>> TablesByFirstKept(MetadataStore&
 Status ApplyRetention(Physical& physical, bool dry_run, const std::stop_token& stop,
                       ServiceReport& report) {
   ARROW_ASSIGN_OR_RAISE(const PinnedView pinned, ViewAt(physical.store(), ""));
-  ARROW_ASSIGN_OR_RAISE(const auto groups,
-                        TablesByFirstKept(physical.metadata(), pinned.view.runtime().clock->NowMs()));
+  ARROW_ASSIGN_OR_RAISE(const auto groups, TablesByFirstKept(physical.metadata(),
+                                                             pinned.view.runtime().clock->NowMs()));
   ARROW_ASSIGN_OR_RAISE(const auto writer, physical.writes().NewWriter(pinned.view, {}));
   int64_t expired = 0;
   for (const auto& [first_kept, ids] : groups) {
     ARROW_ASSIGN_OR_RAISE(const Filter tables, Physical::RowsOf(ids));
-    const Filter old = Filter::InRanges(kTimePosition, {{std::numeric_limits<int64_t>::min(), first_kept}});
-    ARROW_ASSIGN_OR_RAISE(BatchStream keys, ScanPhysical(pinned.view, pinned.snapshot,
-                                                         pinned.view.layout->primary_key, tables.And(old)));
+    const Filter old =
+        Filter::InRanges(kTimePosition, {{std::numeric_limits<int64_t>::min(), first_kept}});
+    ARROW_ASSIGN_OR_RAISE(BatchStream keys,
+                          ScanPhysical(pinned.view, pinned.snapshot,
+                                       pinned.view.layout->primary_key, tables.And(old)));
     while (!stop.stop_requested()) {
       ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, keys());
       if (!batch) break;
@@ -99,8 +103,9 @@ class Purge {
     if (ids_.empty()) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(auto live, physical_->metadata().ListIds(snapshot_, kRegionPrefix));
     ARROW_ASSIGN_OR_RAISE(const int64_t next_id, physical_->metadata().NextId(snapshot_));
-    options.keep = [live = std::move(live), next_id](
-                       const arrow::RecordBatch& rows) -> Result<std::shared_ptr<arrow::BooleanArray>> {
+    options.keep =
+        [live = std::move(live),
+         next_id](const arrow::RecordBatch& rows) -> Result<std::shared_ptr<arrow::BooleanArray>> {
       const auto* ids = rows.GetColumnByName(kIdColumn)->data()->GetValues<int64_t>(1);
       arrow::BooleanBuilder builder;
       ARROW_RETURN_NOT_OK(builder.Reserve(rows.num_rows()));
@@ -165,7 +170,8 @@ class PhysicalMaintenance final : public Maintenance {
   }
 
   Result<ServiceReport> Compact(const CompactOptions& options) override {
-    if (options.keep) return Unsupported("rows of logical tables cannot be filtered by a compaction");
+    if (options.keep)
+      return Unsupported("rows of logical tables cannot be filtered by a compaction");
     ServiceReport retention;
     ARROW_RETURN_NOT_OK(ApplyRetention(*physical_, /*dry_run=*/false, options.stop, retention));
     ARROW_ASSIGN_OR_RAISE(const Purge purge, Purge::Load(*physical_));
@@ -179,7 +185,8 @@ class PhysicalMaintenance final : public Maintenance {
     return rows_->Plan(service, options);
   }
   Result<std::string> Execute(std::string_view task) override { return rows_->Execute(task); }
-  Result<ServiceReport> Commit(std::string_view plan_id, std::span<const std::string> results) override {
+  Result<ServiceReport> Commit(std::string_view plan_id,
+                               std::span<const std::string> results) override {
     return rows_->Commit(plan_id, results);
   }
   Status Cancel(std::string_view plan_id) override { return rows_->Cancel(plan_id); }
@@ -196,8 +203,10 @@ class PhysicalMaintenance final : public Maintenance {
       } else {
         continue;
       }
-      const auto of_metadata = metadata_->Run(
-          {.only = {report.service}, .full = options.full, .dry_run = options.dry_run, .stop = options.stop});
+      const auto of_metadata = metadata_->Run({.only = {report.service},
+                                               .full = options.full,
+                                               .dry_run = options.dry_run,
+                                               .stop = options.stop});
       report.error &= of_metadata.status();
       for (const ServiceReport& part : of_metadata.ValueOr({})) report.error &= part.error;
     }
@@ -206,7 +215,8 @@ class PhysicalMaintenance final : public Maintenance {
   Status PurgeDropped(const MaintenanceOptions& options, ServiceReport& report) const {
     ARROW_ASSIGN_OR_RAISE(const Purge purge, Purge::Load(*physical_));
     if (purge.tables() == 0) return Status::OK();
-    report.explanation.push_back(Format("remove the rows of {} dropped logical tables", purge.tables()));
+    report.explanation.push_back(
+        Format("remove the rows of {} dropped logical tables", purge.tables()));
     if (options.dry_run) {
       ++report.tasks;
       return Status::OK();

@@ -1,6 +1,7 @@
 // A probe is two dependent cache misses: the key's line of the index, then its row. So keys go
 // through in groups, a stage at a time, and each stage prefetches for the next. A group's rows are
-// unpacked while they are still in cache. Keys that meet a cold file wait until all others are done.
+// unpacked while they are still in cache. Keys that meet a cold file wait until all others are
+// done.
 #include "lookup/batch_probe.h"
 
 #include <arrow/array/array_base.h>
@@ -121,7 +122,8 @@ class BatchProbe {
           continue;
         }
         const auto count = static_cast<int32_t>(partition->shards.size());
-        runs_[key] = FirstRun(*partition->shards[count == 1 ? 0 : BucketOfHash(hashes[key], count)]);
+        runs_[key] =
+            FirstRun(*partition->shards[count == 1 ? 0 : BucketOfHash(hashes[key], count)]);
       }
     }
     for (const ArrayPtr& column : columns_) {
@@ -252,7 +254,8 @@ class BatchProbe {
 
   Status Resolve(ColdFile& cold) const {
     FileLoader& loader = context_.loader;
-    if (cold.may_map && loader.TryMap(context_.version.shared_plan(), *cold.file, cold.keys.size())) {
+    if (cold.may_map &&
+        loader.TryMap(context_.version.shared_plan(), *cold.file, cold.keys.size())) {
       return Status::OK();
     }
     const auto compare = [&](uint32_t left, uint32_t right) {
@@ -265,9 +268,9 @@ class BatchProbe {
       if (distinct.empty() || compare(distinct.back().row, key) != 0) distinct.push_back({0, key});
       distinct_of.push_back(distinct.size() - 1);
     }
-    const BatchPtr all = arrow::RecordBatch::Make(plan_.layout().SchemaOf(plan_.layout().sort_key),
-                                                  static_cast<int64_t>(size_),
-                                                  plan_.sort_key.Of(columns_));
+    const BatchPtr all =
+        arrow::RecordBatch::Make(plan_.layout().SchemaOf(plan_.layout().sort_key),
+                                 static_cast<int64_t>(size_), plan_.sort_key.Of(columns_));
     ARROW_ASSIGN_OR_RAISE(const BatchPtr sorted, GatherRows({&all, 1}, distinct));
     ARROW_ASSIGN_OR_RAISE(const auto rows,
                           loader.ReadCold(plan_, *cold.file, *sorted, cold.storage));

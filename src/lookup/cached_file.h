@@ -89,7 +89,7 @@ class CachedFile {
   std::atomic<int64_t> cold_work_{0};
   std::atomic<int64_t> next_build_ms_{0};
 
-  Mutex build_mutex_;                                        // Taken before mutex_.
+  Mutex build_mutex_;                                      // Taken before mutex_.
   int64_t known_bytes_ TARN_GUARDED_BY(build_mutex_) = 0;  // At least; from an earlier build.
 
   mutable Mutex mutex_;

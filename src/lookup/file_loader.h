@@ -38,8 +38,7 @@ class FileLoader {
   /// Each key's row from the data file itself, packed into the empty `packed`, or null.
   /// `keys` is as KeyReader takes it. Deletion vectors are not applied.
   Result<std::vector<const char*>> ReadCold(const LookupPlan& plan, const ServedFile& file,
-                                            const arrow::RecordBatch& keys,
-                                            RowBuffer& packed);
+                                            const arrow::RecordBatch& keys, RowBuffer& packed);
 
   /// For a file that failed a checksum.
   void Discard(const ServedFile& file, const LookupFile* damaged);

@@ -81,7 +81,8 @@ Status JoinColumns::Check(const arrow::RecordBatch& input) const {
   const auto same_type = [](const auto& left, const auto& right) {
     return left->type()->Equals(right->type());
   };
-  if (std::ranges::equal(input.schema()->fields(), input_->fields(), same_type)) return Status::OK();
+  if (std::ranges::equal(input.schema()->fields(), input_->fields(), same_type))
+    return Status::OK();
   return Invalid("a batch of the input does not have the input's column types");
 }
 

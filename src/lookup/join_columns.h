@@ -33,8 +33,8 @@ class JoinColumns {
  private:
   SchemaPtr input_;
   SchemaPtr schema_;
-  std::vector<int> keys_;     // In the input.
-  SchemaPtr right_;  // As the table named them when the join began.
+  std::vector<int> keys_;  // In the input.
+  SchemaPtr right_;        // As the table named them when the join began.
 };
 
 }  // namespace tarn

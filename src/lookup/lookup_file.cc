@@ -195,7 +195,8 @@ class FileWriter {
         __builtin_prefetch(rows.data() + std::min(offset + kReadAhead, rows.size()));
         const uint64_t hash = format_.short_key() ? HashShortKey(RowFormat::ShortKeyOf(row))
                                                   : HashLongKey(format_.LongKeyOf(row));
-        if (const uint64_t line = LookupFile::HomeOf(hash, footer_.home_lines); window.Holds(line)) {
+        if (const uint64_t line = LookupFile::HomeOf(hash, footer_.home_lines);
+            window.Holds(line)) {
           __builtin_prefetch(window.LineAt(line), 1);
           group[count++] = {line, static_cast<uint32_t>(offset / LookupFile::kOffsetUnit),
                             LookupFile::TagOf(hash)};
@@ -227,7 +228,8 @@ Result<int64_t> LookupFile::Write(const LocalFile& file, uint64_t identity, cons
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, versions());
     if (batch == nullptr) break;
     for (int64_t first = 0; first < batch->num_rows(); first += kSliceRows) {
-      if (limits.cancelled != nullptr && *limits.cancelled) return Cancelled("the lookup is closed");
+      if (limits.cancelled != nullptr && *limits.cancelled)
+        return Cancelled("the lookup is closed");
       ARROW_RETURN_NOT_OK(writer.AddRows(*batch->Slice(first, kSliceRows)));
       if (writer.size() > most_bytes) return writer.size();
     }
@@ -248,8 +250,8 @@ Result<std::unique_ptr<LookupFile>> LookupFile::Open(const LocalFile& file, uint
   const auto footer = LoadAs<Footer>(data + size - sizeof(Footer));
   const size_t body_lines = size / kLineBytes - 1;
   if (footer.magic != kMagic || footer.version != kVersion || footer.identity != identity ||
-      footer.checksum != footer.Checksum() || footer.rows_bytes > size ||
-      footer.home_lines == 0 || footer.home_lines > footer.lines || footer.lines > body_lines ||
+      footer.checksum != footer.Checksum() || footer.rows_bytes > size || footer.home_lines == 0 ||
+      footer.home_lines > footer.lines || footer.lines > body_lines ||
       footer.lines_at() / kLineBytes != body_lines - footer.lines) {
     return Corrupt("the lookup file {} is damaged", file.path());
   }

@@ -264,7 +264,8 @@ class TableLookup final : public Lookup {
   }
 
   static Status WhyMissing(const Version& version, const Status& not_found) {
-    const Status retained = version.plan().view.store->timeline().Get(version.snapshot_id()).status();
+    const Status retained =
+        version.plan().view.store->timeline().Get(version.snapshot_id()).status();
     return Is(retained, ErrorKind::kExpired) ? retained : not_found;
   }
 

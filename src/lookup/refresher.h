@@ -64,7 +64,8 @@ class Refresher {
 
   // Acquire: whoever sees the count also sees the version that was published before it.
   bool MissesOwnCommit() const {
-    return commits_.load(std::memory_order_acquire) != seen_commits_.load(std::memory_order_acquire);
+    return commits_.load(std::memory_order_acquire) !=
+           seen_commits_.load(std::memory_order_acquire);
   }
 
   Status RefreshLocked() TARN_REQUIRES(mutex_);
@@ -73,7 +74,8 @@ class Refresher {
   Result<Advanced> StartAnew() TARN_REQUIRES(mutex_);
   Status Adopt(Advanced advanced) TARN_REQUIRES(mutex_);
   void Publish(std::shared_ptr<const Version> version) TARN_REQUIRES(mutex_);
-  void RecordCheck(int64_t started_ns, const Status& outcome) TARN_REQUIRES(mutex_) TARN_EXCLUDES(status_mutex_);
+  void RecordCheck(int64_t started_ns, const Status& outcome) TARN_REQUIRES(mutex_)
+      TARN_EXCLUDES(status_mutex_);
   void AfterBuild() TARN_EXCLUDES(mutex_);
 
   // Read by every call, and written once per refresh.

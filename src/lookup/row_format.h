@@ -120,7 +120,8 @@ class RowFormat {
 
   /// For a slot of variable width.
   std::string_view BytesOf(const Slot& slot, const char* row) const {
-    const uint32_t start = slot.start_at == 0 ? variable_at_ : LoadAs<uint32_t>(row + slot.start_at);
+    const uint32_t start =
+        slot.start_at == 0 ? variable_at_ : LoadAs<uint32_t>(row + slot.start_at);
     return {row + start, LoadAs<uint32_t>(row + slot.at) - start};
   }
 
@@ -138,7 +139,8 @@ class RowFormat {
     } else if (slot.kind == Kind::kDecimal) {
       cell.emplace<std::string_view>(copy + slot.at, WidthOf(Kind::kDecimal));
     } else {
-      cell.emplace<double>(slot.kind == Kind::kFloat ? LoadAs<float>(value) : LoadAs<double>(value));
+      cell.emplace<double>(slot.kind == Kind::kFloat ? LoadAs<float>(value)
+                                                     : LoadAs<double>(value));
     }
   }
 

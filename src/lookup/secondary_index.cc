@@ -104,7 +104,8 @@ Status Fetch(const ProbeContext& context, Candidates& candidates) {
 }
 
 // Keeps the candidates that have their key.
-Result<LookupResult> Verify(const LookupPlan& plan, const EncodedKeys& keys, Candidates candidates) {
+Result<LookupResult> Verify(const LookupPlan& plan, const EncodedKeys& keys,
+                            Candidates candidates) {
   const arrow::ArrayVector stored = KeyColumns(plan, *candidates.rows, plan.output_and_key);
   const EncodedKeys stored_keys = EncodedKeys::Of(stored);
   LookupResult result{.pending = std::move(candidates.pending)};
@@ -179,7 +180,8 @@ class SecondaryIndex::Builder {
 
   // What a file holds of a row may be partial or overridden, so the rows are looked up.
   Status AddKeysOf(const ProbeContext& context, const ManifestEntry& entry) {
-    ARROW_ASSIGN_OR_RAISE(const auto reader, FileReader::Open(plan_.view, entry.bucket, entry.file));
+    ARROW_ASSIGN_OR_RAISE(const auto reader,
+                          FileReader::Open(plan_.view, entry.bucket, entry.file));
     ARROW_ASSIGN_OR_RAISE(auto stream, reader.Read(plan_.primary_key, reader.LiveRows(nullptr)));
     return ForEachBatch(stream, [&](const BatchPtr& batch) -> Status {
       const arrow::ArrayVector keys = FirstColumns(*batch, plan_.primary_key.size());

@@ -100,7 +100,7 @@ struct Partition {
   /// By bucket number if there are several. Never empty, and none is null.
   std::vector<ShardPtr> shards;
 
-  std::vector<BucketPtr> Buckets() const;  ///< The actual ones, by id.
+  std::vector<BucketPtr> Buckets() const;        ///< The actual ones, by id.
   std::vector<const ServedFile*> Files() const;  ///< Of the actual shards.
 };
 

@@ -21,8 +21,9 @@ inline SteadyTime SteadyNow() { return std::chrono::steady_clock::now(); }
 
 /// One protocol's counts. Thread-safe.
 struct alignas(64) Traffic {
-  static constexpr std::array<int64_t, 12> kBoundsUs = {
-      25, 100, 250, 1'000, 2'500, 10'000, 25'000, 100'000, 250'000, 1'000'000, 2'500'000, 10'000'000};
+  static constexpr std::array<int64_t, 12> kBoundsUs = {25,      100,       250,       1'000,
+                                                        2'500,   10'000,    25'000,    100'000,
+                                                        250'000, 1'000'000, 2'500'000, 10'000'000};
 
   /// Holds one of the places for connections until it is destroyed.
   struct Leave {

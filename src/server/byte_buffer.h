@@ -19,7 +19,8 @@ class ByteBuffer {
 
   /// The end of the contents, with space for at least `bytes` more. Follow it with EndAt().
   char* Room(size_t bytes) {
-    if (room() < bytes) [[unlikely]] Reallocate(std::max(2 * capacity_, size_ + bytes));
+    if (room() < bytes) [[unlikely]]
+      Reallocate(std::max(2 * capacity_, size_ + bytes));
     return data() + size_;
   }
 

@@ -23,7 +23,8 @@ Result<BatchPtr> ReceiveBatch(const Hub& hub, const FlightPeer& peer) {
     if (peer.has_left()) return Cancelled("the client has left");
     return batch;
   }
-  if (const int64_t most = hub.settings.max_message_bytes / kLeastRowBytes; batch->num_rows() > most) {
+  if (const int64_t most = hub.settings.max_message_bytes / kLeastRowBytes;
+      batch->num_rows() > most) {
     return Invalid("a batch may have {} rows under this --max-message", most);
   }
   Status sound = batch->Validate();
@@ -118,7 +119,8 @@ Result<SchemaPtr> SchemaOfFeed(Hub& hub, const GetRequest& request) {
 
 Result<RowFeed> OpenFeed(Hub& hub, const GetRequest& request, std::function<bool()> has_left) {
   ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(request.table));
-  if (request.follow) return FollowFeed(hub, *served->table(), request.changes, std::move(has_left));
+  if (request.follow)
+    return FollowFeed(hub, *served->table(), request.changes, std::move(has_left));
   ARROW_ASSIGN_OR_RAISE(const auto reader, served->table()->Scan(request.scan));
   return RowFeed{reader->schema(), [reader]() -> Result<RowFeed::Chunk> {
                    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, reader->Next());
@@ -146,9 +148,10 @@ Status PutRows(Hub& hub, const PutRequest& request, const FlightPeer& peer,
     const SteadyTime started = SteadyNow();
     int64_t snapshot = 0;
     ARROW_RETURN_NOT_OK(hub.writes.Run(arrow::util::TotalBufferSize(*batch), peer.has_left, [&] {
-      if (!writer) return (request.deletes ? table.Delete(batch) : table.Upsert(batch)).Value(&snapshot);
-      return writer->Write(
-          batch, std::vector(request.deletes ? batch->num_rows() : 0, RowKind::kDelete));
+      if (!writer)
+        return (request.deletes ? table.Delete(batch) : table.Upsert(batch)).Value(&snapshot);
+      return writer->Write(batch,
+                           std::vector(request.deletes ? batch->num_rows() : 0, RowKind::kDelete));
     }));
     hub.activity.traffic[Protocol::kFlight].Record(started, 1, 0);
     if (!writer) ARROW_RETURN_NOT_OK(committed(snapshot, batch->num_rows()));

@@ -34,8 +34,9 @@ Status ForFlight(const Status& status) {
     default:
       const bool passes =
           kind == ErrorKind::kIo || kind == ErrorKind::kTimedOut || kind == ErrorKind::kCancelled;
-      return flight::MakeFlightError(passes ? FlightStatusCode::Unavailable : FlightStatusCode::Failed,
-                                     status.message(), std::string(NameOf(kind)));
+      return flight::MakeFlightError(
+          passes ? FlightStatusCode::Unavailable : FlightStatusCode::Failed, status.message(),
+          std::string(NameOf(kind)));
   }
 }
 
@@ -147,15 +148,17 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
   ~FlightDoor() override {
     if (!started_) return;
     const auto deadline = std::chrono::system_clock::now() + kDrainTime;
-    if (const Status status = Shutdown(&deadline) & Wait(); !status.ok()) LogWarning(status.message());
+    if (const Status status = Shutdown(&deadline) & Wait(); !status.ok())
+      LogWarning(status.message());
   }
 
   int port() const override { return FlightServerBase::port(); }
 
   Status Start(const Address& address) {
     const auto& tls = hub_.settings.tls;
-    ARROW_ASSIGN_OR_RAISE(const auto location,
-                          flight::Location::Parse((tls ? "grpc+tls://" : "grpc://") + address.Text()));
+    ARROW_ASSIGN_OR_RAISE(
+        const auto location,
+        flight::Location::Parse((tls ? "grpc+tls://" : "grpc://") + address.Text()));
     flight::FlightServerOptions options(location);
     if (tls) options.tls_certificates.push_back({tls->certificates, tls->key});
     options.middleware.emplace_back("tarn", std::make_shared<CallGate>(hub_));
@@ -169,8 +172,8 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
                      std::unique_ptr<flight::FlightListing>* listing) override {
     return AnswerCall([&] {
       const std::string physical = criteria == nullptr ? "" : criteria->expression;
-      ARROW_ASSIGN_OR_RAISE(const auto names, physical.empty() ? hub_.warehouse.Discover()
-                                                               : LogicalNames(physical));
+      ARROW_ASSIGN_OR_RAISE(const auto names,
+                            physical.empty() ? hub_.warehouse.Discover() : LogicalNames(physical));
       std::vector<flight::FlightInfo> all;
       for (const std::string& name : names) {
         const auto descriptor = flight::FlightDescriptor::Path({name});
@@ -218,7 +221,8 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
   Status DoPut(const CallContext& context, std::unique_ptr<flight::FlightMessageReader> reader,
                std::unique_ptr<flight::FlightMetadataWriter> writer) override {
     return AnswerCall([&] {
-      ARROW_ASSIGN_OR_RAISE(const auto request, PutRequest::Parse(RequestText(reader->descriptor())));
+      ARROW_ASSIGN_OR_RAISE(const auto request,
+                            PutRequest::Parse(RequestText(reader->descriptor())));
       return PutRows(hub_, request, PeerOf(context, *reader), [&](const std::string& note) {
         return writer->WriteMetadata(arrow::Buffer(note));
       });
@@ -228,7 +232,8 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
   Status DoExchange(const CallContext& context, std::unique_ptr<flight::FlightMessageReader> reader,
                     std::unique_ptr<flight::FlightMessageWriter> writer) override {
     return AnswerCall([&] {
-      ARROW_ASSIGN_OR_RAISE(auto request, ExchangeRequest::Parse(RequestText(reader->descriptor())));
+      ARROW_ASSIGN_OR_RAISE(auto request,
+                            ExchangeRequest::Parse(RequestText(reader->descriptor())));
       return JoinRows(
           hub_, std::move(request), PeerOf(context, *reader),
           [&](const SchemaPtr& schema) { return writer->Begin(schema); },

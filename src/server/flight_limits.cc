@@ -34,7 +34,8 @@ const uint8_t* FlatChild(const uint8_t* table, int field) {
   return offset == 0 ? nullptr : table + offset + Unaligned<uint32_t>(table + offset);
 }
 
-// The field numbers are those of Arrow's Message.fbs. What is malformed is left for Arrow to refuse.
+// The field numbers are those of Arrow's Message.fbs. What is malformed is left for Arrow to
+// refuse.
 bool DecompressesPast(const arrow::ipc::Message& message, int64_t limit) {
   constexpr int kDictionaryData = 1;
   constexpr int kBatchBuffers = 2;

@@ -111,7 +111,8 @@ std::vector<JoinOptions::Pair> JoinPairsOf(RequestMembers& members) {
   std::vector<JoinOptions::Pair> pairs;
   const Json* on = members.Find("on");
   if (on == nullptr) return pairs;
-  const bool fits = (on->is_string() || on->is_structured()) && std::ranges::all_of(*on, &Json::is_string);
+  const bool fits =
+      (on->is_string() || on->is_structured()) && std::ranges::all_of(*on, &Json::is_string);
   members.Expect(fits, "on", "column names, or an object from the input's names to the table's");
   if (!fits) return pairs;
   for (auto item = on->begin(); item != on->end(); ++item) {

@@ -28,7 +28,8 @@ class ConnectionThreads final : public httplib::TaskQueue {
       : hub_(hub), pool_(Executor::Pool(static_cast<int>(hub.settings.max_connections))) {}
 
   bool enqueue(std::function<void()> serve) override {
-    std::shared_ptr seat = hub_.activity.traffic[Protocol::kHttp].Admit(hub_.settings.max_connections);
+    std::shared_ptr seat =
+        hub_.activity.traffic[Protocol::kHttp].Admit(hub_.settings.max_connections);
     if (seat) pool_->Submit([seat, serve = std::move(serve)] { serve(); });
     return seat != nullptr;
   }
@@ -42,8 +43,9 @@ class ConnectionThreads final : public httplib::TaskQueue {
 
 std::unique_ptr<httplib::Server> MakeHttpServer(const std::optional<TlsIdentity>& tls) {
   if (!tls) return std::make_unique<httplib::Server>();
-  return std::make_unique<httplib::SSLServer>(
-      [&](httplib::tls::ctx_t context) { return tls->Configure(static_cast<SSL_CTX*>(context)).ok(); });
+  return std::make_unique<httplib::SSLServer>([&](httplib::tls::ctx_t context) {
+    return tls->Configure(static_cast<SSL_CTX*>(context)).ok();
+  });
 }
 
 class HttpDoor final : public Door {
@@ -68,20 +70,22 @@ class HttpDoor final : public Door {
              "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
              "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
         });
-    server_->set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
-      if (request.method == "POST") {
-        HideHeaders(const_cast<httplib::Request&>(request));
-        return Handled::Unhandled;
-      }
-      Answer(request, response, nullptr);
-      return Handled::Handled;
-    });
+    server_->set_pre_routing_handler(
+        [this](const httplib::Request& request, httplib::Response& response) {
+          if (request.method == "POST") {
+            HideHeaders(const_cast<httplib::Request&>(request));
+            return Handled::Unhandled;
+          }
+          Answer(request, response, nullptr);
+          return Handled::Handled;
+        });
     server_->Post("[^]*", [this](const httplib::Request& request, httplib::Response& response,
                                  const httplib::ContentReader& reader) {
       Answer(request, response, &reader);
     });
     // The library asks the client to close after any error, even a key that has no row.
-    server_->set_post_routing_handler([](const httplib::Request& request, httplib::Response& response) {
+    server_->set_post_routing_handler([](const httplib::Request& request,
+                                         httplib::Response& response) {
       const bool whole = request.method == "GET" ? response.status == 404 : request.body_consumed_;
       if (whole && !request.has_header("Connection")) response.headers.erase("Connection");
     });

@@ -21,7 +21,8 @@ namespace {
 constexpr std::string_view kJsonType = "application/json";
 
 HttpReply JsonError(int status, std::string message) {
-  if (!ingest::IsUtf8(message)) std::ranges::replace_if(message, std::not_fn(absl::ascii_isascii), '?');
+  if (!ingest::IsUtf8(message))
+    std::ranges::replace_if(message, std::not_fn(absl::ascii_isascii), '?');
   HttpReply reply{status, kJsonType, "{\"error\":"};
   AppendJsonString(message, reply.body);
   reply.body += "}\n";
@@ -55,7 +56,8 @@ bool MayBeAnotherSites(const HttpRequest& request) {
   std::string host = request.header("Host");
   const std::string origin = request.header("Origin");
   if (!origin.empty() && !origin.ends_with("//" + host)) return true;
-  host = host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+  host =
+      host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
   return !host.empty() && !IsLoopback(host);
 }
 
@@ -64,8 +66,9 @@ bool MayBeAnotherSites(const HttpRequest& request) {
 HttpReply HttpRoutes::Answer(const HttpRequest& request) {
   const SteadyTime started = SteadyNow();
   Result<HttpReply> routed = Contained([&] { return Route(request); });
-  HttpReply reply = routed.ok() ? *std::move(routed)
-                                : JsonError(HttpStatusOf(routed.status()), routed.status().message());
+  HttpReply reply = routed.ok()
+                        ? *std::move(routed)
+                        : JsonError(HttpStatusOf(routed.status()), routed.status().message());
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
   const bool failed = !routed.ok() || (reply.status >= 400 && reply.status != 404);
   hub_.activity.traffic[Protocol::kHttp].Record(started, 1, failed ? 1 : 0);
@@ -118,7 +121,8 @@ Result<HttpReply> HttpRoutes::Get(std::string_view path) {
     return HttpReply{200, "text/html; charset=utf-8",
                      absl::StrReplaceAll(kPageHtml, {{"{{status}}", data}})};
   }
-  if (path == "/status.css") return HttpReply{200, "text/css; charset=utf-8", std::string(kPageCss)};
+  if (path == "/status.css")
+    return HttpReply{200, "text/css; charset=utf-8", std::string(kPageCss)};
   if (path == "/status.js") {
     return HttpReply{200, "text/javascript; charset=utf-8", std::string(kPageJs)};
   }

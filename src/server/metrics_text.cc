@@ -53,10 +53,13 @@ void ExposeDoors(const Hub& hub, Exposition& out) {
   };
   count(&Traffic::requests, "tarn_requests_total",
         "Redis commands, HTTP requests, and Flight calls and the batches sent in them.");
-  count(&Traffic::errors, "tarn_request_errors_total", "Requests that failed. A miss is no failure.");
-  count(&Traffic::connections, "tarn_connections", "Open connections; for Flight, calls under way.");
+  count(&Traffic::errors, "tarn_request_errors_total",
+        "Requests that failed. A miss is no failure.");
+  count(&Traffic::connections, "tarn_connections",
+        "Open connections; for Flight, calls under way.");
   count(&Traffic::refused, "tarn_connections_refused_total", "Those past --max-connections.");
-  out.Family("tarn_request_duration_seconds", "From a request's arrival to its answer.", "histogram");
+  out.Family("tarn_request_duration_seconds", "From a request's arrival to its answer.",
+             "histogram");
   each([&](const Traffic& traffic, const std::string& label) {
     int64_t total = 0;
     for (size_t i = 0; i < traffic.by_duration.size(); ++i) {
@@ -73,13 +76,15 @@ void ExposeDoors(const Hub& hub, Exposition& out) {
 
 void ExposeOpenTables(const Hub& hub, Exposition& out) {
   std::vector<std::pair<std::string, LookupStats>> lookups;
-  out.Family("tarn_rows_written_total", "Rows that Flight clients have committed, deletes included.");
+  out.Family("tarn_rows_written_total",
+             "Rows that Flight clients have committed, deletes included.");
   for (const ServedTablePtr& table : hub.warehouse.OpenTables()) {
     const std::string label = LabelText("table", table->name());
     if (table->rows_written > 0) out.Sample(table->rows_written, label);
     if (const auto lookup = table->lookup()) lookups.emplace_back(label, lookup->stats());
   }
-  const auto count = [&](int64_t LookupStats::* member, std::string_view name, std::string_view help) {
+  const auto count = [&](int64_t LookupStats::* member, std::string_view name,
+                         std::string_view help) {
     out.Family(name, help);
     for (const auto& [label, stats] : lookups) out.Sample(stats.*member, label);
   };

@@ -14,7 +14,9 @@ HttpReply PlainError(int status, std::string_view message) {
   return {.status = status, .body = Format("{}\n", message)};
 }
 
-HttpReply PlainError(const Status& error) { return PlainError(HttpStatusOf(error), error.message()); }
+HttpReply PlainError(const Status& error) {
+  return PlainError(HttpStatusOf(error), error.message());
+}
 
 std::optional<HttpReply> ReadSnappyMessage(const HttpRequest& request, int64_t max_bytes,
                                            ByteBuffer& message) {

@@ -25,8 +25,9 @@ namespace {
 using asio::ip::tcp;
 using LoopExecutor = asio::io_context::executor_type;
 using Socket = asio::basic_stream_socket<tcp, LoopExecutor>;
-using Timer = asio::basic_waitable_timer<std::chrono::steady_clock,
-                                         asio::wait_traits<std::chrono::steady_clock>, LoopExecutor>;
+using Timer =
+    asio::basic_waitable_timer<std::chrono::steady_clock,
+                               asio::wait_traits<std::chrono::steady_clock>, LoopExecutor>;
 using Coroutine = asio::awaitable<void, LoopExecutor>;
 using Next = RedisSession::Next;
 
@@ -180,10 +181,10 @@ class RedisDoor final : public Door {
       tls_.emplace(asio::ssl::context::tls_server);
       TARN_CHECK(identity->Configure(tls_->native_handle()).ok());
     }
-    const tcp::endpoint endpoint = *tcp::resolver(loops_.front().context)
-                                        .resolve(address.host, std::to_string(address.port),
-                                                 tcp::resolver::numeric_service)
-                                        .begin();
+    const tcp::endpoint endpoint =
+        *tcp::resolver(loops_.front().context)
+             .resolve(address.host, std::to_string(address.port), tcp::resolver::numeric_service)
+             .begin();
     acceptor_.open(endpoint.protocol());
     acceptor_.set_option(asio::socket_base::reuse_address(true));
     acceptor_.bind(endpoint);
@@ -209,7 +210,8 @@ class RedisDoor final : public Door {
       const auto [error] = co_await acceptor_.async_accept(*socket, kAwaitOutcome);
       if (!acceptor_.is_open()) break;
       if (!error) {
-        asio::post(loop.context, [this, &loop, id, socket] { Adopt(loop, id, std::move(*socket)); });
+        asio::post(loop.context,
+                   [this, &loop, id, socket] { Adopt(loop, id, std::move(*socket)); });
         continue;
       }
       LogWarning(Format("cannot accept a Redis connection: {}", error.message()));
@@ -219,16 +221,19 @@ class RedisDoor final : public Door {
   }
 
   void Adopt(EventLoop& loop, int64_t id, Socket socket) {
-    Traffic::Seat seat = hub_.activity.traffic[Protocol::kRedis].Admit(hub_.settings.max_connections);
+    Traffic::Seat seat =
+        hub_.activity.traffic[Protocol::kRedis].Admit(hub_.settings.max_connections);
     if (!seat) {
       constexpr std::string_view kFull = "-ERR max number of clients reached\r\n";
       asio::error_code ignored;
       if (!tls_) socket.write_some(asio::buffer(kFull), ignored);
       return;
     }
-    const auto connection = loop.connections.emplace(
-        loop.connections.end(), hub_, id, std::move(socket), std::move(seat), tls_ ? &*tls_ : nullptr);
-    Spawn(loop, connection->Run(*waiting_), [&loop, connection] { loop.connections.erase(connection); });
+    const auto connection =
+        loop.connections.emplace(loop.connections.end(), hub_, id, std::move(socket),
+                                 std::move(seat), tls_ ? &*tls_ : nullptr);
+    Spawn(loop, connection->Run(*waiting_),
+          [&loop, connection] { loop.connections.erase(connection); });
   }
 
   Hub& hub_;

@@ -29,11 +29,26 @@ bool IsWord(std::string_view word, std::string_view name) {
 
 enum class RedisSession::Verb : uint8_t {
   // Those that read rows,
-  kGet, kMget, kExists, kHget, kHmget, kHgetall,
+  kGet,
+  kMget,
+  kExists,
+  kHget,
+  kHmget,
+  kHgetall,
   // others that a transaction may hold,
-  kPing, kEcho, kSelect, kClient, kCommand, kInfo,
+  kPing,
+  kEcho,
+  kSelect,
+  kClient,
+  kCommand,
+  kInfo,
   // and the rest.
-  kHello, kAuth, kQuit, kMulti, kExec, kDiscard,
+  kHello,
+  kAuth,
+  kQuit,
+  kMulti,
+  kExec,
+  kDiscard,
 };
 
 struct RedisSession::Spec {
@@ -95,7 +110,8 @@ RespParse RedisSession::Parse(std::string_view input) {
   const auto first = static_cast<uint32_t>(words_.size());
   const RespParse parse = ParseCommand(input, authenticated_ ? limits : kLimitsBeforeAuth, words_);
   if (words_.size() > first) {
-    commands_.push_back({SpecOf(words_[first]), first, static_cast<uint32_t>(words_.size() - first)});
+    commands_.push_back(
+        {SpecOf(words_[first]), first, static_cast<uint32_t>(words_.size() - first)});
   }
   return parse;
 }
@@ -187,7 +203,8 @@ Result<bool> RedisSession::FindKeys(std::span<Command> commands, Wait wait) {
       if (table == nullptr || key.size() <= colon || key[colon] != ':' ||
           !key.starts_with(table->finder.name())) {
         colon = key.find(':');
-        if (colon == key.npos) return Invalid("a key is TABLE:KEY, and {} has no colon", Quote(key));
+        if (colon == key.npos)
+          return Invalid("a key is TABLE:KEY, and {} has no colon", Quote(key));
         if (tables_.size() > kMaxTablesPerCommand) return Invalid("the keys name too many tables");
         table = &BatchOf(key.substr(0, colon));
       }
@@ -212,7 +229,8 @@ RedisSession::TableBatch& RedisSession::BatchOf(std::string_view table) {
 
 std::optional<std::string> RedisSession::ProblemOf(const Command& command) const {
   const Spec* spec = command.spec;
-  if (!authenticated_ && (spec == nullptr || spec->verb < Verb::kHello || spec->verb > Verb::kQuit)) {
+  if (!authenticated_ &&
+      (spec == nullptr || spec->verb < Verb::kHello || spec->verb > Verb::kQuit)) {
     return "NOAUTH Authentication required.";
   }
   if (spec == nullptr) {
@@ -289,10 +307,10 @@ void RedisSession::Reply(const Command& command) {
       if (words.size() > 1 && IsWord(words[1], "COUNT")) return reply_.Integer(0);
       return words.size() > 1 && IsWord(words[1], "DOCS") ? reply_.Map(0) : reply_.Array(0);
     case Verb::kInfo:
-      return reply_.Bulk(Format(
-          "# Server\r\nredis_version:{}\r\ntarn_version:{}\r\nredis_mode:standalone\r\n\r\n"
-          "# Persistence\r\nloading:0\r\n\r\n# Replication\r\nrole:master\r\n",
-          kRedisVersion, Version()));
+      return reply_.Bulk(
+          Format("# Server\r\nredis_version:{}\r\ntarn_version:{}\r\nredis_mode:standalone\r\n\r\n"
+                 "# Persistence\r\nloading:0\r\n\r\n# Replication\r\nrole:master\r\n",
+                 kRedisVersion, Version()));
     case Verb::kHello:
       return ReplyHello(words);
     case Verb::kAuth:

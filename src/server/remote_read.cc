@@ -44,7 +44,8 @@ Result<LabelMatcher> ReadMatcher(ProtoReader fields) {
     if (field == 2) matcher.name = fields.Bytes();
     if (field == 3) matcher.value = fields.Bytes();
   }
-  if (matcher.type == LabelMatcher::kEqual || matcher.type == LabelMatcher::kNotEqual) return matcher;
+  if (matcher.type == LabelMatcher::kEqual || matcher.type == LabelMatcher::kNotEqual)
+    return matcher;
   if (matcher.type != LabelMatcher::kRegex && matcher.type != LabelMatcher::kNotRegex) {
     return Invalid("there is no matcher of type {}", matcher.type);
   }
@@ -73,7 +74,8 @@ Result<std::vector<ReadQuery>> ReadQueries(std::string_view message) {
       if (field != 3) continue;
       if (++matchers > kMaxMatchers) return Invalid("a request may have {} matchers", kMaxMatchers);
       ARROW_ASSIGN_OR_RAISE(LabelMatcher matcher, ReadMatcher(fields.Message()));
-      (matcher.name == kMetricNameLabel ? query.of_name : query.of_labels).push_back(std::move(matcher));
+      (matcher.name == kMetricNameLabel ? query.of_name : query.of_labels)
+          .push_back(std::move(matcher));
     }
   }
   if (broken) return Invalid("the body is not a whole prometheus.ReadRequest");
@@ -139,10 +141,12 @@ Result<HttpReply> AnswerRead(Hub& hub, std::string_view table, std::string_view 
     ARROW_RETURN_NOT_OK(tables->ReadSeries(wanted, [&](const Series& series) {
       EncodeSeries(series, one_series.Clear());
       result.Bytes(1, one_series.view());
-      if (std::ssize(response.view()) + std::ssize(result.view()) <= hub.settings.max_message_bytes) {
+      if (std::ssize(response.view()) + std::ssize(result.view()) <=
+          hub.settings.max_message_bytes) {
         return Status::OK();
       }
-      return Invalid("the answer is larger than --max-message allows; ask for fewer series or less time");
+      return Invalid(
+          "the answer is larger than --max-message allows; ask for fewer series or less time");
     }));
     response.Bytes(1, result.view());
   }

@@ -86,8 +86,9 @@ class WriteDecoder {
         ++out_.metadata;
       }
     }
-    broken_ |= references_.size() % 2 != 0 ||
-               std::ranges::any_of(references_, [this](uint64_t at) { return at >= symbols_.size(); });
+    broken_ |= references_.size() % 2 != 0 || std::ranges::any_of(references_, [this](uint64_t at) {
+                 return at >= symbols_.size();
+               });
     if (broken_ || samples_.empty()) return;
     for (size_t i = 0; i < references_.size(); i += 2) {
       labels_.push_back({symbols_[references_[i]], symbols_[references_[i + 1]]});
@@ -166,14 +167,17 @@ void CountWrite(const DecodedWrite& decoded, SampleCounts& counts) {
   counts.metadata += decoded.metadata;
   const auto count_loudly = [](std::atomic<int64_t>& total, int64_t more, std::string_view what) {
     if (more == 0 || total.fetch_add(more) > 0) return;
-    LogWarning(Format("remote write is sent {}, which are not stored; "
-                      "tarn_remote_write_not_stored_total counts them", what));
+    LogWarning(
+        Format("remote write is sent {}, which are not stored; "
+               "tarn_remote_write_not_stored_total counts them",
+               what));
   };
   count_loudly(counts.exemplars, decoded.exemplars, "exemplars");
   count_loudly(counts.histograms, decoded.histograms, "native histograms");
 }
 
-HttpReply StoreWrite(Hub& hub, std::string_view table, const HttpRequest& request, int64_t& stored) {
+HttpReply StoreWrite(Hub& hub, std::string_view table, const HttpRequest& request,
+                     int64_t& stored) {
   if (hub.settings.read_only) return PlainError(403, ReadOnlyError().message());
   const std::string name = MessageNameOf(request.header("Content-Type"));
   const bool version2 = name == kWriteMessage2;
@@ -195,16 +199,19 @@ HttpReply StoreWrite(Hub& hub, std::string_view table, const HttpRequest& reques
   if (decoded.row_bytes > max_row_bytes) {
     return PlainError(413, "with their labels, the samples are more than --max-message allows");
   }
-  if (const Status status = CommitSamples(hub, table, decoded); !status.ok()) return PlainError(status);
+  if (const Status status = CommitSamples(hub, table, decoded); !status.ok())
+    return PlainError(status);
   CountWrite(decoded, hub.activity.samples);
   stored = decoded.batch.samples();
   if (decoded.invalid_series > 0) {
-    return PlainError(400, Format("{} invalid series refused, and {} other samples stored; the first is {}",
-                                  decoded.invalid_series, stored, decoded.first_problem));
+    return PlainError(
+        400, Format("{} invalid series refused, and {} other samples stored; the first is {}",
+                    decoded.invalid_series, stored, decoded.first_problem));
   }
   // Unlike 1.0, this version forbids a success that leaves something out.
   if (version2 && decoded.exemplars + decoded.histograms > 0) {
-    return PlainError(400, Format("{} samples stored, but no exemplar or native histogram is", stored));
+    return PlainError(400,
+                      Format("{} samples stored, but no exemplar or native histogram is", stored));
   }
   return {.status = 204};
 }

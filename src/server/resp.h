@@ -41,7 +41,9 @@ class RespWriter {
   void Integer(int64_t value) { Header(':', value); }
   void Null() { out_.Append(version == 2 ? "$-1\r\n" : "_\r\n"); }
   void Array(size_t size) { Header('*', static_cast<int64_t>(size)); }
-  void Map(size_t size) { version == 2 ? Array(2 * size) : Header('%', static_cast<int64_t>(size)); }
+  void Map(size_t size) {
+    version == 2 ? Array(2 * size) : Header('%', static_cast<int64_t>(size));
+  }
   void Bulk(std::string_view text);
 
   /// A bulk string of what `write` appends to the buffer that it is given. The length comes first
@@ -52,7 +54,8 @@ class RespWriter {
     out_.EndAt(out_.Room(kMaxHeader) + digits_ + 3);
     write(out_);
     const size_t size = out_.size() - start - digits_ - 3;
-    if (size < least_ || size >= beyond_) [[unlikely]] MoveBody(start, size);
+    if (size < least_ || size >= beyond_) [[unlikely]]
+      MoveBody(start, size);
     char* at = out_.data() + start;
     *at = '$';
     std::memcpy(std::to_chars(at + 1, at + 1 + digits_, size).ptr, "\r\n", 2);

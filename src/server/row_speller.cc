@@ -88,15 +88,24 @@ inline std::string_view RowSpeller::Column::TextAt(int64_t row) const {
 
 RowSpeller::Kind RowSpeller::KindOf(const arrow::DataType& type) {
   switch (type.id()) {
-    case arrow::Type::BOOL: return Kind::kBool;
-    case arrow::Type::INT8: return Kind::kInt8;
-    case arrow::Type::INT16: return Kind::kInt16;
-    case arrow::Type::INT32: return Kind::kInt32;
-    case arrow::Type::INT64: return Kind::kInt64;
-    case arrow::Type::FLOAT: return Kind::kFloat;
-    case arrow::Type::DOUBLE: return Kind::kDouble;
-    case arrow::Type::STRING: return Kind::kText;
-    default: return Kind::kOther;
+    case arrow::Type::BOOL:
+      return Kind::kBool;
+    case arrow::Type::INT8:
+      return Kind::kInt8;
+    case arrow::Type::INT16:
+      return Kind::kInt16;
+    case arrow::Type::INT32:
+      return Kind::kInt32;
+    case arrow::Type::INT64:
+      return Kind::kInt64;
+    case arrow::Type::FLOAT:
+      return Kind::kFloat;
+    case arrow::Type::DOUBLE:
+      return Kind::kDouble;
+    case arrow::Type::STRING:
+      return Kind::kText;
+    default:
+      return Kind::kOther;
   }
 }
 
@@ -124,7 +133,7 @@ void RowSpeller::Prepare(const SchemaPtr& schema) {
 
 void RowSpeller::Show(const arrow::RecordBatch& rows) {
   Prepare(rows.schema());
-  for (int index = 0; Column & column : columns_) {
+  for (int index = 0; Column& column : columns_) {
     const arrow::ArrayData& data = *rows.column_data()[index];
     column.offset = data.offset;
     column.validity = data.GetValues<uint8_t>(0, 0);
@@ -146,7 +155,7 @@ void RowSpeller::Show(const LookupRow& row) {
   static_assert(std::endian::native == std::endian::little, "narrow integers are read from wide");
   static constexpr uint8_t kNoneValid = 0;
   Prepare(row.schema);
-  for (const Cell* cell = row.cells.data(); Column & column : columns_) {
+  for (const Cell* cell = row.cells.data(); Column& column : columns_) {
     column.offset = 0;
     column.validity = std::holds_alternative<std::monostate>(*cell) ? &kNoneValid : nullptr;
     column.values = column.cell.data();
@@ -181,7 +190,8 @@ void RowSpeller::AppendJson(int64_t row, ByteBuffer& out) {
     const char* label = column.label.data();
     const size_t label_size = column.label_size;
     char* at = out.Room(label_size + kLabelBlock + 2 * kBriefBytes + text.size());
-    for (size_t i = 0; i < label_size; i += kLabelBlock) std::memcpy(at + i, label + i, kLabelBlock);
+    for (size_t i = 0; i < label_size; i += kLabelBlock)
+      std::memcpy(at + i, label + i, kLabelBlock);
     at += label_size;
     if (null) {
       out.EndAt(WriteWord("null", at));

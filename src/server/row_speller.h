@@ -40,7 +40,15 @@ class RowSpeller {
 
  private:
   enum class Kind : uint8_t {
-    kBool, kInt8, kInt16, kInt32, kInt64, kFloat, kDouble, kText, kOther
+    kBool,
+    kInt8,
+    kInt16,
+    kInt32,
+    kInt64,
+    kFloat,
+    kDouble,
+    kText,
+    kOther
   };
 
   struct Column {
@@ -57,7 +65,8 @@ class RowSpeller {
     std::string name;
 
     bool IsNull(int64_t row) const {
-      return validity != nullptr && (validity[(offset + row) >> 3] >> ((offset + row) & 7) & 1) == 0;
+      return validity != nullptr &&
+             (validity[(offset + row) >> 3] >> ((offset + row) & 7) & 1) == 0;
     }
     template <typename T>
     T At(int64_t row) const;

@@ -5,10 +5,10 @@
 #include <absl/strings/match.h>
 #include <arpa/inet.h>
 #include <openssl/crypto.h>
+#include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
-#include <openssl/err.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -77,7 +77,8 @@ Result<TlsIdentity> ReadTlsIdentity(const std::string& certificate_path,
   TlsIdentity tls;
   ARROW_ASSIGN_OR_RAISE(tls.certificates, At("--tls-cert", ReadSecret(certificate_path)));
   ARROW_ASSIGN_OR_RAISE(tls.key, At("--tls-key", ReadSecret(key_path)));
-  const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> trial(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> trial(SSL_CTX_new(TLS_server_method()),
+                                                                SSL_CTX_free);
   ARROW_RETURN_NOT_OK(tls.Configure(trial.get()));
   return tls;
 }
@@ -196,7 +197,8 @@ Status TlsIdentity::Configure(SSL_CTX* context) const {
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> secret(
       PEM_read_bio_PrivateKey(input(key).get(), nullptr, no_password, nullptr), EVP_PKEY_free);
   if (!secret) return Invalid("--tls-key holds no unencrypted PEM key");
-  if (SSL_CTX_use_PrivateKey(context, secret.get()) != 1 || SSL_CTX_check_private_key(context) != 1) {
+  if (SSL_CTX_use_PrivateKey(context, secret.get()) != 1 ||
+      SSL_CTX_check_private_key(context) != 1) {
     return Invalid("--tls-key is not the key of --tls-cert");
   }
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);

@@ -100,7 +100,8 @@ std::string StatusJson(const Hub& hub, const Survey& survey) {
   for (const Protocol protocol : kProtocols) {
     if (settings.addresses[protocol]) status["doors"].push_back(DoorJson(hub, protocol));
   }
-  for (const Survey::Entry& entry : survey.tables) status["tables"].push_back(TableJson(hub, entry));
+  for (const Survey::Entry& entry : survey.tables)
+    status["tables"].push_back(TableJson(hub, entry));
   for (const MaintenanceEvent& event : hub.activity.Events()) {
     status["maintenance"].push_back(EventJson(event));
   }

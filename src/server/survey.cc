@@ -44,7 +44,8 @@ std::shared_ptr<const Survey> Surveyor::Latest() {
   if (const SteadyTime started = SteadyNow(); !latest_ || started >= stale_at_) {
     latest_ = std::make_shared<Survey>(SurveyAll(warehouse_));
     const SteadyTime ended = SteadyNow();
-    stale_at_ = ended + std::min<SteadyTime::duration>(20 * (ended - started), std::chrono::minutes(5));
+    stale_at_ =
+        ended + std::min<SteadyTime::duration>(20 * (ended - started), std::chrono::minutes(5));
   }
   return latest_;
 }

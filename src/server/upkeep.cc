@@ -59,7 +59,8 @@ class Maintainer {
       LogWarning(Format("maintenance of {}: {}", table.empty() ? "the warehouse" : table,
                         report.error.message()));
     } else if (report.tasks_committed + report.snapshots_expired + report.manifests_merged +
-                   report.files_deleted + report.orphans_deleted == 0) {
+                   report.files_deleted + report.orphans_deleted ==
+               0) {
       return;
     }
     report.explanation.clear();

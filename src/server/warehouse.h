@@ -105,7 +105,8 @@ class Warehouse {
   const std::shared_ptr<Storage> storage_ = Storage::Default();
 
   mutable Mutex mutex_;  // Never held while storage is asked.
-  std::map<std::string, ServedTablePtr, std::less<>> tables_ TARN_GUARDED_BY(mutex_);  // And aliases.
+  std::map<std::string, ServedTablePtr, std::less<>> tables_
+      TARN_GUARDED_BY(mutex_);  // And aliases.
 };
 
 /// The logical tables of a physical table; kInvalid for any other.

@@ -56,7 +56,8 @@ class DataFileCheck {
 
   Status Run(bool changelog) {
     if (file_.num_rows() != meta_.rows) {
-      return Corrupt("it has {} rows, but its manifest entry says {}", file_.num_rows(), meta_.rows);
+      return Corrupt("it has {} rows, but its manifest entry says {}", file_.num_rows(),
+                     meta_.rows);
     }
     if (meta_.rows == 0) return Status::OK();
     ARROW_RETURN_NOT_OK(AddValueColumns());

@@ -91,9 +91,9 @@ class Relocation {
     for (const Copy& copy : copies_) targets.push_back(copy.to);
     ARROW_ASSIGN_OR_RAISE(const std::string record,
                           WriteAttemptRecord(view_, attempt_, nonce_, targets));
-    const bool waits = !IsLocal(cold_directory_) && std::ranges::all_of(copies_, [](const Copy& copy) {
-      return copy.size <= kSmallCopyBytes;
-    });
+    const bool waits =
+        !IsLocal(cold_directory_) &&
+        std::ranges::all_of(copies_, [](const Copy& copy) { return copy.size <= kSmallCopyBytes; });
     const auto executor = waits ? RequestPool(view_.runtime()) : view_.runtime().executor;
     Status status = ParallelFor(*executor, copies_.size(),
                                 [&](size_t i) { return CopyFile(storage, copies_[i]); });

@@ -71,7 +71,8 @@ std::vector<Result<Changes>> ExecuteAll(const Strategy& strategy, const Batch& b
   };
   std::vector<size_t> light;
   std::vector<size_t> heavy;
-  for (size_t i = 0; i < results.size(); ++i) (strategy.IsLight(batch.work[i]) ? light : heavy).push_back(i);
+  for (size_t i = 0; i < results.size(); ++i)
+    (strategy.IsLight(batch.work[i]) ? light : heavy).push_back(i);
   const auto execute_on = [&](Executor& executor, std::span<const size_t> tasks) {
     return ParallelFor(executor, tasks.size(), [&](size_t i) { return execute(tasks[i]); });
   };

@@ -286,9 +286,11 @@ Status HistoryStep::NeedPrevious() const {
 Result<ChangeParts> PlanAllRows(const HistoryStep& step, const Filter& scope) {
   constexpr int64_t kPieceBytes = int64_t{32} << 20;
   ARROW_ASSIGN_OR_RAISE(Buckets pieces, PlanScan(step.view, step.snapshot, scope, kPieceBytes));
-  return ChangeParts{[view = step.view, pieces = std::move(pieces), scope]() -> Result<BatchStream> {
-    return WithKind(ReadPieces(view, pieces, view.layout->all_columns, scope, std::nullopt), RowKind::kInsert);
-  }};
+  return ChangeParts{
+      [view = step.view, pieces = std::move(pieces), scope]() -> Result<BatchStream> {
+        return WithKind(ReadPieces(view, pieces, view.layout->all_columns, scope, std::nullopt),
+                        RowKind::kInsert);
+      }};
 }
 
 Result<ChangeParts> PlanChanges(const HistoryStep& step, ChangeMode mode) {
@@ -297,8 +299,7 @@ Result<ChangeParts> PlanChanges(const HistoryStep& step, ChangeMode mode) {
 
 void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts) {
   parts.emplace_back([view, bucket = std::move(bucket), kind]() -> Result<BatchStream> {
-    ARROW_ASSIGN_OR_RAISE(BatchStream rows,
-                          ReadBucket(view, bucket, view.layout->all_columns));
+    ARROW_ASSIGN_OR_RAISE(BatchStream rows, ReadBucket(view, bucket, view.layout->all_columns));
     return WithKind(std::move(rows), kind);
   });
 }

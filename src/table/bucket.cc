@@ -32,9 +32,8 @@ Status SortFiles(const Layout& layout, std::vector<FilePtr>& files) {
     }
     places.push_back({file->level, file->level == 0 ? -file->max_sequence : 0, key, file});
   }
-  std::ranges::stable_sort(places, {}, [](const Place& place) {
-    return std::tie(place.level, place.age, place.key);
-  });
+  std::ranges::stable_sort(
+      places, {}, [](const Place& place) { return std::tie(place.level, place.age, place.key); });
   std::ranges::transform(places, files.begin(), &Place::file);
   return Status::OK();
 }

@@ -31,13 +31,15 @@ Result<BatchStream> ReadSections(const TableView& view, const Bucket& bucket, co
   FileScan lone = *merged;
   lone.columns = std::move(lone_columns);
   const size_t count = sections.size();
-  return ConcatStreams(count, [=, sections = std::move(sections),
-                               lone = std::move(lone)](size_t i) -> Result<BatchStream> {
-    const Section& section = sections[i];
-    if (section.is_one_file()) return ReadLoneFile(lone, section.chains[0][0], filter, retractions);
-    const Filter key_filter = filter.Restrict(lone.view.layout->sort_key);
-    return FoldGroups(ReadSection(merged, section, key_filter), merger, retractions);
-  });
+  return ConcatStreams(
+      count,
+      [=, sections = std::move(sections), lone = std::move(lone)](size_t i) -> Result<BatchStream> {
+        const Section& section = sections[i];
+        if (section.is_one_file())
+          return ReadLoneFile(lone, section.chains[0][0], filter, retractions);
+        const Filter key_filter = filter.Restrict(lone.view.layout->sort_key);
+        return FoldGroups(ReadSection(merged, section, key_filter), merger, retractions);
+      });
 }
 
 }  // namespace

@@ -67,7 +67,8 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
     for (uint32_t& row : rows.of_row) row = numbers[row];
     return rows.of_row.empty() ? numbers : rows.of_row;
   }
-  if (bucket_key.empty()) return Invalid("an append table with buckets needs the option bucket-key");
+  if (bucket_key.empty())
+    return Invalid("an append table with buckets needs the option bucket-key");
 
   std::vector<int32_t> hashes(bucket_key[0]->length());
   HashRows(layout.TypesOf(layout.bucket_key), bucket_key, hashes);
@@ -75,9 +76,9 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
   for (size_t row = 0; row < hashes.size(); ++row) {
     const uint32_t number = numbers[rows.of_row.empty() ? 0 : rows.of_row[row]];
     const Partition& partition = partitions_[number];
-    slots[row] = SlotOf(number, partition.index
-                                    ? partition.index->Assign(hashes[row])
-                                    : BucketOfHash(hashes[row], std::max(partition.total_buckets, 1)));
+    slots[row] = SlotOf(
+        number, partition.index ? partition.index->Assign(hashes[row])
+                                : BucketOfHash(hashes[row], std::max(partition.total_buckets, 1)));
   }
   return slots;
 }
@@ -104,7 +105,8 @@ Result<bool> BucketRouter::CatchUp(const SnapshotPtr& snapshot) {
     ARROW_ASSIGN_OR_RAISE(const auto live, view_.store->manifests().LiveFiles(*snapshot, names));
     for (const ManifestEntry& entry : live) {
       const uint32_t partition = partition_numbers_.at(entry.bucket.partition);
-      if (view_.layout->buckets > 0 && entry.total_buckets != partitions_[partition].total_buckets) {
+      if (view_.layout->buckets > 0 &&
+          entry.total_buckets != partitions_[partition].total_buckets) {
         return false;
       }
       partitions_[partition].total_buckets = entry.total_buckets;

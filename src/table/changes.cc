@@ -86,7 +86,8 @@ Result<std::string> SealChanges(const TableView& view, const Changes& changes) {
     PackInt(change.bucket.bucket, body);
     PackBytes(change.type, body);
     for (const IndexFilePtr& file : {change.before, change.after}) {
-      ARROW_ASSIGN_OR_RAISE(const std::string manifest, EncodeIndexManifest({&file, file ? 1U : 0U}));
+      ARROW_ASSIGN_OR_RAISE(const std::string manifest,
+                            EncodeIndexManifest({&file, file ? 1U : 0U}));
       PackBytes(manifest, body);
     }
   }

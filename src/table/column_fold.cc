@@ -43,8 +43,8 @@ Result<Value> OnIntegers(Operator op, const Type& type, int64_t left, int64_t ri
 Result<Value> OnDecimals(Operator op, const Type& type, Int128 left, Int128 right) {
   using Wide = arrow::BasicDecimal256;
   const auto widen = [](Int128 value) {
-    return Wide(arrow::BasicDecimal128(static_cast<int64_t>(value >> 64),
-                                       static_cast<uint64_t>(value)));
+    return Wide(
+        arrow::BasicDecimal128(static_cast<int64_t>(value >> 64), static_cast<uint64_t>(value)));
   };
   Wide result;
   if (op == Operator::kDivide) {
@@ -103,7 +103,8 @@ ColumnFold::ColumnFold(const Field& field, const ColumnRule& rule, std::vector<A
     : field_(&field), rule_(&rule), sources_(std::move(sources)) {}
 
 bool ColumnFold::IsNull(RowRef cell) const {
-  return cell.is_null() || (cell.source < sources_.size() && sources_[cell.source]->IsNull(cell.row));
+  return cell.is_null() ||
+         (cell.source < sources_.size() && sources_[cell.source]->IsNull(cell.row));
 }
 
 Value ColumnFold::Get(RowRef cell) const {
@@ -125,7 +126,8 @@ Status ColumnFold::Add(RowRef input, bool older) {
       return Status::OK();
     case Aggregate::kFirstValue:
     case Aggregate::kFirstNonNull: {
-      const bool takes = !started_ && (rule_->function == Aggregate::kFirstValue || !IsNull(second));
+      const bool takes =
+          !started_ && (rule_->function == Aggregate::kFirstValue || !IsNull(second));
       started_ |= takes;
       current_ = takes ? second : first;
       return Status::OK();

@@ -114,9 +114,9 @@ class Committer {
   Result<ManifestListRef> WriteEntries(const std::vector<ManifestEntry>& entries,
                                        const SpilledFiles& spilled) {
     ARROW_ASSIGN_OR_RAISE(std::vector<ManifestMeta> written,
-                          manifests_.WriteManifests(entries, view_.layout->schema.id,
-                                                    view_.options().Number("manifest.target-file-size"),
-                                                    own_.created));
+                          manifests_.WriteManifests(
+                              entries, view_.layout->schema.id,
+                              view_.options().Number("manifest.target-file-size"), own_.created));
     written.insert(written.end(), spilled.manifests.begin(), spilled.manifests.end());
     return manifests_.WriteList(written, own_.created);
   }

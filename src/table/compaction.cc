@@ -62,7 +62,8 @@ class Compaction {
     const auto inputs = std::span(bucket_.files).first(count);
     Bucket older = bucket_;
     older.files.erase(older.files.begin(), older.files.begin() + static_cast<ptrdiff_t>(count));
-    TARN_CHECK(older.files.empty() || (older.files[0]->level > choice_.output_level && !choice_.keep));
+    TARN_CHECK(older.files.empty() ||
+               (older.files[0]->level > choice_.output_level && !choice_.keep));
 
     drops_retractions_ = older.files.empty() || layout_.deletion_vectors;
     if (layout_.producer == ChangelogProducer::kLookup) published_from_ = 1;
@@ -70,7 +71,8 @@ class Compaction {
       published_from_ = layout_.top_level;
     }
     if (layout_.lifts_level0 && !older.files.empty() && std::ranges::any_of(inputs, IsLevel0)) {
-      for (const FilePtr& file : older.files) changes_.relied_on.push_back(Entry(EntryKind::kAdd, file));
+      for (const FilePtr& file : older.files)
+        changes_.relied_on.push_back(Entry(EntryKind::kAdd, file));
       ARROW_ASSIGN_OR_RAISE(LevelLift lift, LevelLift::Make(view_, std::move(older)));
       lift_.emplace(std::move(lift));
     }
@@ -93,8 +95,9 @@ class Compaction {
 
   bool IsWorthKeeping(const DataFileMeta& file) const {
     constexpr double kSmallFileRatio = 0.7;
-    return file.external_path || static_cast<double>(file.size) >=
-                                     kSmallFileRatio * static_cast<double>(layout_.target_file_bytes);
+    return file.external_path ||
+           static_cast<double>(file.size) >=
+               kSmallFileRatio * static_cast<double>(layout_.target_file_bytes);
   }
 
   void Move(const FilePtr& file) {
@@ -113,7 +116,8 @@ class Compaction {
       }
     }
     ARROW_ASSIGN_OR_RAISE(const Merger merger, Merger::Make(view_.layout, layout_.all_columns));
-    FileTarget target{bucket_.id, bucket_.total_buckets, choice_.output_level, FileSource::kCompact};
+    FileTarget target{bucket_.id, bucket_.total_buckets, choice_.output_level,
+                      FileSource::kCompact};
     Changes logged;  // Apart, since the merge runs on another thread than the writer of its rows.
     RollingWriter changelog(
         view_, {bucket_.id, bucket_.total_buckets, target.level, target.source, /*changelog=*/true},
@@ -142,8 +146,11 @@ class Compaction {
   }
 
   // Writes how the keys with unpublished versions differ from what the changelog last said.
-  Status Publish(const Merger& merger, const VersionGroups& groups, RollingWriter& changelog) const {
-    const auto is_published = [&](RowRef row) { return groups.levels[row.source] >= published_from_; };
+  Status Publish(const Merger& merger, const VersionGroups& groups,
+                 RollingWriter& changelog) const {
+    const auto is_published = [&](RowRef row) {
+      return groups.levels[row.source] >= published_from_;
+    };
     VersionGroups before{groups.sources, groups.levels};
     VersionGroups after = before;
     for (size_t key = 0; key < groups.ends.size(); ++key) {
@@ -189,10 +196,12 @@ CompactionChoice ChooseNewest(const Layout& layout, std::span<const SortedRun> a
   if (GroupingMatters(layout, all.first(runs))) runs = all.size();
   if (runs < all.size()) return {.runs = runs, .output_level = all[runs].level - 1};
   // A file never moves down, even if `num-levels` was lowered: it would regain an old identity.
-  return {.runs = runs, .output_level = std::max(layout.top_level, all.empty() ? 0 : all.back().level)};
+  return {.runs = runs,
+          .output_level = std::max(layout.top_level, all.empty() ? 0 : all.back().level)};
 }
 
-Result<Changes> Compact(const TableView& view, const Bucket& bucket, const CompactionChoice& choice) {
+Result<Changes> Compact(const TableView& view, const Bucket& bucket,
+                        const CompactionChoice& choice) {
   ARROW_RETURN_NOT_OK(view.layout->writable);
   Changes changes;
   if (const Status status = Compaction(view, bucket, choice, changes).Run(); !status.ok()) {

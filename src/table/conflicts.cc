@@ -84,7 +84,8 @@ Status ConflictCheck::Against(const SnapshotPtr& snapshot) {
   return Status::OK();
 }
 
-Status ConflictCheck::CheckSome(const Snapshot& snapshot, std::span<const std::string> names) const {
+Status ConflictCheck::CheckSome(const Snapshot& snapshot,
+                                std::span<const std::string> names) const {
   ManifestStore& manifests = view_.store->manifests();
   ARROW_ASSIGN_OR_RAISE(auto live, manifests.LiveFiles(snapshot, names));
   ARROW_ASSIGN_OR_RAISE(auto spilled, manifests.LiveFiles(spilled_.manifests, names));
@@ -107,7 +108,8 @@ Status ConflictCheck::CheckSome(const Snapshot& snapshot, std::span<const std::s
 Result<std::vector<std::string>> ConflictCheck::PartitionsToCheck(const Snapshot& snapshot) const {
   absl::flat_hash_set<std::string> touched;
   // With few partitions, checking them all is cheaper than reading the history.
-  bool all = !checked_ || std::ssize(partitions_) + std::ssize(spilled_.buckets) <= snapshot.id - IdOf(passed_);
+  bool all = !checked_ ||
+             std::ssize(partitions_) + std::ssize(spilled_.buckets) <= snapshot.id - IdOf(passed_);
   for (int64_t id = std::max<int64_t>(IdOf(passed_), 1); !all && id <= snapshot.id; ++id) {
     const Result<SnapshotPtr> step = view_.store->timeline().Get(id);
     if (!step.ok()) {

@@ -108,7 +108,8 @@ SchemaPtr ConformedSchema(const Layout& layout) {
   return arrow::schema(std::move(fields));
 }
 
-Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows, std::span<const RowKind> kinds) {
+Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows,
+                         std::span<const RowKind> kinds) {
   const int64_t count = rows->num_rows();
   if (!kinds.empty() && std::ssize(kinds) != count) {
     return Invalid("{} row kinds were given for {} rows", kinds.size(), count);
@@ -120,26 +121,29 @@ Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows, std::span<c
   ARROW_ASSIGN_OR_RAISE(const Columns given, layout.Resolve(rows->ColumnNames()));
   std::vector<ArrayPtr> columns(layout.all_columns.size());
   for (int i = 0; const int column : given) {
-    ARROW_ASSIGN_OR_RAISE(columns[column], CastColumn(rows->column(i++), layout.schema.fields[column]));
+    ARROW_ASSIGN_OR_RAISE(columns[column],
+                          CastColumn(rows->column(i++), layout.schema.fields[column]));
   }
   for (const int column : layout.all_columns) {
     if (columns[column]) continue;
     if (std::ranges::count(layout.primary_key, column) > 0) {
       return Invalid("the rows lack key column {}", Quote(layout.schema.fields[column].name));
     }
-    ARROW_ASSIGN_OR_RAISE(columns[column],
-                          arrow::MakeArrayOfNull(layout.arrow_schema->field(column)->type(), count));
+    ARROW_ASSIGN_OR_RAISE(
+        columns[column], arrow::MakeArrayOfNull(layout.arrow_schema->field(column)->type(), count));
   }
 
   std::vector<RowKind> all_kinds(kinds.begin(), kinds.end());
   all_kinds.resize(count, RowKind::kInsert);
   if (const std::string& name = layout.options.Text("rowkind.field"); !name.empty()) {
-    ARROW_ASSIGN_OR_RAISE(const Columns source, At("option rowkind.field", layout.Resolve({&name, 1})));
+    ARROW_ASSIGN_OR_RAISE(const Columns source,
+                          At("option rowkind.field", layout.Resolve({&name, 1})));
     ARROW_RETURN_NOT_OK(ReadKinds(*columns[source[0]], name, all_kinds));
   }
   ARROW_ASSIGN_OR_RAISE(const auto kept, ScreenRetractions(layout, all_kinds));
   for (const int column : layout.all_columns) {
-    ARROW_ASSIGN_OR_RAISE(columns[column], EnforceNotNull(layout, column, columns[column], all_kinds));
+    ARROW_ASSIGN_OR_RAISE(columns[column],
+                          EnforceNotNull(layout, column, columns[column], all_kinds));
   }
   if (layout.keyed()) columns.push_back(KindArray(std::move(all_kinds)));
   const BatchPtr conformed =

@@ -13,7 +13,8 @@ SchemaPtr ConformedSchema(const Layout& layout);
 
 /// Matches, casts and checks rows as Writer::Write() describes, and drops the retractions that the
 /// table ignores.
-Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows, std::span<const RowKind> kinds);
+Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows,
+                         std::span<const RowKind> kinds);
 
 /// Just `columns` of the rows, cast; each must be there.
 Result<std::vector<ArrayPtr>> ConformColumns(const Layout& layout, const arrow::RecordBatch& rows,

@@ -68,7 +68,8 @@ struct Source {
 };
 
 // Narrows `ranges` to the zones of `column` that pass `test`, row groups first and then pages.
-Result<RowRanges> KeepZones(const DataFileReader& file, const Field& column, const RowRanges& ranges,
+Result<RowRanges> KeepZones(const DataFileReader& file, const Field& column,
+                            const RowRanges& ranges,
                             absl::FunctionRef<bool(size_t group, const Zone&)> test) {
   RowRanges kept;
   ARROW_ASSIGN_OR_RAISE(const std::vector<Zone> groups, file.CoarseZones(column));
@@ -179,7 +180,8 @@ Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ran
   };
   for (const int column : columns) {
     const Type& type = layout.schema.fields[column].type;
-    const size_t part = std::ranges::find(layout.partition_key, column) - layout.partition_key.begin();
+    const size_t part =
+        std::ranges::find(layout.partition_key, column) - layout.partition_key.begin();
     if (part < partition.size()) {
       ARROW_ASSIGN_OR_RAISE(sources.emplace_back().constant, ToArray(type, {&partition[part], 1}));
     } else if (const std::optional<Field> field = state_->Stored(column)) {
@@ -191,7 +193,8 @@ Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ran
   }
   if (layout.keyed()) {
     if (meta.min_sequence == meta.max_sequence) {
-      ARROW_ASSIGN_OR_RAISE(sources.emplace_back().constant, ConstantSequence(meta.min_sequence, 1));
+      ARROW_ASSIGN_OR_RAISE(sources.emplace_back().constant,
+                            ConstantSequence(meta.min_sequence, 1));
     } else {
       fetch(SequenceField(), SequenceField().type);
     }

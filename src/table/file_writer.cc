@@ -28,7 +28,8 @@ struct FileColumns {
     const int count = static_cast<int>(layout.all_columns.size());
     if (layout.keyed()) {
       if (!layout.options.Flag("data-file.thin-mode")) {
-        for (const int column : layout.sort_key) Add(KeyField(layout.schema.fields[column]), column);
+        for (const int column : layout.sort_key)
+          Add(KeyField(layout.schema.fields[column]), column);
       }
       Add(SequenceField(), count);
       Add(KindField(), count + 1);
@@ -64,9 +65,10 @@ Status StoreStats(const Layout& layout, const std::vector<ColumnStats>& stats, D
   std::vector<ColumnStats> of_values;
   for (const int column : layout.all_columns) {
     const Field& field = layout.schema.fields[column];
-    ARROW_ASSIGN_OR_RAISE(const StatsMode mode,
-                          ParseStatsMode(layout.options.ForField(field.name, "stats-mode")
-                                             .value_or(layout.options.Text("metadata.stats-mode"))));
+    ARROW_ASSIGN_OR_RAISE(
+        const StatsMode mode,
+        ParseStatsMode(layout.options.ForField(field.name, "stats-mode")
+                           .value_or(layout.options.Text("metadata.stats-mode"))));
     if (mode.kind == StatsMode::kNone) continue;
     described.push_back(column);
     of_values.push_back(Reduce(field.type, stats[column], mode));
@@ -185,12 +187,13 @@ Status RollingWriter::CloseFile(bool last) {
 
 Status WriteFiles(const TableView& view, FileTarget target, BatchStream rows, Changes& changes) {
   RollingWriter writer(view, std::move(target), changes);
-  ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) { return writer.Write(batch); }));
+  ARROW_RETURN_NOT_OK(
+      ForEachBatch(rows, [&](const BatchPtr& batch) { return writer.Write(batch); }));
   return writer.Finish();
 }
 
-Result<IndexFilePtr> WriteIndexFile(const TableView& view, IndexFileMeta meta, std::string_view bytes,
-                                    Changes& changes) {
+Result<IndexFilePtr> WriteIndexFile(const TableView& view, IndexFileMeta meta,
+                                    std::string_view bytes, Changes& changes) {
   meta.name = Format("index-{}-0", NewUuid(*view.runtime().random));
   meta.size = std::ssize(bytes);
   ARROW_ASSIGN_OR_RAISE(const std::string path, view.layout->PathOf(meta));
@@ -216,7 +219,8 @@ Status WriteDeletionVectors(const TableView& view, const Bucket& bucket,
                        .type = kDeletionIndex,
                        .rows = std::ssize(stored),
                        .deletion_ranges = std::move(encoded.ranges)};
-    ARROW_ASSIGN_OR_RAISE(change.after, WriteIndexFile(view, std::move(meta), encoded.bytes, changes));
+    ARROW_ASSIGN_OR_RAISE(change.after,
+                          WriteIndexFile(view, std::move(meta), encoded.bytes, changes));
   }
   changes.indexes.push_back(std::move(change));
   return Status::OK();

@@ -44,8 +44,8 @@ class RollingWriter {
 Status WriteFiles(const TableView& view, FileTarget target, BatchStream rows, Changes& changes);
 
 /// Writes a new file under index/, and fills in its name and size.
-Result<IndexFilePtr> WriteIndexFile(const TableView& view, IndexFileMeta meta, std::string_view bytes,
-                                    Changes& changes);
+Result<IndexFilePtr> WriteIndexFile(const TableView& view, IndexFileMeta meta,
+                                    std::string_view bytes, Changes& changes);
 
 /// Writes a bucket's deletion vectors as its new index file, and records the change.
 Status WriteDeletionVectors(const TableView& view, const Bucket& bucket,

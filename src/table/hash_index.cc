@@ -79,7 +79,8 @@ Status HashIndex::Write(const TableView& view, Changes& changes) const {
   }
   for (const auto& [bucket, hashes] : grown) {
     const auto before = files_.find(bucket);
-    IndexChange change{{partition_, bucket}, kHashIndex, before != files_.end() ? before->second : nullptr};
+    IndexChange change{
+        {partition_, bucket}, kHashIndex, before != files_.end() ? before->second : nullptr};
     IndexFileMeta meta{.bucket = change.bucket, .type = kHashIndex, .rows = std::ssize(hashes)};
     ARROW_ASSIGN_OR_RAISE(change.after,
                           WriteIndexFile(view, std::move(meta), EncodeHashIndex(hashes), changes));

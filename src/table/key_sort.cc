@@ -26,7 +26,8 @@ class RadixSort {
     }
     if (differing == 0 && short_) return;
     if (differing == 0 || depth > kDeepest) {
-      std::ranges::stable_sort(entries, [this](const auto& a, const auto& b) { return Less(a, b); });
+      std::ranges::stable_sort(entries,
+                               [this](const auto& a, const auto& b) { return Less(a, b); });
       return;
     }
 

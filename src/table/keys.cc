@@ -177,7 +177,8 @@ EncodedKeys EncodedKeys::Of(const arrow::RecordBatch& batch, std::span<const int
 
 std::string EncodedKeys::Copy(size_t row) const {
   if (!is_short()) return std::string(bytes(row));
-  const auto word = std::bit_cast<std::array<char, 8>>(arrow::bit_util::ToBigEndian(prefixes_[row]));
+  const auto word =
+      std::bit_cast<std::array<char, 8>>(arrow::bit_util::ToBigEndian(prefixes_[row]));
   return {word.data(), static_cast<size_t>(short_width_)};
 }
 

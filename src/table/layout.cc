@@ -37,9 +37,8 @@ Status ResolveKeys(Layout& layout) {
                         ResolveKey(layout, layout.schema.partition_keys, "partition columns"));
   ARROW_ASSIGN_OR_RAISE(layout.bucket_key,
                         ResolveKey(layout, options.List("bucket-key"), "option bucket-key"));
-  ARROW_ASSIGN_OR_RAISE(
-      layout.sequence_fields,
-      ResolveKey(layout, options.List("sequence.field"), "option sequence.field"));
+  ARROW_ASSIGN_OR_RAISE(layout.sequence_fields, ResolveKey(layout, options.List("sequence.field"),
+                                                           "option sequence.field"));
 
   for (const int column : layout.primary_key) {
     if (!Contains(layout.partition_key, column)) layout.sort_key.push_back(column);
@@ -88,10 +87,10 @@ Status DeriveSizes(Layout& layout) {
     return Invalid("option bucket is {}, but must be -1 or from 1 to {}", buckets, kMostBuckets);
   }
   layout.buckets = static_cast<int32_t>(buckets);
-  layout.top_level = static_cast<int32_t>(std::min(
-      kHighestLevel, options.Has("num-levels")
-                         ? options.Number("num-levels") - 1
-                         : options.Number("num-sorted-run.compaction-trigger")));
+  layout.top_level = static_cast<int32_t>(
+      std::min(kHighestLevel, options.Has("num-levels")
+                                  ? options.Number("num-levels") - 1
+                                  : options.Number("num-sorted-run.compaction-trigger")));
   layout.target_file_bytes = options.Has("target-file-size")
                                  ? options.Number("target-file-size")
                                  : int64_t{layout.schema.primary_keys.empty() ? 256 : 128} << 20;
@@ -117,8 +116,8 @@ Result<LayoutPtr> Layout::Make(std::string root, TableSchema schema) {
     DeriveMerging(*layout);
     ARROW_RETURN_NOT_OK(MergeRules::Of(*layout));
   } else if (layout->buckets > 0 && layout->bucket_key.empty() && layout->buckets != 1) {
-    layout->writable = Invalid("an append table with {} buckets needs the option bucket-key",
-                               layout->buckets);
+    layout->writable =
+        Invalid("an append table with {} buckets needs the option bucket-key", layout->buckets);
   }
   layout->writable &= CheckWritable(*layout);
   return layout;

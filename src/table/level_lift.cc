@@ -15,7 +15,8 @@ Result<LevelLift> LevelLift::Make(const TableView& view, Bucket older) {
   const bool needs_rows = !replaces_blindly && layout.engine != MergeEngine::kFirstRow;
   ARROW_ASSIGN_OR_RAISE(Merger merger,
                         Merger::Make(view.layout, needs_rows ? layout.all_columns : Columns()));
-  ARROW_ASSIGN_OR_RAISE(KeyReader reader, KeyReader::Make(view, std::move(older), std::move(merger)));
+  ARROW_ASSIGN_OR_RAISE(KeyReader reader,
+                        KeyReader::Make(view, std::move(older), std::move(merger)));
   return LevelLift(view.layout, std::move(reader), needs_rows);
 }
 
@@ -37,7 +38,8 @@ Result<VersionGroups> LevelLift::Apply(VersionGroups groups) {
   for (size_t i = 0; i < found.files.size() && layout_->deletion_vectors && !first_row; ++i) {
     auto& vector = replaced_[found.files[i]->name];
     if (!vector) vector = std::make_shared<DeletionVector>();
-    for (const int64_t position : found.positions[i]) vector->rows.add(static_cast<uint64_t>(position));
+    for (const int64_t position : found.positions[i])
+      vector->rows.add(static_cast<uint64_t>(position));
   }
   if (!needs_rows_ && !first_row) return groups;
 

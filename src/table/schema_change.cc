@@ -17,12 +17,12 @@ namespace tarn {
 namespace {
 
 // Options that say where stored rows are, or what they mean.
-constexpr auto kFixedOptions = std::to_array<std::string_view>({
-    "bucket-key", "partition.default-name", "partition.legacy-name", "data-file.path-directory",
-    "index-file-in-data-file-dir", "merge-engine", "sequence.field", "sequence.field.sort-order",
-    "rowkind.field", "deletion-vectors.enabled", "deletion-vectors.bitmap64", "force-lookup",
-    "partial-update.remove-record-on-delete", "partial-update.remove-record-on-sequence-group",
-    "aggregation.remove-record-on-delete", "fields.default-aggregate-function"});
+constexpr auto kFixedOptions = std::to_array<std::string_view>(
+    {"bucket-key", "partition.default-name", "partition.legacy-name", "data-file.path-directory",
+     "index-file-in-data-file-dir", "merge-engine", "sequence.field", "sequence.field.sort-order",
+     "rowkind.field", "deletion-vectors.enabled", "deletion-vectors.bitmap64", "force-lookup",
+     "partial-update.remove-record-on-delete", "partial-update.remove-record-on-sequence-group",
+     "aggregation.remove-record-on-delete", "fields.default-aggregate-function"});
 
 // Options whose values are lists of columns, besides the sequence groups.
 constexpr auto kColumnOptions = std::to_array<std::string_view>(
@@ -66,7 +66,8 @@ Status SetOptions(const OptionMap& given, TableSchema& schema) {
     if (name == "tarn.offload.path" && !value.empty()) {
       ARROW_ASSIGN_OR_RAISE(schema.options[name], At("option " + name, NormalizeLocation(value)));
     }
-    if (name.ends_with("stats-mode")) ARROW_RETURN_NOT_OK(At("option " + name, ParseStatsMode(value)));
+    if (name.ends_with("stats-mode"))
+      ARROW_RETURN_NOT_OK(At("option " + name, ParseStatsMode(value)));
     if (name == "data-file.path-directory" || name == "partition.default-name") {
       if (value.starts_with('/') || value.find("..") != std::string::npos) {
         return Invalid("option {} is {}, but must stay inside the table", name, Quote(value));
@@ -105,7 +106,8 @@ Status CheckApplies(const Layout& layout, const std::string& name) {
 Status CheckConsistent(const Layout& layout) {
   if (layout.engine == MergeEngine::kFirstRow &&
       (!layout.sequence_fields.empty() || layout.deletion_vectors ||
-       (layout.producer != ChangelogProducer::kNone && layout.producer != ChangelogProducer::kLookup))) {
+       (layout.producer != ChangelogProducer::kNone &&
+        layout.producer != ChangelogProducer::kLookup))) {
     return Invalid(
         "merge-engine=first-row goes with neither sequence.field, deletion vectors nor a "
         "changelog-producer other than lookup");
@@ -119,7 +121,8 @@ Status CheckConsistent(const Layout& layout) {
     }
   }
   if (const std::string& name = layout.options.Text("rowkind.field"); !name.empty()) {
-    ARROW_ASSIGN_OR_RAISE(const Columns column, At("option rowkind.field", layout.Resolve({&name, 1})));
+    ARROW_ASSIGN_OR_RAISE(const Columns column,
+                          At("option rowkind.field", layout.Resolve({&name, 1})));
     const TypeId type = layout.schema.fields[column[0]].type.id;
     if (type != TypeId::kChar && type != TypeId::kVarChar) {
       return Invalid("option rowkind.field: column {} must be text", Quote(name));
@@ -225,9 +228,11 @@ Status ChangeColumns(const SchemaChange& change, TableSchema& schema) {
 // `before` is `after` but for the options.
 Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaChange& change) {
   const auto refuse = [](std::string_view what) {
-    return Invalid("cannot change {} once the table has data; import its rows into a new table", what);
+    return Invalid("cannot change {} once the table has data; import its rows into a new table",
+                   what);
   };
-  if ((before.buckets < 0) != (after.buckets < 0)) return refuse("between fixed and dynamic buckets");
+  if ((before.buckets < 0) != (after.buckets < 0))
+    return refuse("between fixed and dynamic buckets");
   if (before.lifts_level0 != after.lifts_level0 && before.engine != MergeEngine::kDeduplicate) {
     return refuse("changelog-producer to or from lookup under this merge engine");
   }
@@ -236,7 +241,8 @@ Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaC
   for (const std::string& name : names) {
     const auto [columns, suffix] = SplitFieldOption(name);
     const auto is_new = [&](const std::string& column) {
-      return std::ranges::any_of(change.add, [&](const auto& added) { return added->name() == column; });
+      return std::ranges::any_of(change.add,
+                                 [&](const auto& added) { return added->name() == column; });
     };
     const bool fixed = Contains(kFixedOptions, name) || name == "manifest.format" ||
                        (!columns.empty() && suffix != "stats-mode" && suffix != "ignore-retract" &&
@@ -275,10 +281,12 @@ Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change,
   ARROW_RETURN_NOT_OK(ChangeColumns(change, schema));
   const TableSchema with_old_options = schema;
   for (const std::string& name : change.reset_options) {
-    if (schema.options.erase(name) == 0) return Invalid("the table does not set option {}", Quote(name));
+    if (schema.options.erase(name) == 0)
+      return Invalid("the table does not set option {}", Quote(name));
   }
   ARROW_RETURN_NOT_OK(SetOptions(change.set_options, schema));
-  ARROW_ASSIGN_OR_RAISE(LayoutPtr next, Checked(current.root, std::move(schema), change.set_options));
+  ARROW_ASSIGN_OR_RAISE(LayoutPtr next,
+                        Checked(current.root, std::move(schema), change.set_options));
   if (has_data) {
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr before, Layout::Make(current.root, with_old_options));
     ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change));

@@ -62,8 +62,9 @@ GroupStream ReadSection(const std::shared_ptr<const FileScan>& scan, const Secti
   constexpr int64_t kRowsWorthAThread = 4096;
   std::vector<SortedInput> inputs;
   for (const std::vector<FilePtr>& chain : section.chains) {
-    BatchStream stream = ConcatStreams(
-        chain.size(), [scan, chain, key_filter](size_t i) { return scan->Read(chain[i], key_filter); });
+    BatchStream stream = ConcatStreams(chain.size(), [scan, chain, key_filter](size_t i) {
+      return scan->Read(chain[i], key_filter);
+    });
     if (chain[0]->rows >= kRowsWorthAThread || chain[0]->external_path) {
       stream = ReadAhead(std::move(stream), scan->view.runtime().executor);
     }

@@ -25,7 +25,8 @@ constexpr int64_t kLongestSlice = 64 << 10;
 class Run {
  public:
   Status Add(BatchPtr batch, std::span<const uint32_t> groups) {
-    constexpr int64_t kBytesPerColumn = 300;  // Arrow's bookkeeping, which tiny batches are made of.
+    constexpr int64_t kBytesPerColumn =
+        300;  // Arrow's bookkeeping, which tiny batches are made of.
     ARROW_ASSIGN_OR_RAISE(const int64_t bytes, arrow::util::ReferencedBufferSize(*batch));
     data_bytes_ += bytes;
     held_bytes_ += bytes + (batch->num_rows() * int64_t{(2 * sizeof(SortEntry)) + 12}) +
@@ -207,7 +208,8 @@ int64_t Sorter::RowsIn(uint32_t group) const {
 std::vector<BatchStream> Sorter::Runs(uint32_t group) const {
   std::vector<BatchStream> streams;
   for (const auto& run : state_->runs) {
-    if (const auto [begin, end] = run->RowsOf(group); begin < end) streams.push_back(run->Read(group));
+    if (const auto [begin, end] = run->RowsOf(group); begin < end)
+      streams.push_back(run->Read(group));
   }
   return streams;
 }
@@ -215,7 +217,8 @@ std::vector<BatchStream> Sorter::Runs(uint32_t group) const {
 BatchStream Sorter::Sorted(uint32_t group) const {
   std::vector<BatchStream> runs = Runs(group);
   if (const size_t count = runs.size(); count < 2 || state_->key.empty()) {
-    return ConcatStreams(count, [runs = std::move(runs)](size_t i) mutable { return std::move(runs[i]); });
+    return ConcatStreams(count,
+                         [runs = std::move(runs)](size_t i) mutable { return std::move(runs[i]); });
   }
   std::vector<SortedInput> inputs;
   for (BatchStream& run : runs) inputs.push_back({std::move(run)});

@@ -23,7 +23,8 @@ Status SpillFailure(const char* verb, const std::string& directory) {
 
 }  // namespace
 
-Result<std::unique_ptr<SpillFile>> SpillFile::Create(const std::string& directory, SchemaPtr schema) {
+Result<std::unique_ptr<SpillFile>> SpillFile::Create(const std::string& directory,
+                                                     SchemaPtr schema) {
   std::error_code ignored;  // Creating the file says more.
   std::filesystem::create_directories(directory, ignored);
   std::string path = directory + "/.spill-XXXXXX";
@@ -39,12 +40,12 @@ SpillFile::SpillFile(int descriptor, std::string directory, SchemaPtr schema)
 SpillFile::~SpillFile() { close(descriptor_); }
 
 Result<SpillFile::Extent> SpillFile::Append(const arrow::RecordBatch& batch) {
-  ARROW_ASSIGN_OR_RAISE(
-      const auto bytes,
-      arrow::ipc::SerializeRecordBatch(batch, arrow::ipc::IpcWriteOptions::Defaults()));
+  ARROW_ASSIGN_OR_RAISE(const auto bytes, arrow::ipc::SerializeRecordBatch(
+                                              batch, arrow::ipc::IpcWriteOptions::Defaults()));
   const Extent extent{size_, bytes->size()};
   for (int64_t done = 0; done < extent.size;) {
-    const ssize_t count = pwrite(descriptor_, bytes->data() + done, extent.size - done, size_ + done);
+    const ssize_t count =
+        pwrite(descriptor_, bytes->data() + done, extent.size - done, size_ + done);
     if (count < 0 && errno != EINTR) return SpillFailure("write", directory_);
     done += std::max<ssize_t>(count, 0);
   }

@@ -101,7 +101,8 @@ class RunMerge {
   }
 
   bool Before(Entry left, Entry right) const {
-    if (left.prefix != right.prefix) [[likely]] return left.prefix < right.prefix;
+    if (left.prefix != right.prefix) [[likely]]
+      return left.prefix < right.prefix;
     const Cursor& one = cursors_[left.cursor];
     const Cursor& other = cursors_[right.cursor];
     const int order = one.keys.Compare(one.row, other.keys, other.row);
@@ -113,7 +114,8 @@ class RunMerge {
     const Entry moving = heap_[0];
     size_t hole = 0;
     for (size_t child = 1; child < heap_.size(); child = (2 * hole) + 1) {
-      child += static_cast<size_t>(child + 1 < heap_.size() && Before(heap_[child + 1], heap_[child]));
+      child +=
+          static_cast<size_t>(child + 1 < heap_.size() && Before(heap_[child + 1], heap_[child]));
       if (!Before(heap_[child], moving)) break;
       heap_[hole] = heap_[child];
       hole = child;
@@ -134,7 +136,8 @@ GroupStream MergeRuns(std::vector<SortedInput> inputs, std::vector<int> key) {
   return [merge = RunMerge(std::move(inputs), std::move(key))]() mutable { return merge.Next(); };
 }
 
-BatchStream MapGroups(GroupStream groups, absl::AnyInvocable<Result<BatchPtr>(VersionGroups)> make) {
+BatchStream MapGroups(GroupStream groups,
+                      absl::AnyInvocable<Result<BatchPtr>(VersionGroups)> make) {
   return [groups = std::move(groups), make = std::move(make)]() mutable -> Result<BatchPtr> {
     ARROW_ASSIGN_OR_RAISE(VersionGroups next, groups());
     if (next.ends.empty()) return nullptr;
@@ -143,11 +146,12 @@ BatchStream MapGroups(GroupStream groups, absl::AnyInvocable<Result<BatchPtr>(Ve
 }
 
 BatchStream FoldGroups(GroupStream groups, Merger merger, Merger::Retractions retractions) {
-  return MapGroups(std::move(groups), [merger = std::move(merger),
-                                       retractions](VersionGroups next) -> Result<BatchPtr> {
-    ARROW_ASSIGN_OR_RAISE(Merged merged, merger.Fold(std::move(next), retractions));
-    return std::move(merged.rows);
-  });
+  return MapGroups(
+      std::move(groups),
+      [merger = std::move(merger), retractions](VersionGroups next) -> Result<BatchPtr> {
+        ARROW_ASSIGN_OR_RAISE(Merged merged, merger.Fold(std::move(next), retractions));
+        return std::move(merged.rows);
+      });
 }
 
 std::span<const RowRef> VersionsOf(const VersionGroups& groups, size_t key) {

@@ -31,6 +31,6 @@ std::span<const RowRef> VersionsOf(const VersionGroups& groups, size_t key);
 
 /// The columns at positions `key` of some of the groups' rows.
 Result<BatchPtr> KeyColumns(const VersionGroups& groups, std::span<const RowRef> rows,
- const std::vector<int>& key);
+                            const std::vector<int>& key);
 
 }  // namespace tarn

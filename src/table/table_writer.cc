@@ -48,7 +48,8 @@ bool IsLostRace(const Status& status) {
 
 }  // namespace
 
-Result<TableWriter> TableWriter::Make(TableView view, const WriteOptions& options, Filter sync_scope, size_t most_buckets) {
+Result<TableWriter> TableWriter::Make(TableView view, const WriteOptions& options,
+                                      Filter sync_scope, size_t most_buckets) {
   const Layout& layout = *view.layout;
   ARROW_RETURN_NOT_OK(layout.writable);
   if (options.sync && !layout.keyed()) {
@@ -143,7 +144,11 @@ Status TableWriter::WriteData(const SnapshotPtr& snapshot, int64_t head_start) {
     sequences_[i] = router.HighestSequenceIn(i) + 1 + head_start;
   }
   counts_ = {.rows_in = rows_in_};
-  return buffer_.Write({.head_start = head_start, .sync_with = options_.sync ? &stored : nullptr, .sync_scope = sync_scope_, .dry_run = options_.dry_run, .most_buckets = most_buckets_},
+  return buffer_.Write({.head_start = head_start,
+                        .sync_with = options_.sync ? &stored : nullptr,
+                        .sync_scope = sync_scope_,
+                        .dry_run = options_.dry_run,
+                        .most_buckets = most_buckets_},
                        data_.emplace(), counts_);
 }
 

@@ -19,7 +19,8 @@ class TableWriter {
  public:
   /// A sync leaves alone the stored rows outside `sync_scope`, a condition on the key. A commit to
   /// more buckets than `most_buckets` keeps its files' entries in manifests.
-  static Result<TableWriter> Make(TableView view, const WriteOptions& options, Filter sync_scope = {},
+  static Result<TableWriter> Make(TableView view, const WriteOptions& options,
+                                  Filter sync_scope = {},
                                   size_t most_buckets = ManifestStore::kMaxEntries / 2);
 
   /// Takes the result of Conform().
@@ -30,7 +31,11 @@ class TableWriter {
 
  private:
   TableWriter(TableView view, const WriteOptions& options, Filter sync_scope, size_t most_buckets)
-      : view_(view), options_(options), sync_scope_(std::move(sync_scope)), most_buckets_(most_buckets), buffer_(std::move(view)) {}
+      : view_(view),
+        options_(options),
+        sync_scope_(std::move(sync_scope)),
+        most_buckets_(most_buckets),
+        buffer_(std::move(view)) {}
 
   Result<SnapshotPtr> Attempt(int lost);
   Status WriteData(const SnapshotPtr& snapshot, int64_t head_start);

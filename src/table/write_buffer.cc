@@ -19,16 +19,19 @@ namespace {
 
 // Conformed rows or version batches, as version batches with this sequence number.
 BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence) {
-  return MapStream(std::move(rows), [schema = VersionSchema(layout, layout.all_columns),
-                                     sequence](const BatchPtr& batch) -> Result<BatchPtr> {
-    std::vector<ArrayPtr> columns = batch->columns();
-    columns.resize(schema->num_fields(), columns.back());
-    ARROW_ASSIGN_OR_RAISE(columns[columns.size() - 2], ConstantSequence(sequence, batch->num_rows()));
-    return arrow::RecordBatch::Make(schema, batch->num_rows(), std::move(columns));
-  });
+  return MapStream(std::move(rows),
+                   [schema = VersionSchema(layout, layout.all_columns),
+                    sequence](const BatchPtr& batch) -> Result<BatchPtr> {
+                     std::vector<ArrayPtr> columns = batch->columns();
+                     columns.resize(schema->num_fields(), columns.back());
+                     ARROW_ASSIGN_OR_RAISE(columns[columns.size() - 2],
+                                           ConstantSequence(sequence, batch->num_rows()));
+                     return arrow::RecordBatch::Make(schema, batch->num_rows(), std::move(columns));
+                   });
 }
 
-BatchStream Observed(BatchStream rows, absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
+BatchStream Observed(BatchStream rows,
+                     absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
   return MapStream(std::move(rows), [observe = std::move(observe)](BatchPtr batch) mutable {
     observe(*batch);
     return batch;
@@ -36,9 +39,9 @@ BatchStream Observed(BatchStream rows, absl::AnyInvocable<void(const arrow::Reco
 }
 
 void AddCounts(const CommitSummary& part, CommitSummary& total) {
-  for (const auto count : {&CommitSummary::repeated_keys, &CommitSummary::rows_written,
-                           &CommitSummary::inserted, &CommitSummary::updated,
-                           &CommitSummary::deleted, &CommitSummary::unchanged}) {
+  for (const auto count :
+       {&CommitSummary::repeated_keys, &CommitSummary::rows_written, &CommitSummary::inserted,
+        &CommitSummary::updated, &CommitSummary::deleted, &CommitSummary::unchanged}) {
     total.*count += part.*count;
   }
 }
@@ -119,7 +122,8 @@ Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merge
   const int64_t rows_in = sorter_->RowsIn(number);
   FileTarget target{router_->IdOf(number), router_->TotalBucketsOf(number)};
   int64_t highest = router_->HighestSequenceIn(number);
-  if (const Bucket* stored = flush.sync_with ? FindBucket(*flush.sync_with, target.bucket) : nullptr) {
+  if (const Bucket* stored =
+          flush.sync_with ? FindBucket(*flush.sync_with, target.bucket) : nullptr) {
     for (const FilePtr& file : stored->files) highest = std::max(highest, file->max_sequence);
   }
   const int64_t sequence = highest + 1 + (merger != nullptr ? flush.head_start : 0);
@@ -132,7 +136,8 @@ Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merge
   } else {
     rows = sorter_->Sorted(number);
   }
-  rows = Observed(std::move(rows), [&](const auto& batch) { summary.rows_written += batch.num_rows(); });
+  rows = Observed(std::move(rows),
+                  [&](const auto& batch) { summary.rows_written += batch.num_rows(); });
   if (flush.dry_run) return ForEachBatch(rows, [](const BatchPtr&) { return Status::OK(); });
   if (rows_in > kRowsWorthAThread) rows = ReadAhead(std::move(rows), view_.runtime().executor);
   ARROW_RETURN_NOT_OK(WriteFiles(view_, target, std::move(rows), changes));
@@ -164,8 +169,9 @@ Result<BatchStream> WriteBuffer::MergedRows(uint32_t number, int64_t sequence, c
   rows = Observed(MapStream(std::move(rows), DropRetractions),
                   [&](const auto& batch) { summary.unchanged += batch.num_rows(); });
   const Bucket* stored = FindBucket(*flush.sync_with, router_->IdOf(number));
-  ARROW_ASSIGN_OR_RAISE(BatchStream before, MergeBucket(view_, stored != nullptr ? *stored : Bucket(),
-                                                        merger, Merger::Retractions::kDrop, flush.sync_scope));
+  ARROW_ASSIGN_OR_RAISE(BatchStream before,
+                        MergeBucket(view_, stored != nullptr ? *stored : Bucket(), merger,
+                                    Merger::Retractions::kDrop, flush.sync_scope));
   before = MapStream(std::move(before), [&](const BatchPtr& batch) -> Result<BatchPtr> {
     ARROW_ASSIGN_OR_RAISE(const auto in_scope, flush.sync_scope.Select(*batch, layout.all_columns));
     return KeepRows(batch, in_scope);

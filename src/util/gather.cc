@@ -161,7 +161,8 @@ Result<BatchPtr> GatherRows(std::span<const BatchPtr> sources, Rows rows) {
   const auto breaks = [](RowRef left, RowRef right) {
     return left.source != right.source || left.row + 1 != right.row;
   };
-  if (!rows.empty() && !rows[0].is_null() && std::ranges::adjacent_find(rows, breaks) == rows.end()) {
+  if (!rows.empty() && !rows[0].is_null() &&
+      std::ranges::adjacent_find(rows, breaks) == rows.end()) {
     return sources[rows[0].source]->Slice(rows[0].row, std::ssize(rows));
   }
   std::vector<ArrayPtr> columns(sources[0]->num_columns());

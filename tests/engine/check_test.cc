@@ -21,9 +21,8 @@ class CheckTest : public TierTest {
  protected:
   // With cold and hot data, a changelog, deletion vectors, a tag and old snapshots.
   std::shared_ptr<Table> CreateWithEveryKindOfFile() const {
-    auto table = Create({{"bucket", "1"},
-                         {"deletion-vectors.enabled", "true"},
-                         {"changelog-producer", "input"}});
+    auto table = Create(
+        {{"bucket", "1"}, {"deletion-vectors.enabled", "true"}, {"changelog-producer", "input"}});
     Must(table->Upsert(Rows(0, 300, "a")));
     Must(table->AddTag("first", ""));
     Must(table->maintenance()->Compact({}));
@@ -59,7 +58,8 @@ TEST_F(CheckTest, NamesEachKindOfFileWhenItIsCutShortOrGone) {
   const auto table = CreateWithEveryKindOfFile();
   ASSERT_THAT(Damage(*table), IsEmpty());
   const std::string latest = Format("snapshot-{}", Must(table->Log()).back().id);
-  for (const char* kind : {"s3://", "/bucket-0/data-", "/changelog-", "/index/", "/index-manifest-"}) {
+  for (const char* kind :
+       {"s3://", "/bucket-0/data-", "/changelog-", "/index/", "/index-manifest-"}) {
     ASSERT_THAT(Stored(kind), testing::Not(IsEmpty())) << kind;
   }
   for (const auto& [path, bytes] : memory_->Files()) {
@@ -115,8 +115,8 @@ TEST_F(CheckTest, HoldsFilesAgainstTheirManifestEntries) {
   for (const auto& [lie, finding] : lies) {
     Use(start->Clone());
     const TableView view = View();
-    const auto live = Must(view.store->manifests().LiveFiles(
-        *Must(view.store->timeline().Latest()), {{std::string(12, '\0')}}));
+    const auto live = Must(view.store->manifests().LiveFiles(*Must(view.store->timeline().Latest()),
+                                                             {{std::string(12, '\0')}}));
     ManifestEntry removed = live.at(0);
     removed.kind = EntryKind::kDelete;
     ManifestEntry added = live.at(0);
@@ -143,7 +143,8 @@ TEST_F(CheckTest, FindsKeysOutOfOrder) {
 
 TEST_F(CheckTest, TakesNeitherLeftoversNorExpiryForDamage) {
   const auto table = CreateWithEveryKindOfFile();
-  for (const char* path : {"/bucket-0/data-x.parquet", "/manifest/manifest-x", "/snapshot/.tmp-x"}) {
+  for (const char* path :
+       {"/bucket-0/data-x.parquet", "/manifest/manifest-x", "/snapshot/.tmp-x"}) {
     Overwrite(kTable + std::string(path), "a killed writer's");
   }
   const auto start = memory_;
@@ -169,12 +170,15 @@ TEST(CheckReferenceTablesTest, FindsNoDamageInWhatOtherEnginesWrote) {
   SKIP_WITHOUT_SHARED("paimon");
   int checked = 0;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(SharedPath("paimon"))) {
-    if (entry.path().filename() != "snapshot" || entry.path().string().find("/branch/") != std::string::npos) continue;
+    if (entry.path().filename() != "snapshot" ||
+        entry.path().string().find("/branch/") != std::string::npos)
+      continue;
     const std::string root = entry.path().parent_path();
     const auto table = Table::Open(root);
     const auto report = table.ok() ? (*table)->Check() : table.status();
     if (Is(report.status(), ErrorKind::kUnsupported)) continue;
-    for (const auto& [path, problem] : Must(report).damage) ADD_FAILURE() << path << ": " << problem;
+    for (const auto& [path, problem] : Must(report).damage)
+      ADD_FAILURE() << path << ": " << problem;
     checked += report->rows > 0 ? 1 : 0;
   }
   EXPECT_GT(checked, 10);

@@ -52,7 +52,8 @@ TEST_F(LookupCacheTest, FilesAreReusedListedAndCleared) {
   EXPECT_EQ(first.mapped_bytes, CacheBytes());
   WarmLookup(other);
 
-  const auto lookup = Must(Must(Table::Open(table->uri(), runtime_))->NewLookup({.columns = {"v"}}));
+  const auto lookup =
+      Must(Must(Table::Open(table->uri(), runtime_))->NewLookup({.columns = {"v"}}));
   spy_->Reset();
   EXPECT_EQ(Ask(*lookup, Keys{3, 1000}), (Strings{"a-3", "-"}));
   EXPECT_EQ(spy_->Counts(".parquet").calls, 0);
@@ -75,7 +76,8 @@ TEST_F(LookupCacheTest, NoDamageToAFileChangesAnAnswer) {
   WarmLookup(Filled(16, {}, "other"));
   const Strings both = CacheFiles();
 
-  std::vector<std::string> damaged = {"", std::string(intact.size(), 0), intact + intact.substr(0, 64),
+  std::vector<std::string> damaged = {"", std::string(intact.size(), 0),
+                                      intact + intact.substr(0, 64),
                                       BytesOf(both[both[0] == path ? 1 : 0])};
   for (size_t at = 0; at < intact.size(); at += 64) {
     damaged.push_back(intact.substr(0, at));
@@ -225,15 +227,18 @@ TEST_F(LookupCacheTest, OneBudgetHoldsAcrossTablesProcessesAndKills) {
   constexpr int64_t kRows = 5000;
   constexpr int64_t kBudget = kTables * 70 * 4096 / 10;  // Each of the files takes a block or two.
   const Keys all = Range(0, kRows);
-  for (int table = 0; table < kTables; ++table) Filled(kRows, {{"bucket", "70"}}, Format("t{}", table));
+  for (int table = 0; table < kTables; ++table)
+    Filled(kRows, {{"bucket", "70"}}, Format("t{}", table));
 
   // Time passes between rounds, so that each table in turn evicts the others.
   const auto clock = std::make_shared<FakeClock>();
   const auto round = [&](int number, bool writes) {
     clock->Sleep(std::chrono::minutes(1));
-    const auto table = Must(Table::Open(
-        lake_ / Format("t{}", number % kTables),
-        {.storage = spy_, .clock = clock, .executor = Executor::Inline(), .cache_directory = cache_.path()}));
+    const auto table = Must(
+        Table::Open(lake_ / Format("t{}", number % kTables), {.storage = spy_,
+                                                              .clock = clock,
+                                                              .executor = Executor::Inline(),
+                                                              .cache_directory = cache_.path()}));
     const auto lookup = Must(table->NewLookup({.cache_bytes = kBudget}));
     bool right = FindsAll(*lookup, all);
     if (writes) {

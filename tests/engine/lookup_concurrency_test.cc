@@ -25,8 +25,8 @@ class LookupConcurrencyTest : public LookupFixture, public testing::WithParamInt
   // Ten keys to a partition. With kBy, k alone finds a row, through the secondary index.
   TablePtr CreatePartitioned(Settings settings) const {
     settings["bucket"] = "2";
-    return Create({.schema = Schema(), .key = {"g", "k"}, .partition_by = {"g"}, .options = settings},
-                  "t");
+    return Create(
+        {.schema = Schema(), .key = {"g", "k"}, .partition_by = {"g"}, .options = settings}, "t");
   }
 
   static LookupOptions Options() {
@@ -83,14 +83,17 @@ TEST_P(LookupConcurrencyTest, SixteenThreadsOnAColdCacheAgree) {
     // An empty cache each time. In every other round each thread opens the table for itself.
     Runtime runtime = runtime_;
     runtime.cache_directory = cache_ / std::to_string(round);
-    const auto shared = round % 2 == 0 ? Must(Must(Table::Open(table->uri(), runtime))->NewLookup(Options())) : nullptr;
+    const auto shared = round % 2 == 0
+                            ? Must(Must(Table::Open(table->uri(), runtime))->NewLookup(Options()))
+                            : nullptr;
     std::latch start(kThreads);
     std::vector<std::future<std::shared_ptr<Lookup>>> threads;
     for (unsigned thread = 0; thread < kThreads; ++thread) {
       threads.push_back(std::async(std::launch::async, [&, thread] {
         std::mt19937 random(round * kThreads + thread);
         start.arrive_and_wait();
-        auto lookup = shared ? shared : Must(Must(Table::Open(table->uri(), runtime))->NewLookup(Options()));
+        auto lookup =
+            shared ? shared : Must(Must(Table::Open(table->uri(), runtime))->NewLookup(Options()));
         for (int call = 0; call < 10; ++call) {
           const Seen seen = AskAnyhow(*lookup, random, 50);
           for (size_t index = 0; index < seen.keys.size(); ++index) {
@@ -142,7 +145,8 @@ TEST_P(LookupConcurrencyTest, EveryAnswerIsThatOfTheSnapshotItClaims) {
   auto upkeep = std::async(std::launch::async, [&] {
     for (int round = 1; !done; ++round) {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
-      clock->Sleep(std::chrono::seconds(31));  // Every lookup file is idle now, so it can be evicted.
+      clock->Sleep(
+          std::chrono::seconds(31));  // Every lookup file is idle now, so it can be evicted.
       if (round % 4 == 0) std::ignore = table->maintenance()->Compact({});  // It may lose a race.
       if (round % 7 == 0) Must(ClearCache("", runtime_));
     }
@@ -191,9 +195,11 @@ TEST_P(LookupConcurrencyTest, AJoinGoesOnWhileACompactionsOutputCannotBeRead) {
   Must(table->Upsert(rows));
   const auto lookup = WarmLookup(table, Options());
   const LookupStats before = lookup->stats();
-  const BatchPtr keys = Must(rows->SelectColumns(GetParam() == Caching::kBy ? std::vector{0} : std::vector{0, 1}));
-  const auto join = Must(Join::Make(
-      lookup, Must(arrow::RecordBatchReader::Make(std::vector(20, keys))), {.max_rows_in_flight = 30}));
+  const BatchPtr keys =
+      Must(rows->SelectColumns(GetParam() == Caching::kBy ? std::vector{0} : std::vector{0, 1}));
+  const auto join =
+      Must(Join::Make(lookup, Must(arrow::RecordBatchReader::Make(std::vector(20, keys))),
+                      {.max_rows_in_flight = 30}));
   const auto expect_batches = [&](int count) {
     while (count-- > 0) EXPECT_EQ(Lines(Must(join->Next())), Lines(rows));
   };

@@ -113,7 +113,8 @@ class LookupFixture : public testing::Test {
     return Must(Table::Open(lake_ / (name + "-link"), {.cache_directory = lake_ / "its-cache"}));
   }
 
-  static std::shared_ptr<Lookup> WarmLookup(const TablePtr& table, const LookupOptions& options = {}) {
+  static std::shared_ptr<Lookup> WarmLookup(const TablePtr& table,
+                                            const LookupOptions& options = {}) {
     auto lookup = Must(table->NewLookup(options));
     Must(lookup->Warm());
     return lookup;

@@ -109,8 +109,8 @@ TEST_F(LookupJoinTest, JoinsOneToManyAndNamesClashingColumns) {
   };
   const auto join = Must(Join::Make(by, input(), {.on = {{"group", "g"}}}));
   EXPECT_EQ(join->schema()->field_names(), (Strings{"group", "v", "k", "g", "v_right"}));
-  EXPECT_EQ(Lines(join), (Strings{"1|x|10|1|a-10", "1|x|11|1|a-11", "null|y|null|null|null",
-                                  "2|z|25|2|a-25"}));
+  EXPECT_EQ(Lines(join),
+            (Strings{"1|x|10|1|a-10", "1|x|11|1|a-11", "null|y|null|null|null", "2|z|25|2|a-25"}));
   EXPECT_EQ(join->counts().matched, 2);
   EXPECT_EQ(Lines(Must(Join::Make(by, input(), {.on = {{"group", "g"}}, .inner = true}))),
             (Strings{"1|x|10|1|a-10", "1|x|11|1|a-11", "2|z|25|2|a-25"}));
@@ -167,8 +167,9 @@ TEST_F(LookupJoinTest, RetriesFindLateRowsAndThenGiveUp) {
   const auto join = JoinOf({{300, 1, 500}}, {.retries = 3, .retry_delay = milliseconds(1)});
   EXPECT_EQ(Lines(join), (Strings{"300|late-300", "1|a-1", "500|null"}));
   EXPECT_EQ(lookup_->stats().misses - misses, 1 + 4);
-  EXPECT_ERROR(JoinOf({{500}}, {.timeout = milliseconds(20), .retries = 1, .retry_delay = kNever})->Next(),
-               kTimedOut, "20 ms");
+  EXPECT_ERROR(
+      JoinOf({{500}}, {.timeout = milliseconds(20), .retries = 1, .retry_delay = kNever})->Next(),
+      kTimedOut, "20 ms");
 }
 
 TEST_F(LookupJoinTest, FailsWithItsInputItsStorageOrAChangedColumn) {

@@ -85,24 +85,31 @@ TEST_F(LookupTest, ServesEveryTypeAsKeyAndValueColdAndWarm) {
       {arrow::utf8(), R"(["", "a\u0000é, and more than thirty-two bytes of it"])"},
       {arrow::binary(), R"(["\u0000", "\u0000\u0000"])"},
       {arrow::list(arrow::utf8()), R"([[], ["a", null]])"},
-      {arrow::map(arrow::utf8(), arrow::list(arrow::int32())), R"([[["a", [1]], ["b", null]], []])"},
-      {arrow::struct_({{"x", arrow::float32()}, {"y", arrow::date32()}}), "[[1.5, 3], [null, null]]"},
+      {arrow::map(arrow::utf8(), arrow::list(arrow::int32())),
+       R"([[["a", [1]], ["b", null]], []])"},
+      {arrow::struct_({{"x", arrow::float32()}, {"y", arrow::date32()}}),
+       "[[1.5, 3], [null, null]]"},
   };
   for (int number = 0; const auto& [type, json] : columns) {
     SCOPED_TRACE(type->ToString());
     const ArrayPtr values = ArrayOf(type, json);
     const ArrayPtr keys = arrow::is_nested(type->id()) ? Column({1, 2}) : values;
     const ArrayPtr nulls = ArrayOf(type, "[null, null]");
-    const auto schema = arrow::schema(
-        {{"k", keys->type()}, {"p", keys->type()}, {"none", type}, {"v", type}, {"j", arrow::int64()}});
-    const auto rows = arrow::RecordBatch::Make(schema, 2, {keys, keys, nulls, values, Column({7, 8})});
+    const auto schema = arrow::schema({{"k", keys->type()},
+                                       {"p", keys->type()},
+                                       {"none", type},
+                                       {"v", type},
+                                       {"j", arrow::int64()}});
+    const auto rows =
+        arrow::RecordBatch::Make(schema, 2, {keys, keys, nulls, values, Column({7, 8})});
     for (const bool composite : {false, true}) {
       const auto table = Create({.schema = schema,
                                  .key = composite ? Strings{"k", "j"} : Strings{"k"},
                                  .options = {{"bucket", "5"}}},
                                 std::to_string(++number));
       Must(table->Upsert(rows));
-      const auto key = composite ? arrow::ArrayVector{keys, Column({7, 8})} : arrow::ArrayVector{keys};
+      const auto key =
+          composite ? arrow::ArrayVector{keys, Column({7, 8})} : arrow::ArrayVector{keys};
       EXPECT_EQ(Ask(*Must(table->NewLookup({.cache_bytes = 0})), key), Lines(rows));
       EXPECT_EQ(Ask(*WarmLookup(table), key), Lines(rows));
       EXPECT_EQ(Answers(Must(WarmLookup(table, {.by = {"p"}})->Find({keys}))), Lines(rows));
@@ -173,7 +180,9 @@ TEST_F(LookupTest, FollowsScansUnderEveryMergeEngineAndLayout) {
       Must(table->Write(BatchOf(Schema(), json + ']'), row_kinds));
       if (commit == 7) Must(table->maintenance()->Compact({}));
 
-      const auto scan = [&](const char* where) { return Sorted(Lines(Must(table->Scan({.where = where})))); };
+      const auto scan = [&](const char* where) {
+        return Sorted(Lines(Must(table->Scan({.where = where}))));
+      };
       ASSERT_EQ(Sorted(Ask(*partial, Range(0, 31))), scan("")) << commit;
       ASSERT_EQ(Sorted(By(*full, Range(0, 31))), scan("g > 2")) << commit;
       ASSERT_EQ(Sorted(By(*by, Range(-50, 50))), scan("g IS NOT NULL")) << commit;
@@ -213,7 +222,8 @@ TEST_F(LookupTest, FullCacheFiltersProjectsAndNeedsNoMoreReads) {
                                              .cache_bytes = 0}));
   EXPECT_EQ(spy_->Counts("g=0").calls, 0);
   spy_->Reset();
-  EXPECT_EQ(Ask(*lookup, {Column({1, 1, 2}), Column({11, 12, 29})}), (Strings{"a-11", "-", "a-29"}));
+  EXPECT_EQ(Ask(*lookup, {Column({1, 1, 2}), Column({11, 12, 29})}),
+            (Strings{"a-11", "-", "a-29"}));
   EXPECT_EQ(spy_->Counts(".parquet").calls, 0);
   Must(table->Upsert(Rows({3, 45}, "b")));
   EXPECT_EQ(Ask(*lookup, {Column({0, 4}), Column({3, 45})}), (Strings{"-", "b-45"}));
@@ -269,7 +279,8 @@ TEST_F(LookupTest, FollowsTheSchemaOrStaysAtASnapshot) {
   Must(table->Alter({.drop = {"old"},
                      .widen = {arrow::field("n", arrow::int64())},
                      .add = {arrow::field("old", arrow::utf8())}}));
-  Must(table->Upsert(BatchOf(Must(table->Definition()).schema, R"([[2, 5000000000, "two", "new"]])")));
+  Must(table->Upsert(
+      BatchOf(Must(table->Definition()).schema, R"([[2, 5000000000, "two", "new"]])")));
   const Strings now = {"1|-5|one|null", "2|5000000000|two|new"};
   EXPECT_EQ(Ask(*lookup, Keys{1, 2}), now);
   EXPECT_EQ(By(*by, {-5, 5'000'000'000}), now);
@@ -362,7 +373,8 @@ TEST_F(LookupTest, ADataFileThatCannotBeReadIsAnErrorAndNoMiss) {
 }
 
 TEST_F(LookupTest, RecoversWhenItsFilesExpireOrTheTableIsMadeAgain) {
-  const auto table = Create({{"snapshot.num-retained.min", "1"}, {"snapshot.num-retained.max", "1"}});
+  const auto table =
+      Create({{"snapshot.num-retained.min", "1"}, {"snapshot.num-retained.max", "1"}});
   Must(table->Upsert(Rows({1})));
   Must(table->Upsert(Rows({2})));
   const auto lookup = Must(table->NewLookup({.refresh_interval = kNever}));

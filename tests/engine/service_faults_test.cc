@@ -85,7 +85,7 @@ Result<Written> WriteSpilling(const MaintainedTable& table, const BatchPtr& rows
   ARROW_ASSIGN_OR_RAISE(const auto store,
                         TableStore::Open(MaintainedTable::kRoot, table.WatchedRuntime()));
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
-  TableWriter writer = Must(TableWriter::Make(view, {}, /*most_buckets=*/2));
+  TableWriter writer = Must(TableWriter::Make(view, {}, {}, /*most_buckets=*/2));
   ARROW_RETURN_NOT_OK(writer.Add(Must(Conform(*view.layout, rows, {}))));
   return writer.Commit();
 }
@@ -104,9 +104,11 @@ TEST_P(ServiceFaultTest, SpillingWrite) {
     table.spy().FailCall(nth, GetParam());
     const bool written = WriteSpilling(table, rows).ok();
     table.memory().LosePower();
-    ASSERT_THAT(table.Scan(), testing::AnyOf(written ? table.Expected() : before, table.Expected()));
+    ASSERT_THAT(table.Scan(),
+                testing::AnyOf(written ? table.Expected() : before, table.Expected()));
     table.Sleep(std::chrono::days(2));
-    Must(Must(table.Other()->maintenance()->Run({.only = {Service::kClean}, .full = true}))[0].error);
+    Must(Must(table.Other()->maintenance()->Run({.only = {Service::kClean}, .full = true}))[0]
+             .error);
     ASSERT_THAT(table.Strays(), IsEmpty());
   }
 }

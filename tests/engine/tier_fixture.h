@@ -51,8 +51,8 @@ class TierTest : public testing::Test {
                      {"tarn.offload.path", kCold},
                      {"tarn.offload.after", "0s"}});
     std::erase_if(settings, [](const auto& setting) { return setting.second.empty(); });
-    return Must(Table::Create(path, {.schema = Schema(), .key = std::move(key), .options = settings},
-                              runtime_));
+    return Must(Table::Create(
+        path, {.schema = Schema(), .key = std::move(key), .options = settings}, runtime_));
   }
 
   std::shared_ptr<Table> Open(const std::string& path = kTable) const {
@@ -61,7 +61,8 @@ class TierTest : public testing::Test {
 
   static BatchPtr Rows(int64_t begin, int64_t end, std::string_view value) {
     std::string json;
-    for (int64_t k = begin; k < end; ++k) json += Format(R"({}[{}, "{}"])", k > begin ? "," : "", k, value);
+    for (int64_t k = begin; k < end; ++k)
+      json += Format(R"({}[{}, "{}"])", k > begin ? "," : "", k, value);
     return BatchOf(Schema(), '[' + json + ']');
   }
 
@@ -72,7 +73,8 @@ class TierTest : public testing::Test {
   }
 
   static Result<ServiceReport> Serve(Table& table, Service service, bool full = false) {
-    ARROW_ASSIGN_OR_RAISE(auto reports, table.maintenance()->Run({.only = {service}, .full = full}));
+    ARROW_ASSIGN_OR_RAISE(auto reports,
+                          table.maintenance()->Run({.only = {service}, .full = full}));
     ARROW_RETURN_NOT_OK(reports.at(0).error);
     return reports.at(0);
   }
@@ -109,7 +111,8 @@ class TierTest : public testing::Test {
 
   static std::vector<std::string> Damage(const Table& table) {
     std::vector<std::string> lines;
-    for (const auto& [path, problem] : Must(table.Check()).damage) lines.push_back(path + ": " + problem);
+    for (const auto& [path, problem] : Must(table.Check()).damage)
+      lines.push_back(path + ": " + problem);
     return lines;
   }
 

@@ -166,7 +166,8 @@ TEST_F(ImportTest, SaysWhyAColumnOfNumbersIsText) {
 TEST_F(ImportTest, ParquetAndArrowKeepTheirTypesAndAreCheckedLikeText) {
   const SchemaPtr schema = arrow::schema(
       {{"id", arrow::int32()}, {"tags", arrow::list(arrow::utf8())}, {"day", arrow::utf8()}});
-  const BatchPtr rows = BatchOf(schema, R"([[1, ["a"], "2024-01-02"], [2, null, null], [3, [], null]])");
+  const BatchPtr rows =
+      BatchOf(schema, R"([[1, ["a"], "2024-01-02"], [2, null, null], [3, [], null]])");
   options.read.types = {{"day", "DATE"}};
   for (int format = 0; format < 3; ++format) {
     uri += "x";
@@ -177,7 +178,8 @@ TEST_F(ImportTest, ParquetAndArrowKeepTheirTypesAndAreCheckedLikeText) {
   const auto import = [&](std::string_view json) {
     return ImportFiles({SaveParquet(BatchOf(arrow::schema({{"ID", arrow::int64()}}), json))});
   };
-  EXPECT_ERROR(import("[[4], [5], [6], [3000000000]]"), kInvalid, "row 4, column 'id': '3000000000'");
+  EXPECT_ERROR(import("[[4], [5], [6], [3000000000]]"), kInvalid,
+               "row 4, column 'id': '3000000000'");
   EXPECT_ERROR(import("[[4], [5], [null]]"), kInvalid, "rows.parquet: row 3, column 'id': the key");
   EXPECT_EQ(TableRows().size(), 3);
 }
@@ -200,13 +202,13 @@ TEST_F(ImportTest, EveryTypeThatTarnPrintsImportsToTheSameRows) {
       "\n"
       R"({"id":3})"));
   const Rows original = TableRows();
-  ASSERT_THAT(original,
-              ElementsAre("1||0.1|-1234567890123456789012345678.0123456789|AP8=|"
-                          "1969-12-31T23:59:59.999999999|0001-01-01T00:00:00Z|{\"k\":\"NaN\"}|"
-                          R"([[1,["",null]]]|{"a":"9999-12-31","b":"NA"})",
-                          R"(2|NA|-Infinity|~||~|~|{}|~|{"a":null,"b":null})", "3|~|~|~|~|~|~|~|~|~"));
-  const BatchPtr batch =
-      Must(Must(Must(table()->Scan({}))->ToTable())->CombineChunksToBatch());
+  ASSERT_THAT(
+      original,
+      ElementsAre("1||0.1|-1234567890123456789012345678.0123456789|AP8=|"
+                  "1969-12-31T23:59:59.999999999|0001-01-01T00:00:00Z|{\"k\":\"NaN\"}|"
+                  R"([[1,["",null]]]|{"a":"9999-12-31","b":"NA"})",
+                  R"(2|NA|-Infinity|~||~|~|{}|~|{"a":null,"b":null})", "3|~|~|~|~|~|~|~|~|~"));
+  const BatchPtr batch = Must(Must(Must(table()->Scan({}))->ToTable())->CombineChunksToBatch());
   std::string json;
   std::string csv = "id,s,f,d,b,t,z,m,n,r\n";
   for (int64_t row = 0; row < batch->num_rows(); ++row) {

@@ -90,16 +90,24 @@ TEST_F(ReadingTest, EveryOrdinaryFormGivesTheSameRowsAndSaysWhatItFound) {
            Packed(arrow::Compression::GZIP, clean.substr(9)),
        "gzip"},
       {Packed(arrow::Compression::ZSTD, clean), "zstd"},
-      {R"({"id":1,"name":"Zo\u00eb €","size":1.5})" "\n\n" R"({"size":20,"id":2})", ""},
-      {R"( [{"id":1,"name":"Zoë €","size":15e-1},)" "\n" R"({"id":2,"name":null,"size":20}] )", ""},
-      {"{\n \"id\": 1, \"name\": \"Zoë €\",\n \"size\": 1.5\n}\n{\n \"id\": 2, \"size\": 20\n}", ""},
+      {R"({"id":1,"name":"Zo\u00eb €","size":1.5})"
+       "\n\n"
+       R"({"size":20,"id":2})",
+       ""},
+      {R"( [{"id":1,"name":"Zoë €","size":15e-1},)"
+       "\n"
+       R"({"id":2,"name":null,"size":20}] )",
+       ""},
+      {"{\n \"id\": 1, \"name\": \"Zoë €\",\n \"size\": 1.5\n}\n{\n \"id\": 2, \"size\": 20\n}",
+       ""},
   };
   for (const auto& [bytes, notice] : forms) {
     SCOPED_TRACE(bytes);
     notices.clear();
     const Result<Rows> rows = Read(bytes);
     ASSERT_OK(rows);
-    EXPECT_THAT(*rows, ElementsAre("id BIGINT, name STRING, size DOUBLE", "1|Zoë €|1.5", "2|~|20.0"));
+    EXPECT_THAT(*rows,
+                ElementsAre("id BIGINT, name STRING, size DOUBLE", "1|Zoë €|1.5", "2|~|20.0"));
     EXPECT_THAT(notices, HasSubstr(notice));
   }
 }
@@ -110,7 +118,8 @@ TEST_F(ReadingTest, OptionsOverrideWhatWouldBeDetected) {
     return Must(Read(bytes));
   };
   EXPECT_THAT(with({.separator = "comma"}, "a;b\nx;y\n"), ElementsAre("a;b STRING", "x;y"));
-  EXPECT_THAT(with({.quote = "none"}, "a\tb\n\"x\" y\t\"\n"), ElementsAre(testing::_, "\"x\" y|\""));
+  EXPECT_THAT(with({.quote = "none"}, "a\tb\n\"x\" y\t\"\n"),
+              ElementsAre(testing::_, "\"x\" y|\""));
   EXPECT_THAT(with({.encoding = "windows-1252"}, "a\n\xC3\xA9\n"), ElementsAre("a STRING", "Ã©"));
   EXPECT_THAT(with({.skip_lines = 1}, "x,y\na,b\nc,d\n"), ElementsAre("a STRING, b STRING", "c|d"));
   EXPECT_THAT(with({.header = {"a", "b"}}, "1;2\n"), ElementsAre("a BIGINT, b BIGINT", "1|2"));
@@ -134,7 +143,8 @@ TEST_F(ReadingTest, NoRowIsMistakenForATitle) {
   EXPECT_THAT(Must(Read("tags\na|b|c\nd|e|f\n")), ElementsAre("tags STRING", "a|b|c", "d|e|f"));
   EXPECT_THAT(Must(Read("a,b\n\nx,y\n")), ElementsAre("a STRING, b STRING", "x|y"));
   EXPECT_ERROR(Read("name\nSmith, Jo\nDoe, Al\n"), kInvalid, "line 2 has 2 fields");
-  EXPECT_ERROR(Read("a,b\nx,1,2\ny,3,4\n"), kInvalid, "has 3 fields but the header on line 1 has 2");
+  EXPECT_ERROR(Read("a,b\nx,1,2\ny,3,4\n"), kInvalid,
+               "has 3 fields but the header on line 1 has 2");
   EXPECT_ERROR(Read("1,x\n2,y\n"), kInvalid, "--header");
 }
 
@@ -196,15 +206,14 @@ TEST_F(ReadingTest, ALateOddValueWidensItsColumn) {
 }
 
 TEST_F(ReadingTest, NestedJsonGetsNestedTypes) {
-  EXPECT_THAT(
-      Must(Read(R"({"a":[1,2.5],"o":{"x":"2024-01-02","y":[{"z":true}]},"m":1,"t":"007"}
+  EXPECT_THAT(Must(Read(R"({"a":[1,2.5],"o":{"x":"2024-01-02","y":[{"z":true}]},"m":1,"t":"007"}
                    {"a":[],"o":{"w":12345678901234567890},"m":"one","t":""}
                    {"a":null,"m":{"k": [1]},"e":[]})")),
-      ElementsAre(testing::AllOf(HasSubstr("a ARRAY<DOUBLE>"), HasSubstr("DECIMAL(38, 0)"),
-                                 HasSubstr("m STRING, t STRING, e ARRAY<STRING>")),
-                  R"([1.0,2.5]|{"x":"2024-01-02","y":[{"z":true}],"w":null}|1|007|~)",
-                  R"([]|{"x":null,"y":null,"w":"12345678901234567890"}|one||~)",
-                  R"(~|~|{"k": [1]}|~|[])"));
+              ElementsAre(testing::AllOf(HasSubstr("a ARRAY<DOUBLE>"), HasSubstr("DECIMAL(38, 0)"),
+                                         HasSubstr("m STRING, t STRING, e ARRAY<STRING>")),
+                          R"([1.0,2.5]|{"x":"2024-01-02","y":[{"z":true}],"w":null}|1|007|~)",
+                          R"([]|{"x":null,"y":null,"w":"12345678901234567890"}|one||~)",
+                          R"(~|~|{"k": [1]}|~|[])"));
   std::string many;
   for (int i = 0; i < 5000; ++i) many += Format("{{\"o\":{{\"k{}\":1}}}}\n", i);
   EXPECT_EQ(Must(Read(many))[0], "o STRING");
@@ -221,7 +230,9 @@ TEST_F(ReadingTest, AFaultIsReportedWhereItIs) {
       {"a,b;c\nx,y;z\n", "--separator"},
       {"a\né\n\xE9\n", "line 3 is not valid UTF-8, but line 2"},
       {"a\n\xCF\xF0\xE8\xE2\xE5\xF2\n", "line 2: the text is not UTF-8"},
-      {"\xFF\xFE" "a\0\n\0b"s, "cut short"},
+      {"\xFF\xFE"
+       "a\0\n\0b"s,
+       "cut short"},
       {Packed(arrow::Compression::GZIP, long_start).substr(0, 500), "cannot decompress"},
       {"PK\x03\x04", "save the sheet as CSV"},
       {"PAR1\x15 and no more", "cannot read it as Parquet"},
@@ -243,7 +254,8 @@ TEST_F(ReadingTest, AFaultIsReportedWhereItIs) {
 TEST_F(ReadingTest, InputPastALimitIsRefused) {
   EXPECT_ERROR(Read(Repeated("a,", 5000) + "b\n"), kInvalid, "limit of 4096 columns");
   EXPECT_ERROR(Read("a,b\n1," + std::string(17 << 20, 'x')), kInvalid, "limit of 16 MiB");
-  EXPECT_ERROR(Read("a,b\n1,\"" + std::string(65 << 20, 'x')), kInvalid, "line 2: the row is longer");
+  EXPECT_ERROR(Read("a,b\n1,\"" + std::string(65 << 20, 'x')), kInvalid,
+               "line 2: the row is longer");
   EXPECT_ERROR(Read("{\"a\":" + Repeated("[", 100'000)), kInvalid, "limit of 32 levels");
   EXPECT_OK(Read("{\"a\":" + Repeated("[", 32) + Repeated("]", 32) + "}"));
 }
@@ -278,7 +290,8 @@ TEST_F(ReadingTest, DamagedTextGivesRowsOrAnErrorAndNothingWorse) {
       std::string text = sound;
       for (int i = 0; i < 2; ++i) text[random() % text.size()] = marks[random() % marks.size()];
       const Status status = Read(text).status();
-      ASSERT_TRUE(status.ok() || status.message().starts_with(folder / "sample: ")) << text << status;
+      ASSERT_TRUE(status.ok() || status.message().starts_with(folder / "sample: "))
+          << text << status;
       refused += status.ok() ? 0 : 1;
     }
   }
@@ -291,7 +304,8 @@ TEST_F(ReadingTest, ProbesTakeTheKeysTypeAndLeaveTheFilesOwnValues) {
                           "7.0|4|7", "99999999999|5|~"));
   EXPECT_THAT(Must(Read("k\n1001\nNA\n", {{"k", arrow::utf8()}})),
               ElementsAre("k STRING, k_probe STRING", "1001|1001", "NA|NA"));
-  EXPECT_ERROR(Read("tailnum\nx\n", {{"tailnun", arrow::utf8()}}), kInvalid, "did you mean 'tailnum'");
+  EXPECT_ERROR(Read("tailnum\nx\n", {{"tailnun", arrow::utf8()}}), kInvalid,
+               "did you mean 'tailnum'");
 
   const SchemaPtr key = arrow::schema({{"b", arrow::int64()}, {"a", arrow::utf8()}});
   const ReaderPtr keys = Must(ReadKeys(Save("a,x,B\n01,,2\n02,,two\n"), key, options.read));
@@ -313,7 +327,8 @@ TEST(KeyParserTest, ReadsKeysAsTheirTypes) {
   const std::vector<std::string_view> short_key = {"1,a"};
   EXPECT_ERROR(several.Parse(short_key), kInvalid, "must be 3 values");
   const std::vector<std::string_view> misfit = {"x,a,2024-01-02"};
-  EXPECT_ERROR(several.ParseStrictly(misfit), kInvalid, "column 'n': 'x' does not fit the type INT");
+  EXPECT_ERROR(several.ParseStrictly(misfit), kInvalid,
+               "column 'n': 'x' does not fit the type INT");
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 // Published files, against facts that were worked out with other tools.
 
-
 #include "ingest/samples.h"
 
 namespace tarn {
@@ -22,7 +21,9 @@ class RealDataTest : public SampleTest {
     return Must(ImportFiles({Path(name)})).written;
   }
 
-  int64_t Count(std::string where = "") const { return Must(table()->Count({.where = std::move(where)})); }
+  int64_t Count(std::string where = "") const {
+    return Must(table()->Count({.where = std::move(where)}));
+  }
 
   Rows Select(Rows columns, std::string where = "") const {
     return TableRows({.columns = std::move(columns), .where = std::move(where)});
@@ -70,7 +71,9 @@ TEST_F(RealDataTest, FlightsDimensions) {
 
   EXPECT_EQ(Load("nycflights13/weather.csv", {"origin", "time_hour"}).rows_written, 26'115);
   EXPECT_THAT(TableColumns(), testing::Not(HasSubstr("DECIMAL")));
-  EXPECT_EQ(Load("nycflights13/weather.csv", {"origin", "year", "month", "day", "hour"}).repeated_keys, 3);
+  EXPECT_EQ(
+      Load("nycflights13/weather.csv", {"origin", "year", "month", "day", "hour"}).repeated_keys,
+      3);
   EXPECT_THAT(Select({"temp"}, "origin = 'EWR' AND month = 11 AND day = 3 AND hour = 1"),
               ElementsAre("50.0"));
 }
@@ -153,7 +156,8 @@ TEST_F(RealDataTest, AwkwardFiles) {
   EXPECT_THAT(Select({"name"}, "code = 'NA'"), ElementsAre("Namibia"));
   EXPECT_EQ(Count("continent = 'NA'"), 41);
   EXPECT_EQ(Matches("awkward/ourairports-regions.csv", "iso_country"), 3'987);
-  EXPECT_EQ(Load("awkward/ourairports-regions.csv", {"iso_country", "local_code"}).rows_written, 3'987);
+  EXPECT_EQ(Load("awkward/ourairports-regions.csv", {"iso_country", "local_code"}).rows_written,
+            3'987);
   EXPECT_EQ(Count("local_code LIKE '0%'"), 525);
 
   for (const Rows& key : {Rows{"Date"}, Rows{}}) {

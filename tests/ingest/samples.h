@@ -64,7 +64,8 @@ class SampleTest : public testing::Test {
 
   /// The columns, and then the rows, of a file with these bytes.
   Result<Rows> Read(std::string_view bytes, const std::vector<ProbeColumn>& probes = {}) {
-    ARROW_ASSIGN_OR_RAISE(const ReaderPtr reader, ReadFile(Save(bytes), probes, options.read, runtime));
+    ARROW_ASSIGN_OR_RAISE(const ReaderPtr reader,
+                          ReadFile(Save(bytes), probes, options.read, runtime));
     ARROW_ASSIGN_OR_RAISE(Rows rows, RowsOf(reader));
     rows.insert(rows.begin(), Columns(*reader->schema()));
     return rows;

@@ -209,7 +209,11 @@ def test_java_reads_the_encodings_of_columns_with_many_values(java, ours, tmp_pa
 @pytest.mark.parametrize("codec", ["snappy", "lz4", "none"])
 def test_other_codecs_pass_both_ways(file_format, codec, java, ours, tmp_path):
     table, rows = tmp_path / "t", [{"k": k, "a": k % 7, "b": "text " * k} for k in range(200)]
-    options = {"file.format": file_format, "file.compression": codec, "manifest.compression": "snappy"}
+    options = {
+        "file.format": file_format,
+        "file.compression": codec,
+        "manifest.compression": "snappy",
+    }
     java.create(table, keyed(options=options).layout)
     java.write(table, rows[:100])
     ours.write(table, rows[100:])
