@@ -7,7 +7,7 @@ tarn_precompile(tarn_test_precompiled <gmock/gmock.h> <gtest/gtest.h>)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(tarn_test_support STATIC ${support_sources})
 target_include_directories(tarn_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(tarn_test_support PUBLIC tarn_dependencies GTest::gtest GTest::gmock)
+target_link_libraries(tarn_test_support PUBLIC tarn_storage GTest::gtest GTest::gmock)
 target_precompile_headers(tarn_test_support REUSE_FROM tarn_test_precompiled)
 
 # Given to one small file only, so that the others compile alike in every checkout.

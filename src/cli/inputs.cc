@@ -5,6 +5,7 @@
 
 #include "cli/terminal.h"
 #include "format/types.h"
+#include "tarn/logical.h"
 #include "util/text.h"
 
 namespace tarn::cli {
@@ -25,7 +26,7 @@ void Show(const ReadProgress& read, Progress& progress) {
 }  // namespace
 
 Result<std::shared_ptr<Table>> OpenTable(const Invocation& call) {
-  return Table::Open(call.operand(0));
+  return tarn::OpenTable(call.operand(0));
 }
 
 Result<ReadOptions> ReadOptionsOf(const Invocation& call, Progress& progress) {

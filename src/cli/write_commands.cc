@@ -1,12 +1,12 @@
-// import, delete, alter and drop.
-#include <absl/strings/ascii.h>
+// import and delete.
 #include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
 
 #include "cli/inputs.h"
 #include "cli/terminal.h"
-#include "format/types.h"
+#include "tarn/logical.h"
 #include "tarn/lookup.h"
+#include "util/gather.h"
 #include "util/text.h"
 
 namespace tarn::cli {
@@ -89,7 +89,7 @@ Status RunImport(Invocation& call) {
   ARROW_ASSIGN_OR_RAISE(ImportOptions options, ImportOptionsOf(call, progress));
   options.stop = stop.token();
   ARROW_ASSIGN_OR_RAISE(const ImportSummary summary,
-                        Import(call.operand(0), call.operands_from(1), options));
+                        ImportInto(call.operand(0), call.operands_from(1), options));
   SayImported(call.operand(0), options, summary, progress.seconds());
   return Status::OK();
 }
@@ -186,96 +186,6 @@ const Registration kDelete({
     .examples = {"tarn delete lake/planes N14228 N24211", "tarn delete lake/sales 2024-05-14,1007",
                  "tarn scan lake/planes --where 'year < 1970' | tarn delete lake/planes --keys -"},
     .run = RunDelete,
-});
-
-Result<arrow::FieldVector> FieldsOf(const Invocation& call, std::string_view flag) {
-  ARROW_ASSIGN_OR_RAISE(const Invocation::Pairs pairs, call.Split(flag, ':'));
-  arrow::FieldVector fields;
-  for (const auto& [name, text] : pairs) {
-    ARROW_ASSIGN_OR_RAISE(Type type, At(Format("{} {}", flag, Quote(name)), ParseType(text)));
-    fields.push_back(ToArrow(Field{.name = name, .type = std::move(type)}));
-  }
-  return fields;
-}
-
-std::vector<std::string> Describe(const SchemaChange& change) {
-  std::vector<std::string> steps;
-  for (const auto& name : change.drop) steps.push_back("dropped " + name);
-  for (const auto& [from, to] : change.rename)
-    steps.push_back(Format("renamed {} to {}", from, to));
-  for (const auto& field : change.widen) {
-    steps.push_back(Format("widened {} to {}", field->name(), TypeName(*field)));
-  }
-  for (const auto& field : change.add) {
-    steps.push_back(Format("added {} {}", field->name(), TypeName(*field)));
-  }
-  for (const auto& key : change.reset_options) steps.push_back("reset " + key);
-  for (const auto& [key, value] : change.set_options) steps.push_back("set " + key + '=' + value);
-  return steps;
-}
-
-Status RunAlter(Invocation& call) {
-  SchemaChange change{.drop = call.Names("--drop"), .reset_options = call.Texts("--reset")};
-  ARROW_ASSIGN_OR_RAISE(change.rename, call.Split("--rename", '='));
-  ARROW_ASSIGN_OR_RAISE(change.widen, FieldsOf(call, "--widen"));
-  ARROW_ASSIGN_OR_RAISE(change.add, FieldsOf(call, "--add"));
-  ARROW_ASSIGN_OR_RAISE(change.set_options, call.Settings("--option"));
-  const std::vector<std::string> steps = Describe(change);
-  if (steps.empty()) {
-    return Invalid("nothing to alter; give --add, --rename, --widen, --drop, -o or --reset");
-  }
-  ARROW_ASSIGN_OR_RAISE(const auto table, OpenTable(call));
-  ARROW_RETURN_NOT_OK(table->Alter(change));
-  Say(Format("Altered {}: {}.", call.operand(0), JoinNames(steps)));
-  return Status::OK();
-}
-
-const Registration kAlter({
-    .name = "alter",
-    .section = Section::kWrite,
-    .summary = "Change a table's columns or options",
-    .operands = "TABLE",
-    .details = "No data is rewritten. Each flag may repeat, and all are applied as one step, in "
-               "the order below.",
-    .flags =
-        {
-            {"--drop", "COL", "Remove a column", true},
-            {"--rename", "OLD=NEW", "Rename a column", true},
-            {"--widen", "COL:TYPE", "Give a column a type that holds all its old values", true},
-            {"--add", "COL:TYPE", "Add a column, null in the rows already stored", true},
-            {"--reset", "KEY", "Give a table option its default again", true},
-            kOptionFlag,
-        },
-    .examples = {"tarn alter lake/planes --add retired:DATE --rename year=built",
-                 "tarn alter lake/planes -o snapshot.time-retained=7d"},
-    .run = RunAlter,
-});
-
-Status RunDrop(Invocation& call) {
-  const std::string& name = call.operand(0);
-  if (!call.Has("--yes")) {
-    if (!IsTerminal(Stream::kIn) || !IsTerminal(Stream::kError)) {
-      return Invalid("dropping {} deletes all its files for good; add --yes to do so", Quote(name));
-    }
-    const std::string answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(
-        Ask(Format("Delete {} and all its files for good? [y/N]", Quote(name)))));
-    if (answer != "y" && answer != "yes") return Cancelled("not confirmed; nothing was dropped");
-  }
-  const Progress progress("Dropping");
-  ARROW_RETURN_NOT_OK(Table::Drop(name));
-  Say(Format("Dropped {}.", name));
-  return Status::OK();
-}
-
-const Registration kDrop({
-    .name = "drop",
-    .section = Section::kWrite,
-    .summary = "Delete a table, with its files on both tiers",
-    .operands = "TABLE",
-    .details = "This cannot be undone. If it is interrupted, run it again.",
-    .flags = {{"--yes", "", "Do not ask; a script must give this", false, "-y"}},
-    .examples = {"tarn drop lake/planes --yes"},
-    .run = RunDrop,
 });
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include "stream/follow.h"
 #include "table/schema_change.h"
 #include "util/random.h"
+#include "util/text.h"
 
 namespace tarn {
 namespace {

@@ -324,7 +324,7 @@ class LogicalLookup final : public Lookup {
 
   Result<Outcome> ProbeOne(std::span<const Cell> key, LookupRow& row, Wait wait) override {
     if (!IsFresh()) {
-      if (wait == Wait::kNo) return Outcome::kPending;
+      if (wait != Wait::kYes) return Outcome::kPending;
       ARROW_RETURN_NOT_OK(CatchUp());
     }
     const ReadPin pin;

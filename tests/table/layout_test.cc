@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "format/json.h"
+#include "format/value.h"
 #include "support/testing.h"
 #include "table/keys.h"
 
