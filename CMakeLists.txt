@@ -1,8 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)  # pip builds with the environment that it runs in, activated or not.
+  file(REAL_PATH ${Python_EXECUTABLE} python)
+  set(TARN_ENVIRONMENT ${python}/../..)
+  include(cmake/Environment.cmake)
+endif()
 project(tarn VERSION 0.1.0 LANGUAGES CXX)
 
 option(TARN_BUILD_TESTS "Build the tests" OFF)
 option(TARN_BUILD_BENCHMARKS "Build tarn-bench, which needs RocksDB and LMDB" OFF)
+option(TARN_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 set(TARN_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
 
 include(GNUInstallDirs)
@@ -11,9 +17,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # Programs and optional parts each describe themselves.
-file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
-foreach(part IN LISTS parts)
-  include(${part})
+foreach(part IN ITEMS cli server install python bench)
+  include(cmake/parts/${part}.cmake)
 endforeach()
 
 if(TARN_BUILD_TESTS)

@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 BIN := .env/bin
 
 CXX_FILES = $(shell find $(wildcard bench examples include python src tests) -name '*.cc' -o -name '*.h')
-PYTHON_SOURCES = $(shell find $(wildcard bench examples python tools) -name '*.py' -not -path '*/tests/*')
+PYTHON_SOURCES = $(shell find $(wildcard bench examples python tools) -name '*.py' -not -name conftest.py -not -path '*/tests/*')
 
 # $(call build,PRESET,FOLDER,TARGETS) configures on first use. With no targets it builds them all.
 define build
@@ -16,7 +16,7 @@ endef
 
 .NOTPARALLEL:
 .PHONY: tarn env all demo test test-cpp test-python test-races asan tsan lint format \
-        bench build/bin/tarn-bench install clean help
+        python test-packages fuzz bench build/bin/tarn-bench install clean help
 
 tarn: env ## Build the command, build/bin/tarn (the default)
 	$(call build,release,build,tarn-cli tarn-server)
@@ -27,6 +27,11 @@ env: ## Create or update the environment in .env/
 all: env ## Build the command, the tests and the benchmarks
 	$(call build,release,build)
 
+python: env ## Build the Python package and install it in .env/
+	$(call build,release,build,tarn-python)
+	@$(BIN)/cmake --install build --component python >/dev/null \
+		--prefix "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')"
+
 demo: tarn ## Run the main job on real data
 	@$(BIN)/python examples/demo.py
 
@@ -35,7 +40,7 @@ test: test-cpp test-python test-races ## Run every test
 test-cpp: all ## Run the C++ tests
 	$(BIN)/ctest --preset release
 
-test-python: all ## Run the Python tests; ARGS goes to pytest
+test-python: all python ## Run the Python tests; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
 
 test-races: env ## Run the concurrency tests under ThreadSanitizer

@@ -48,6 +48,7 @@ dependencies:
   - redis-py
   - redis-server
   - ruff
+  - zstandard  # for fastavro
   # Python
   - python=3.12
   - nanobind

@@ -2,16 +2,16 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-import time
 import urllib.request
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from servers import free_port, wait_until
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = Path(os.environ.get("TARN_COMMAND", ROOT / "build" / "bin" / "tarn"))
@@ -103,30 +103,9 @@ def shared():
     return SHARED
 
 
-@pytest.fixture(scope="session")
-def free_port():
-    """A function that gives an unused port on 127.0.0.1."""
-
-    def find():
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            return probe.getsockname()[1]
-
-    return find
-
-
-@pytest.fixture(scope="session")
-def wait_until():
-    """A function that polls a condition and fails the test if it stays false."""
-
-    def wait(condition, seconds=60):
-        deadline = time.monotonic() + seconds
-        while not (value := condition()):
-            assert time.monotonic() < deadline, f"still not true after {seconds} s"
-            time.sleep(0.05)
-        return value
-
-    return wait
+@pytest.fixture(scope="session", name="wait_until")
+def wait_until_fixture():
+    return wait_until
 
 
 @dataclass
@@ -173,7 +152,7 @@ class Minio:
 
 
 @pytest.fixture(scope="session")
-def minio(tmp_path_factory, free_port, wait_until):
+def minio(tmp_path_factory):
     """A real S3 server on loopback, for the whole run."""
     address = f"127.0.0.1:{free_port()}"
     server = Minio(f"http://{address}")

@@ -3,7 +3,12 @@
 include(CMakePackageConfigHelpers)
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/tarn)
 
-set_target_properties(tarn PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# Installed files go on using the libraries that they were built with.
+get_target_property(arrow_library Arrow::arrow_shared LOCATION)
+cmake_path(GET arrow_library PARENT_PATH libraries)
+set_target_properties(tarn tarn-cli tarn-server PROPERTIES
+  INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};${libraries}")
+install(TARGETS tarn-cli tarn-server)
 install(TARGETS tarn EXPORT tarn-targets)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tarn TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
@@ -14,9 +19,3 @@ configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/tarn-config.cmake.in t
 write_basic_package_version_file(tarn-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tarn-config.cmake ${PROJECT_BINARY_DIR}/tarn-config-version.cmake
   DESTINATION ${package_directory})
-
-if(TARGET tarn-cli)
-  set_target_properties(tarn-cli PROPERTIES
-    INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}" INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS tarn-cli)
-endif()

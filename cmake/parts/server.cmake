@@ -26,7 +26,3 @@ target_link_libraries(tarn-server PRIVATE tarn tarn_dependencies ArrowFlight::ar
 target_link_options(tarn-server PRIVATE -Wl,--as-needed)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/src/server/main.cc PROPERTIES
   COMPILE_DEFINITIONS "TARN_VERSION=\"${PROJECT_VERSION}\"")
-
-set_target_properties(tarn-server PROPERTIES
-  INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}" INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS tarn-server OPTIONAL)

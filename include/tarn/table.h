@@ -87,6 +87,9 @@ class Table {
   /// The current columns, key and options.
   virtual arrow::Result<TableDefinition> Definition() const = 0;
 
+  /// The id of the latest snapshot; 0 before the first commit.
+  virtual arrow::Result<int64_t> LatestSnapshot() const = 0;
+
   /// Changes columns or options without rewriting data.
   virtual arrow::Status Alter(const SchemaChange& change) = 0;
 

@@ -67,8 +67,8 @@ const Registration kLogicalCreate({
     .flags = {{"--column", "COL:TYPE", "A column", true},
               {"--key", "COLS", "Those of the columns that are the key", true},
               kOptionFlag},
-    .examples = {"tarn logical create lake/metrics#cpu --column host:STRING --column at:TIMESTAMP "
-                 "--column load:DOUBLE --key host,at -o tarn.logical.retention=30d"},
+    .examples = {"tarn logical create lake/metrics#cpu --column host:STRING --column load:DOUBLE "
+                 "--key host"},
     .run = RunLogicalCreate,
 });
 

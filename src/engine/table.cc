@@ -64,6 +64,8 @@ class PlainTable final : public Table {
                            schema.options};
   }
 
+  Result<int64_t> LatestSnapshot() const override { return store_->timeline().Latest().Map(IdOf); }
+
   Status Alter(const SchemaChange& change) override {
     for (int lost = 0;; ++lost) {
       ARROW_ASSIGN_OR_RAISE(const TableView view,

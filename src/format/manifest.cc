@@ -139,6 +139,22 @@ const std::vector<Member<DeletionRange>>& MembersOf() {
   return members;
 }
 
+namespace {
+
+// Java writes files that have no vectors left, and fails on them if their list turns into null.
+Member<IndexFileMeta> DeletionRanges() {
+  Member<IndexFileMeta> member = Bind<&IndexFileMeta::deletion_ranges>(
+      "_DELETIONS_VECTORS_RANGES", Optional(Array(Optional(RecordOf<DeletionRange>()))));
+  member.write = [](const IndexFileMeta& file, const AvroType& type, std::string& out) {
+    const bool present = file.type == kDeletionIndex || !file.deletion_ranges.empty();
+    AppendAvroLong(present ? 1 : 0, out);
+    if (present) Codec<std::vector<DeletionRange>>::Write(file.deletion_ranges, type, out);
+  };
+  return member;
+}
+
+}  // namespace
+
 template <>
 const std::vector<Member<IndexFileMeta>>& MembersOf() {
   using T = IndexFileMeta;
@@ -151,8 +167,7 @@ const std::vector<Member<IndexFileMeta>>& MembersOf() {
       Bind<&T::name>("_FILE_NAME", String()),
       Bind<&T::size>("_FILE_SIZE", Long()),
       Bind<&T::rows>("_ROW_COUNT", Long()),
-      Bind<&T::deletion_ranges>("_DELETIONS_VECTORS_RANGES",
-                                Optional(Array(Optional(RecordOf<DeletionRange>())))),
+      DeletionRanges(),
       Bind<&T::external_path>("_EXTERNAL_PATH", Optional(String())),
       GlobalIndex(),
   };

@@ -173,8 +173,13 @@ Result<ImportSummary> ImportInto(std::string_view address, std::span<const std::
     return Invalid("--format prometheus makes a logical table per metric; name only {}",
                    parts.table);
   }
-  if (!parts.logical) return Import(parts.table, files, options, runtime);
-  return logical::ImportLogical(parts.table, *parts.logical, files, options, runtime);
+  if (parts.logical)
+    return logical::ImportLogical(parts.table, *parts.logical, files, options, runtime);
+  if (LogicalTables::Open(parts.table, runtime).ok()) {
+    return Invalid("{} holds logical tables; name the one to import into, as TABLE#NAME",
+                   parts.table);
+  }
+  return Import(parts.table, files, options, runtime);
 }
 
 }  // namespace tarn

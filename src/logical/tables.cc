@@ -25,6 +25,7 @@ class PhysicalTable : public Table {
   const std::shared_ptr<Physical>& physical() const { return physical_; }
 
   const std::string& uri() const override { return plain_->uri(); }
+  Result<int64_t> LatestSnapshot() const override { return plain_->LatestSnapshot(); }
 
   Result<TableDefinition> Definition() const override {
     ARROW_ASSIGN_OR_RAISE(TableDefinition definition, plain_->Definition());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "table/compaction.h"
 #include "table/file_writer.h"
 
 namespace tarn {
@@ -25,6 +26,9 @@ Work WorkOnFiles(const Bucket& bucket, std::span<const FilePtr> files) {
 
 Result<Changes> ReplaceAppendFiles(const TableView& view, const Bucket& bucket, int32_t level,
                                    BatchStream rows) {
+  if (NewestSchemaIn(bucket) > view.layout->schema.id) {
+    return Conflict("the table's columns have changed");
+  }
   Changes changes;
   FileTarget target{.bucket = bucket.id,
                     .total_buckets = bucket.total_buckets,

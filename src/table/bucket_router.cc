@@ -6,6 +6,7 @@
 
 #include "format/binary_row.h"
 #include "table/routing.h"
+#include "table/scan.h"
 
 namespace tarn {
 
@@ -22,30 +23,37 @@ uint32_t BucketRouter::Enrol(const std::string& name, int32_t total_buckets) {
 }
 
 Result<std::vector<uint32_t>> BucketRouter::Meet(const std::vector<std::string>& names) {
-  const Layout& layout = *view_.layout;
   std::vector<std::string> unknown;
   std::ranges::copy_if(names, std::back_inserter(unknown),
                        [&](const std::string& name) { return !partition_numbers_.contains(name); });
-  SnapshotPtr snapshot;
-  if (!unknown.empty()) {
-    ARROW_ASSIGN_OR_RAISE(snapshot, view_.store->timeline().Latest());
+  while (!unknown.empty()) {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view_.store->timeline().Latest());
+    const Status status = BlameExpiry(view_, snapshot, LookAt(snapshot, unknown));
+    if (status.ok()) break;
+    if (!Is(status, ErrorKind::kExpired)) return status;
   }
+  std::vector<uint32_t> numbers;
+  for (const std::string& name : names) numbers.push_back(partition_numbers_.at(name));
+  return numbers;
+}
+
+Status BucketRouter::LookAt(const SnapshotPtr& snapshot, std::span<const std::string> unknown) {
+  const Layout& layout = *view_.layout;
   for (std::span rest(unknown); snapshot && layout.buckets > 0 && !rest.empty();) {
     const auto some = rest.first(std::min(rest.size(), kPartitionsRoutedAtOnce));
     rest = rest.subspan(some.size());
     ARROW_ASSIGN_OR_RAISE(const auto live, view_.store->manifests().LiveFiles(*snapshot, some));
     for (const ManifestEntry& entry : live) Enrol(entry.bucket.partition, entry.total_buckets);
   }
-  std::vector<uint32_t> numbers;
-  for (const std::string& name : names) {
-    Partition& partition = partitions_[numbers.emplace_back(Enrol(name, layout.buckets))];
+  for (const std::string& name : unknown) {
+    Partition& partition = partitions_[Enrol(name, layout.buckets)];
     if (layout.dynamic_buckets() && !partition.index) {
       auto index = std::make_unique<HashIndex>(name);
       ARROW_RETURN_NOT_OK(index->CatchUp(view_, snapshot));
       partition.index = std::move(index);
     }
   }
-  return numbers;
+  return Status::OK();
 }
 
 uint32_t BucketRouter::SlotOf(uint32_t partition, int32_t bucket) {

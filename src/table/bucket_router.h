@@ -58,6 +58,7 @@ class BucketRouter {
 
   uint32_t Enrol(const std::string& name, int32_t total_buckets);
   Result<std::vector<uint32_t>> Meet(const std::vector<std::string>& names);
+  Status LookAt(const SnapshotPtr& snapshot, std::span<const std::string> unknown);
   uint32_t SlotOf(uint32_t partition, int32_t bucket);
 
   TableView view_;

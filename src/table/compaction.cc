@@ -200,8 +200,20 @@ CompactionChoice ChooseNewest(const Layout& layout, std::span<const SortedRun> a
           .output_level = std::max(layout.top_level, all.empty() ? 0 : all.back().level)};
 }
 
+int64_t NewestSchemaIn(const Bucket& bucket) {
+  int64_t newest = 0;
+  for (const FilePtr& file : bucket.files) newest = std::max(newest, file->schema_id);
+  return newest;
+}
+
 Result<Changes> Compact(const TableView& view, const Bucket& bucket,
                         const CompactionChoice& choice) {
+  // Rewritten under an older schema than their own, files would lose the columns added since.
+  if (const int64_t newest = NewestSchemaIn(bucket); newest > view.layout->schema.id) {
+    if (choice.keep) return Conflict("the table's columns have changed");
+    ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, view.store->LayoutOf(newest));
+    return Compact({view.store, std::move(layout)}, bucket, choice);
+  }
   ARROW_RETURN_NOT_OK(view.layout->writable);
   Changes changes;
   if (const Status status = Compaction(view, bucket, choice, changes).Run(); !status.ok()) {

@@ -29,4 +29,7 @@ CompactionChoice ChooseNewest(const Layout& layout, std::span<const SortedRun> a
 Result<Changes> Compact(const TableView& view, const Bucket& bucket,
                         const CompactionChoice& choice);
 
+/// The highest schema id of the bucket's files. Nothing may rewrite them under a lower one.
+int64_t NewestSchemaIn(const Bucket& bucket);
+
 }  // namespace tarn

@@ -318,5 +318,37 @@ TEST_F(TableConcurrencyTest, EveryCommitOfRacingHandlesLandsOnce) {
   }
 }
 
+TEST_F(TableTest, ARewriteKeepsAColumnThatIsAddedAndFilledMeanwhile) {
+  const std::vector<std::pair<Settings, std::vector<std::string>>> kinds = {
+      {{{"num-sorted-run.compaction-trigger", "2"}}, {"k"}},
+      {{{"deletion-vectors.enabled", "true"}}, {"k"}},
+      {{{"compaction.min.file-num", "2"}}, {}},
+      {{{"clustering.columns", "n"}}, {}}};
+  const SchemaPtr wider = Must(schema->AddField(3, arrow::field("late", arrow::int32())));
+  for (const auto& [options, key] : kinds) {
+    bool overtaken = true;
+    for (int64_t nth = 1; overtaken && !HasFailure(); nth += 2) {
+      SCOPED_TRACE(Format("{}, before call {}", options.begin()->first, nth));
+      memory = MemoryStorage::Make(clock);
+      spy = SpyStorage::Make(memory);
+      ASSERT_OK(Create(options, key));
+      ASSERT_OK(Upsert(R"([[1, 1, "a"], [3, 3, "c"]])"));
+      spy->Reset();
+      overtaken = false;
+      spy->Before([&](const StorageCall& call) {
+        if (call.number != nth) return Status::OK();
+        overtaken = true;
+        Must(Other()->Alter({.add = {wider->field(3)}, .set_options = {{"write-only", "true"}}}));
+        return Other()->Upsert(BatchOf(wider, R"([[2, 2, "b", 7]])")).status();
+      });
+      ASSERT_OK(Upsert(R"([[1, 1, "a"], [4, 4, "d"]])"));
+      for (const ServiceReport& report : Must(table->maintenance()->Run({})))
+        EXPECT_OK(report.error);
+      spy->Reset();
+      if (overtaken) EXPECT_THAT(Scan({.where = "k = 2"}), ElementsAre("2|2|b|7"));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tarn

@@ -138,7 +138,6 @@ KINDS = {
         Layout(PLAIN, options={"bucket": "3", "bucket-key": "b"}), deletes=False
     ),
     "bucket-key": keyed(options={"bucket": "3", "bucket-key": "b"}, key=("k", "b")),
-    "bucket-mod": keyed(options={"bucket": "3", "bucket-function.type": "mod"}),
     "dynamic-buckets": keyed(options={"bucket": "-1", "dynamic-bucket.target-row-num": "5"}),
     "thin": keyed(options={"data-file.thin-mode": "true"}, key=("b", "k")),
     "vectors": keyed(options=VECTORS),

@@ -4,7 +4,6 @@ import json
 import sqlite3  # noqa: F401  It needs conda's libstdc++, so it loads before pyarrow's choice does.
 import sys
 import traceback
-from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import feather
@@ -12,9 +11,9 @@ from pypaimon import CatalogFactory
 
 
 def run(action, table, rows, catalog=None):
-    path = Path(table)
-    warehouse = CatalogFactory.create({"warehouse": str(path.parent.parent), **(catalog or {})})
-    table = warehouse.get_table(f"{path.parent.stem}.{path.name}")
+    root, database, name = table.rsplit("/", 2)
+    warehouse = CatalogFactory.create({"warehouse": root, **(catalog or {})})
+    table = warehouse.get_table(f"{database.removesuffix('.db')}.{name}")
     if action == "read":
         builder = table.new_read_builder()
         result = builder.new_read().to_arrow(builder.new_scan().plan().splits())

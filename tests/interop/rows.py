@@ -176,6 +176,7 @@ def _random_time(arrow, numbers, random):
     seconds = random.choice([0, 3600, 86_399, random.randrange(86_400)])
     if pa.types.is_timestamp(arrow):
         seconds += days * 86_400
+        seconds -= seconds == -1  # ORC cannot hold the last second of 1969, and Tarn refuses it.
     step = 10 ** random.randint(0, numbers[0])
     fraction = random.randrange(step) * PER_SECOND[arrow.unit] // step
     return spell(pa.scalar(seconds * PER_SECOND[arrow.unit] + fraction, arrow))

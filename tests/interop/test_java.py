@@ -17,7 +17,8 @@ SEED = int(os.environ.get("INTEROP_SEED", "1"))
 
 def assert_finds(java, table, rows, names):
     """Java skips buckets and files by hash and statistics, so a wrong one loses rows here."""
-    examples = [only(row, names) for row in rows[:3]]
+    # Java seeks a NaN by Parquet's statistics, which by their specification leave NaNs out.
+    examples = [only(row, names) for row in rows if "NaN" not in only(row, names).values()][:3]
     for example, found in zip(examples, java.find(table, examples), strict=True):
         expected = [row for row in rows if lines([only(row, names)]) == lines([example])]
         assert lines(found) == lines(expected)

@@ -14,7 +14,7 @@ DAYS = {"day": ["1969-12-31", "2024-05-14"]}
 
 # Within what pypaimon can do: docs/compatibility.md has the limits.
 SHARED_KINDS = {
-    "scalars": keyed({"k": "BIGINT"} | SCALARS),
+    "scalars": keyed({"k": "BIGINT"} | {k: v for k, v in SCALARS.items() if "(9)" not in v}),
     "nested": keyed({"k": "INT"} | NESTED),
     "partitions": keyed({"day": "DATE"} | PLAIN, {}, ["day", "k"], ["day"], choices=DAYS),
     "append": Kind(Layout(PLAIN), deletes=False),

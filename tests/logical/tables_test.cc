@@ -134,14 +134,15 @@ TEST_F(LogicalTableTest, IsReadFromTheColdTier) {
 }
 
 TEST_F(LogicalTableTest, ThousandsTakeTwoCommitsAndAScanReadsItsOwnRange) {
-  std::string json = "[";
-  for (int i = 0; i < 100; ++i)
-    json += Format(R"({}["host {}", {}])", i > 0 ? "," : "", i, i * 7919);
-  const BatchPtr values = BatchOf(numbers_, json + ']');
   std::vector<LogicalRows> rows;
+  const auto random = Random::Seeded(1);  // So that the file is too large to be read whole.
   for (int i = 0; i < 3000; ++i) {
+    std::string json;
+    for (int row = 0; row < 100; ++row) {
+      json += Format(R"({}["host {}", {}])", row == 0 ? '[' : ',', row, random->Next() >> 1);
+    }
     rows.push_back(
-        {Format("t{}", i), Must(values->RenameColumns({"host", Format("f{}", i)})), {"host"}});
+        HostRows(Format("t{}", i), HostAnd(Format("f{}", i), arrow::int64()), json + ']'));
   }
   Must(tables_->Write(rows));
   EXPECT_EQ(lake_.spy->Count(StorageOp::kPutIfAbsent, "/snapshot/snapshot-"), 2);
@@ -154,7 +155,7 @@ TEST_F(LogicalTableTest, ThousandsTakeTwoCommitsAndAScanReadsItsOwnRange) {
   };
   const int64_t one = read_by([&] { EXPECT_EQ(RowsIn(*lake_.Open(), "t1500").size(), 100); });
   const int64_t all = read_by([&] { Must(Must(lake_.Open()->physical()->Scan({}))->ToTable()); });
-  EXPECT_LT(one, all / 2);
+  EXPECT_LT(one, all / 4);
 }
 
 // A failure at each call stands for a kill there, also between the physical and the metadata

@@ -1,0 +1,105 @@
+// What all of the bindings share: errors, the GIL, and Arrow data by the PyCapsule interface.
+#pragma once
+
+#include <arrow/record_batch.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <stop_token>
+#include <utility>
+
+#include "tarn/table.h"
+#include "util/batch_stream.h"
+
+namespace tarn::python {
+
+namespace nb = nanobind;
+
+/// Throws the exception of tarn.errors for the status's kind. Needs the GIL, like the next two.
+[[noreturn]] void Raise(const Status& status);
+
+inline void Checked(const Status& status) {
+  if (!status.ok()) Raise(status);
+}
+
+template <typename T>
+T Checked(Result<T> result) {
+  Checked(result.status());
+  return std::move(result).ValueUnsafe();
+}
+
+/// Runs `work`, which must not touch Python, without the GIL, and gives its value or raises.
+template <typename Work>
+auto Released(const Work& work) {
+  return Checked([&] {
+    const nb::gil_scoped_release release;
+    return work();
+  }());
+}
+
+/// An object of the library that Python owns. It is destroyed without the GIL: that may wait for
+/// threads which need the GIL to free a NumPy buffer.
+template <typename T>
+class Handle {
+ public:
+  explicit Handle(std::shared_ptr<T> object) : object_(std::move(object)) {}
+  Handle(Handle&&) noexcept = default;
+  ~Handle() {
+    if (!object_) return;
+    const nb::gil_scoped_release release;
+    object_.reset();
+  }
+
+  T* operator->() const { return object_.get(); }
+  const std::shared_ptr<T>& shared() const { return object_; }
+
+ private:
+  std::shared_ptr<T> object_;
+};
+
+using TableHandle = Handle<Table>;
+using ReaderHandle = Handle<arrow::RecordBatchReader>;
+
+// From any object with the matching `__arrow_c_*__` method, without a copy.
+SchemaPtr SchemaFrom(nb::handle object);
+ArrayPtr ArrayFrom(nb::handle object);
+BatchPtr BatchFrom(nb::handle object);
+std::shared_ptr<arrow::RecordBatchReader> ReaderFrom(nb::handle object);
+
+// As pyarrow's objects, without a copy. A null batch gives None.
+nb::object ToPython(const SchemaPtr& schema);
+nb::object ToPython(const BatchPtr& batch);
+
+/// `DictOf("name", value, ...)`.
+template <typename Value, typename... Rest>
+nb::dict DictOf(const char* name, const Value& value, const Rest&... rest) {
+  nb::dict dict;
+  dict[name] = value;
+  if constexpr (sizeof...(rest) > 0) dict.update(DictOf(rest...));
+  return dict;
+}
+
+template <typename Items, typename Convert>
+nb::list ListOf(const Items& items, const Convert& convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return list;
+}
+
+inline nb::bytes BytesOf(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+std::vector<std::string> StringsOf(const std::vector<nb::bytes>& all);
+nb::dict Describe(const CommitSummary& summary);
+
+// Each adds its classes to the module, and its methods to the table.
+void BindArrow(nb::module_& module);
+void BindLookups(nb::module_& module, nb::class_<TableHandle>& table);
+void BindUpkeep(nb::class_<TableHandle>& table);
+void BindLoading(nb::module_& module);
+
+}  // namespace tarn::python

@@ -1,0 +1,184 @@
+// tarn._core: the library, call for call. The package around it makes that Python's.
+
+#include "bridge.h"
+#include "format/types.h"
+#include "tarn/logical.h"
+#include "tarn/stream.h"
+
+namespace tarn::python {
+namespace {
+
+using Names = std::vector<std::string>;
+using Settings = std::map<std::string, std::string>;
+using WriterHandle = Handle<Writer>;
+using StreamHandle = Handle<ChangeStream>;
+
+std::vector<RowKind> KindsFor(const BatchPtr& rows, bool deletes) {
+  return std::vector(deletes ? rows->num_rows() : 0, RowKind::kDelete);
+}
+
+void BindDefinition(nb::module_& module, nb::class_<TableHandle>& table) {
+  module.def("open", [](const std::string& address) {
+    return TableHandle(Released([&] { return OpenTable(address); }));
+  });
+  module.def("create", [](const std::string& address, nb::handle schema, const Names& key,
+                          const Names& partition_by, const Settings& options) {
+    const TableDefinition definition{SchemaFrom(schema), key, partition_by, options};
+    return TableHandle(Released([&] { return CreateTable(address, definition); }));
+  });
+  module.def("drop",
+             [](const std::string& address) { Released([&] { return DropTable(address); }); });
+  module.def("schema_of_sql", [](const std::vector<std::pair<std::string, std::string>>& columns) {
+    arrow::FieldVector fields;
+    for (const auto& [name, type] : columns) {
+      fields.push_back(ToArrow(Field{.name = name, .type = Checked(At(name, ParseType(type)))}));
+    }
+    return ToPython(arrow::schema(std::move(fields)));
+  });
+
+  table.def("uri", [](const TableHandle& self) { return self->uri(); })
+      .def("latest_snapshot",
+           [](const TableHandle& self) { return Released([&] { return self->LatestSnapshot(); }); })
+      .def("definition",
+           [](const TableHandle& self) {
+             const TableDefinition now = Released([&] { return self->Definition(); });
+             return DictOf("schema", ToPython(now.schema), "key", now.key, "partition_by",
+                           now.partition_by, "options", now.options);
+           })
+      .def("alter",
+           [](const TableHandle& self, const Names& drop, const Settings& rename, nb::handle widen,
+              nb::handle add, const Names& reset, const Settings& options) {
+             const SchemaChange change{drop,
+                                       {rename.begin(), rename.end()},
+                                       SchemaFrom(widen)->fields(),
+                                       SchemaFrom(add)->fields(),
+                                       reset,
+                                       options};
+             Released([&] { return self->Alter(change); });
+           });
+}
+
+void BindWriting(nb::module_& module, nb::class_<TableHandle>& table) {
+  nb::class_<WriterHandle>(module, "Writer")
+      .def("write",
+           [](const WriterHandle& self, nb::handle batch, bool deletes) {
+             const BatchPtr rows = BatchFrom(batch);
+             Released([&] { return self->Write(rows, KindsFor(rows, deletes)); });
+           })
+      .def("commit",
+           [](const WriterHandle& self) {
+             return Describe(Released([&] { return self->Commit(); }));
+           })
+      .def("prepare", [](const WriterHandle& self) {
+        return BytesOf(Released([&] { return self->Prepare(); }));
+      });
+
+  table
+      .def("write",
+           [](const TableHandle& self, nb::handle batch, bool deletes) {
+             const BatchPtr rows = BatchFrom(batch);
+             return Released([&] { return self->Write(rows, KindsFor(rows, deletes)); });
+           })
+      .def("new_writer",
+           [](const TableHandle& self, bool sync, bool dry_run) {
+             return WriterHandle(Released([&] { return self->NewWriter({sync, dry_run}); }));
+           })
+      .def("commit_prepared",
+           [](const TableHandle& self, const std::vector<nb::bytes>& prepared) {
+             const Names all = StringsOf(prepared);
+             return Describe(Released([&] { return self->CommitPrepared(all); }));
+           })
+      .def("route", [](const TableHandle& self, nb::handle batch) {
+        const BatchPtr rows = BatchFrom(batch);
+        const ArrayPtr routes = Released([&] { return self->Route(rows); });
+        const SchemaPtr schema = arrow::schema({arrow::field("route", routes->type())});
+        return ToPython(arrow::RecordBatch::Make(schema, routes->length(), {routes}));
+      });
+}
+
+void BindReading(nb::module_& module, nb::class_<TableHandle>& table) {
+  nb::class_<ScanOptions>(module, "ScanOptions")
+      .def(nb::init<Names, std::string, std::string, std::optional<int64_t>>(), nb::arg("columns"),
+           nb::arg("where"), nb::arg("at"), nb::arg("limit").none());
+  table
+      .def("scan",
+           [](const TableHandle& self, const ScanOptions& options) {
+             return ReaderHandle(Released([&] { return self->Scan(options); }));
+           })
+      .def("count",
+           [](const TableHandle& self, const ScanOptions& options) {
+             return Released([&] { return self->Count(options); });
+           })
+      .def("plan_splits",
+           [](const TableHandle& self, const ScanOptions& options) {
+             return ListOf(Released([&] { return self->PlanSplits(options); }), BytesOf);
+           })
+      .def("scan_split", [](const TableHandle& self, const nb::bytes& split) {
+        const std::string_view bytes(split.c_str(), split.size());
+        return ReaderHandle(Released([&] { return self->ScanSplit(bytes); }));
+      });
+}
+
+nb::dict DescribeConsumer(const ConsumerInfo& one) {
+  return DictOf("name", one.name, "next_snapshot", one.next_snapshot, "expired", one.expired,
+                "lag_snapshots", one.lag_snapshots, "lag_ms", one.lag_ms);
+}
+
+void BindFollowing(nb::module_& module, nb::class_<TableHandle>& table) {
+  nb::class_<StreamHandle>(module, "ChangeStream")
+      .def("schema",
+           [](const StreamHandle& self) {
+             return ToPython(Checked(WithChangeColumns(*self->schema())));
+           })
+      .def("next",
+           [](const StreamHandle& self, int64_t timeout_ms) {
+             return ToPython(Released([&]() -> Result<BatchPtr> {
+               ARROW_ASSIGN_OR_RAISE(const ChangeBatch changes,
+                                     self->Next(std::chrono::milliseconds(timeout_ms)));
+               return changes.rows ? WithChangeColumns(changes) : BatchPtr();
+             }));
+           })
+      .def("acknowledge",
+           [](const StreamHandle& self) { Released([&] { return self->Acknowledge(); }); })
+      .def("cancel", [](const StreamHandle& self) { self->Cancel(); });
+
+  table
+      .def("follow",
+           [](const TableHandle& self, const std::string& from, const std::string& consumer,
+              int mode, bool until_end) {
+             const FollowOptions options{from, consumer, static_cast<ChangeMode>(mode), until_end};
+             return StreamHandle(Released([&] { return self->Follow(options); }));
+           })
+      .def("consumers",
+           [](const TableHandle& self) {
+             return ListOf(Released([&] { return self->consumers()->List(); }), DescribeConsumer);
+           })
+      .def("reset_consumer",
+           [](const TableHandle& self, const std::string& name, const std::string& to) {
+             return DescribeConsumer(Released([&] { return self->consumers()->Reset(name, to); }));
+           })
+      .def("remove_consumer", [](const TableHandle& self, const std::string& name) {
+        Released([&] { return self->consumers()->Remove(name); });
+      });
+}
+
+}  // namespace
+}  // namespace tarn::python
+
+NB_MODULE(_core, module) {  // NOLINT(readability-identifier-naming)
+  using namespace tarn::python;
+  nb::set_leak_warnings(false);  // Daemon threads may hold tables at exit.
+  module.attr("version") = TARN_VERSION;
+  nb::class_<std::stop_source>(module, "Stop")
+      .def(nb::init<>())
+      .def("request", [](std::stop_source& self) { self.request_stop(); });
+  nb::class_<TableHandle> table(module, "Table");
+  BindArrow(module);
+  BindDefinition(module, table);
+  BindWriting(module, table);
+  BindReading(module, table);
+  BindFollowing(module, table);
+  BindLookups(module, table);
+  BindUpkeep(table);
+  BindLoading(module);
+}

@@ -1,0 +1,53 @@
+"""Keyed lake tables in Apache Paimon's format, to look up, follow and scan.
+
+planes = tarn.create("lake/planes", schema, key=["tailnum"])
+planes.upsert(frame)
+planes.get("N10156")
+"""
+
+from tarn import _core, spark
+from tarn.errors import (
+    AlreadyExistsError,
+    CancelledError,
+    ConflictError,
+    CorruptError,
+    ExpiredError,
+    InvalidError,
+    NotFoundError,
+    StorageError,
+    TarnError,
+    TimedOutError,
+    UnsupportedError,
+)
+from tarn.logical import LogicalTables
+from tarn.lookup import Lookup
+from tarn.streams import Changes, Scan
+from tarn.table import Table, cache_info, clear_cache, create, drop, import_files, open
+
+__version__: str = _core.version
+
+__all__ = [
+    "AlreadyExistsError",
+    "CancelledError",
+    "Changes",
+    "ConflictError",
+    "CorruptError",
+    "ExpiredError",
+    "InvalidError",
+    "LogicalTables",
+    "Lookup",
+    "NotFoundError",
+    "Scan",
+    "StorageError",
+    "Table",
+    "TarnError",
+    "TimedOutError",
+    "UnsupportedError",
+    "cache_info",
+    "clear_cache",
+    "create",
+    "drop",
+    "import_files",
+    "open",
+    "spark",
+]

@@ -1,0 +1,149 @@
+"""The forms in which callers may give rows, keys, names and times."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import date, datetime
+from typing import Any, TypeAlias, TypeVar
+
+import pyarrow as pa
+
+from tarn import _core
+from tarn.errors import InvalidError
+
+Path: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Sequence[str] | None
+When: TypeAlias = int | str | date | datetime | None
+Facts: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+
+def names(given: Names) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def when(given: When) -> str:
+    if isinstance(given, date):
+        return given.isoformat()
+    return "" if given is None else str(given)
+
+
+def settings(options: Mapping[str, object] | None, buckets: int | None = None) -> dict[str, str]:
+    merged = {**(options or {}), **({} if buckets is None else {"bucket": buckets})}
+    return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in merged.items()}
+
+
+@contextmanager
+def converting(what: str) -> Iterator[None]:
+    """Turns pyarrow's complaints about Python values into Tarn's."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
+        raise InvalidError(f"cannot make Arrow data of {what}: {error}") from error
+
+
+def is_pandas(value: object, kind: str = "DataFrame") -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, getattr(pandas, kind))
+
+
+def schema_of(given: Any) -> pa.Schema:
+    """From a schema, from names with Arrow or SQL types, or from rows."""
+    if isinstance(given, Mapping | list | tuple):
+        pairs = given.items() if isinstance(given, Mapping) else given
+        return pa.schema([_field(pair) for pair in pairs])
+    if hasattr(given, "__arrow_c_schema__") and not hasattr(given, "__arrow_c_stream__"):
+        return pa.schema(given)
+    return rows_of(given).schema
+
+
+def _field(pair: Any) -> Any:
+    if not isinstance(pair, pa.Field) and isinstance(pair[1], str):
+        return _core.schema_of_sql([pair]).field(0)
+    return pair
+
+
+def rows_of(given: Any) -> pa.RecordBatchReader:
+    """Any Arrow stream or batch, a pandas frame, a dict of columns or a list of dicts."""
+    with converting("the rows"):
+        if is_pandas(given):  # An index is a column if it has a name.
+            named = any(name is not None for name in given.index.names)
+            given = pa.Table.from_pandas(
+                given.reset_index() if named else given, preserve_index=False
+            )
+        elif isinstance(given, Mapping):
+            given = pa.table(dict(given))
+        elif isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
+            columns = dict.fromkeys(name for row in given for name in row)
+            given = pa.table({name: [row.get(name) for row in given] for name in columns})
+    if hasattr(given, "__arrow_c_stream__"):
+        return pa.RecordBatchReader.from_stream(given)
+    if hasattr(given, "__arrow_c_array__"):
+        batch = pa.record_batch(given)
+        return pa.RecordBatchReader.from_batches(batch.schema, [batch])
+    raise TypeError(
+        "rows are an Arrow table or stream, a pandas or Polars frame, a dict of columns or a "
+        f"list of dicts, not {type(given).__name__}"
+    )
+
+
+def key_columns(keys: Any, key: pa.Schema) -> list[pa.Array]:
+    """One array for each column of `key`, from a list, an array or a table of keys."""
+    if isinstance(keys, pa.Array) and not pa.types.is_struct(keys.type):
+        return [keys]
+    if isinstance(keys, str | bytes):
+        raise TypeError("keys come as a list, an array or a table; get() takes a single one")
+    with converting("the keys"):
+        if isinstance(keys, Mapping) or is_pandas(keys):
+            keys = rows_of(keys)
+        if is_pandas(keys, "Series"):
+            return [_whole(pa.array(keys))]
+        if hasattr(keys, "__arrow_c_stream__") or hasattr(keys, "__arrow_c_array__"):
+            column = _whole(pa.chunked_array(keys))
+            return _by_name(column, key) if pa.types.is_struct(column.type) else [column]
+        if hasattr(keys, "__array__") and keys.ndim == 1:
+            return [_whole(pa.array(keys))]
+        return _from_values(list(keys), key)
+
+
+def _whole(column: Any) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _by_name(rows: pa.StructArray, key: pa.Schema) -> list[pa.Array]:
+    given = dict(zip(rows.type.names, rows.flatten(), strict=True))
+    if missing := [name for name in key.names if name not in given]:
+        raise InvalidError(f"the keys lack the column {missing[0]!r}; they have {list(given)}")
+    return [given[name] for name in key.names]
+
+
+def _from_values(keys: list[Any], key: pa.Schema) -> list[pa.Array]:
+    if not keys:
+        return [pa.array([], field.type) for field in key]
+    if isinstance(keys[0], Mapping):
+        return _by_name(pa.array(keys), key)
+    if not isinstance(keys[0], tuple | list):
+        return [pa.array(keys)]
+    if any(not isinstance(one, tuple | list) or len(one) != len(key) for one in keys):
+        raise InvalidError(f"a key has {len(key)} columns: {', '.join(key.names)}")
+    return [pa.array(column) for column in zip(*keys, strict=True)]
+
+
+def batches_of(reader: _core.Reader) -> Iterable[pa.RecordBatch]:
+    """A loop in Python, so that Ctrl-C is noticed between batches."""
+    while (batch := reader.next()) is not None:
+        yield batch
+
+
+def interruptibly(work: Callable[[_core.Stop], T]) -> T:
+    """Runs `work` on another thread. Ctrl-C tells it to stop, and waits until it has."""
+    stop = _core.Stop()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(work, stop).result()
+        finally:
+            stop.request()

@@ -1,0 +1,238 @@
+"""Tarn in PySpark: executors look up, read, write and compact, and the driver commits once.
+
+The package must be installed on the executors, and a table must be at the same path on each.
+"""
+
+from __future__ import annotations
+
+import atexit
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tarn import _core
+from tarn._arguments import Facts, Names, Path, When, batches_of, names, when
+from tarn.errors import AlreadyExistsError, ConflictError, InvalidError, NotFoundError, TarnError
+from tarn.lookup import Lookup, On, join_pairs
+from tarn.table import Table, create, fill, open
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+Batches = Iterable[pa.RecordBatch]
+
+_ROUTE = "__tarn_route"
+_WRITE_ATTEMPTS = 3
+_TAG_PREFIX = f"tarn-spark-{uuid.uuid4().hex[:12]}"
+_pins: set[tuple[str, str]] = set()
+
+
+def lookup_join(
+    df: DataFrame,
+    path: Path,
+    on: On = None,
+    *,
+    columns: Names = None,
+    inner: bool = False,
+    at: When = None,
+    route_by_bucket: bool = False,
+) -> DataFrame:
+    """Adds the table's columns to each row, as Table.join() does, with no shuffle or broadcast.
+
+    All tasks read one snapshot, which a tag keeps until release(). `route_by_bucket` first
+    shuffles `df` so that each task needs the lookup files of only its own buckets.
+    """
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    table = open(path)
+    uri, pairs = table.uri, join_pairs(on) or {name: name for name in table.key}
+    pin = _pin(table, at)
+    if pin is None:
+        raise InvalidError(f"{uri} has no snapshot to join with: nothing was written yet")
+    by = () if set(pairs) == set(table.key) else tuple(pairs)
+    query = (uri, pin["name"], pin["time_ms"], tuple(names(columns)), by)
+    mapping = {theirs: ours for ours, theirs in pairs.items()}
+    if route_by_bucket:
+        df = _shuffled_by_bucket(df, uri, pairs)
+    schema = _for_spark(
+        _lookup(*query).join(to_arrow_schema(df.schema).empty_table(), mapping).schema
+    )
+    wanted = to_arrow_schema(schema)
+
+    def join(batches: Batches) -> Batches:
+        lookup = _lookup(*query)
+        for batch in batches:
+            for joined in lookup.join_stream(batch, mapping, inner=inner):
+                yield joined.cast(wanted)
+
+    return df.mapInArrow(join, schema)
+
+
+def read(
+    spark: SparkSession, path: Path, *, columns: Names = None, where: str = "", at: When = None
+) -> DataFrame:
+    """One snapshot's rows, with a task for each split. Only `columns` and `where` are read."""
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    table = open(path)
+    uri = table.uri
+    while True:  # A snapshot that is named is read under its own schema, and not today's.
+        pin = _pin(table, at)
+        position = pin["name"] if pin and at is not None else ""
+        splits = table._core.plan_splits(_core.ScanOptions(names(columns), where, position, None))
+        if position or table.snapshot == (pin["snapshot"] if pin else 0):
+            break
+    schema = _for_spark(table.scan(columns=columns, at=position or None, limit=0).schema)
+    wanted = to_arrow_schema(schema)
+
+    def scan(split: bytes) -> Batches:
+        return (batch.cast(wanted) for batch in batches_of(_core.open(uri).scan_split(split)))
+
+    return _task_for_each(spark, splits, scan, schema)
+
+
+def write(
+    df: DataFrame,
+    path: Path,
+    key: Names = None,
+    *,
+    partition_by: Names = None,
+    buckets: int | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Facts:
+    """Upserts or appends `df` as one commit, and returns its counts. A failed job commits nothing.
+
+    The other arguments are those of tarn.create(), for a table that does not exist yet. Of rows
+    with one key, any may win.
+    """
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    try:
+        table = open(path)
+    except NotFoundError:
+        schema = to_arrow_schema(df.schema)
+        table = create(
+            path, schema, key, partition_by=partition_by, buckets=buckets, options=options
+        )
+    if key is not None and names(key) != table.key:
+        raise InvalidError(f"{table.uri} exists, and its key is {table.key}")
+    uri = table.uri
+    if table.key or table.partition_by or table.options.get("bucket", "-1") != "-1":
+        df = _shuffled_by_bucket(df, uri, {name: name for name in df.columns})
+
+    def prepare(batches: Batches) -> Batches:
+        yield _blob(fill(_core.open(uri).new_writer(False, False), batches).prepare())
+
+    # Spark returns one result for each partition, however often a task ran.
+    job = df.mapInArrow(prepare, "blob binary")
+    for _ in range(_WRITE_ATTEMPTS - 1):
+        with suppress(ConflictError):
+            return table._core.commit_prepared(_collect(job))
+    return table._core.commit_prepared(_collect(job))
+
+
+def maintain(
+    spark: SparkSession, path: Path, only: Names = None, *, full: bool = False
+) -> list[Facts]:
+    """Table.maintain(), with the rewriting and copying done on the executors."""
+    table = open(path)
+    uri, core = table.uri, table._core
+
+    def execute(task: bytes) -> Batches:
+        return [_blob(_core.open(uri).execute(task))]
+
+    reports = []
+    for service in names(only) or ["compact", "cluster", "offload", "clean"]:
+        if service == "clean":
+            reports += table.maintain(service, full=full)
+            continue
+        plan, tasks, report = core.plan(service, full)
+        if tasks:
+            try:
+                results = _collect(_task_for_each(spark, tasks, execute, "blob binary"))
+            except BaseException:
+                core.cancel_plan(plan)
+                raise
+            done = core.commit_plan(plan, results)
+            report |= {name: done[name] for name in ("tasks_committed", "tasks_conflicted")}
+        reports.append(report)
+    return reports
+
+
+def release() -> None:
+    """Removes the tags of read() and lookup_join(), as the end of the program does.
+
+    Their data frames must not be evaluated afterwards.
+    """
+    while _pins:
+        uri, tag = _pins.pop()
+        with suppress(NotFoundError):
+            open(uri).remove_tag(tag)
+
+
+@atexit.register
+def _release_quietly() -> None:
+    with suppress(TarnError):
+        release()
+
+
+def _pin(table: Table, at: When) -> Facts | None:
+    """A tag of this program's on the snapshot; None if the table has none."""
+    position = when(at) or str(table.snapshot)
+    if position == "0":
+        return None
+    name = f"{_TAG_PREFIX}-{position if position.isdigit() else uuid.uuid4().hex[:8]}"
+    _pins.add((table.uri, name))
+    try:
+        return table.add_tag(name, position)
+    except AlreadyExistsError:
+        return next(tag for tag in table.tags() if tag["name"] == name)
+
+
+@lru_cache(8)
+def _lookup(uri: str, tag: str, _time_ms: int, columns: Sequence[str], by: Sequence[str]) -> Lookup:
+    """Kept in each Python worker. The time tells a table from a later one at the same path."""
+    return open(uri).new_lookup(columns=columns, at=tag, by=by)
+
+
+def _for_spark(schema: pa.Schema) -> Any:
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
+
+
+def _shuffled_by_bucket(df: DataFrame, uri: str, sources: Mapping[str, str]) -> DataFrame:
+    """`sources` maps the table's columns to those of `df`."""
+    from pyspark.sql.types import LongType, StructField, StructType
+
+    def route(batches: Batches) -> Batches:
+        table = _core.open(uri)
+        for batch in batches:
+            keys = pa.record_batch({ours: batch[theirs] for ours, theirs in sources.items()})
+            yield batch.append_column(_ROUTE, table.route(keys).column(0))
+
+    schema = StructType([*df.schema.fields, StructField(_ROUTE, LongType())])
+    return df.mapInArrow(route, schema).repartition(_ROUTE).drop(_ROUTE)
+
+
+def _task_for_each(
+    spark: SparkSession, items: list[bytes], work: Callable[[bytes], Batches], schema: Any
+) -> DataFrame:
+    def run(batches: Batches) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for index in batch.column(0).to_pylist():
+                yield from work(items[index])
+
+    return spark.range(len(items), numPartitions=max(len(items), 1)).mapInArrow(run, schema)
+
+
+def _blob(value: bytes) -> pa.RecordBatch:
+    return pa.record_batch({"blob": pa.array([value], pa.binary())})
+
+
+def _collect(blobs: DataFrame) -> list[bytes]:
+    return [bytes(row.blob) for row in blobs.collect()]

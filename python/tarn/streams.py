@@ -1,0 +1,123 @@
+"""What scan() and follow() return."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tarn import _core
+from tarn._arguments import batches_of
+from tarn.errors import CancelledError, TimedOutError
+
+
+class Scan:
+    """The rows of one snapshot, as an Arrow stream that can be read any number of times.
+
+    DuckDB, Polars and pyarrow take it as it is, and iterating gives record batches.
+    """
+
+    def __init__(
+        self, table: _core.Table, columns: list[str], where: str, at: str, limit: int | None
+    ) -> None:
+        self._table = table
+        self._query = (columns, where, at, limit)
+        self._snapshot = table.latest_snapshot()
+        self._unread = [self._open()]
+        self.schema: pa.Schema = self._unread[0].schema()
+
+    def __repr__(self) -> str:
+        return f"<tarn.Scan of {self._table.uri()}: {', '.join(self.schema.names)}>"
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return iter(batches_of(self._reader()))
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._reader().export()
+
+    def to_arrow(self) -> pa.Table:
+        """All the rows, in memory."""
+        reader = self._reader()
+        return pa.Table.from_batches(batches_of(reader), reader.schema())
+
+    read_all = to_arrow
+
+    def to_pandas(self, **options: Any) -> Any:
+        """All the rows, as pyarrow.Table.to_pandas() gives them."""
+        return self.to_arrow().to_pandas(**options)
+
+    def to_pylist(self) -> list[dict[str, Any]]:
+        """All the rows, as dicts."""
+        return [row for batch in self for row in batch.to_pylist()]
+
+    def _reader(self) -> _core.Reader:
+        try:
+            return self._unread.pop()
+        except IndexError:
+            return self._open()
+
+    def _open(self) -> _core.Reader:
+        columns, where, at, limit = self._query
+        reader = self._table.scan(_core.ScanOptions(columns, where, at, limit))
+        if at or self._table.latest_snapshot() == self._snapshot:
+            return reader
+        past = (str(self._snapshot), limit) if self._snapshot else ("", 0)
+        return self._table.scan(_core.ScanOptions(columns, where, *past))
+
+
+class Changes:
+    """A table's changes, as record batches with the columns `_op` and `_snapshot`.
+
+    Asking for the next batch acknowledges those before it, so a loop that fails gets its last
+    batch again when the consumer resumes.
+    """
+
+    _PULSE_MS = 100  # How soon Ctrl-C is noticed.
+
+    def __init__(self, core: _core.ChangeStream, timeout: float | None) -> None:
+        self._core = core
+        self._timeout = timeout
+        self.schema: pa.Schema = core.schema()
+
+    def __repr__(self) -> str:
+        return f"<tarn.Changes: {', '.join(self.schema.names)}>"
+
+    def __iter__(self) -> "Changes":
+        return self
+
+    def __next__(self) -> pa.RecordBatch:
+        started = time.monotonic()
+        while True:
+            self._core.acknowledge()
+            try:
+                batch = self._core.next(self._PULSE_MS)
+            except CancelledError:
+                raise StopIteration from None
+            except TimedOutError:
+                if self._timeout is None or time.monotonic() - started < self._timeout:
+                    continue
+                raise TimedOutError(f"no change came within {self._timeout} s") from None
+            if batch is not None:
+                return batch
+            self._core.acknowledge()
+            raise StopIteration
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self.schema, self).__arrow_c_stream__()
+
+    def __enter__(self) -> "Changes":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def acknowledge(self) -> None:
+        """Stores the consumer's position past the snapshots that were returned whole."""
+        self._core.acknowledge()
+
+    def close(self) -> None:
+        """Ends the loop. Any thread may call it."""
+        self._core.cancel()

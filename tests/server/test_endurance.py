@@ -1,0 +1,116 @@
+"""Signals and a soak. TARN_KILLS and TARN_SOAK_SECONDS make them longer."""
+
+import json
+import os
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pyarrow as pa
+import pytest
+from pyarrow import flight
+
+from servers import resident_mb
+
+KILLS = int(os.environ.get("TARN_KILLS", "6"))
+BUSY = ["-o", "snapshot.num-retained.min=1", "-o", "snapshot.num-retained.max=3"]
+KEYS = 50
+
+
+class Counter:
+    """Sets a range of keys to 1, 2, 3, ..., a commit each, and records what was acknowledged."""
+
+    def __init__(self, first):
+        self.keys = list(range(first, first + KEYS))
+        self.sent = self.acknowledged = 0
+
+    def run(self, server, going=lambda: True):
+        schema = pa.schema({"k": pa.int64(), "v": pa.int64()})
+        writer, replies = server.flight_client().do_put(
+            flight.FlightDescriptor.for_path("t"), schema
+        )
+        with writer:
+            while going():
+                self.sent += 1
+                writer.write_batch(pa.record_batch([self.keys, [self.sent] * KEYS], schema))
+                if replies.read() is None:
+                    return
+                self.acknowledged = self.sent
+
+    def check(self, values, least):
+        assert len(set(values)) == 1, "half a commit"
+        assert least <= values[0] <= self.sent
+
+
+def make_counters(tarn, warehouse):
+    rows = "k,v\n" + "".join(f"{k},0\n" for k in range(3 * KEYS))
+    tarn("import", f"{warehouse}/t", "-", "--key", "k", "--buckets", 2, *BUSY, stdin=rows)
+    return [Counter(i * KEYS) for i in range(3)]
+
+
+@pytest.mark.parametrize("store", ["disk", "s3"])
+def test_every_acknowledged_write_survives_a_kill(tarn, serve, request, store):
+    warehouse = request.getfixturevalue("bucket") if store == "s3" else "lake"
+    counters, chance = make_counters(tarn, warehouse), random.Random(1)
+
+    def write(counter, server):
+        with suppress(pa.ArrowException, OSError):
+            counter.run(server)
+
+    for _ in range(KILLS):
+        server = serve("--maintain-every", "20ms", warehouse=warehouse)
+        with ThreadPoolExecutor() as pool:
+            writers = [pool.submit(write, counter, server) for counter in counters]
+            time.sleep(chance.uniform(0.02, 0.3))
+            server.close()
+        assert [writer.result() for writer in writers] == [None] * 3
+        rows = {row["k"]: row["v"] for row in tarn.rows("scan", f"{warehouse}/t")}
+        for counter in counters:
+            counter.check([rows[k] for k in counter.keys], counter.acknowledged)
+    assert all(counter.acknowledged for counter in counters)
+    tarn("check", f"{warehouse}/t")
+
+
+def test_sigterm_lets_a_write_under_way_finish(tarn, server):
+    descriptor = flight.FlightDescriptor.for_path("planes")
+    rows = pa.record_batch({"tailnum": ["late"]})
+    writer, replies = server.flight_client().do_put(descriptor, rows.schema)
+    writer.write_batch(rows)
+    assert replies.read()
+    server.process.send_signal(signal.SIGTERM)
+    assert "Stopping" in server.process.stderr.readline()
+    writer.write_batch(pa.record_batch({"tailnum": ["later"]}))
+    assert replies.read()
+    writer.close()
+    assert server.process.wait(30) == 0
+    assert tarn.count("lake/planes") == 5
+
+
+def test_a_soak_gives_right_answers_in_flat_memory(tarn, serve):
+    counters, stop = make_counters(tarn, "lake"), threading.Event()
+    server = serve("--maintain-every", "100ms")
+    seconds = float(os.environ.get("TARN_SOAK_SECONDS", "8"))
+
+    def read(counter):
+        client = server.redis_client()
+        while not stop.is_set():
+            least = counter.acknowledged
+            rows = client.mget(f"t:{k}" for k in counter.keys)
+            counter.check([json.loads(row)["v"] for row in rows], least)
+
+    with ThreadPoolExecutor(6) as pool:
+        work = [pool.submit(c.run, server, lambda: not stop.is_set()) for c in counters]
+        work += [pool.submit(read, counter) for counter in counters]
+        memory = []
+        for _ in range(4):
+            time.sleep(seconds / 4)
+            memory.append(resident_mb(server.process.pid))
+        stop.set()
+    assert [job.result() for job in work] == [None] * 6
+    print(f"MB at each quarter: {memory}; commits: {[c.acknowledged for c in counters]}")
+    assert min(counter.acknowledged for counter in counters) > 20
+    assert memory[-1] < memory[1] + 100
+    assert b"tarn_maintenance_failures_total 0\n" in server.get("/metrics")[1]

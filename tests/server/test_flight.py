@@ -1,0 +1,99 @@
+"""Arrow Flight, with pyarrow's own client."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+from pyarrow import flight
+
+
+def command(**request):
+    return flight.FlightDescriptor.for_command(json.dumps(request))
+
+
+def get(client, **request):
+    return client.do_get(flight.Ticket(json.dumps(request)))
+
+
+def put(client, rows, **request):
+    writer, replies = client.do_put(command(**request), rows.schema)
+    with writer:
+        writer.write_table(rows)
+        writer.done_writing()
+        reply = replies.read()
+    return json.loads(reply.to_pybytes())
+
+
+def test_lists_describes_and_scans(tarn, server):
+    client = server.flight_client()
+    tarn("import", "lake/db.db/late", "-", stdin="a\n1\n")
+    assert [i.descriptor.path for i in client.list_flights()] == [[b"db.db/late"], [b"planes"]]
+    assert client.get_schema(flight.FlightDescriptor.for_path("db.late")).schema.names == ["a"]
+    info = client.get_flight_info(flight.FlightDescriptor.for_path("planes"))
+    rows = pa.concat_tables(client.do_get(end.ticket).read_all() for end in info.endpoints)
+    assert rows["tailnum"].to_pylist() == ["N1", "N2", "N3"]
+    filtered = get(client, table="planes", where="year > 2000", columns=["year"]).read_all()
+    assert filtered.to_pylist() == [{"year": 2004}]
+
+
+def test_writes_are_acknowledged_with_their_snapshot_and_followed(tarn, server):
+    client = server.flight_client()
+    changes = get(client, table="planes", follow=True, consumer="c", **{"from": "latest"})
+    assert (
+        put(client, pa.table({"tailnum": ["N4"], "year": [2020]}), table="planes")["snapshot"] == 2
+    )
+    assert put(client, pa.table({"tailnum": ["N1"]}), table="planes", op="delete")["snapshot"] == 3
+    assert [row["tailnum"] for row in tarn.rows("scan", "lake/planes")] == ["N2", "N3", "N4"]
+    seen = [changes.read_chunk().data.to_pylist()[0] for _ in range(2)]
+    assert [(row["_op"], row["tailnum"]) for row in seen] == [("+I", "N4"), ("-D", "N1")]
+    done = json.dumps({"table": "planes", "consumer": "c", "snapshot": 3}).encode()
+    list(client.do_action(flight.Action("acknowledge", done)))
+    assert tarn.rows("consumer", "list", "lake/planes")[0]["next_snapshot"] == 4
+    changes.cancel()
+
+
+def test_concurrent_writes_share_commits(tarn, server):
+    def write(i):
+        return put(server.flight_client(), pa.table({"tailnum": [f"X{i}"]}), table="planes")
+
+    with ThreadPoolExecutor(16) as pool:
+        snapshots = {reply["snapshot"] for reply in pool.map(write, range(200))}
+    assert tarn.count("lake/planes") == 203
+    assert len(snapshots) < 200
+
+
+@pytest.mark.parametrize("read_ahead", [False, True])
+def test_joins_with_several_batches_in_flight(server, read_ahead):
+    request = command(
+        table="planes", on={"tail": "tailnum"}, columns=["year"], read_ahead=read_ahead
+    )
+    writer, reader = server.flight_client().do_exchange(request)
+    batch = pa.record_batch({"tail": ["N2", "nope", None, "N1"]})
+    with writer:
+        writer.begin(batch.schema)
+        for _ in range(5):
+            writer.write_batch(batch)
+        writer.done_writing()
+        assert reader.read_all()["year"].to_pylist() == [2004, None, None, 1999] * 5
+
+
+def test_a_bad_request_is_named_and_harms_no_other(tarn, planes, serve):
+    client = serve("--max-message", "1mb").flight_client()
+    tarn("import", "outside", "-", stdin="a\n1\n")
+    (tarn.folder / "lake/link").symlink_to(tarn.folder / "outside")
+    for request, message in [
+        ({"table": "nope"}, "no table 'nope'"),
+        ({"table": "planes", "were": "x"}, "did you mean 'where'"),
+        ({"table": "planes", "where": "yeer > 1"}, "did you mean 'year'"),
+        ({"table": "../outside"}, "under the warehouse"),
+        ({"table": str(tarn.folder / "outside")}, "under the warehouse"),
+        ({"table": "link"}, "out of the warehouse"),
+    ]:
+        with pytest.raises(pa.ArrowException, match=message):
+            get(client, **request).read_all()
+    with pytest.raises(pa.ArrowInvalid, match="tailnum"):
+        put(client, pa.table({"tailnum": pa.array([None], pa.string())}), table="planes")
+    with pytest.raises(pa.ArrowException, match="larger than"):
+        put(client, pa.table({"tailnum": ["x" * 2**21]}), table="planes")
+    assert len(get(client, table="planes").read_all()) == 3

@@ -1,0 +1,70 @@
+"""What tests and benchmarks run beside Tarn and .env/ lacks, put in .cache/ on first need."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = ROOT / ".cache"
+
+# A zone-dependent value would otherwise be spelt differently on each machine.
+ENV = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
+ENV |= {"TZ": "UTC", "LC_ALL": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true"}
+
+_PIP = ["-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
+
+
+def install(
+    folder: Path, recipe: str, *commands: Sequence[str | Path], env: Mapping[str, str] | None = None
+) -> Path:
+    """Runs the commands in `folder`, unless that was already made, in this place, from `recipe`."""
+    stamp, wanted = folder / ".made-from", f"{folder}\n{recipe}"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for command in commands:
+            subprocess.run(command, env=env, cwd=folder, stdout=sys.__stderr__, check=True)
+        stamp.write_text(wanted)
+    return folder
+
+
+def java_env() -> dict[str, str]:
+    """An environment with Maven and a JDK of version 17 or later on its PATH."""
+    if shutil.which("mvn") and shutil.which("javac"):
+        probe = ["javac", "--release", "17", "-version"]
+        if subprocess.run(probe, capture_output=True, check=False).returncode == 0:
+            return ENV
+    prefix = CACHE / "java"
+    subprocess.run(["sh", ROOT / "tools/environment.sh", "tools/java.yml", prefix], check=True)
+    return ENV | {"PATH": f"{prefix}/bin:{ENV['PATH']}", "JAVA_HOME": str(prefix / "lib/jvm")}
+
+
+def pypaimon_python() -> Path:
+    """An interpreter with pypaimon, which needs a pyarrow of its own."""
+    venv, wanted = CACHE / "pypaimon", "pypaimon==2.0.0"
+    python = venv / "bin" / "python"
+    install(venv, wanted, [sys.executable, "-m", "venv", venv], [python, *_PIP, wanted])
+    return python
+
+
+def use_packages(name: str, *wanted: str) -> Path:
+    """Makes packages from PyPI importable. They take their dependencies from .env/."""
+    folder = CACHE / name
+    install(folder, " ".join(wanted), [sys.executable, *_PIP, "--no-deps", "-t", folder, *wanted])
+    sys.path.append(str(folder))
+    return folder
+
+
+def node_exporter() -> Path | None:
+    """The installed program, or Debian's, unpacked and not installed: that would start it."""
+    package = "prometheus-node-exporter"
+    if found := shutil.which(package) or shutil.which("node_exporter"):
+        return Path(found)
+    unpack = ["sh", "-c", f"apt-get -qq download {package} && dpkg -x {package}_*.deb ."]
+    try:
+        return install(CACHE / package, package, unpack) / "usr/bin" / package
+    except subprocess.CalledProcessError:
+        return None

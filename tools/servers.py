@@ -1,0 +1,136 @@
+"""Starting servers on loopback, for tests and benchmarks."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import peers
+
+T = TypeVar("T")
+Words = Sequence[str | Path]
+
+BIN = Path(sys.prefix) / "bin"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_until(condition: Callable[[], T], seconds: float = 60) -> T:
+    """Polls until `condition` gives a true value. A refused connection counts as false."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(ConnectionError):
+            if value := condition():
+                return value
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still not true after {seconds} s")
+        time.sleep(0.05)
+
+
+def request(
+    port: int, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+) -> tuple[int, bytes]:
+    """One HTTP request, a POST if it has a body. Gives the status and the reply."""
+    connection = HTTPConnection("127.0.0.1", port, timeout=120)
+    try:
+        connection.request("GET" if body is None else "POST", path, body, dict(headers or {}))
+        reply = connection.getresponse()
+        return reply.status, reply.read()
+    finally:
+        connection.close()
+
+
+def resident_mb(pid: int) -> float:
+    """A process's memory, without the files that it has mapped."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(r"RssAnon:\s*(\d+)", status)[0]) / 1024
+
+
+@contextmanager
+def running(command: Words, **options: Any) -> Iterator["subprocess.Popen[Any]"]:
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+class TarnServer:
+    """`tarn serve` with every door on a free port, until it is closed."""
+
+    def __init__(self, command: Path, warehouse: str | Path, *flags: str | Path, **options: Any):
+        doors = [f"--{door}=127.0.0.1:0" for door in ("flight", "redis", "http")]
+        words: Words = [command, "serve", warehouse, *doors, *flags]
+        self.process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True, **options)
+        assert self.process.stderr
+        greeting = ""
+        while "Ready" not in greeting:
+            if not (line := self.process.stderr.readline()):
+                raise RuntimeError(f"the server did not start: {greeting}")
+            greeting += line
+        self.flight, self.redis, self.http = map(int, re.findall(r"0\.1:(\d+)$", greeting, re.M))
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+
+@contextmanager
+def prometheus(
+    folder: Path, config: Mapping[str, object], *flags: str
+) -> Iterator[tuple[int, "subprocess.Popen[Any]"]]:
+    """A Prometheus with its storage in `folder`. Gives its port and its process."""
+    port = free_port()
+    folder.mkdir()
+    (folder / "config.yml").write_text(json.dumps(config))
+    listen = f"--web.listen-address=127.0.0.1:{port}"
+    command: Words = [BIN / "prometheus", "--config.file=config.yml", "--log.level=error", listen]
+    with running([*command, *flags], cwd=folder, env={}) as process:
+        wait_until(lambda: request(port, "/-/ready")[0] == 200)
+        yield port, process
+
+
+@contextmanager
+def spark_session(
+    master: str, folder: Path, env: Mapping[str, str], **settings: str
+) -> Iterator[Any]:
+    """Real PySpark. Its executors get `env`, and can import what this process can."""
+    packages = peers.use_packages("pyspark", "pyspark==4.1.2", "py4j==0.10.9.9")
+    before = dict(os.environ)
+    os.environ.update(peers.java_env() | dict(env))
+    os.environ.update(
+        SPARK_LOCAL_IP="127.0.0.1", SPARK_SCALA_VERSION="2.13", PYSPARK_PYTHON=sys.executable
+    )
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [before.get("PYTHONPATH"), str(packages)])
+    )
+    from pyspark.sql import SparkSession
+
+    defaults = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "OFF",
+        "spark.driver.host": "127.0.0.1",
+        "spark.local.dir": str(folder / "local"),
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.sql.session.timeZone": "UTC",
+    }
+    session = SparkSession.builder.master(master).config(map=defaults | settings).getOrCreate()
+    try:
+        yield session
+    finally:
+        session.stop()
+        os.environ.clear()
+        os.environ.update(before)
