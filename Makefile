@@ -44,12 +44,22 @@ test-python: all python ## Run the Python tests; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
 
 test-races: env ## Run the concurrency tests under ThreadSanitizer
-	$(call build,tsan,build-tsan,engine-test)
-	GTEST_FILTER='*ConcurrencyTest*' $(BIN)/ctest --preset tsan --tests-regex '^engine$$'
+	$(call build,tsan,build-tsan,engine-test logical-test)
+	GTEST_FILTER='*ConcurrencyTest*' $(BIN)/ctest --preset tsan --tests-regex '^(engine|logical)$$'
 
 asan tsan: env ## Run all the C++ tests under a sanitizer
 	$(call build,$@,build-$@,tarn_tests)
 	$(BIN)/ctest --preset $@
+
+fuzz: env ## Fuzz each parser for DURATION seconds, by default 600
+	$(call build,asan,build-asan,tarn-fuzz)
+	set -e; for target in $$(build-asan/bin/tarn-fuzz); do corpus=build-asan/corpus/$$target; \
+		build-asan/bin/tarn-fuzz -max_total_time=$(or $(DURATION),600) -timeout=20 \
+			-artifact_prefix=$$corpus/ $$corpus; \
+	done
+
+test-packages: env ## Build a wheel and a conda package, and use each in a new environment
+	sh tools/try_packages.sh
 
 lint: env ## Check formatting, then run ruff, mypy and clang-tidy
 	@echo "clang-format --dry-run" && $(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

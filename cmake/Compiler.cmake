@@ -22,6 +22,7 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
 endif()
 
 if(TARN_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
   add_compile_options(-fsanitize=${TARN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TARN_SANITIZE})
 endif()

@@ -26,3 +26,18 @@ foreach(layer IN ITEMS util storage format table lookup stream services engine i
     add_dependencies(tarn_tests ${layer}-test)
   endif()
 endforeach()
+
+# The fuzz targets run briefly as a test and, where the build is instrumented, under libFuzzer.
+add_library(tarn_fuzz_targets STATIC fuzz/targets.cc ${PROJECT_SOURCE_DIR}/src/server/resp.cc)
+target_link_libraries(tarn_fuzz_targets PUBLIC tarn_test_support tarn_logical)
+add_executable(fuzz-test fuzz/targets_test.cc)
+target_link_libraries(fuzz-test PRIVATE tarn_fuzz_targets GTest::gtest_main)
+add_test(NAME fuzz COMMAND fuzz-test --gtest_brief=1)
+add_dependencies(tarn_tests fuzz-test)
+if(TARN_SANITIZE MATCHES fuzzer)
+  add_executable(tarn-fuzz fuzz/fuzzer.cc)
+  target_link_options(tarn-fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(tarn-fuzz OBJECT fuzz/fuzzer.cc)  # So that it is compiled and linted all the same.
+endif()
+target_link_libraries(tarn-fuzz PRIVATE tarn_fuzz_targets)

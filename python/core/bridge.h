@@ -1,7 +1,11 @@
 // What all of the bindings share: errors, the GIL, and Arrow data by the PyCapsule interface.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+#include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
+#include <arrow/type.h>
+#include <arrow/type_traits.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from servers import free_port
+
 ROWS = 3000
 SHORT_MEMORY = [
     "--option=snapshot.num-retained.min=1",
@@ -81,7 +83,7 @@ def test_a_killed_drop_is_finished_by_the_next(tarn, bucket, minio):
 
 
 @pytest.mark.parametrize("command", [["scan"], ["check"], ["drop", "--yes"]])
-def test_an_unreachable_tier_is_named(command, tarn, bucket, free_port):
+def test_an_unreachable_tier_is_named(command, tarn, bucket):
     create(tarn, "t", bucket)
     tarn("compact", "t")
     endpoint = f"http://127.0.0.1:{free_port()}"

@@ -1,0 +1,142 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, datetime, time, timezone
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import tarn
+
+KEYS = ["N2", "nope", None, "N1"]
+VALUES = {
+    "BOOLEAN": False,
+    "TINYINT": -8,
+    "BIGINT": -(2**63),
+    "FLOAT": 0.25,
+    "DOUBLE": -1e300,
+    "DECIMAL(38, 10)": Decimal("-1234567890123456789012345678.0123456789"),
+    "STRING": "é\0",
+    "BYTES": b"\xff\0",
+    "DATE": date(1969, 12, 31),
+    "TIME": time(1, 2, 3, 4000),
+    "TIMESTAMP(3)": datetime(1900, 1, 2, 3, 4, 5, 6000),
+    "TIMESTAMP(9)": pd.Timestamp("2024-05-14 10:00:00.123456789"),
+    "TIMESTAMP_LTZ(6)": datetime(2024, 5, 14, 10, 0, 0, 1, timezone.utc),
+}
+
+
+def test_get(planes):
+    assert planes.get("N1") == {"tailnum": "N1", "year": 1999, "model": "a"}
+    assert planes.get("N3", columns="year") == {"year": None}
+    assert planes.get("nope") is None
+    assert planes.get(None) is None
+    planes.upsert([{"tailnum": "N1", "year": 2000}])
+    planes.delete(["N2"])
+    assert (planes.get("N1")["year"], planes.get("N2")) == (2000, None)
+    assert planes.get("N1", at=1)["year"] == 1999
+
+
+@pytest.mark.parametrize("kind", VALUES)
+def test_every_type_as_key_and_as_value(kind):
+    table = tarn.create("t", {"k": kind, "v": kind}, key="k")
+    row = dict.fromkeys("kv", VALUES[kind])
+    table.upsert(pa.Table.from_pylist([row], table.schema) if "(9)" in kind else [row])
+    key = pa.scalar(row["k"], table.schema[0].type) if "(9)" in kind else row["k"]
+    for _ in range(2):  # From the data file, then from the lookup file.
+        found = table.get(key)
+        assert found == row
+        assert type(found["v"]) is type(row["v"])
+        table.new_lookup().warm()
+
+
+def test_nested_values_and_composite_keys():
+    table = tarn.create("t", {"day": "DATE", "id": "INT", "tags": "ARRAY<STRING>"}, ["day", "id"])
+    row = {"day": date(2024, 5, 14), "id": 7, "tags": ["a", None]}
+    table.upsert([row])
+    assert table.get((row["day"], 7)) == table.get({"id": 7, "day": row["day"]}) == row
+    assert table.get(("2024-05-14", np.int8(7))) == row
+    assert table.get((row["day"], 2**40)) is None
+    assert table.lookup([(row["day"], 8), (row["day"], 7)])["id"].to_pylist() == [None, 7]
+    with pytest.raises(tarn.InvalidError, match="2 columns"):
+        table.get(7)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        KEYS,
+        np.array(KEYS),
+        pa.array(KEYS, pa.large_string()),
+        pa.array(KEYS).dictionary_encode(),
+        pa.chunked_array([KEYS[:1], KEYS[1:]]),
+        pa.table({"other": range(4), "tailnum": KEYS}),
+        pd.Series(KEYS),
+        pd.DataFrame({"tailnum": KEYS}),
+        pl.Series(KEYS),
+        pl.DataFrame({"tailnum": KEYS}),
+        [{"tailnum": key} for key in KEYS],
+    ],
+    ids=type,
+)
+def test_lookup_keeps_the_order_of_keys_in_any_form(planes, keys):
+    assert planes.lookup(keys)["year"].to_pylist() == [2004, None, None, 1999]
+
+
+def test_lookup_of_nothing_of_very_many_and_by_other_columns(planes):
+    assert planes.lookup([]).shape == (0, 3)
+    assert planes.lookup([None])["year"].to_pylist() == [None]
+    assert planes.lookup(pa.repeat("N1", 600_000))["year"].null_count == 0
+    assert sorted(planes.lookup(["a"], by="model")["tailnum"].to_pylist()) == ["N1", "N3"]
+
+
+def test_asyncio(planes):
+    async def main():
+        many = await asyncio.gather(*(planes.lookup_async(KEYS) for _ in range(50)))
+        return many, await planes.get_async("N2"), await planes.get_async("nope")
+
+    many, found, absent = asyncio.run(main())
+    assert all(rows == planes.lookup(KEYS) for rows in many)
+    assert (found["year"], absent) == (2004, None)
+
+
+def test_join(planes):
+    flights = pd.DataFrame({"tailnum": KEYS, "year": 2013})
+    joined = planes.join(flights, on="tailnum")
+    assert joined.column_names == ["tailnum", "year", "year_right", "model"]
+    assert joined["year_right"].to_pylist() == [2004, None, None, 1999]
+    renamed = planes.join({"plane": KEYS}, {"plane": "tailnum"}, inner=True, columns=["model"])
+    assert renamed.to_pydict() == {"plane": ["N2", "N1"], "model": ["b", "a"]}
+    assert len(planes.join({"model": ["a"]}, on="model")) == 2
+    assert planes.new_lookup().join_stream(flights).read_all() == joined
+
+
+def test_the_flights_of_2013(shared):
+    data = shared / "data" / "nycflights13"
+    tarn.import_files("planes", data / "planes.csv", key="tailnum")
+    flights = pl.read_parquet(data / "flights.parquet")
+    joined = pl.DataFrame(tarn.open("planes").join(flights, on="tailnum"))
+    dimension = pl.DataFrame(tarn.open("planes").scan())
+    assert joined.equals(flights.join(dimension, on="tailnum", how="left", maintain_order="left"))
+
+
+def test_threads_read_while_one_writes(planes):
+    stop = threading.Event()
+
+    def read():
+        last = 0
+        while not stop.is_set():
+            year = planes.get("N1")["year"]
+            assert last <= year <= planes.lookup(["N1"])["year"][0].as_py()
+            last = year
+
+    with ThreadPoolExecutor(3) as pool:
+        readers = [pool.submit(read) for _ in range(3)]
+        for year in range(2000, 2015):
+            planes.upsert([{"tailnum": "N1", "year": year}])
+        stop.set()
+    assert [reader.result() for reader in readers] == [None] * 3

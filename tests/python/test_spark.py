@@ -1,0 +1,114 @@
+"""Real PySpark with two executor processes, on a folder and on MinIO."""
+
+import os
+import uuid
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+
+import tarn
+from servers import spark_session
+
+ROWS = 2000
+
+
+@pytest.fixture(scope="module")
+def spark(minio, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spark")
+    env = minio.env | {"TARN_CACHE_DIR": str(folder / "cache")}
+    settings = {"spark.sql.shuffle.partitions": "4", "spark.sql.adaptive.enabled": "false"}
+    with spark_session("local-cluster[2,1,1024]", folder, env, **settings) as session:
+        yield session
+        tarn.spark.release()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def path(request, minio, tmp_path):
+    if request.param == "folder":
+        return str(tmp_path / "t")
+    bucket = f"spark-{uuid.uuid4().hex}"
+    minio.filesystem().create_dir(bucket)
+    return f"s3://{bucket}/t"
+
+
+def dimension(spark, version=0):
+    return spark.range(ROWS, numPartitions=2).selectExpr(
+        "id", "id % 3 AS part", f"concat('v{version} ', id) AS name"
+    )
+
+
+def rows(frame):
+    return sorted(frame.collect(), key=repr)
+
+
+def failing(frame, attempts):
+    """The last task fails on its first attempts, once it has passed its rows on."""
+
+    def fail(batches):
+        from pyspark import TaskContext
+
+        yield from batches
+        task = TaskContext.get()
+        if task.partitionId() == 1 and task.attemptNumber() < attempts:
+            raise OSError("injected")
+
+    return frame.mapInArrow(fail, frame.schema)
+
+
+def test_write_read_join_and_maintain(spark, path):
+    options = {"write-only": True, "num-sorted-run.compaction-trigger": 2}
+    options |= {"snapshot.num-retained.min": 1, "snapshot.num-retained.max": 1}
+    tarn.spark.write(
+        dimension(spark), path, ["part", "id"], partition_by="part", buckets=2, options=options
+    )
+    assert tarn.spark.write(dimension(spark, 1), path)["snapshot"] == 2
+    table, expected = tarn.open(path), dimension(spark, 1)
+
+    some = tarn.spark.read(spark, path, columns=["name"], where="part = 1 AND id < 100")
+    assert some.rdd.getNumPartitions() == 2
+    assert rows(some) == rows(expected.where("part = 1 AND id < 100").select("name"))
+
+    facts = spark.range(-50, 250, numPartitions=2).selectExpr(
+        "nullif(id, 7) AS id", "id % 3 AS part"
+    )
+    joined = tarn.spark.lookup_join(facts, path)
+    assert "Exchange" not in joined._jdf.queryExecution().executedPlan().toString()
+    routed = tarn.spark.lookup_join(
+        facts, path, on=["id", "part"], inner=True, route_by_bucket=True
+    )
+
+    table.upsert([{"id": 0, "part": 0, "name": "later"}])
+    reports = tarn.spark.maintain(spark, path)
+    assert (reports[0]["tasks_committed"], table.info()["max_sorted_runs"], len(table.log())) == (
+        6,
+        1,
+        1,
+    )
+    assert rows(joined) == rows(facts.join(expected, ["id", "part"], "left"))
+    assert rows(routed) == rows(facts.join(expected, ["id", "part"]))
+    tarn.spark.release()
+    assert table.tags() == table.check() == []
+
+
+def test_a_retried_task_adds_no_duplicates_and_a_failed_job_commits_nothing(spark, path):
+    tarn.spark.write(failing(dimension(spark), 1), path)
+    with pytest.raises(Exception, match="injected"):
+        tarn.spark.write(failing(dimension(spark), 99), path)
+    table = tarn.open(path)
+    assert sorted(table.scan().to_arrow()["id"].to_pylist()) == list(range(ROWS))
+    assert table.snapshot == 1
+
+
+def test_types_pass_both_ways(spark, tmp_path):
+    columns = "k int, d date, t timestamp, n timestamp_ntz, m decimal(9, 2), a array<string>, s struct<x: tinyint>"
+    moment = datetime(2024, 5, 14, 10, 0, 0, 1)
+    values = [
+        (1, date(2024, 5, 14), moment, moment, Decimal("1.50"), ["a", None], (1,)),
+        (2, *[None] * 6),
+    ]
+    frame = spark.createDataFrame(values, columns)
+    tarn.spark.write(frame, tmp_path / "t", key="k")
+    assert rows(tarn.spark.read(spark, tmp_path / "t")) == rows(frame)
+    assert rows(tarn.spark.lookup_join(frame.select("k"), tmp_path / "t", on="k")) == rows(frame)
+    assert os.listdir(tmp_path / "t" / "tag")

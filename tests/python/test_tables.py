@@ -1,0 +1,140 @@
+import multiprocessing
+import pickle
+import signal
+import subprocess
+import sys
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import tarn
+
+
+def test_pandas_in_and_out():
+    frame = pd.DataFrame({"id": [2, 1], "kind": pd.Categorical(["x", "y"]), "n": [0.5, None]})
+    table = tarn.create("t", frame, key="id")
+    table.upsert(frame.set_index("id"))
+    table.upsert(frame[frame.id > 1])  # Its index is no column.
+    assert table.scan().to_pandas().fillna(-1).values.tolist() == [[1, "y", -1], [2, "x", 0.5]]
+
+
+def test_polars_in_and_out(planes):
+    planes.upsert(pl.DataFrame({"tailnum": ["N4"], "year": [2020], "model": ["c" * 40]}))
+    assert pl.DataFrame(planes.scan(where="year > 2004")).rows() == [("N4", 2020, "c" * 40)]
+
+
+def test_duckdb_in_and_straight_on_a_scan(planes):
+    planes.upsert(duckdb.sql("SELECT 'X' || i AS tailnum, i AS year FROM range(3) AS t(i)"))
+    scan = planes.scan(where="year < 2000")
+    assert duckdb.sql("SELECT count(*), sum(year) FROM scan").fetchall() == [(4, 2002)]
+    assert duckdb.sql("SELECT count(*) FROM scan a, scan b").fetchall() == [(16,)]
+    assert scan.schema == planes.schema
+
+
+def test_a_scan_stays_at_its_snapshot(planes):
+    scan = planes.scan(columns=["tailnum"], limit=2)
+    planes.delete(pa.table({"tailnum": ["N1"]}))
+    assert scan.to_pylist() == pa.table(scan).to_pylist() == [{"tailnum": "N1"}, {"tailnum": "N2"}]
+    assert planes.count() == 2
+
+
+def test_a_stream_is_one_commit_or_none(planes):
+    def stream(last):
+        batches = [
+            pa.record_batch({"tailnum": pa.array([key], pa.string())}) for key in ("A", last)
+        ]
+        return pa.RecordBatchReader.from_batches(batches[0].schema, batches)
+
+    with pytest.raises(tarn.InvalidError, match="tailnum"):
+        planes.upsert(stream(None))
+    assert planes.upsert(stream("B")) == 2
+    counts = planes.sync([{"tailnum": "A"}, {"tailnum": "C"}])
+    assert [counts[name] for name in ("inserted", "deleted", "unchanged")] == [1, 4, 1]
+
+
+def test_a_consumer_gets_again_what_its_loop_did_not_finish(planes):
+    for _ in planes.follow(consumer="billing"):
+        break
+    planes.delete(["N1"])
+    changes = pa.table(planes.follow(consumer="billing", until_end=True))
+    assert changes["_op"].to_pylist() == ["+I", "+I", "+I", "-D"]
+    assert planes.consumers()[0]["lag_snapshots"] == 0
+    with planes.follow("billing", mode="diff", timeout=0) as stream:
+        with pytest.raises(TimeoutError):
+            next(stream)
+        planes.upsert([{"tailnum": "N2", "year": 1}])
+        assert next(stream)["year"].to_pylist() == [2004, 1]
+    assert list(stream) == []
+
+
+def test_upkeep(planes):
+    planes.add_tag("first")
+    planes.alter(add={"seats": "INT"}, rename={"year": "built"}, options={"write-only": True})
+    planes.upsert([{"tailnum": "N1", "seats": 2}])
+    assert planes.get("N1") == {"tailnum": "N1", "built": None, "model": None, "seats": 2}
+    assert [r["service"] for r in planes.maintain()] == ["compact", "cluster", "offload", "clean"]
+    assert planes.compact()["input_files"] == 2
+    assert (len(planes.files()), planes.info()["stored_rows"], planes.check()) == (1, 3, [])
+    assert [row["kind"] for row in planes.log()] == ["APPEND", "APPEND", "COMPACT"]
+    assert planes.scan(at="first").schema.names == ["tailnum", "year", "model"]
+    planes.new_lookup().warm()
+    assert planes.uri in [use["uri"] for use in tarn.clear_cache(planes)["tables"]]
+    assert repr(planes).endswith("planes: 4 columns, keyed by tailnum, snapshot 3>")
+
+
+def test_logical_tables():
+    tenants = tarn.LogicalTables("tenants", create=True)
+    assert tenants.write({f"t{i}": [{"id": 1, f"f{i}": i}] for i in range(100)}, key="id") == 1
+    assert len(list(tenants)) == 100
+    assert tenants["t7"].get(1) == tarn.open("tenants#t7").get(1) == {"id": 1, "f7": 7}
+    assert [column["semantic_type"] for column in tenants.describe("t7")] == ["tag", "field"]
+    assert tenants.drop("t7")
+    assert pickle.loads(pickle.dumps(tenants["t8"])).count() == 1
+
+
+def test_errors_are_a_family(planes, tmp_path):
+    (tmp_path / "bad.csv").write_text("tailnum,year\nN1,soon\n")
+    for kind, message, call in [
+        (tarn.NotFoundError, "nope", lambda: tarn.open("nope")),
+        (tarn.AlreadyExistsError, "planes", lambda: tarn.create(planes.uri, planes.schema)),
+        (tarn.InvalidError, "did you mean 'year'", lambda: planes.scan("yeer > 1")),
+        (tarn.InvalidError, "line 2", lambda: tarn.import_files(planes.uri, "bad.csv")),
+        (tarn.InvalidError, "the rows", lambda: planes.upsert({"tailnum": ["a", 1]})),
+        (tarn.UnsupportedError, "colour", lambda: planes.alter(options={"colour": 1})),
+        (TypeError, "not int", lambda: planes.upsert(5)),
+        (TypeError, "get", lambda: planes.lookup("N1")),
+    ]:
+        with pytest.raises(kind, match=message):
+            call()
+    tarn.drop(planes.uri)
+    assert not (tmp_path / "lake/planes").exists()
+
+
+def year_of(table, key):
+    return table.get(key)["year"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_handle_works_in_another_process(planes, method):
+    assert year_of(planes, "N1") == 1999
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert pool.apply_async(tarn.Table.get, (planes, "N2")).get(60)["year"] == 2004
+
+
+@pytest.mark.parametrize(
+    "call", ["list(t.follow())", "tarn.import_files(t.uri, '-', format='csv')"]
+)
+def test_ctrl_c_interrupts(planes, call):
+    code = f"import tarn, pandas; t = tarn.open({planes.uri!r}); print(flush=True); {call}"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
+        process.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.3)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == -signal.SIGINT
+        assert b"KeyboardInterrupt" in process.stderr.read()
