@@ -119,6 +119,14 @@ def maintain() -> None:
     run("tarn info lake/planes")
 
 
+def share() -> None:
+    explain("Small tables can share one physical table's files, commits and maintenance.")
+    run("tarn import lake/reference#planes planes.csv --key tailnum --quiet")
+    run("tarn import lake/reference#airports airports.csv --key faa --quiet")
+    run("tarn logical list lake/reference")
+    run("tarn get lake/reference#airports JFK --columns faa,name,alt")
+
+
 def main() -> None:
     lay_out_files()
     import_and_look_up()
@@ -126,6 +134,7 @@ def main() -> None:
     change()
     follow()
     maintain()
+    share()
     explain(speed)
     explain("The tables are in build/demo/lake/, in Paimon's format. Next: docs/tutorial.md.")
 

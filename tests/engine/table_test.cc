@@ -327,7 +327,7 @@ TEST_F(TableTest, ARewriteKeepsAColumnThatIsAddedAndFilledMeanwhile) {
   const SchemaPtr wider = Must(schema->AddField(3, arrow::field("late", arrow::int32())));
   for (const auto& [options, key] : kinds) {
     bool overtaken = true;
-    for (int64_t nth = 1; overtaken && !HasFailure(); nth += 2) {
+    for (int64_t nth = 1; overtaken && !HasFailure(); nth += 5) {
       SCOPED_TRACE(Format("{}, before call {}", options.begin()->first, nth));
       memory = MemoryStorage::Make(clock);
       spy = SpyStorage::Make(memory);

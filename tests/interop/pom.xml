@@ -24,11 +24,6 @@
       <version>3.3.6</version>
     </dependency>
     <dependency>
-      <groupId>org.apache.paimon</groupId>
-      <artifactId>paimon-s3</artifactId>
-      <version>2.0.0</version>
-    </dependency>
-    <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-nop</artifactId>
       <version>1.7.36</version>

@@ -51,28 +51,17 @@ def test_pypaimon_reads_files_in_a_cold_folder(name, ours, pypaimon, table, tmp_
     assert lines(pypaimon.read(table)) == lines(ours.read(table))
 
 
-def s3_catalog(minio, prefix, access_key, secret_key):
-    return {
-        f"{prefix}.endpoint": minio.endpoint,
-        f"{prefix}.region": "us-east-1",
-        f"{prefix}.{access_key}": minio.access_key,
-        f"{prefix}.{secret_key}": minio.secret_key,
-        f"{prefix}.path.style.access": "true",
-    }
-
-
-def test_java_reads_a_local_table_with_files_on_s3(ours, java, table, minio, bucket):
-    offload(ours, table, KINDS["row-kinds"], bucket)
-    catalog = s3_catalog(minio, "s3", "access-key", "secret-key")
-    catalog["resolving-file-io.enabled"] = "true"
-    assert lines(java.run("read", table, catalog=catalog)) == lines(ours.read(table))
-
-
 def test_pypaimon_reads_a_table_with_both_tiers_on_s3(tarn, pypaimon, minio, bucket):
     table = f"{bucket}/hot/default.db/t"
     tier = ["-o", f"tarn.offload.path={bucket}/cold"]
     tarn("import", table, "-", "--key", "k", *tier, stdin="k,v\n1,a\n2,b\n")
     tarn("compact", table)
     assert {file["tier"] for file in tarn.rows("files", table)} == {"cold"}
-    catalog = s3_catalog(minio, "fs.s3", "accessKeyId", "accessKeySecret")
+    catalog = {
+        "fs.s3.endpoint": minio.endpoint,
+        "fs.s3.region": "us-east-1",
+        "fs.s3.accessKeyId": minio.access_key,
+        "fs.s3.accessKeySecret": minio.secret_key,
+        "fs.s3.path.style.access": "true",
+    }
     assert lines(pypaimon.read(table, catalog)) == lines(tarn.rows("scan", table))

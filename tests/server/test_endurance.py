@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
-from servers import resident_mb
+from servers import resident_mb, wait_until
 
 KILLS = int(os.environ.get("TARN_KILLS", "6"))
 BUSY = ["-o", "snapshot.num-retained.min=1", "-o", "snapshot.num-retained.max=3"]
@@ -63,14 +63,15 @@ def test_every_acknowledged_write_survives_a_kill(tarn, serve, request, store):
     for _ in range(KILLS):
         server = serve("--maintain-every", "20ms", warehouse=warehouse)
         with ThreadPoolExecutor() as pool:
+            before = sum(counter.acknowledged for counter in counters)
             writers = [pool.submit(write, counter, server) for counter in counters]
-            time.sleep(chance.uniform(0.02, 0.3))
+            wait_until(lambda n=before: sum(counter.acknowledged for counter in counters) > n)
+            time.sleep(chance.uniform(0, 0.2))
             server.close()
         assert [writer.result() for writer in writers] == [None] * 3
         rows = {row["k"]: row["v"] for row in tarn.rows("scan", f"{warehouse}/t")}
         for counter in counters:
             counter.check([rows[k] for k in counter.keys], counter.acknowledged)
-    assert all(counter.acknowledged for counter in counters)
     tarn("check", f"{warehouse}/t")
 
 

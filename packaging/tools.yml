@@ -1,0 +1,7 @@
+name: tarn-packaging
+channels:
+  - conda-forge
+dependencies:
+  - micromamba
+  - patchelf
+  - rattler-build

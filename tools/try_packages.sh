@@ -1,0 +1,49 @@
+#!/bin/sh
+# Usage: try_packages.sh [pip] [conda]
+# Builds the wheel and the conda package of the last commit into dist/, and runs the main job with
+# each, in new environments outside the checkout.
+set -eu
+cd "$(dirname "$0")/.."
+checkout="$(pwd -P)"
+scratch="$(mktemp -d)"
+trap 'rm -rf "$scratch"' EXIT
+export TARN_CACHE_DIR="$scratch/cache"
+[ $# -gt 0 ] || set -- pip conda
+
+main_job() (
+  cd "$(mktemp -d -p "$scratch")"
+  "$1/bin/python" "$checkout/examples/lookup_join.py"
+  printf 'tailnum\nN2\n' | "$1/bin/tarn" join lake/planes - | grep -x N2,182
+  timeout 2 "$1/bin/tarn" serve lake --http 127.0.0.1:0 2>&1 | grep Ready
+)
+
+try_pip() {
+  sh tools/environment.sh environment.yml "$scratch/pip"
+  pip="$scratch/pip/bin/pip"
+  # pip keeps what it builds from a commit, so the wheel costs no second build.
+  url="git+file://$checkout@$(git rev-parse HEAD)"
+  $pip install --quiet --cache-dir "$scratch/wheels" "$url"
+  main_job "$scratch/pip"
+  $pip uninstall --quiet --yes tarn
+  rm -f dist/tarn-*.whl
+  $pip wheel --quiet --cache-dir "$scratch/wheels" --no-deps --wheel-dir dist "$url"
+  $pip install --quiet dist/tarn-*.whl
+  main_job "$scratch/pip"
+}
+
+try_conda() {
+  sh tools/environment.sh packaging/tools.yml .cache/packaging
+  PATH="$checkout/.cache/packaging/bin:$PATH"
+  git clone --quiet . "$scratch/source"
+  rattler-build build --recipe "$scratch/source/packaging" --output-dir dist/conda --channel conda-forge
+  micromamba create --yes --quiet --prefix "$scratch/conda" \
+    --channel "file://$checkout/dist/conda" --channel conda-forge tarn
+  main_job "$scratch/conda"
+  .env/bin/cmake -GNinja -S examples -B "$scratch/out" --toolchain "$checkout/cmake/Environment.cmake" \
+    -Dtarn_ROOT="$scratch/conda" -DArrow_ROOT="$scratch/conda"
+  .env/bin/cmake --build "$scratch/out"
+  "$scratch/out/lookup_join" "$scratch/planes"
+}
+
+for kind in "$@"; do "try_$kind"; done
+echo "The packages work, and are in dist/."
