@@ -39,7 +39,8 @@ if rig.wants("join"):
     join = ["join", table.uri, str(facts), "--output", "arrow"]
     columns = ", ".join(table.schema.names[1:])
     # Without the start of a process, which favours DuckDB.
-    query = f"SELECT f.*, {columns} FROM '{facts}' f LEFT JOIN read_parquet({rig.paths_of(table)}) USING (id)"
+    dimension = f"read_parquet({rig.paths_of(table)})"
+    query = f"SELECT f.*, {columns} FROM '{facts}' f LEFT JOIN {dimension} USING (id)"
     ours = pa.ipc.open_stream(tarn(*join)).read_all()
     rig.expect(ours.to_pydict(), pa.table(duckdb.sql(query)).sort_by("n").to_pydict())
     rig.report("join", "tarn", FACTS, rig.median_time(lambda: tarn(*join), 11))

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import subprocess
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import tarn
 ROWS = rig.rows(5_000_000)
 BATCH = 4096
 
-lookup = [rig.BUILD / "bin/tarn-bench", "lookup", f"--rows={ROWS}", f"--data={rig.DATA}"]
+lookup = [f"{rig.BUILD}/bin/tarn-bench", "lookup", f"--rows={ROWS}", f"--data={rig.DATA}"]
 lines = subprocess.check_output([*lookup, "--case=batch-hit$", "--output=jsonl"]).splitlines()
 native = next(m for m in map(json.loads, lines) if (m["system"], m["threads"]) == ("tarn", 1))
 rig.report("batch-hit", "tarn-c++", native["per_second"], 1, threads=1)
@@ -42,9 +43,10 @@ for batch in stored.to_batches():
 singles = pa.array(keys[:500_000]).to_pylist()
 execute, query = database.cursor().execute, "SELECT k, v FROM t WHERE k = ?"
 rig.expect(tuple((table.get(singles[0]) or {}).values()), execute(query, singles[:1]).fetchone())
-for system, get_all in {
+contenders: dict[str, Callable[[], bool]] = {
     "tarn": lambda: all(table.get(key) for key in singles),
     "sqlite3": lambda: all(execute(query, (key,)).fetchone() for key in singles),
-}.items():
+}
+for system, get_all in contenders.items():
     rig.expect(get_all(), True)
     rig.report("single-hit", system, len(singles), rig.median_time(get_all), threads=1)

@@ -23,9 +23,9 @@ os.environ["TARN_CACHE_DIR"] = str(DATA / "cache")
 
 # Row `i` of version `v`: a scattered key, numbers, and text of low and of high cardinality.
 KEY = "(hash(i) >> 1)::BIGINT"
-COLUMNS = f"""{KEY} AS id, (hash(i, v) % 100000)::INT AS quantity, (hash(i, v, 1) % 1000000) / 100 AS price,
-    DATE '2020-01-01' + (hash(i, 2) % 2000)::INT AS day, 'category ' || hash(i, 3) % 200 AS category,
-    md5(i || '-' || v) AS note"""
+COLUMNS = f"""{KEY} AS id, (hash(i, v) % 100000)::INT AS quantity,
+    (hash(i, v, 1) % 1000000) / 100 AS price, DATE '2020-01-01' + (hash(i, 2) % 2000)::INT AS day,
+    'category ' || hash(i, 3) % 200 AS category, md5(i || '-' || v) AS note"""
 
 
 def rows(default: int) -> int:
@@ -78,7 +78,8 @@ def fresh(name: str) -> Path:
 
 
 def select(count: int, version: int = 0, step: int = 1, start: int = 0) -> str:
-    return f"SELECT {COLUMNS} FROM (SELECT range AS i, {version} AS v FROM range({start}, {count}, {step}))"
+    numbers = f"SELECT range AS i, {version} AS v FROM range({start}, {count}, {step})"
+    return f"SELECT {COLUMNS} FROM ({numbers})"
 
 
 def generated(count: int, version: int = 0, step: int = 1, start: int = 0) -> pa.Table:
@@ -119,5 +120,5 @@ def paths_of(table: tarn.Table) -> list[str]:
 
 
 def random_keys(count: int, below: int) -> Any:
-    query = f"SELECT {KEY} AS id FROM (SELECT (hash(range, 9) % {below})::BIGINT AS i FROM range({count}))"
-    return pa.table(duckdb.sql(query))["id"].combine_chunks()
+    numbers = f"SELECT (hash(range, 9) % {below})::BIGINT AS i FROM range({count})"
+    return pa.table(duckdb.sql(f"SELECT {KEY} AS id FROM ({numbers})"))["id"].combine_chunks()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Semaphore
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -86,7 +87,7 @@ def lookups() -> None:
         servers.wait_until(theirs.ping)  # The client retries a refused connection.
         for start in range(0, ROWS, 10_000):  # redis-benchmark pads its numbers with zeros.
             keys = [f"t:{key:012}" for key in range(start, min(start + 10_000, ROWS))]
-            values = ours.mget(keys)
+            values: Any = ours.mget(keys)
             rig.expect(json.loads(values[0])["note"], rows["note"][start].as_py())
             theirs.mset(dict(zip(keys, values, strict=True)))
         for case, load in {

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import peers
 import rig
 import tarn
+from servers import Words
 
 ROWS = rig.rows(10_000_000)
 
@@ -33,18 +34,19 @@ print(time.perf_counter() - started)
 
 def importing(case: str, count: int) -> None:
     file, peak = rig.shuffled_parquet(count), []
-    command = [rig.TARN, "import", rig.DATA / "imported", file, "--key", "id", "--quiet"]
+    command: Words = [rig.TARN, "import", rig.DATA / "imported", file, "--key", "id", "--quiet"]
     seconds = rig.median_time(
         lambda: peak.append(rig.run(*command)), before=lambda: rig.fresh("imported")
     )
     rig.expect(tarn.open(rig.DATA / "imported").count(), count)
     rig.report(case, "tarn", count, seconds, peak_mb=max(peak))
-    sort = f"COPY (FROM '{file}' ORDER BY id) TO '{rig.DATA}/sorted.parquet' (COMPRESSION zstd, COMPRESSION_LEVEL 1)"
+    form = "COMPRESSION zstd, COMPRESSION_LEVEL 1"
+    sort = f"COPY (FROM '{file}' ORDER BY id) TO '{rig.DATA}/sorted.parquet' ({form})"
     rig.report(case, "duckdb", count, rig.median_time(lambda: duckdb.sql(sort)))
 
 
 def importing_by_pypaimon(case: str, count: int) -> None:
-    command = [
+    command: Words = [
         peers.pypaimon_python(),
         "-I",
         "-c",

@@ -139,7 +139,7 @@ class LookupHandle : public Handle<Lookup> {
   std::shared_ptr<const RowMaker> maker_;
 };
 
-nb::dict Describe(const LookupStats& stats) {
+nb::dict DescribeUse(const LookupStats& stats) {
   return DictOf("hits", stats.hits, "misses", stats.misses, "cold_reads", stats.cold_reads,
                 "builds", stats.builds, "built_bytes", stats.built_bytes, "evictions",
                 stats.evictions, "damaged_files", stats.damaged_files, "refreshes", stats.refreshes,
@@ -147,7 +147,7 @@ nb::dict Describe(const LookupStats& stats) {
                 "snapshot", stats.snapshot, "snapshot_lag", stats.snapshot_lag);
 }
 
-nb::dict Describe(const CacheInfo& cache) {
+nb::dict DescribeUse(const CacheInfo& cache) {
   const nb::list tables = ListOf(cache.tables, [](const CacheInfo::TableUse& use) {
     return DictOf("uri", use.uri, "files", use.files, "bytes", use.bytes, "last_used_ms",
                   use.last_used_ms);
@@ -166,7 +166,7 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
       .def("refresh",
            [](const LookupHandle& self) { return Released([&] { return self->Refresh(); }); })
       .def("warm", [](const LookupHandle& self) { Released([&] { return self->Warm(); }); })
-      .def("stats", [](const LookupHandle& self) { return Describe(self->stats()); })
+      .def("stats", [](const LookupHandle& self) { return DescribeUse(self->stats()); })
       .def("join", [](const LookupHandle& self, nb::handle input,
                       const std::map<std::string, std::string>& on, bool inner) {
         JoinOptions options{.inner = inner};
@@ -183,7 +183,7 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
     return LookupHandle(Released([&] { return self->NewLookup(options); }));
   });
   module.def("cache", [](const std::string& uri, bool clear) {
-    return Describe(Released([&] { return clear ? ClearCache(uri) : DescribeCache(uri); }));
+    return DescribeUse(Released([&] { return clear ? ClearCache(uri) : DescribeCache(uri); }));
   });
 }
 

@@ -125,7 +125,8 @@ class Table:
     def __repr__(self) -> str:
         now = self._core.definition()
         kind = f"keyed by {', '.join(now['key'])}" if now["key"] else "append-only"
-        return f"<tarn.Table {self.uri}: {len(now['schema'])} columns, {kind}, snapshot {self.snapshot}>"
+        facts = f"{len(now['schema'])} columns, {kind}, snapshot {self.snapshot}"
+        return f"<tarn.Table {self.uri}: {facts}>"
 
     @property
     def uri(self) -> str:
@@ -167,7 +168,7 @@ class Table:
         reset: Names = None,
         options: Mapping[str, object] | None = None,
     ) -> None:
-        """Changes columns and options in one step. `widen` and `add` are schemas, as in create()."""
+        """Changes columns and options at once. `widen` and `add` are schemas, as in create()."""
         columns = (names(drop), dict(rename or {}), schema_of(widen), schema_of(add))
         self._core.alter(*columns, names(reset), settings(options))
         self._whole_rows = None
@@ -254,7 +255,9 @@ class Table:
 
     async def get_async(self, key: object) -> Row | None:
         """get(), without blocking the event loop on storage."""
-        lookup = self._whole_rows or await asyncio.to_thread(self._lookup, None, None)
+        lookup = self._whole_rows
+        if lookup is None:
+            lookup = await asyncio.to_thread(self._lookup, None, None)
         return await lookup.get_async(key)
 
     async def lookup_async(

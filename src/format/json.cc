@@ -6,25 +6,25 @@ namespace tarn {
 namespace {
 
 // Copying a JSON value recurses, and so do the readers of types.
-constexpr int kMaxDepth = 256;
+constexpr int kMaxJsonDepth = 256;
 
 bool IsTooDeep(std::string_view text) {
   int64_t depth = 0;
   bool quoted = false;
-  for (size_t i = 0; i < text.size() && depth <= kMaxDepth; ++i) {
+  for (size_t i = 0; i < text.size() && depth <= kMaxJsonDepth; ++i) {
     const char c = text[i];
     if (c == '\\') ++i;
     if (c == '"') quoted = !quoted;
     if (!quoted && (c == '[' || c == '{')) ++depth;
     if (!quoted && (c == ']' || c == '}')) --depth;
   }
-  return depth > kMaxDepth;
+  return depth > kMaxJsonDepth;
 }
 
 }  // namespace
 
 Result<Json> ParseJson(std::string_view text) {
-  if (IsTooDeep(text)) return Corrupt("the JSON nests more than {} deep", kMaxDepth);
+  if (IsTooDeep(text)) return Corrupt("the JSON nests more than {} deep", kMaxJsonDepth);
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_discarded()) return Corrupt("not valid JSON");
   return Result<Json>(std::move(json));

@@ -40,7 +40,7 @@ class OrcOutput final : public orc::OutputStream {
   uint64_t length_ = 0;
 };
 
-Result<orc::CompressionKind> CodecNamed(const std::string& name) {
+Result<orc::CompressionKind> OrcCodecNamed(const std::string& name) {
   if (name == "zstd") return orc::CompressionKind_ZSTD;
   if (name == "snappy") return orc::CompressionKind_SNAPPY;
   if (name == "zlib") return orc::CompressionKind_ZLIB;
@@ -292,7 +292,7 @@ class OrcWriter final : public DataFileWriter {
 
 Result<std::unique_ptr<DataFileWriter>> OpenOrcWriter(SinkPtr sink, std::span<const Field> columns,
                                                       const DataFileOptions& options) {
-  ARROW_ASSIGN_OR_RAISE(const orc::CompressionKind codec, CodecNamed(options.compression));
+  ARROW_ASSIGN_OR_RAISE(const orc::CompressionKind codec, OrcCodecNamed(options.compression));
   std::unique_ptr<DataFileWriter> writer;
   ARROW_RETURN_NOT_OK(CatchErrors(ErrorKind::kIo, [&] {
     orc::WriterOptions settings;

@@ -32,7 +32,7 @@ constexpr int64_t kDictionaryBytes = 96 << 10;
 constexpr int64_t kRowGroupRows = int64_t{1} << 21;
 constexpr int64_t kSliceBytes = int64_t{8} << 20;
 constexpr int64_t kSampleRows = 4096;
-constexpr int64_t kMinParallelValues = 16384;
+constexpr int64_t kMinValuesEncodedInParallel = 16384;
 // The page index holds two values per page, which for wider ones would cost more than it saves.
 constexpr int64_t kMaxIndexedValueBytes = 512;
 
@@ -253,7 +253,7 @@ class ParquetWriter final : public DataFileWriter {
 
   Status WriteFlat(const arrow::RecordBatch& slice) {
     const std::vector<ArrayPtr>& arrays = slice.columns();
-    const bool is_large = slice.num_rows() * slice.num_columns() >= kMinParallelValues;
+    const bool is_large = slice.num_rows() * slice.num_columns() >= kMinValuesEncodedInParallel;
     ARROW_RETURN_NOT_OK(
         ParallelFor(is_large ? *executor_ : *Executor::Inline(), arrays.size(), [&](size_t i) {
           return CatchErrors(ErrorKind::kIo,

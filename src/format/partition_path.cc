@@ -53,7 +53,7 @@ std::string LegacyTimestampText(const CivilTime& time) {
 }
 
 // Java stops at the precision, or earlier once only zeros are left.
-std::string TimeText(const Type& type, int64_t value) {
+std::string TimeInPath(const Type& type, int64_t value) {
   const CivilTime time = ToCivil(value, 3);
   if (type.precision == 0) return ClockText(time);
   return ClockText(time) + Fraction(time.nanos, 1).substr(0, 1 + type.precision);
@@ -91,7 +91,7 @@ Result<std::string> PartitionText(const Type& type, const Value& value,
 
   const int64_t units = std::get<int64_t>(value);
   if (!naming.legacy) {
-    return type.id == TypeId::kTime ? TimeText(type, units) : CalendarText(type, units);
+    return type.id == TypeId::kTime ? TimeInPath(type, units) : CalendarText(type, units);
   }
   if (type.id == TypeId::kDate || type.id == TypeId::kTime) return std::to_string(units);
   return LegacyTimestampText(ToCivil(units, type.precision));

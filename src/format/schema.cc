@@ -9,7 +9,7 @@
 namespace tarn {
 namespace {
 
-constexpr int32_t kVersion = 3;
+constexpr int32_t kSchemaVersion = 3;
 
 Result<std::vector<Field>> ReadFields(const Json& json);
 
@@ -141,7 +141,8 @@ Result<TableSchema> ParseSchema(std::string_view json) {
   JsonFields fields(parsed);
   int32_t version = 1;
   fields.Optional("version", version);
-  if (version > kVersion) return Unsupported("schemas of version {} are not supported", version);
+  if (version > kSchemaVersion)
+    return Unsupported("schemas of version {} are not supported", version);
 
   TableSchema schema;
   fields.Required("id", schema.id);
@@ -162,7 +163,7 @@ Result<TableSchema> ParseSchema(std::string_view json) {
 
 std::string ToJson(const TableSchema& schema) {
   Json json;
-  json["version"] = kVersion;
+  json["version"] = kSchemaVersion;
   json["id"] = schema.id;
   json["fields"] = FieldsJson(schema.fields);
   json["highestFieldId"] = schema.highest_field_id;

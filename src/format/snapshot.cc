@@ -9,7 +9,7 @@
 namespace tarn {
 namespace {
 
-constexpr int32_t kVersion = 3;
+constexpr int32_t kSnapshotVersion = 3;
 constexpr auto kKindNames =
     std::to_array<std::string_view>({"APPEND", "COMPACT", "OVERWRITE", "ANALYZE"});
 
@@ -27,7 +27,8 @@ Result<Snapshot> ParseSnapshot(std::string_view json) {
   JsonFields fields(parsed);
   int32_t version = 1;
   fields.Optional("version", version);
-  if (version > kVersion) return Unsupported("snapshots of version {} are not supported", version);
+  if (version > kSnapshotVersion)
+    return Unsupported("snapshots of version {} are not supported", version);
 
   Snapshot snapshot;
   ManifestListRef changelog;
@@ -63,7 +64,7 @@ Result<Snapshot> ParseSnapshot(std::string_view json) {
 
 std::string ToJson(const Snapshot& snapshot) {
   Json json;
-  json["version"] = kVersion;
+  json["version"] = kSnapshotVersion;
   json["id"] = snapshot.id;
   json["schemaId"] = snapshot.schema_id;
   PutList(json, "baseManifestList", snapshot.base);

@@ -130,9 +130,10 @@ class ColumnarSource : public Source {
     std::ranges::sort(wanted);
     wanted.erase(std::ranges::unique(wanted).begin(), wanted.end());
     ARROW_ASSIGN_OR_RAISE(BatchStream stream, At(name(), ReadColumns(wanted)));
-    return [self = shared_from_this(), this, stream = std::move(stream), schema = SchemaOf(targets),
+    const SchemaPtr schema = SchemaOf(targets);
+    return [self = shared_from_this(), this, stream = std::move(stream), schema,
             targets = std::move(targets), rows = int64_t{0}]() mutable -> Result<BatchPtr> {
-      ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, At(name(), stream()));
+      ARROW_ASSIGN_OR_RAISE(BatchPtr batch, At(name(), stream()));
       if (!batch) return batch;
       const int64_t first_row = std::exchange(rows, rows + batch->num_rows()) + 1;
       ReportProgress(rows);

@@ -17,7 +17,6 @@ using simdjson::error_code;
 
 static_assert(Arena::kPadding >= simdjson::SIMDJSON_PADDING);
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kBetweenRecords = " \t\r\n,";
 
@@ -35,7 +34,7 @@ size_t BracketEnd(std::string_view text, size_t from, int* deepest = nullptr) {
       return at + 1;
     }
   }
-  return kNone;
+  return std::string_view::npos;
 }
 
 Status CheckNesting(std::string_view record, int64_t line) {
@@ -129,7 +128,8 @@ class Splitter {
         SIMDJSON_TRY(std::move(member).get(field));
         SIMDJSON_TRY(ReadName(field));
         SIMDJSON_TRY(ReadValue(field.value(), cell));
-        if (!status_.ok() || !(status_ = visit(name_, cell)).ok()) return simdjson::SUCCESS;
+        if (status_.ok()) status_ = visit(name_, cell);
+        if (!status_.ok()) return simdjson::SUCCESS;
       }
     } else {
       ondemand::array array;
@@ -138,7 +138,8 @@ class Splitter {
         ondemand::value value;
         SIMDJSON_TRY(item.get(value));
         SIMDJSON_TRY(ReadValue(value, cell));
-        if (!status_.ok() || !(status_ = visit(name_, cell)).ok()) return simdjson::SUCCESS;
+        if (status_.ok()) status_ = visit(name_, cell);
+        if (!status_.ok()) return simdjson::SUCCESS;
       }
     }
     return document.at_end() ? simdjson::SUCCESS : simdjson::TRAILING_CONTENT;
@@ -146,7 +147,7 @@ class Splitter {
 
   error_code ReadName(ondemand::field& field) {
     name_ = field.escaped_key();
-    if (name_.find('\\') == kNone) return simdjson::SUCCESS;
+    if (name_.find('\\') == std::string_view::npos) return simdjson::SUCCESS;
     SIMDJSON_TRY(field.unescaped_key(false).get(name_));
     name_ = arena_.Copy(name_);
     return simdjson::SUCCESS;
@@ -166,7 +167,7 @@ class Splitter {
       text = absl::StripTrailingAsciiWhitespace(text);
     } else if (text[0] != '"') {
       kind = KindOfToken(text);
-    } else if (text.find('\\') == kNone) {
+    } else if (text.find('\\') == std::string_view::npos) {
       text = text.substr(1, text.size() - 2);
       // Consumed, or a colon after it would make it pass for a name.
       SIMDJSON_TRY(value.get_raw_json_string().error());
@@ -255,15 +256,17 @@ class GridBuilder {
 JsonLayout DetectJsonLayout(std::string_view sample, char line_end) {
   JsonLayout layout{.line_end = line_end};
   const size_t first = sample.find_first_not_of(kSpace);
-  if (first == kNone) return layout;
+  if (first == std::string_view::npos) return layout;
   if (sample[first] == '[') return {JsonFraming::kArray, line_end, first + 1};
   if (sample[first] != '{') return layout;
   // A first line that is merely broken is best reported as a line.
   const size_t end = BracketEnd(sample, first);
   const size_t line = sample.find(line_end, first);
-  const size_t after = end == kNone ? kNone : sample.find_first_not_of(" \t,", end);
-  const bool spans_lines = line != kNone && line < end && sample.substr(line + 1, 1) != "{";
-  if (spans_lines || (after != kNone && sample[after] == '{')) {
+  const size_t after = end == std::string_view::npos ? std::string_view::npos
+                                                     : sample.find_first_not_of(" \t,", end);
+  const bool spans_lines =
+      line != std::string_view::npos && line < end && sample.substr(line + 1, 1) != "{";
+  if (spans_lines || (after != std::string_view::npos && sample[after] == '{')) {
     layout.framing = JsonFraming::kValues;
   }
   return layout;
@@ -272,12 +275,12 @@ JsonLayout DetectJsonLayout(std::string_view sample, char line_end) {
 size_t JsonRecordEnd(std::string_view text, size_t from, const JsonLayout& layout) {
   if (layout.framing != JsonFraming::kLines) {
     from = text.find_first_not_of(kBetweenRecords, from);
-    if (from == kNone || text[from] == ']') return kNone;
+    if (from == std::string_view::npos || text[from] == ']') return std::string_view::npos;
     if (text[from] == '{') return BracketEnd(text, from);
     if (text.substr(from, 4) == "null") return from + 4;
   }
   const size_t end = text.find(layout.line_end, from);
-  return end == kNone ? kNone : end + 1;
+  return end == std::string_view::npos ? std::string_view::npos : end + 1;
 }
 
 Result<CellList> SplitJsonRecords(std::string_view text, int64_t line, bool last,
@@ -286,7 +289,8 @@ Result<CellList> SplitJsonRecords(std::string_view text, int64_t line, bool last
   CellList records;
   bool open = layout.framing == JsonFraming::kArray;
   size_t counted = 0;
-  for (size_t at = 0; (at = text.find_first_not_of(kBetweenRecords, at)) != kNone;) {
+  for (size_t at = 0;
+       (at = text.find_first_not_of(kBetweenRecords, at)) != std::string_view::npos;) {
     line += CountOf(layout.line_end, text.substr(counted, at - counted));
     counted = at;
     if (layout.framing == JsonFraming::kArray && !open) {

@@ -14,7 +14,7 @@
 namespace tarn::ingest {
 namespace {
 
-constexpr int32_t kMostDigits = 38;
+constexpr int32_t kMostSignificantDigits = 38;
 
 bool IsDigit(char letter) { return letter >= '0' && letter <= '9'; }
 
@@ -119,7 +119,8 @@ std::optional<Int128> NumberText::Scaled(int32_t scale) const {
   int32_t significant = 0;
   const auto take = [&](char digit) {
     if (position++ >= kept) return digit == '0';
-    if ((significant > 0 || digit != '0') && ++significant > kMostDigits) return false;
+    if (significant > 0 || digit != '0') ++significant;
+    if (significant > kMostSignificantDigits) return false;
     value = (value * 10) + (digit - '0');
     return true;
   };

@@ -106,7 +106,7 @@ Result<std::shared_ptr<arrow::RecordBatchReader>> ReadKeys(const std::string& fi
   return ToReader(
       key,
       [opened, key, rows = std::move(rows), left_out = int64_t{0}]() mutable -> Result<BatchPtr> {
-        ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, rows());
+        ARROW_ASSIGN_OR_RAISE(BatchPtr batch, rows());
         if (!batch && left_out > 0) {
           opened.settings->Notice(
               Format("{}: left out {} row{} whose key is null or not of its type",

@@ -10,7 +10,6 @@
 namespace tarn::ingest {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 // A piece this large is committed whether or not it is due.
 constexpr size_t kMostPieceBytes = size_t{64} << 20;
 constexpr size_t kReadBytes = 256 << 10;
@@ -43,7 +42,8 @@ class RunningFeed {
     if (buffer_.size() < 4 && !ended) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(const InputFormat binary, DetectBinaryFormat(buffer_));
     ARROW_ASSIGN_OR_RAISE(const Signature signature, ReadSignature(buffer_, Encoding::kDetect));
-    if (binary != InputFormat::kDetect || DetectPacking(buffer_) != Packing::kNone ||
+    if (binary != InputFormat::kDetect ||
+        DetectPacking(buffer_) != Packing::std::string_view::npos ||
         signature.encoding == Encoding::kUtf16Le || signature.encoding == Encoding::kUtf16Be) {
       return NotAFeed();
     }
@@ -71,7 +71,7 @@ class RunningFeed {
   Status Advance(bool ended) {
     while (end_ < buffer_.size()) {
       const size_t next = format_->RecordEnd(buffer_, end_);
-      if (next == kNone && !ended) break;
+      if (next == std::string_view::npos && !ended) break;
       end_ = std::min(next, buffer_.size());
       if (!since_ms_) since_ms_ = settings_.runtime.clock->NowMs();
       if (++records_ == every_.rows || end_ >= kMostPieceBytes) ARROW_RETURN_NOT_OK(Commit());

@@ -9,7 +9,6 @@
 namespace tarn::ingest {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kSampleBytes = 64 << 10;
 // Small enough that a block's cells stay in a core's cache.
 constexpr size_t kBlockBytes = 256 << 10;
@@ -18,8 +17,10 @@ constexpr size_t kMostJsonRecords = 2048;
 
 char DetectLineEnd(std::string_view sample) {
   const size_t first = sample.find_first_of("\r\n");
-  const size_t after = first == kNone ? kNone : sample.find_first_not_of('\r', first);
-  if (first == kNone || (after != kNone && sample[after] == '\n')) return '\n';
+  const size_t after = first == std::string_view::npos ? std::string_view::npos
+                                                       : sample.find_first_not_of('\r', first);
+  if (first == std::string_view::npos || (after != std::string_view::npos && sample[after] == '\n'))
+    return '\n';
   return CountOf('\r', sample) > CountOf('\n', sample) ? '\r' : '\n';
 }
 
@@ -134,7 +135,7 @@ Status BlockReader::Fill(size_t bytes) {
 }
 
 Result<Block> BlockReader::Next() {
-  const size_t most_records = format_->is_csv() ? kNone : kMostJsonRecords;
+  const size_t most_records = format_->is_csv() ? std::string_view::npos : kMostJsonRecords;
   std::string_view text;
   size_t end = 0;
   for (size_t wanted = kBlockBytes; end == 0 && !done_; wanted = 2 * text.size()) {
@@ -143,7 +144,7 @@ Result<Block> BlockReader::Next() {
     text = std::string_view(buffer_).substr(start_);
     for (size_t records = 0; records < most_records && end < kBlockBytes; ++records) {
       const size_t next = format_->RecordEnd(text, end);
-      if (next == kNone) {
+      if (next == std::string_view::npos) {
         done_ = drained_;
         break;
       }

@@ -76,7 +76,7 @@ class DecodedKeys {
   Result<ArrayPtr> Tag(int number, const std::shared_ptr<arrow::DataType>& type) const {
     std::vector<Cell> cells(distinct_);
     for (size_t i = 0; i < cells.size(); ++i) cells[i] = cells_[i * tags_ + number];
-    ARROW_ASSIGN_OR_RAISE(const ArrayPtr values, ArrayOfCells(type, cells));
+    ARROW_ASSIGN_OR_RAISE(ArrayPtr values, ArrayOfCells(type, cells));
     if (cells.size() == rows_.size()) return values;
     return Gather({&values, 1}, rows_);
   }

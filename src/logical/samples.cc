@@ -386,7 +386,7 @@ Status SampleBatch::AddSeries(std::string_view metric, std::span<const Label> la
   }
   const bool is_ascii =
       logical::IsAsciiText(std::string_view(all.text).substr(series.metric.start));
-  const Status checked = logical::CheckSeries(metric, labels, is_ascii);
+  Status checked = logical::CheckSeries(metric, labels, is_ascii);
   if (checked.ok()) {
     all.series.push_back(series);
     return checked;

@@ -50,7 +50,7 @@ Result<std::string> SlotAssigner::NewSlot(const Type& type) {
   word.erase(std::ranges::find_if_not(word, absl::ascii_isalpha), word.end());
   word += '_';
   const auto is_alike = [&](const std::string& name) { return name.starts_with(word); };
-  const std::string name =
+  std::string name =
       word +
       std::to_string(std::ranges::count_if(view_.layout->schema.fields, is_alike, &Field::name) +
                      std::ranges::count_if(change_.add, is_alike, &arrow::Field::name));

@@ -235,7 +235,7 @@ class Advancer {
     for (auto& [number, bucket] : by_number) {
       if (bucket != nullptr) buckets.push_back(std::move(bucket));
     }
-    ARROW_ASSIGN_OR_RAISE(const auto after, Partition::Make(plan_, buckets, &before));
+    ARROW_ASSIGN_OR_RAISE(auto after, Partition::Make(plan_, buckets, &before));
     if (after->shards.size() != before.shards.size()) {
       Succeed(plan_, before.Files(), after->Files(), result_.worth_building);
       return after;
@@ -258,7 +258,7 @@ class Advancer {
       std::vector<ServedFile> repeats;
       Succeed(plan_, serving.actual->Files(), live, repeats);
     }
-    ARROW_ASSIGN_OR_RAISE(const auto stand_in, StandIn(serving, *actual, change));
+    ARROW_ASSIGN_OR_RAISE(auto stand_in, StandIn(serving, *actual, change));
     if (stand_in == nullptr) return actual;
 
     const auto kept = CachedFilesOf(stand_in->Files());

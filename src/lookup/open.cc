@@ -53,8 +53,8 @@ class KeyCounts {
 
 Status CheckKeySize(const LookupPlan& plan, size_t given) {
   if (given == plan.key.size()) return Status::OK();
-  return Invalid("a key has {} column(s) ({}), but {} were given", plan.key.size(),
-                 JoinNames(plan.key_schema->field_names()), given);
+  return Invalid("a key has {} column{} ({}), not {}", plan.key.size(),
+                 plan.key.size() == 1 ? "" : "s", JoinNames(plan.key_schema->field_names()), given);
 }
 
 Result<arrow::ArrayVector> CastKeys(const LookupPlan& plan, const arrow::ArrayVector& keys) {

@@ -10,7 +10,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr int64_t kNanosPerMs = 1'000'000;
+constexpr int64_t kNanosInAMs = 1'000'000;
 
 int64_t IntervalNs(const Layout& layout, const LookupOptions& options) {
   constexpr std::string_view kOption = "lookup.continuous.discovery-interval";
@@ -18,7 +18,7 @@ int64_t IntervalNs(const Layout& layout, const LookupOptions& options) {
   const milliseconds usual(layout.root.starts_with('/') ? 100 : 5000);
   const milliseconds interval = options.refresh_interval.value_or(
       layout.options.Has(kOption) ? layout.options.Duration(kOption) : usual);
-  return std::clamp(interval, milliseconds(0), kLongest).count() * kNanosPerMs;
+  return std::clamp(interval, milliseconds(0), kLongest).count() * kNanosInAMs;
 }
 
 // Ids are reused after a rollback, and when a table is dropped and made again.
@@ -202,7 +202,7 @@ void Refresher::AddTo(LookupStats& stats) const {
   stats.snapshot_lag = std::max<int64_t>(latest_known_ - stats.snapshot, 0);
   const MutexLock lock(status_mutex_);
   stats.failed_refreshes = failures_;
-  stats.refresh_age_ms = follows_ ? (NowNs() - confirmed_ns_) / kNanosPerMs : 0;
+  stats.refresh_age_ms = follows_ ? (NowNs() - confirmed_ns_) / kNanosInAMs : 0;
   stats.refresh_error = failure_;
 }
 

@@ -66,11 +66,12 @@ bool MayBeAnotherSites(const HttpRequest& request) {
 HttpReply HttpRoutes::Answer(const HttpRequest& request) {
   const SteadyTime started = SteadyNow();
   Result<HttpReply> routed = Contained([&] { return Route(request); });
-  HttpReply reply = routed.ok()
+  const bool was_routed = routed.ok();
+  HttpReply reply = was_routed
                         ? *std::move(routed)
                         : JsonError(HttpStatusOf(routed.status()), routed.status().message());
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
-  const bool failed = !routed.ok() || (reply.status >= 400 && reply.status != 404);
+  const bool failed = !was_routed || (reply.status >= 400 && reply.status != 404);
   hub_.activity.traffic[Protocol::kHttp].Record(started, 1, failed ? 1 : 0);
   return reply;
 }

@@ -90,7 +90,7 @@ class RedisConnection {
 
   void Close() {
     asio::error_code ignored;
-    socket_.shutdown(Socket::shutdown_both, ignored);
+    std::ignore = socket_.shutdown(Socket::shutdown_both, ignored);
   }
 
   // So that those without the token cannot hold all the places.
@@ -162,7 +162,7 @@ class RedisDoor final : public Door {
     // By way of the accepting loop, so that no other is handed a connection after it has stopped.
     asio::post(loops_.front().context, [this] {
       asio::error_code ignored;
-      acceptor_.close(ignored);
+      std::ignore = acceptor_.close(ignored);
       for (EventLoop& loop : loops_) {
         asio::post(loop.context, [&loop] {
           loop.stopping = true;

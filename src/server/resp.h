@@ -58,7 +58,7 @@ class RespWriter {
       MoveBody(start, size);
     char* at = out_.data() + start;
     *at = '$';
-    std::memcpy(std::to_chars(at + 1, at + 1 + digits_, size).ptr, "\r\n", 2);
+    std::copy_n("\r\n", 2, std::to_chars(at + 1, at + 1 + digits_, size).ptr);
     out_.Append("\r\n");
   }
 

@@ -224,7 +224,7 @@ Result<ServedTablePtr> Warehouse::OpenFolder(std::string_view name) {
 
 Result<ServedTablePtr> Warehouse::OpenLogical(const ServedTable& physical, std::string_view name) {
   const std::string whole = Format("{}#{}", physical.name(), name);
-  if (const ServedTablePtr known = Known(whole)) {
+  if (ServedTablePtr known = Known(whole)) {
     if (known->birth_ == physical.birth_) {
       const Status status = known->table()->Definition().status();
       if (status.ok()) return known;

@@ -99,7 +99,7 @@ class Checker {
   // A listing that runs beside commits and expiry can have gaps that the folder never had.
   Status CheckGap(const std::string& before, int64_t id) {
     const std::string path = store().timeline().SnapshotPath(id);
-    const Status missing = storage().Stat(path).status();
+    Status missing = storage().Stat(path).status();
     if (!Is(missing, ErrorKind::kNotFound)) return missing;
     if (!storage().Stat(before).ok()) return Status::OK();
     return Judge(path, Corrupt("is missing, though older and newer snapshots are there"), nullptr);

@@ -50,11 +50,10 @@ Result<StoredClaim> ParseClaim(std::string_view id, std::string_view record) {
   ARROW_ASSIGN_OR_RAISE(const std::string_view body, kClaimFormat.Unwrap(record));
   Unpacker in(body);
   ARROW_ASSIGN_OR_RAISE(const Service service, ParseService(in.Bytes()));
-  const StoredClaim claim{
-      {std::string(id), service, in.Int(), in.Int(), in.Int(), in.Int(), in.Int()},
-      in.Bytes(),
-      in.Int(),
-      in.Bytes()};
+  StoredClaim claim{{std::string(id), service, in.Int(), in.Int(), in.Int(), in.Int(), in.Int()},
+                    in.Bytes(),
+                    in.Int(),
+                    in.Bytes()};
   if (!in.ok()) return Corrupt("cut short");
   return claim;
 }

@@ -14,7 +14,7 @@
 namespace tarn {
 namespace {
 
-constexpr RecordFormat kNoteFormat{"tarn-cold-root", 1};
+constexpr RecordFormat kRootNoteFormat{"tarn-cold-root", 1};
 constexpr std::string_view kInfix = ".tarn-";
 constexpr size_t kHashDigits = 16;
 constexpr size_t kMostNameBytes = 64;
@@ -63,8 +63,8 @@ struct RootNote {
   std::string host;
 };
 
-std::optional<RootNote> ParseNote(std::string_view bytes) {
-  const Result<std::string_view> body = kNoteFormat.Unwrap(bytes);
+std::optional<RootNote> ParseRootNote(std::string_view bytes) {
+  const Result<std::string_view> body = kRootNoteFormat.Unwrap(bytes);
   if (!body.ok()) return std::nullopt;
   Unpacker in(*body);
   RootNote note;
@@ -91,7 +91,7 @@ Result<ColdTier> ColdTier::Load(Storage& storage, const std::string& table) {
     const Result<std::string> bytes = storage.Read(file.path);
     if (Is(bytes.status(), ErrorKind::kNotFound)) continue;
     ARROW_RETURN_NOT_OK(bytes);
-    const std::optional<RootNote> note = ParseNote(*bytes);
+    const std::optional<RootNote> note = ParseRootNote(*bytes);
     if (!note) continue;
     if (note->owner != tier.folder_) {
       if (!HasMovedAway(storage, *note)) continue;
@@ -126,7 +126,7 @@ Status ColdTier::WriteNote(const std::string& root) const {
   PackBytes(WithoutLinks(table_), body);
   PackBytes(HostOf(table_), body);
   return storage_->Put(Format("{}/{:016x}", NotesOf(table_), Checksum(root)),
-                       kNoteFormat.Wrap(body), Storage::Durability::kDurable);
+                       kRootNoteFormat.Wrap(body), Storage::Durability::kDurable);
 }
 
 bool ColdTier::IsBorrowed(std::string_view path) const {

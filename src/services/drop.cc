@@ -84,9 +84,9 @@ Result<std::vector<FileInfo>> ListNumbered(Storage& storage, const std::string& 
 }
 
 // Finds what a table owns, even if it is damaged or uses features that Tarn lacks.
-class Survey {
+class Inventory {
  public:
-  Survey(Storage& storage, std::string root) : storage_(storage), root_(std::move(root)) {}
+  Inventory(Storage& storage, std::string root) : storage_(storage), root_(std::move(root)) {}
 
   Result<Holdings> Run() {
     ARROW_RETURN_NOT_OK(ReadSchemas());
@@ -329,7 +329,7 @@ Status DeleteTable(std::string_view uri, const Runtime& runtime) {
   Result<Holdings> holdings = marker.ok() ? At(MarkerPath(root), Unpack(*marker)) : marker.status();
   if (Is(holdings.status(), ErrorKind::kUnsupported)) return holdings.status();
   if (!holdings.ok()) {
-    holdings = Survey(storage, root).Run();
+    holdings = Inventory(storage, root).Run();
     ARROW_RETURN_NOT_OK(holdings);
     ARROW_RETURN_NOT_OK(
         storage.Put(MarkerPath(root), Pack(*holdings), Storage::Durability::kDurable));

@@ -118,7 +118,7 @@ Result<std::string> WriteAttemptRecord(const TableView& view, const Attempt& att
   std::string body;
   PackInt(attempt.snapshot, body);
   for (const std::string& file : files) PackBytes(file, body);
-  const std::string path = Format("{}/{}.{:08x}", RecordsOf(view.store->root()), attempt.id, nonce);
+  std::string path = Format("{}/{}.{:08x}", RecordsOf(view.store->root()), attempt.id, nonce);
   ARROW_RETURN_NOT_OK(
       view.store->storage().Put(path, kRecordFormat.Wrap(body), Storage::Durability::kHint));
   return path;
@@ -148,12 +148,11 @@ Result<std::vector<AttemptRecord>> ReadAttemptRecords(Storage& storage, const st
 CommitRequest CommitRequestFor(const TableView& view, const Attempt& attempt) {
   const auto precondition = [&view, id = attempt.id,
                              checked = attempt.snapshot](const SnapshotPtr& previous) mutable {
-    const Status status =
-        VisitHistory(view, checked, IdOf(previous), [&](const Snapshot& snapshot) {
-          return absl::StrContains(PropertyOf(snapshot, kAbandonedProperty), id)
-                     ? Conflict("offload {} was abandoned in snapshot {}", id, snapshot.id)
-                     : Status::OK();
-        });
+    Status status = VisitHistory(view, checked, IdOf(previous), [&](const Snapshot& snapshot) {
+      return absl::StrContains(PropertyOf(snapshot, kAbandonedProperty), id)
+                 ? Conflict("offload {} was abandoned in snapshot {}", id, snapshot.id)
+                 : Status::OK();
+    });
     if (status.ok()) checked = IdOf(previous);
     if (!Is(status, ErrorKind::kExpired)) return status;
     return Conflict("offload {} may have been abandoned: {}", id, status.message());

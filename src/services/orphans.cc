@@ -65,7 +65,7 @@ class Mentions {
 
   Result<SnapshotPtr> AddLatest(const Timeline& timeline) {
     for (int reading = 0; reading < kMaxReadings; ++reading) {
-      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+      ARROW_ASSIGN_OR_RAISE(SnapshotPtr latest, timeline.Latest());
       if (!latest) return latest;
       Result<SnapshotPtr> added = AddRetained(timeline, latest->id, nullptr);
       if (!Is(added.status(), ErrorKind::kExpired)) return added;

@@ -59,8 +59,8 @@ std::optional<Node> Restricted(const Node& node, std::span<const int> columns) {
   Node result = {.kind = node.kind};
   for (const Node& child : node.children) {
     std::optional<Node> restricted = Restricted(child, columns);
-    if (restricted) result.children.push_back(*std::move(restricted));
     if (!restricted && node.kind == Node::kAny) return std::nullopt;
+    if (restricted) result.children.push_back(*std::move(restricted));
   }
   if (node.kind == Node::kAll && result.children.empty()) return std::nullopt;
   return result;
@@ -137,7 +137,7 @@ void MarkMembers(const ColumnView<T>& column, const ValueSet& set, std::span<uin
 }
 
 // On a mismatch only the last `%` takes more text, which keeps the work quadratic at worst.
-bool Matches(std::string_view text, std::u16string_view pattern) {
+bool FitsPattern(std::string_view text, std::u16string_view pattern) {
   const auto after_character = [&](size_t at) {
     for (++at; at < text.size() && (text[at] & 0xC0) == 0x80;) ++at;
     return at;
@@ -201,7 +201,7 @@ Mask Evaluate(const Node& node, int64_t rows,
   } else if (node.kind == Node::kLike) {
     const ColumnView<std::string_view> column(*array.data());
     for (int64_t row = 0; row < rows; ++row) {
-      mask[row] = Matches(column[row], node.pattern) == node.negated ? 0 : 1;
+      mask[row] = FitsPattern(column[row], node.pattern) == node.negated ? 0 : 1;
     }
   } else if (node.kind == Node::kOrdered) {
     MarkOrdered(array, array_of(node.other_column), node.orders, mask);

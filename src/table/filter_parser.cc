@@ -326,9 +326,9 @@ class Parser {
         std::ranges::find_if(pattern, [](char16_t c) { return c >= Node::kAnyCharacter; });
     const std::string prefix(pattern.begin(), wildcard);
     if (wildcard == pattern.end()) return InList(left.column, {prefix}, negated);
-    const Node starts = In(left.column, ValueSet::StartingWith(prefix), negated);
+    Node starts = In(left.column, ValueSet::StartingWith(prefix), negated);
     if (*wildcard == Node::kAnyText && wildcard + 1 == pattern.end()) return starts;
-    const Node matches = {
+    Node matches = {
         .kind = Node::kLike, .column = left.column, .negated = negated, .pattern = pattern};
     if (negated || prefix.empty()) return matches;
     return Node{.kind = Node::kAll, .children = {starts, matches}};

@@ -13,7 +13,7 @@
 namespace tarn {
 namespace {
 
-constexpr uint64_t kSignBit = uint64_t{1} << 63;
+constexpr uint64_t kTopBit = uint64_t{1} << 63;
 
 void AppendBigEndian(uint64_t bits, int bytes, std::string& out) {
   for (int shift = (bytes - 1) * 8; shift >= 0; shift -= 8) {
@@ -31,12 +31,12 @@ bool IsBound(const Value& value) {
 void AppendOrdered(const Value& value, std::string& out) {
   out.push_back(IsNull(value) ? '\0' : '\1');
   if (const auto* integer = std::get_if<int64_t>(&value)) {
-    AppendBigEndian(static_cast<uint64_t>(*integer) ^ kSignBit, 8, out);
+    AppendBigEndian(static_cast<uint64_t>(*integer) ^ kTopBit, 8, out);
   } else if (const auto* real = std::get_if<double>(&value)) {
     const auto bits = std::bit_cast<uint64_t>(*real);
-    AppendBigEndian((bits & kSignBit) != 0 ? ~bits : bits ^ kSignBit, 8, out);
+    AppendBigEndian((bits & kTopBit) != 0 ? ~bits : bits ^ kTopBit, 8, out);
   } else if (const auto* decimal = std::get_if<Int128>(&value)) {
-    AppendBigEndian(static_cast<uint64_t>(*decimal >> 64) ^ kSignBit, 8, out);
+    AppendBigEndian(static_cast<uint64_t>(*decimal >> 64) ^ kTopBit, 8, out);
     AppendBigEndian(static_cast<uint64_t>(*decimal), 8, out);
   } else if (const auto* text = std::get_if<std::string>(&value)) {
     for (const char byte : *text) {

@@ -149,7 +149,7 @@ Status TableStore::AddSchema(TableSchema schema) {
   schema.time_ms = runtime_.clock->NowMs();
   const std::string path = SchemaPath(root_, schema.id);
   const std::string json = ToJson(schema);
-  const Status put = storage().PutIfAbsent(path, json);
+  Status put = storage().PutIfAbsent(path, json);
   if (!put.ok()) {  // The reply may have been lost.
     const Result<std::string> stored = storage().Read(path);
     if (!stored.ok()) return put;

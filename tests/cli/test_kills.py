@@ -1,4 +1,4 @@
-"""SIGKILL at random moments, against a record of what was acknowledged. TARN_KILLS sets how often."""
+"""SIGKILL at random moments, against a record of what was acknowledged, TARN_KILLS times."""
 
 import os
 import random

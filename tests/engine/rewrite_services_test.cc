@@ -156,7 +156,7 @@ TEST(CompactServiceTest, AWriteDuringARewriteHolds) {
       {{"bucket", "-1"}}};
   for (size_t kind = 0; kind < 2 * kinds.size(); ++kind) {
     SCOPED_TRACE(kind);
-    MaintainedTable::Settings settings = kinds[kind / 2];
+    const MaintainedTable::Settings& settings = kinds[kind / 2];
     MaintainedTable table(settings);
     WriteScatteredRows(table, 0, 500);
     table.MakeDue(0);

@@ -136,7 +136,7 @@ TEST_F(FeedTest, APipeIsCommittedByTimeAndStopsCleanly) {
 TEST_F(FeedTest, ALargePipeIsSpooledAndLeavesNothingBehind) {
   const std::string path = folder / "pipe";
   ASSERT_EQ(::mkfifo(path.c_str(), 0600), 0);
-  const auto writer = std::async(std::launch::async, [&] {
+  [[maybe_unused]] const auto writer = std::async(std::launch::async, [&] {
     std::ofstream pipe(path);
     pipe << "id,v\n";
     for (int row = 0; row < 2000; ++row) pipe << row << ',' << std::string(10'000, 'x') << '\n';

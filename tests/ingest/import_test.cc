@@ -1,5 +1,6 @@
 // Files into tables.
 #include <absl/strings/str_replace.h>
+#include <arrow/array/array_base.h>
 #include <arrow/io/file.h>
 #include <arrow/ipc/writer.h>
 #include <arrow/table.h>

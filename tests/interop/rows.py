@@ -157,7 +157,8 @@ def random_value(kind, random, nulls=0.0):
     length = min([random.choice([0, 1, 7, 8, 9, 17, 40]), *numbers])
     if arrow == pa.binary():
         return bytes(random.choices(b"\x00\x01a\x7f\x80\xff", k=length)).hex()
-    return "".join(random.choices("abz ,/=%'\"\x7fé\uff21😀", k=length))
+    text = "".join(random.choices("abz ,/=%'\"\x7fé\uff21😀", k=length))
+    return text.rstrip() if name == "CHAR" else text  # Java drops that padding from ORC files.
 
 
 def _random_nested(kind, random):

@@ -101,7 +101,8 @@ def test_a_retried_task_adds_no_duplicates_and_a_failed_job_commits_nothing(spar
 
 
 def test_types_pass_both_ways(spark, tmp_path):
-    columns = "k int, d date, t timestamp, n timestamp_ntz, m decimal(9, 2), a array<string>, s struct<x: tinyint>"
+    columns = "k int, d date, t timestamp, n timestamp_ntz, m decimal(9, 2), a array<string>, "
+    columns += "s struct<x: tinyint>"
     moment = datetime(2024, 5, 14, 10, 0, 0, 1)
     values = [
         (1, date(2024, 5, 14), moment, moment, Decimal("1.50"), ["a", None], (1,)),

@@ -138,3 +138,9 @@ def test_ctrl_c_interrupts(planes, call):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == -signal.SIGINT
         assert b"KeyboardInterrupt" in process.stderr.read()
+
+
+def test_the_manuals_example(root):
+    names = {}
+    exec((root / "docs/python.md").read_text().split("```python\n")[1].split("```")[0], names)
+    assert names["planes"].count() == 2

@@ -97,3 +97,10 @@ def test_a_bad_request_is_named_and_harms_no_other(tarn, planes, serve):
     with pytest.raises(pa.ArrowException, match="larger than"):
         put(client, pa.table({"tailnum": ["x" * 2**21]}), table="planes")
     assert len(get(client, table="planes").read_all()) == 3
+
+
+def test_the_manuals_example(tarn, server, root):
+    code = (root / "docs/server.md").read_text().split("```python\n")[1].split("```")[0]
+    names = {}
+    exec(code.replace("8815", str(server.flight)), names)
+    assert (names["snapshot"], names["joined"]["year"].to_pylist()) == (2, [2004, None])

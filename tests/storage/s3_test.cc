@@ -27,7 +27,7 @@ using testing::IsEmpty;
 using testing::SizeIs;
 using testing::StartsWith;
 
-constexpr auto kDurable = Storage::Durability::kDurable;
+constexpr auto kLasting = Storage::Durability::kDurable;
 constexpr std::string_view kHangUp;
 constexpr std::string_view kStall = "stall";
 
@@ -222,7 +222,7 @@ TEST(S3Test, TellsAMissingBucketAndWrongKeysFromAMissingFile) {
 TEST(S3Test, CallsAnObjectOfTheWrongSizeDamaged) {
   const auto storage = Server().NewStorage();
   const std::string path = Server().NewBucket() + "/k";
-  ASSERT_OK(storage->Put(path, "0123", kDurable));
+  ASSERT_OK(storage->Put(path, "0123", kLasting));
   EXPECT_ERROR(Must(storage->Open(path, 10))->ReadAt(0, 2), kCorrupt, "has 4 bytes, not 10");
   EXPECT_ERROR(Must(storage->Open(path, 10))->ReadAt(8, 2), kCorrupt, path);
 }

@@ -123,7 +123,7 @@ TEST_P(StorageTest, LetsExactlyOneRacerCreateAFile) {
     std::atomic<int> winners = 0;
     std::atomic<size_t> winner = 0;
     ASSERT_OK(ParallelFor(*pool, 8, [&](size_t racer) {
-      const Status status = storage().PutIfAbsent(path, Format("racer {}", racer));
+      Status status = storage().PutIfAbsent(path, Format("racer {}", racer));
       if (!status.ok()) return Is(status, ErrorKind::kAlreadyExists) ? Status::OK() : status;
       ++winners;
       winner = racer;

@@ -112,7 +112,7 @@ Status Minio::AwaitReady() {
   const std::string bucket = NewBucket();
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   while (true) {
-    const Status status = storage->Put(bucket + "/ready", "", Storage::Durability::kHint);
+    Status status = storage->Put(bucket + "/ready", "", Storage::Durability::kHint);
     if (status.ok() || std::chrono::steady_clock::now() > deadline) return status;
     if (waitpid(process_, nullptr, WNOHANG) == process_) {
       process_ = 0;

@@ -14,7 +14,7 @@ namespace {
 Value KeyValue(const Type& type, const Json& json) {
   if (json.is_boolean()) return int64_t{json.get<bool>()};
   if (json.is_number()) return json.get<int64_t>();
-  const auto text = json.get<std::string>();
+  auto text = json.get<std::string>();
   if (type.id == TypeId::kDouble) return std::strtod(text.c_str(), nullptr);
   if (type.id != TypeId::kVarBinary) return text;
   std::string bytes;
