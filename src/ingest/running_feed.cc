@@ -42,8 +42,7 @@ class RunningFeed {
     if (buffer_.size() < 4 && !ended) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(const InputFormat binary, DetectBinaryFormat(buffer_));
     ARROW_ASSIGN_OR_RAISE(const Signature signature, ReadSignature(buffer_, Encoding::kDetect));
-    if (binary != InputFormat::kDetect ||
-        DetectPacking(buffer_) != Packing::std::string_view::npos ||
+    if (binary != InputFormat::kDetect || DetectPacking(buffer_) != Packing::kNone ||
         signature.encoding == Encoding::kUtf16Le || signature.encoding == Encoding::kUtf16Be) {
       return NotAFeed();
     }
