@@ -427,8 +427,12 @@ class LookupBench {
         std::this_thread::sleep_until(start + ++commits * period);
       }
       if (!compact) return commits;
+      const int64_t builds = lookup->stats().builds;
       ARROW_RETURN_NOT_OK(table->maintenance()->Compact({}));
-      ARROW_RETURN_NOT_OK(lookup->Warm());  // The spell includes building the output's files.
+      ARROW_ASSIGN_OR_RAISE(const auto files, table->Files(""));
+      // The spell includes building the output's lookup files.
+      while (lookup->stats().builds < builds + std::ssize(files))
+        std::this_thread::sleep_for(period);
       return commits;
     };
     const auto rest = []() -> Result<int64_t> {

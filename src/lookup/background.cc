@@ -1,7 +1,5 @@
 #include "lookup/background.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -12,17 +10,14 @@
 
 namespace tarn {
 
-constinit std::atomic<uint32_t> fork_count{0};
-
 namespace {
-
-[[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
 
 struct Pools {
   static constexpr int kMostWaiting = 32;
   static constexpr int kMostBuilding = 4;
 
   std::shared_ptr<Executor> waiting = Executor::Pool(kMostWaiting);
+  std::shared_ptr<Executor> unhurried = Executor::Pool(1);
   std::shared_ptr<Executor> building =
       Executor::Pool(std::clamp(Executor::Default()->threads() / 2, 2, kMostBuilding));
 };
@@ -73,6 +68,8 @@ class Janitor {
 Executor& WaitingPool() { return *PerProcess<Pools>().waiting; }
 
 Executor& BuildingPool() { return *PerProcess<Pools>().building; }
+
+Executor& UnhurriedPool() { return *PerProcess<Pools>().unhurried; }
 
 void AddChore(void (*chore)()) {
   // Chores free Arrow's objects, so they must end before Arrow's globals do.

@@ -1,4 +1,4 @@
-// The threads that all lookups of a process share, and what keeps them usable after a fork.
+// The threads that all lookups of a process share.
 #pragma once
 
 #include <atomic>
@@ -7,34 +7,19 @@
 #include <memory>
 
 #include "tarn/runtime.h"
+#include "util/per_process.h"
 
 namespace tarn {
-
-/// Rises in the child at each fork.
-extern std::atomic<uint32_t> fork_count;
-
-/// The process's one T, which is never destroyed. A forked child gets a new one, since the
-/// parent's may be locked by a thread that is gone.
-template <typename T>
-T& PerProcess() {
-  struct Holder {
-    uint32_t forks = fork_count.load(std::memory_order_relaxed);
-    T value;
-  };
-  static std::atomic<Holder*> current;
-  Holder* holder = current.load();
-  if (holder == nullptr || holder->forks != fork_count.load(std::memory_order_relaxed)) {
-    auto fresh = std::make_unique<Holder>();
-    if (current.compare_exchange_strong(holder, fresh.get())) holder = fresh.release();
-  }
-  return holder->value;
-}
 
 /// For work that mostly waits for storage, so that it keeps no warm lookup from a core.
 Executor& WaitingPool();
 
-/// For lookup files that nobody is waiting for.
+/// For lookup files whose keys are meanwhile read from pages.
 Executor& BuildingPool();
+
+/// For builds that no key is waiting for. It has one thread, so that it takes few cores from
+/// readers.
+Executor& UnhurriedPool();
 
 /// Has `chore` called twice a second from now until the process exits. Repeats are ignored.
 void AddChore(void (*chore)());

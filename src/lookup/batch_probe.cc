@@ -149,14 +149,15 @@ class BatchProbe {
   }
 
   template <typename Kernel, bool kShort>
-  void ProbeGroupWith(std::span<const uint32_t> keys) {
+  [[gnu::always_inline]] void ProbeGroupWith(std::span<const uint32_t> keys) {
     std::array<Attempt, kGroup> at_line;
     std::array<Attempt, kGroup> at_row;
     size_t lines = 0;
     // Never overtakes the attempt being read, since each adds at most one.
-    const auto go_on = [&](uint32_t key, uint64_t hash, const ProbeRun* run) {
-      lines += Aim<kShort>(key, hash, run, at_line[lines]) ? 1 : 0;
-    };
+    const auto go_on = [&](uint32_t key, uint64_t hash, const ProbeRun* run)
+                           __attribute__((always_inline)) {
+                             lines += Aim<kShort>(key, hash, run, at_line[lines]) ? 1 : 0;
+                           };
     for (const uint32_t key : keys) {
       const ProbeKey probe = Key<kShort>(key);
       go_on(key, kShort ? HashShortKey(probe.prefix) : HashLongKey(probe.bytes), runs_[key]);
@@ -187,7 +188,8 @@ class BatchProbe {
 
   // Starts an attempt at the first file, from `run` on, that may hold the key.
   template <bool kShort>
-  bool Aim(uint32_t key, uint64_t hash, const ProbeRun* run, Attempt& attempt) {
+  [[gnu::always_inline]] bool Aim(uint32_t key, uint64_t hash, const ProbeRun* run,
+                                  Attempt& attempt) {
     for (; run != nullptr; run = run->AfterMiss(found_.Has(key))) {
       const ServedFile* file = run->FileFor(Key<kShort>(key), kShort);
       if (file == nullptr) continue;
@@ -205,7 +207,8 @@ class BatchProbe {
   }
 
   // Takes the outcome of the key's current run, and returns the next to try.
-  const ProbeRun* Accept(uint32_t key, const ServedFile& file, const char* row) {
+  [[gnu::always_inline]] const ProbeRun* Accept(uint32_t key, const ServedFile& file,
+                                                const char* row) {
     const ProbeRun* run = runs_[key];
     if (row == nullptr || file.Hides(format_, row)) return run->AfterMiss(found_.Has(key));
     return run->AfterHit(found_.Add(key, row, run->level));

@@ -50,7 +50,7 @@ bool FileLoader::TryMap(const PlanPtr& plan, const ServedFile& file, size_t keys
   if (small || 2 * work >= file.meta->rows) {
     BuildOrLog(*plan, file);
   } else {
-    BuildLater(plan, file);
+    BuildLater(plan, file, BuildingPool());
   }
   return cached.is_mapped();
 }
@@ -100,13 +100,13 @@ Status FileLoader::BuildAll(const LookupPlan& plan, std::span<const ServedFile> 
   });
 }
 
-void FileLoader::BuildLater(const PlanPtr& plan, const ServedFile& file) {
+void FileLoader::BuildLater(const PlanPtr& plan, const ServedFile& file, Executor& pool) {
   if (file.cached->is_mapped()) return;
   {
     const MutexLock lock(mutex_);
     if (!queued_.insert(file.cached.get()).second) return;
   }
-  tasks_.Submit(BuildingPool(), [this, plan, file] {
+  tasks_.Submit(pool, [this, plan, file] {
     if (!plan->follows || !file.cached->obsolete()) BuildOrLog(*plan, file);
     {
       const MutexLock lock(mutex_);

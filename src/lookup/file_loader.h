@@ -32,7 +32,9 @@ class FileLoader {
   /// Builds those that are missing, in parallel. It may evict files last used before `since_ms`.
   Status BuildAll(const LookupPlan& plan, std::span<const ServedFile> files, int64_t since_ms);
 
-  void BuildLater(const PlanPtr& plan, const ServedFile& file) TARN_EXCLUDES(mutex_);
+  void BuildOrLog(const LookupPlan& plan, const ServedFile& file);
+  void BuildLater(const PlanPtr& plan, const ServedFile& file, Executor& pool)
+      TARN_EXCLUDES(mutex_);
   bool IsQueued(const CachedFile* file) const TARN_EXCLUDES(mutex_);
 
   /// Each key's row from the data file itself, packed into the empty `packed`, or null.
@@ -48,7 +50,6 @@ class FileLoader {
  private:
   bool Open(CachedFile& file);
   Status Build(const LookupPlan& plan, const ServedFile& file, int64_t idle_before_ms);
-  void BuildOrLog(const LookupPlan& plan, const ServedFile& file);
 
   const std::function<void()> after_build_;
   std::atomic<int64_t> cold_reads_{0};

@@ -65,8 +65,8 @@ template <typename Work>
 
 #endif
 
-/// Calls `work(kernel)` with the best kernel. All that `work` calls is compiled into one function
-/// for that processor, so mark what is rare as noinline.
+/// Calls `work(kernel)` with the best kernel. `work` is compiled for that processor, and a kernel's
+/// operations are inlined only there: mark each function on the way to them as always_inline.
 template <typename Work>
 auto WithKernel(const Work& work) {
 #ifdef __x86_64__

@@ -59,7 +59,8 @@ class IndexWindow {
 
   // Entries that fall off the end go to `overflow`.
   template <typename Kernel>
-  void Insert(std::span<const IndexEntry> entries, std::vector<IndexEntry>& overflow) {
+  [[gnu::always_inline]] void Insert(std::span<const IndexEntry> entries,
+                                     std::vector<IndexEntry>& overflow) {
     for (IndexEntry entry : entries) {
       while (Holds(entry.line) && !TryInsert<Kernel>(entry)) ++entry.line;
       if (!Holds(entry.line)) overflow.push_back(entry);
@@ -67,7 +68,7 @@ class IndexWindow {
   }
 
   template <typename Kernel>
-  std::string_view Seal(uint32_t file_seed) {
+  [[gnu::always_inline]] std::string_view Seal(uint32_t file_seed) {
     for (uint64_t line = first_; Holds(line); ++line) {
       const uint32_t seed = LookupFile::LineSeed(file_seed, line);
       StoreAs(LineAt(line), Kernel::Checksum(seed, LineAt(line), kLineBytes));
@@ -77,7 +78,7 @@ class IndexWindow {
 
  private:
   template <typename Kernel>
-  bool TryInsert(const IndexEntry& entry) {
+  [[gnu::always_inline]] bool TryInsert(const IndexEntry& entry) {
     char* line = LineAt(entry.line);
     const uint32_t free = Kernel::MatchTags(line + LookupFile::kTagsAt, 0);
     if (free == 0) {
@@ -185,7 +186,8 @@ class FileWriter {
   }
 
   template <typename Kernel>
-  void InsertRows(const Mapping& rows, IndexWindow& window, std::vector<IndexEntry>& overflow) {
+  [[gnu::always_inline]] void InsertRows(const Mapping& rows, IndexWindow& window,
+                                         std::vector<IndexEntry>& overflow) {
     constexpr size_t kReadAhead = 4096;
     std::array<IndexEntry, 64> group;
     for (size_t offset = 0; offset < rows.size();) {

@@ -115,13 +115,13 @@ class LookupFile {
   }
 
   template <typename Kernel>
-  bool IsIntactLine(const char* line) const {
+  [[gnu::always_inline]] bool IsIntactLine(const char* line) const {
     const uint32_t seed = LineSeed(seed_, static_cast<size_t>(line - lines_) / kLineBytes);
     return Kernel::Checksum(seed, line, kLineBytes) == LoadAs<uint32_t>(line);
   }
 
   template <typename Kernel>
-  bool IsIntactRow(const char* row) const {
+  [[gnu::always_inline]] bool IsIntactRow(const char* row) const {
     const uint64_t size = RowFormat::Padded(RowFormat::SizeOf(row));
     return size > RowFormat::kKeyAt && std::cmp_less_equal(size, lines_ - row) &&
            Kernel::Checksum(seed_, row, size) == LoadAs<uint32_t>(row);
@@ -138,7 +138,8 @@ class LookupFile {
   };
 
   template <typename Kernel>
-  Answer Find(const RowFormat& format, const ProbeKey& key, uint64_t hash) const {
+  [[gnu::always_inline]] Answer Find(const RowFormat& format, const ProbeKey& key,
+                                     uint64_t hash) const {
     const uint16_t tag = TagOf(hash);
     for (const char* line = HomeLine(hash); line < lines_end_; line += kLineBytes) {
       uint32_t matches = Kernel::MatchTags(line + kTagsAt, tag);

@@ -217,7 +217,8 @@ class TableLookup final : public Lookup {
     return refresher.CatchUp(wait);
   }
 
-  static Outcome TryWarm(State& state, std::span<const Cell> key, LookupRow& row) {
+  [[gnu::always_inline]] static Outcome TryWarm(State& state, std::span<const Cell> key,
+                                                LookupRow& row) {
     const ReadPin pin;
     const Outcome outcome = ProbeSingle(state.refresher.Current(pin), key, row);
     if (outcome == Outcome::kFound) {

@@ -11,6 +11,10 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr int64_t kNanosInAMs = 1'000'000;
+constexpr int64_t kInUseNs = 1000 * kNanosInAMs;
+
+// What a commit builds before it is acknowledged: a few hundredths of a second's work.
+constexpr int64_t kMostBytesPrepared = 4 << 20;
 
 int64_t IntervalNs(const Layout& layout, const LookupOptions& options) {
   constexpr std::string_view kOption = "lookup.continuous.discovery-interval";
@@ -37,6 +41,7 @@ Refresher::Refresher(std::shared_ptr<TableStore> store, const LookupOptions& opt
       loader_([this] { AfterBuild(); }) {}
 
 Refresher::~Refresher() {
+  observer_.reset();
   loader_.Close();
   tasks_.Close();
   Reclaim();
@@ -53,12 +58,14 @@ Status Refresher::Start() {
       loader_.BuildAll(*plan, std::exchange(first.worth_building, {}), plan->directory->NowMs()));
   ARROW_RETURN_NOT_OK(Adopt(std::move(first)));
   RecordCheck(started_ns, Status::OK());
+  if (follows_) observer_.emplace(store_->root(), [this] { PrepareForCommit(); });
   return Status::OK();
 }
 
 Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   const int64_t arrived_ns = NowNs();
   const uint64_t commits = commits_.load();
+  in_use_until_ns_.store(arrived_ns + kInUseNs, std::memory_order_relaxed);
   const auto is_due = [&] { return commits > seen_commits_ || arrived_ns >= due_ns_; };
   if (!is_due()) {
     if (arrived_ns >= early_ns_ && !refreshing_early_ && !refreshing_early_.exchange(true)) {
@@ -87,7 +94,7 @@ Status Refresher::Refresh() {
 Status Refresher::RefreshLocked() {
   const int64_t started_ns = NowNs();
   const uint64_t commits = commits_.load();
-  const Status status = At(Format("cannot refresh lookups in {}", store_->root()), MoveToLatest());
+  const Status status = At(Format("cannot refresh lookups in {}", store_->root()), MoveToLatest(0));
   if (status.ok()) seen_commits_ = commits;
   RecordCheck(started_ns, status);
   return status;
@@ -129,7 +136,7 @@ Result<Advanced> Refresher::StartAnew() {
   return ReloadAt(*owner_, std::move(plan), std::move(latest.snapshot));
 }
 
-Status Refresher::MoveToLatest() {
+Status Refresher::MoveToLatest(int64_t bytes_to_build) {
   const LookupPlan& plan = owner_->plan();
   ARROW_ASSIGN_OR_RAISE(PinnedView latest, ViewAt(plan.view.store, ""));
   latest_known_ = IdOf(latest.snapshot);
@@ -142,6 +149,12 @@ Status Refresher::MoveToLatest() {
   } else {
     return Status::OK();
   }
+  for (const ServedFile& file : advanced.worth_building) {
+    // A compaction's output has stand-ins, and can wait.
+    if (file.meta->source == FileSource::kCompact || file.meta->size > bytes_to_build) continue;
+    bytes_to_build -= file.meta->size;
+    loader_.BuildOrLog(advanced.version->plan(), file);
+  }
   ARROW_RETURN_NOT_OK(Adopt(std::move(advanced)));
   ++refreshes_;
   return Status::OK();
@@ -150,7 +163,10 @@ Status Refresher::MoveToLatest() {
 Status Refresher::Adopt(Advanced advanced) {
   Version& version = *advanced.version;
   for (const ServedFile& file : advanced.worth_building) {
-    loader_.BuildLater(version.shared_plan(), file);
+    const bool has_stand_in =
+        file.meta->source == FileSource::kCompact && !version.partitions_with_stand_ins.empty();
+    loader_.BuildLater(version.shared_plan(), file,
+                       has_stand_in ? UnhurriedPool() : BuildingPool());
   }
   EndStandIns(version, [&](const CachedFile* file) { return loader_.IsQueued(file); });
   if (version.plan().secondary) {
@@ -169,6 +185,13 @@ Status Refresher::Adopt(Advanced advanced) {
 void Refresher::Publish(std::shared_ptr<const Version> version) {
   current_.store(version.get());
   Retire(std::exchange(owner_, std::move(version)));
+}
+
+// Any failure is left for the next call to meet and report.
+void Refresher::PrepareForCommit() {
+  if (NowNs() >= in_use_until_ns_.load(std::memory_order_relaxed)) return;
+  const MutexLock lock(mutex_);
+  std::ignore = MoveToLatest(kMostBytesPrepared);
 }
 
 void Refresher::AfterBuild() {

@@ -2,7 +2,8 @@
 //
 // No timer runs, so an idle Lookup costs nothing. Each call reads the clock instead. Half way
 // through the refresh interval it starts a refresh in the background; past the end, or after a
-// commit by this process, it refreshes before it answers.
+// commit by this process, it refreshes before it answers. While it is in use, though, such a commit
+// does that work itself before it is acknowledged, and the call finds nothing left to do.
 #pragma once
 
 #include <atomic>
@@ -14,6 +15,7 @@
 #include "lookup/background.h"
 #include "lookup/epoch.h"
 #include "lookup/file_loader.h"
+#include "table/commit_observer.h"
 #include "util/mutex.h"
 
 namespace tarn {
@@ -69,13 +71,14 @@ class Refresher {
   }
 
   Status RefreshLocked() TARN_REQUIRES(mutex_);
-  Status MoveToLatest() TARN_REQUIRES(mutex_);
+  Status MoveToLatest(int64_t bytes_to_build) TARN_REQUIRES(mutex_);
   Result<bool> Descends(const SnapshotPtr& latest) const TARN_REQUIRES(mutex_);
   Result<Advanced> StartAnew() TARN_REQUIRES(mutex_);
   Status Adopt(Advanced advanced) TARN_REQUIRES(mutex_);
   void Publish(std::shared_ptr<const Version> version) TARN_REQUIRES(mutex_);
   void RecordCheck(int64_t started_ns, const Status& outcome) TARN_REQUIRES(mutex_)
       TARN_EXCLUDES(status_mutex_);
+  void PrepareForCommit() TARN_EXCLUDES(mutex_);
   void AfterBuild() TARN_EXCLUDES(mutex_);
 
   // Read by every call, and written once per refresh.
@@ -98,12 +101,14 @@ class Refresher {
   Status failure_ TARN_GUARDED_BY(status_mutex_);
   int64_t confirmed_ns_ TARN_GUARDED_BY(status_mutex_) = 0;
   int64_t failures_ TARN_GUARDED_BY(status_mutex_) = 0;
+  std::atomic<int64_t> in_use_until_ns_{0};
   std::atomic<int64_t> refreshes_{0};
   std::atomic<int64_t> latest_known_{0};
   std::atomic<int64_t> earlier_evictions_{0};  // Under plans that have been replaced.
 
   FileLoader loader_;
   TaskGroup tasks_;
+  std::optional<CommitObserver> observer_;
 };
 
 }  // namespace tarn

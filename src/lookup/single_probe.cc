@@ -17,7 +17,7 @@ using Outcome = Lookup::Outcome;
 class PlainKey {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as far as it is used.
  public:
   // False if it is not a plain key after all.
-  bool Read(const LookupPlan& plan, std::span<const Cell> cells) {
+  [[gnu::always_inline]] bool Read(const LookupPlan& plan, std::span<const Cell> cells) {
     const std::vector<int>& widths = plan.plain_key_widths;
     if (cells.size() != widths.size() || cells.empty() || cells.size() > kMostParts) return false;
     for (size_t part = 0; part < cells.size(); ++part) {
@@ -35,7 +35,7 @@ class PlainKey {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as f
   }
 
   // As EncodedKeys would.
-  ProbeKey Encode(const LookupPlan& plan) {
+  [[gnu::always_inline]] ProbeKey Encode(const LookupPlan& plan) {
     if (!plan.format.short_key()) return EncodeLong(plan);
     uint64_t prefix = 0;
     int used = 0;
@@ -149,7 +149,8 @@ class PlainKey {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as f
   if (row.bytes.size() < bytes) row.bytes.resize(2 * bytes);
 }
 
-void Deliver(const LookupPlan& plan, const PlainKey& key, const char* packed, LookupRow& row) {
+[[gnu::always_inline]] inline void Deliver(const LookupPlan& plan, const PlainKey& key,
+                                           const char* packed, LookupRow& row) {
   const auto& sources = plan.output.sources;
   const size_t size = RowFormat::SizeOf(packed);
   const size_t bytes = size + key.text().size() + kRowSlack;
@@ -171,7 +172,8 @@ void Deliver(const LookupPlan& plan, const PlainKey& key, const char* packed, Lo
 }
 
 template <typename Kernel>
-Outcome ProbeWith(const Version& version, std::span<const Cell> cells, LookupRow& row) {
+[[gnu::always_inline]] inline Outcome ProbeWith(const Version& version, std::span<const Cell> cells,
+                                                LookupRow& row) {
   const LookupPlan& plan = version.plan();
   const RowFormat& format = plan.format;
   PlainKey plain;

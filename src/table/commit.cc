@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "table/commit_observer.h"
 #include "table/conflicts.h"
 #include "table/manifest_merge.h"
 #include "util/random.h"
@@ -102,6 +103,7 @@ class Committer {
 
       may_have_landed_ = true;
       const Result<bool> won = timeline.Publish(*next);
+      if (won.ValueOr(false)) CommitObserver::NotifyAll(view_.store->root());
       if (won.ValueOr(true)) view_.store->CountCommit();
       ARROW_RETURN_NOT_OK(won);
       if (*won) return std::make_shared<const Snapshot>(*std::move(next));
