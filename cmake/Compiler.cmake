@@ -25,6 +25,7 @@ if(TARN_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
   add_compile_options(-fsanitize=${TARN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TARN_SANITIZE})
+  add_compile_definitions(NDEBUG_SANITIZER)  # Keeps Abseil's tables as its compiled library has them.
 endif()
 
 # A target whose only product is a precompiled header, for `REUSE_FROM`.

@@ -18,6 +18,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "format/data_file_parts.h"
 #include "util/parallel.h"
@@ -230,6 +231,13 @@ class ParquetWriter final : public DataFileWriter {
         sink_, std::static_pointer_cast<parquet::schema::GroupNode>(descriptor->schema_root()),
         properties);
     file_ = file.get();
+    widest_first_.resize(columns_.size());
+    std::iota(widest_first_.begin(), widest_first_.end(), 0);
+    if (first != nullptr) {
+      std::ranges::stable_sort(widest_first_, std::greater<>(), [&](int i) {
+        return arrow::util::ReferencedBufferSize(*first->columns()[i]).ValueOr(0);
+      });
+    }
     is_flat_ = std::ranges::none_of(columns_, [](const Field& it) { return it.type.is_nested(); });
     return parquet::arrow::FileWriter::Make(arrow::default_memory_pool(), std::move(file), stored,
                                             arrow_properties_, &writer_);
@@ -255,9 +263,9 @@ class ParquetWriter final : public DataFileWriter {
     const std::vector<ArrayPtr>& arrays = slice.columns();
     const bool is_large = slice.num_rows() * slice.num_columns() >= kMinValuesEncodedInParallel;
     ARROW_RETURN_NOT_OK(
-        ParallelFor(is_large ? *executor_ : *Executor::Inline(), arrays.size(), [&](size_t i) {
-          return CatchErrors(ErrorKind::kIo,
-                             [&] { return WriteColumn(static_cast<int>(i), *arrays[i]); });
+        ParallelFor(is_large ? *executor_ : *Executor::Inline(), arrays.size(), [&](size_t turn) {
+          const int i = widest_first_[turn];
+          return CatchErrors(ErrorKind::kIo, [&] { return WriteColumn(i, *arrays[i]); });
         }));
     group_bytes_ = group_->total_compressed_bytes() + group_->total_compressed_bytes_written();
     for (int i = 0; i < slice.num_columns(); ++i) {
@@ -306,6 +314,7 @@ class ParquetWriter final : public DataFileWriter {
   std::unique_ptr<parquet::arrow::FileWriter> writer_;
   parquet::ParquetFileWriter* file_ = nullptr;  // Owned by `writer_`.
   parquet::RowGroupWriter* group_ = nullptr;    // Owned by `file_`; for flat files.
+  std::vector<int> widest_first_;               // So that no thread ends on a long column alone.
   bool is_flat_ = true;
   bool has_nan_ = false;
   int64_t flushed_bytes_ = 0;

@@ -64,7 +64,9 @@ RespParse ParseInline(std::string_view input, const RespLimits& limits,
   }
   const std::string_view line = input.substr(0, end);
   if (line.find_first_of("\"'") != line.npos) return Broken("an inline command takes no quotes");
+  size_t count = 0;
   for (const auto word : absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty())) {
+    if (++count > limits.words) return Broken("the command has too many arguments");
     words.push_back(word);
   }
   return {State::kComplete, end + 1};

@@ -12,6 +12,7 @@
 #include "format/index_file.h"
 #include "format/stats.h"
 #include "table/versions.h"
+#include "util/parallel.h"
 #include "util/random.h"
 
 namespace tarn {
@@ -115,7 +116,13 @@ class RollingWriter::OpenFile {
 
   Status Write(const BatchPtr& batch) {
     const int64_t rows = batch->num_rows();
-    for (const int column : layout_.all_columns) Accumulate(*batch->column(column), stats_[column]);
+    constexpr int64_t kRowsWorthAThread = 4096;
+    Task statistics(rows < kRowsWorthAThread ? *Executor::Inline() : *view_.runtime().executor,
+                    [&] {
+                      for (const int column : layout_.all_columns)
+                        Accumulate(*batch->column(column), stats_[column]);
+                      return Status::OK();
+                    });
     if (layout_.keyed()) {
       if (meta_.rows == 0) meta_.min_key = KeyAt(layout_, *batch, 0);
       meta_.max_key = KeyAt(layout_, *batch, rows - 1);
@@ -126,8 +133,9 @@ class RollingWriter::OpenFile {
           meta_.delete_rows.value_or(0) + std::ranges::count_if(KindsOf(*batch), IsRetraction);
     }
     meta_.rows += rows;
-    return writer_->Write(
-        arrow::RecordBatch::Make(schema_, rows, ColumnsAt(*batch, columns_.positions)));
+    ARROW_RETURN_NOT_OK(writer_->Write(
+        arrow::RecordBatch::Make(schema_, rows, ColumnsAt(*batch, columns_.positions))));
+    return statistics.Wait();
   }
 
   bool is_full() const { return writer_->estimated_bytes() >= layout_.target_file_bytes; }

@@ -76,11 +76,12 @@ class Run {
     return Status::OK();
   }
 
-  Status Spill(SpillFile& file) {
-    for (size_t i = 0; i * chunk_rows_ < order_.size(); ++i) {
+  Status Spill(SpillFile& file, Executor& executor) {
+    extents_.resize((order_.size() + chunk_rows_ - 1) / chunk_rows_);
+    ARROW_RETURN_NOT_OK(ParallelFor(executor, extents_.size(), [&](size_t i) {
       ARROW_ASSIGN_OR_RAISE(const BatchPtr chunk, MakeChunk(i));
-      ARROW_ASSIGN_OR_RAISE(extents_.emplace_back(), file.Append(*chunk));
-    }
+      return file.Append(*chunk).Value(&extents_[i]);
+    }));
     file_ = &file;
     batches_ = std::vector<BatchPtr>();
     order_ = std::vector<RowRef>();
@@ -159,7 +160,7 @@ struct Sorter::State {
     }
     spilling = Task(*runtime.executor, [this, run = runs.back().get()] {
       ARROW_RETURN_NOT_OK(run->Sort(key, *runtime.executor));
-      return run->Spill(*file);
+      return run->Spill(*file, *runtime.executor);
     });
     runs.push_back(std::make_unique<Run>());
     return Status::OK();

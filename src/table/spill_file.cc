@@ -42,14 +42,13 @@ SpillFile::~SpillFile() { close(descriptor_); }
 Result<SpillFile::Extent> SpillFile::Append(const arrow::RecordBatch& batch) {
   ARROW_ASSIGN_OR_RAISE(const auto bytes, arrow::ipc::SerializeRecordBatch(
                                               batch, arrow::ipc::IpcWriteOptions::Defaults()));
-  const Extent extent{size_, bytes->size()};
+  const Extent extent{size_.fetch_add(bytes->size()), bytes->size()};
   for (int64_t done = 0; done < extent.size;) {
     const ssize_t count =
-        pwrite(descriptor_, bytes->data() + done, extent.size - done, size_ + done);
+        pwrite(descriptor_, bytes->data() + done, extent.size - done, extent.offset + done);
     if (count < 0 && errno != EINTR) return SpillFailure("write", directory_);
     done += std::max<ssize_t>(count, 0);
   }
-  size_ += extent.size;
   return extent;
 }
 

@@ -1,6 +1,7 @@
 // Record batches parked on local disk.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -24,17 +25,16 @@ class SpillFile {
   SpillFile(const SpillFile&) = delete;
   SpillFile& operator=(const SpillFile&) = delete;
 
-  /// For one thread at a time.
+  /// Thread-safe, like the next.
   Result<Extent> Append(const arrow::RecordBatch& batch);
 
-  /// Thread-safe.
   Result<BatchPtr> Read(Extent extent) const;
 
  private:
   const int descriptor_;
   const std::string directory_;
   const SchemaPtr schema_;
-  int64_t size_ = 0;
+  std::atomic<int64_t> size_ = 0;
 };
 
 }  // namespace tarn

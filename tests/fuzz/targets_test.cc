@@ -26,5 +26,15 @@ TEST(FuzzTest, EachTargetTakesItsSeedsAndSurvivesTheirMutations) {
   }
 }
 
+TEST(FuzzTest, WhatFuzzingFoundIsRefused) {
+  const std::vector<std::pair<std::string_view, std::string>> findings = {
+      {"resp",
+       "a b c d e f g h i j k l m n o p q\n"},  // An inline command past the limit on words.
+  };
+  for (const auto& [name, input] : findings) {
+    EXPECT_FALSE(std::ranges::find(FuzzTargets(), name, &FuzzTarget::name)->run(input)) << input;
+  }
+}
+
 }  // namespace
 }  // namespace tarn

@@ -72,3 +72,8 @@ std::vector<std::string> Lines(const std::shared_ptr<arrow::RecordBatchReader>& 
 }
 
 }  // namespace tarn
+
+// Abseil's headers poison memory that its compiled library then reuses without saying so.
+extern "C" const char* __asan_default_options() {  // NOLINT(readability-identifier-naming)
+  return "allow_user_poisoning=0";
+}
