@@ -15,6 +15,7 @@ ENV = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
 ENV |= {"TZ": "UTC", "LC_ALL": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true"}
 
 _PIP = ["-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
+_PIP.append("--root-user-action=ignore")
 
 
 def install(

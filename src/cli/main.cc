@@ -1,4 +1,6 @@
 // Finds the command that the arguments name, runs it, and turns its outcome into an exit status.
+#include <arrow/memory_pool.h>
+
 #include <algorithm>
 #include <csignal>
 #include <exception>
@@ -68,7 +70,15 @@ Result<int> Dispatch(std::vector<std::string> words) {
                  hint.empty() ? "; see `tarn --help`" : hint);
 }
 
+// Arrow's usual allocator hands memory back so soon that an import spends a sixth of its time
+// getting it again. The server inherits the choice.
+void PreferJemalloc() {
+  if (std::ranges::count(arrow::SupportedMemoryBackendNames(), "jemalloc") == 0) return;
+  setenv("ARROW_DEFAULT_MEMORY_POOL", "jemalloc", /*replace=*/0);
+}
+
 int Main(std::vector<std::string> words) {
+  PreferJemalloc();
   // Both then fail the write instead, which is reported.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

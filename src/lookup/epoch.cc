@@ -59,6 +59,15 @@ class Reclaimer {
     return ReadPin::thread_slot;
   }
 
+  // A chore, since the kernel takes milliseconds over it, which a short command would notice.
+  static void StartRemoteFences() {
+    Reclaimer& self = PerProcess<Reclaimer>();
+    if (self.asked_for_fences_.exchange(true) || !EnableRemoteFences()) return;
+    const MutexLock lock(self.mutex_);
+    self.remote_fences_ = true;
+    for (ReadPin::Slot& slot : self.slots_) slot.needs_fence = false;
+  }
+
   void Add(std::shared_ptr<const void> object) {
     const MutexLock lock(mutex_);
     retired_.push_back({ReadPin::current_epoch.fetch_add(1), std::move(object)});
@@ -93,14 +102,18 @@ class Reclaimer {
     ReadPin::thread_slot = nullptr;
   }
 
-  const bool remote_fences_ = EnableRemoteFences();
+  std::atomic<bool> asked_for_fences_{false};
   Mutex mutex_;
+  bool remote_fences_ TARN_GUARDED_BY(mutex_) = false;
   std::deque<ReadPin::Slot> slots_ TARN_GUARDED_BY(mutex_);
   std::vector<ReadPin::Slot*> free_slots_ TARN_GUARDED_BY(mutex_);
   std::deque<Retired> retired_ TARN_GUARDED_BY(mutex_);  // By epoch.
 };
 
-ReadPin::Slot* ReadPin::TakeSlot() { return PerProcess<Reclaimer>().TakeSlot(); }
+ReadPin::Slot* ReadPin::TakeSlot() {
+  AddChore(Reclaimer::StartRemoteFences);
+  return PerProcess<Reclaimer>().TakeSlot();
+}
 
 void Retire(std::shared_ptr<const void> object) {
   if (object == nullptr) return;

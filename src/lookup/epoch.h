@@ -22,7 +22,7 @@ class ReadPin {
   struct alignas(64) Slot {
     std::atomic<uint64_t> epoch{0};  ///< When the pin was taken; 0 for none.
     size_t index = 0;
-    bool needs_fence = true;
+    std::atomic<bool> needs_fence{true};
   };
 
   ReadPin() : slot_(thread_slot != nullptr ? thread_slot : TakeSlot()) {
@@ -30,7 +30,7 @@ class ReadPin {
     if (outer_epoch_ != 0) return;
     // Acquire: whoever sees a later epoch also sees the pointers replaced before it.
     slot_->epoch.store(current_epoch.load(std::memory_order_acquire), std::memory_order_release);
-    if (slot_->needs_fence) [[unlikely]] {
+    if (slot_->needs_fence.load(std::memory_order_relaxed)) [[unlikely]] {
       slot_->epoch.fetch_add(0);
     }
     std::atomic_signal_fence(std::memory_order_seq_cst);
