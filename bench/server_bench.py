@@ -25,7 +25,7 @@ ROWS = rig.rows(1_000_000)
 METRICS = 10_000
 SERIES_PER_REQUEST = 10_000
 SENDERS = 8
-ROUNDS = 8
+ROUNDS = 5
 
 
 def drive(port: int, keys: int, pipeline: int, requests: int) -> float:
@@ -93,12 +93,13 @@ def lookups() -> None:
         for case, load in {
             "mget-100": (100, 1, 30_000),
             "get-pipeline-32": (1, 32, 2_000_000),
-            "get": (1, 1, 200_000),
+            "get": (1, 1, 100_000),
         }.items():
             if rig.wants(case):
                 runs = [(drive(server.redis, *load), drive(port, *load)) for _ in range(3)]
                 for system, times in zip(("tarn", "redis"), zip(*runs, strict=True), strict=True):
-                    rig.report(case, system, 1, sorted(times)[1], threads=1)
+                    count = load[0] * load[2]
+                    rig.report(case, system, count, sorted(times)[1] * count, threads=1)
         rig.expect(
             b'tarn_lookup_misses_total{table="t"} 0\n'
             in servers.request(server.http, "/metrics")[1],

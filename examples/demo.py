@@ -114,7 +114,9 @@ def maintain() -> None:
     explain("Name a cold tier, here a folder and as easily S3. Compacted files then move there.")
     run("tarn alter lake/planes -o tarn.offload.path=$PWD/cold -o tarn.offload.after=0s")
     run("tarn maintain lake/planes --output table")
-    explain("Readers cannot tell the difference.")
+    explain("From now on a round looks only at what has changed since the last.")
+    run("tarn maintain lake/planes --only compact --output table")
+    explain("Readers cannot tell which tier a row comes from.")
     run("tarn get lake/planes N14228 --columns tailnum,model,seats")
     run("tarn info lake/planes")
 

@@ -10,12 +10,16 @@ Status RunLog(Invocation& call) {
   ARROW_ASSIGN_OR_RAISE(const OutputFormat format, OutputFormatOf(call));
   ARROW_ASSIGN_OR_RAISE(const auto table, OpenTable(call));
   ARROW_ASSIGN_OR_RAISE(const auto snapshots, table->Log());
-  Report report(
-      "snapshot BIGINT, kind STRING, time TIMESTAMP_LTZ(3), delta_rows BIGINT, "
-      "stored_rows BIGINT, schema BIGINT, user STRING");
+  const bool with_user = format != OutputFormat::kTable;  // A long UUID, of no use to people.
+  Report report(Format(
+      "snapshot BIGINT, kind STRING, time TIMESTAMP_LTZ(3), delta_rows BIGINT, stored_rows BIGINT, "
+      "schema BIGINT{}",
+      with_user ? ", user STRING" : ""));
   for (const SnapshotInfo& one : snapshots) {
-    report.Add(
-        {one.id, one.kind, one.time_ms, one.delta_rows, one.stored_rows, one.schema_id, one.user});
+    std::vector<Report::Cell> row = {one.id,         one.kind,        one.time_ms,
+                                     one.delta_rows, one.stored_rows, one.schema_id};
+    if (with_user) row.emplace_back(one.user);
+    report.Add(row);
   }
   return report.Print(format);
 }

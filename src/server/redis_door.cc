@@ -1,5 +1,6 @@
-// Sockets for RedisSession: an event loop per core, each with its share of the connections. A
-// session that has to wait for storage moves to a pool for that one step, so it stalls no other.
+// Sockets for RedisSession: an event loop for every other core, each with its share of the
+// connections. The rest are for commits, builds and the other doors. A session that has to wait for
+// storage moves to a pool for that one step, so it stalls no other.
 #include <asio/as_tuple.hpp>
 #include <asio/co_spawn.hpp>
 #include <asio/executor_work_guard.hpp>
@@ -154,7 +155,7 @@ class RedisDoor final : public Door {
  public:
   explicit RedisDoor(Hub& hub)
       : hub_(hub),
-        loops_(Executor::Default()->threads()),
+        loops_(std::max(Executor::Default()->threads() / 2, 1)),
         acceptor_(loops_.front().context),
         waiting_(Executor::Pool(static_cast<int>(hub.settings.max_connections))) {}
 

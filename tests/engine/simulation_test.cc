@@ -251,13 +251,13 @@ class Simulation {
 
 TEST(SimulationTest, ScanLookupAndFollowAgreeWithAPlainMap) {
   const char* given = std::getenv("TARN_SEEDS");
-  const std::string seeds = given != nullptr ? given : "1:80";
+  const std::string seeds = given != nullptr ? given : "1:160";
   const uint64_t first = std::stoull(seeds);
   const uint64_t count = std::stoull(seeds.substr(seeds.find(':') + 1));
   for (uint64_t seed = first; seed < first + count; ++seed) {
     Simulation simulation(seed);
     try {
-      simulation.Run(24);
+      simulation.Run(seed % 8 == 0 ? 24 : 6);  // Short runs try more kinds of table.
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }
