@@ -10,7 +10,7 @@ build:
   script:
     - cmake -GNinja -Bout $CMAKE_ARGS -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_PREFIX_PATH=$PREFIX
       -DCMAKE_INSTALL_PREFIX=$PREFIX -DCMAKE_INSTALL_LIBDIR=lib -DTARN_BUILD_PYTHON=ON
-      -DPython_EXECUTABLE=$PYTHON
+      -DPython_EXECUTABLE=$PYTHON -DCMAKE_UNITY_BUILD=ON
     - cmake --build out --parallel $CPU_COUNT
     - cmake --install out
     - cmake --install out --component python --prefix $SP_DIR

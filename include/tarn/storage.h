@@ -61,6 +61,7 @@ class Storage {
       const std::string& path) = 0;
 
   /// Makes closed files and their directory entries durable. Cheaper in one call than in many.
+  /// For a folder, it makes the deletions in it durable.
   virtual arrow::Status Sync(std::span<const std::string> paths) = 0;
 
   /// Creates the file atomically and durably, or fails with kAlreadyExists. After kIo, or

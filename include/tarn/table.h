@@ -110,7 +110,8 @@ class Table {
   virtual arrow::Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) = 0;
 
   /// Commits what several writers prepared, as one snapshot. In a keyed table no two of them may
-  /// have written one bucket; see Route(). Fails with kConflict if they must write again.
+  /// have written one bucket; see Route(). Fails with kConflict if they must write again, or if
+  /// this was committed before.
   virtual arrow::Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) = 0;
 
   /// For each row, a number that is equal for rows of one partition and bucket. `rows` needs

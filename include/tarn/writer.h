@@ -31,7 +31,7 @@ struct WriteOptions {
   /// Check and count everything, and change nothing.
   bool dry_run = false;
   /// Fail with kConflict unless rows were last changed at or before this snapshot (0: never).
-  /// Compactions since then do not count.
+  /// Compactions since then do not count. Not for deletion vectors or first-row.
   std::optional<int64_t> if_unchanged_since;
 };
 

@@ -7,6 +7,7 @@
 
 #include "format/binary_row.h"
 #include "lookup/epoch.h"
+#include "table/diff.h"
 #include "table/routing.h"
 
 namespace tarn {
@@ -85,7 +86,6 @@ bool MayRetract(const FilePtr& file) { return file->delete_rows != 0; }
 // Whether reading `files` gives exactly what reading them with this compaction applied would.
 bool KeepsRows(const Layout& layout, const Step& compaction) {
   const auto all = [&](auto test) { return std::ranges::all_of(compaction.entries, test); };
-  if (layout.options.values().contains("record-level.expire-time")) return false;
   if (layout.hides_level0) {
     return all([](const ManifestEntry& entry) { return entry.file->level > 0; });
   }
@@ -145,6 +145,7 @@ class Advancer {
       if (snapshot->kind == CommitKind::kOverwrite) return false;
       ARROW_ASSIGN_OR_RAISE(auto entries, store_.manifests().ReadEntries(snapshot->delta));
       const bool compaction = snapshot->kind == CommitKind::kCompact;
+      if (compaction && MayDropRows(plan_.layout(), *snapshot)) return false;
       for (ManifestEntry& entry : entries) {
         if (!compaction && entry.kind == EntryKind::kDelete) return false;
         Note(id, compaction, std::move(entry));

@@ -14,6 +14,7 @@
 #include "lookup/refresher.h"
 #include "lookup/secondary_index.h"
 #include "lookup/single_probe.h"
+#include "table/scan.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -140,7 +141,7 @@ class TableLookup final : public Lookup {
         return result;
       }
       if (wait != Wait::kYes || !Is(result.status(), ErrorKind::kNotFound)) return result;
-      if (!plan.follows) return WhyMissing(version, result.status());
+      if (!plan.follows) return BlameExpiry(plan.view, version.snapshot(), result.status());
       if (attempt == kAttempts || !state.refresher.Refresh().ok()) return result;
     }
   }
@@ -262,12 +263,6 @@ class TableLookup final : public Lookup {
     if (misses > 0 && state.refresher.failing()) ARROW_RETURN_NOT_OK(state.refresher.failure());
     state.counts.Add(pin, keys - unanswered, misses);
     return Status::OK();
-  }
-
-  static Status WhyMissing(const Version& version, const Status& not_found) {
-    const Status retained =
-        version.plan().view.store->timeline().Get(version.snapshot_id()).status();
-    return Is(retained, ErrorKind::kExpired) ? retained : not_found;
   }
 
   const std::string root_;

@@ -138,11 +138,15 @@ Result<Advanced> Refresher::StartAnew() {
 
 Status Refresher::MoveToLatest(int64_t bytes_to_build) {
   const LookupPlan& plan = owner_->plan();
-  ARROW_ASSIGN_OR_RAISE(PinnedView latest, ViewAt(plan.view.store, ""));
+  Result<PinnedView> pinned = ViewAt(plan.view.store, "");
+  const bool dropped = Is(pinned.status(), ErrorKind::kNotFound);
+  if (!dropped) ARROW_RETURN_NOT_OK(pinned);
+  PinnedView latest = std::move(pinned).ValueOr(PinnedView());
   latest_known_ = IdOf(latest.snapshot);
   ARROW_ASSIGN_OR_RAISE(const bool descends, Descends(latest.snapshot));
+
   Advanced advanced;
-  if (!descends || latest.view.layout->schema.id != plan.layout().schema.id) {
+  if (dropped || !descends || latest.view.layout->schema.id != plan.layout().schema.id) {
     ARROW_ASSIGN_OR_RAISE(advanced, StartAnew());
   } else if (IdOf(latest.snapshot) != owner_->snapshot_id()) {
     ARROW_ASSIGN_OR_RAISE(advanced, AdvanceTo(*owner_, std::move(latest.snapshot)));

@@ -1,6 +1,7 @@
 #include "services/expiry.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "services/garbage.h"
@@ -141,6 +142,8 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
     ARROW_RETURN_NOT_OK(storage.Delete(timeline.SnapshotPath(id)));
     ++report.snapshots_expired;
   }
+  // A snapshot that came back after a power loss would name files that did not.
+  ARROW_RETURN_NOT_OK(storage.Sync(std::array{timeline.SnapshotDirectory()}));
   ARROW_RETURN_NOT_OK(timeline.HintEarliest(kept));
 
   ARROW_RETURN_NOT_OK(garbage.SpareTagsAndBranches());

@@ -52,38 +52,18 @@ Status CheckOptions(const MaintenanceOptions& options) {
   return Invalid("a budget cannot be {} bytes", *options.budget_bytes);
 }
 
-// A result may wait for longer than orphans are spared. Its files are then gone.
-Result<bool> FilesAreThere(const TableView& view, const Changes& changes) {
-  std::vector<std::string> paths;
-  for (const auto* entries : {&changes.entries, &changes.changelog}) {
-    for (const ManifestEntry& entry : *entries) {
-      if (entry.kind != EntryKind::kAdd) continue;
-      ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view.layout->PathOf(entry.bucket, *entry.file));
-    }
-  }
-  for (const IndexChange& index : changes.indexes) {
-    if (!index.after) continue;
-    ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view.layout->PathOf(*index.after));
-  }
-  for (const std::string& path : paths) {
-    const Status status = view.store->storage().Stat(path).status();
-    if (Is(status, ErrorKind::kNotFound)) return false;
-    ARROW_RETURN_NOT_OK(status);
-  }
-  return true;
-}
-
 class TableMaintenance final : public Maintenance {
  public:
   explicit TableMaintenance(std::shared_ptr<TableStore> store) : store_(std::move(store)) {}
 
   Result<std::vector<ServiceReport>> Run(const MaintenanceOptions& options) override {
     ARROW_RETURN_NOT_OK(CheckOptions(options));
-    ARROW_ASSIGN_OR_RAISE(const TableView view, WritableView());
     std::vector<ServiceReport> reports;
     for (const Service service : kServices) {
       if (options.stop.stop_requested()) break;
       if (options.only.empty() || std::ranges::count(options.only, service) > 0) {
+        // The one before may have taken hours, and retention may have been raised since.
+        ARROW_ASSIGN_OR_RAISE(const TableView view, WritableView());
         reports.push_back(RunService(view, service, options));
       }
     }

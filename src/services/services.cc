@@ -13,8 +13,9 @@ Status MaintainAfterWrite(const TableView& view, std::span<const BucketId> writt
   StoreManifestIndexes(*view.store, view.store->timeline().Latest().ValueOr(nullptr));
   Status status = CompactWritten(view, written);
   status &= MergeDueManifests(view, /*dry_run=*/false).status();
+  ARROW_ASSIGN_OR_RAISE(const TableView now, CurrentView(view.store));  // For today's retention.
   ServiceReport unused;
-  const Status expired = ExpireSnapshots(view, view.options().Number("snapshot.expire.limit"),
+  const Status expired = ExpireSnapshots(now, now.options().Number("snapshot.expire.limit"),
                                          /*dry_run=*/false, unused);
   if (!Is(expired, ErrorKind::kExpired)) status &= expired;  // Else another is ahead.
   return status;

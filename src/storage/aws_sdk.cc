@@ -1,5 +1,6 @@
 #include "storage/aws_sdk.h"
 
+#include <aws/common/logging.h>
 #include <aws/core/Aws.h>
 #include <pthread.h>
 
@@ -29,6 +30,8 @@ void CloseGate() {
   while (TheGate().users > 0 && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  // If Arrow has started the SDK too, event loops end later than the logger that it installed.
+  aws_logger_set(nullptr);
 }
 
 // The SDK's own has a thread per core, and at exit waits for clients that are never destroyed.

@@ -81,7 +81,7 @@ class ChangePlanner {
         diff_{.with_old_rows = mode == ChangeMode::kDiff} {}
 
   Result<ChangeParts> Plan() {
-    const bool rewrite = snapshot_.kind == CommitKind::kCompact && !CompactionDropsRows();
+    const bool rewrite = snapshot_.kind == CommitKind::kCompact && !MayDropRows(layout_, snapshot_);
     if (snapshot_.kind == CommitKind::kAnalyze || (rewrite && !layout_.hides_level0)) return parts_;
     ARROW_ASSIGN_OR_RAISE(delta_, view_.store->manifests().ReadEntries(snapshot_.delta));
     if (rewrite) {
@@ -102,11 +102,6 @@ class ChangePlanner {
   }
 
  private:
-  bool CompactionDropsRows() const {
-    return snapshot_.properties.contains(kDropsRowsProperty) ||
-           layout_.options.values().contains("record-level.expire-time");
-  }
-
   bool OnlyAddsFiles() const {
     const bool same_vectors = !layout_.deletion_vectors || !step_.previous ||
                               step_.previous->index_manifest == snapshot_.index_manifest;

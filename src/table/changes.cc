@@ -119,6 +119,26 @@ Result<Changes> ParseChanges(std::string_view bytes) {
   return changes;
 }
 
+Result<bool> FilesAreThere(const TableView& view, const Changes& changes) {
+  std::vector<std::string> paths;
+  for (const auto* entries : {&changes.entries, &changes.changelog}) {
+    for (const ManifestEntry& entry : *entries) {
+      if (entry.kind != EntryKind::kAdd) continue;
+      ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view.layout->PathOf(entry.bucket, *entry.file));
+    }
+  }
+  for (const IndexChange& index : changes.indexes) {
+    if (!index.after) continue;
+    ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view.layout->PathOf(*index.after));
+  }
+  for (const std::string& path : paths) {
+    const Status status = view.store->storage().Stat(path).status();
+    if (Is(status, ErrorKind::kNotFound)) return false;
+    ARROW_RETURN_NOT_OK(status);
+  }
+  return true;
+}
+
 // It stops at the first failure: each further try could wait as long for a store out of reach.
 void Discard(const TableView& view, const Changes& changes) {
   if (const Status status = DeleteAll(view, changes); !status.ok()) LogDebug(status.message());

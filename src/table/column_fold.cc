@@ -29,7 +29,10 @@ Number Apply(Operator op, const Number& left, const Number& right) {
   return left / right;
 }
 
-Status Overflow(const Type& type) { return Invalid("the result overflows {}", ToString(type)); }
+Status Overflow(const Type& type) {
+  return Invalid("the result overflows {}; widen the column with `tarn alter --widen`",
+                 ToString(type));
+}
 
 Result<Value> OnIntegers(Operator op, const Type& type, int64_t left, int64_t right) {
   const auto result = Apply<Int128>(op, left, right);

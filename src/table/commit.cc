@@ -6,6 +6,7 @@
 #include "table/commit_observer.h"
 #include "table/conflicts.h"
 #include "table/manifest_merge.h"
+#include "table/schema_change.h"
 #include "util/random.h"
 
 namespace tarn {
@@ -142,6 +143,10 @@ class Committer {
 
   Result<Snapshot> Follow(const SnapshotPtr& previous) {
     if (request_.precondition) ARROW_RETURN_NOT_OK(request_.precondition(previous));
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, view_.store->LatestLayout());
+    if (request_.kind == CommitKind::kAppend) {
+      ARROW_RETURN_NOT_OK(CheckRowsStillFit(*view_.layout, *layout));
+    }
     ARROW_RETURN_NOT_OK(conflicts_.Against(previous));
 
     Snapshot next = draft_;
@@ -151,6 +156,7 @@ class Committer {
     std::vector<ManifestMeta> base;
     if (previous) {
       ARROW_ASSIGN_OR_RAISE(base, manifests_.ManifestsOf(*previous));
+      next.commit_user += Timeline::MarkOfParent(*previous);
       next.schema_id = std::max(next.schema_id, previous->schema_id);
       next.time_ms = std::max(next.time_ms, previous->time_ms);
       next.total_records += previous->total_records;

@@ -9,6 +9,7 @@
 //  4. New rows of a keyed table land only if their sequence numbers exceed all in their bucket.
 //     So the later commit wins, whatever compaction does afterwards.
 //  5. A check reads the entries of the partitions that the commit touches, and no others.
+//  6. New rows land only if they mean under the latest schema what they meant to their writer.
 #pragma once
 
 #include <functional>
@@ -62,6 +63,9 @@ Status Spill(const TableView& view, Changes more, Changes& changes);
 /// As opaque bytes, for a commit by another process. Syncs `created` first.
 Result<std::string> SealChanges(const TableView& view, const Changes& changes);
 Result<Changes> ParseChanges(std::string_view bytes);
+
+/// Sealed changes may wait for longer than orphans are spared. Their files are then gone.
+Result<bool> FilesAreThere(const TableView& view, const Changes& changes);
 
 /// Deletes the files of changes that will never be committed. What it misses is an orphan.
 void Discard(const TableView& view, const Changes& changes);

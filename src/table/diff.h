@@ -9,6 +9,11 @@ namespace tarn {
 /// Marks a COMPACT snapshot that changes what a scan shows, so that followers must compare.
 inline constexpr const char* kDropsRowsProperty = "tarn.drops-rows";
 
+inline bool MayDropRows(const Layout& layout, const Snapshot& compaction) {
+  return compaction.properties.contains(kDropsRowsProperty) ||
+         layout.options.values().contains("record-level.expire-time");
+}
+
 struct DiffOptions {
   /// Give an update as -U with the old row and +U with the new, rather than the +U alone.
   bool with_old_rows = true;

@@ -11,6 +11,7 @@
 #include "format/cast.h"
 #include "format/stats.h"
 #include "storage/path.h"
+#include "table/merge_rules.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -225,6 +226,48 @@ Status ChangeColumns(const SchemaChange& change, TableSchema& schema) {
   return Status::OK();
 }
 
+// As text, 9 is greater than 10.
+Status CheckSameOrder(const Layout& before, const Layout& after) {
+  ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(before));
+  Columns ordered = before.sequence_fields;
+  for (const SequenceGroup& group : rules.groups) ordered = Union(ordered, group.order);
+  for (int column = 0; column < std::ssize(rules.columns); ++column) {
+    const Aggregate function = rules.columns[column].function;
+    if (function == Aggregate::kMin || function == Aggregate::kMax) ordered.push_back(column);
+  }
+  for (const Field& old : before.FieldsOf(ordered)) {
+    const auto now = std::ranges::find(after.schema.fields, old.id, &Field::id);
+    if (now != after.schema.fields.end() && now->type.id == TypeId::kVarChar &&
+        old.type.id != TypeId::kVarChar && old.type.id != TypeId::kChar) {
+      return Invalid("cannot change column {} to text: rows are merged by its order",
+                     Quote(now->name));
+    }
+  }
+  return Status::OK();
+}
+
+// What decides where a writer puts rows and how it merges the columns that `other` has too, in
+// terms that survive a rename.
+std::string WayOfWriting(const Layout& layout, const Layout& other) {
+  std::string way = Format("{} {}", layout.buckets < 0, static_cast<int>(layout.producer));
+  for (const std::string_view name : kFixedOptions) {
+    const bool names_columns = Contains(kColumnOptions, name) || name.starts_with("fields.");
+    if (!names_columns) way += ' ' + layout.options.Text(name);
+  }
+  for (const Columns* columns : {&layout.bucket_key, &layout.sequence_fields}) {
+    way += ';';
+    for (const Field& field : layout.FieldsOf(*columns)) way += Format(" {}", field.id);
+  }
+  way += Format(" {}", layout.options.Flag("ignore-delete"));
+  const MergeRules rules = MergeRules::Of(layout).ValueOr(MergeRules());
+  for (size_t column = 0; column < rules.columns.size(); ++column) {
+    const int id = layout.schema.fields[column].id;
+    if (std::ranges::count(other.schema.fields, id, &Field::id) == 0) continue;
+    way += Format(" {}:{}", id, static_cast<int>(rules.columns[column].function));
+  }
+  return way;
+}
+
 // `before` is `after` but for the options.
 Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaChange& change) {
   const auto refuse = [](std::string_view what) {
@@ -233,9 +276,13 @@ Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaC
   };
   if ((before.buckets < 0) != (after.buckets < 0))
     return refuse("between fixed and dynamic buckets");
-  if (before.lifts_level0 != after.lifts_level0 && before.engine != MergeEngine::kDeduplicate) {
-    return refuse("changelog-producer to or from lookup under this merge engine");
+  if (before.lifts_level0 != after.lifts_level0 && !before.newest_version_wins) {
+    return refuse("changelog-producer to or from lookup under this way of merging");
   }
+  if (before.top_level != after.top_level && after.producer == ChangelogProducer::kFullCompaction) {
+    return refuse("the number of levels under changelog-producer=full-compaction");
+  }
+  ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(before));
   std::set<std::string> names(change.reset_options.begin(), change.reset_options.end());
   for (const auto& [name, value] : change.set_options) names.insert(name);
   for (const std::string& name : names) {
@@ -244,9 +291,12 @@ Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaC
       return std::ranges::any_of(change.add,
                                  [&](const auto& added) { return added->name() == column; });
     };
-    const bool fixed = Contains(kFixedOptions, name) || name == "manifest.format" ||
-                       (!columns.empty() && suffix != "stats-mode" && suffix != "ignore-retract" &&
-                        !std::ranges::all_of(columns, is_new));
+    // A table that refuses retractions holds none, so it may start to ignore them.
+    const bool fixed =
+        Contains(kFixedOptions, name) || name == "manifest.format" ||
+        (name == "ignore-delete" && rules.accepts_delete.ok()) ||
+        (!columns.empty() && suffix != "stats-mode" && !std::ranges::all_of(columns, is_new) &&
+         (suffix != "ignore-retract" || rules.accepts_update_before.ok()));
     const bool same = before.options.Has(name) && after.options.Has(name) &&
                       before.options.Text(name) == after.options.Text(name);
     if (fixed && !same) return refuse("option " + name);
@@ -290,8 +340,28 @@ Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change,
   if (has_data) {
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr before, Layout::Make(current.root, with_old_options));
     ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change));
+    ARROW_RETURN_NOT_OK(CheckSameOrder(current, *next));
   }
   return next;
+}
+
+Status CheckRowsStillFit(const Layout& written, const Layout& latest) {
+  if (written.schema.id >= latest.schema.id) return Status::OK();
+  const auto altered = [&](std::string_view what) {
+    return Invalid("{} of {} was altered during this write, so nothing was written; write again",
+                   what, latest.root);
+  };
+  if (WayOfWriting(written, latest) != WayOfWriting(latest, written)) {
+    return altered("the bucketing, merging or changelog");
+  }
+  for (const Field& field : written.schema.fields) {
+    const auto now = std::ranges::find(latest.schema.fields, field.id, &Field::id);
+    if (now == latest.schema.fields.end()) continue;
+    if (field.type.id == TypeId::kBigInt && now->type.id == TypeId::kDouble) {
+      return altered("column " + Quote(field.name));
+    }
+  }
+  return Status::OK();
 }
 
 }  // namespace tarn

@@ -12,4 +12,7 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
 /// `has_data` says whether anything was ever committed.
 Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data);
 
+/// Whether rows that were written under one schema may be committed under a later one.
+Status CheckRowsStillFit(const Layout& written, const Layout& latest);
+
 }  // namespace tarn

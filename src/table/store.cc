@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "storage/path.h"
+#include "util/packed.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -93,6 +94,12 @@ Result<std::shared_ptr<TableStore>> TableStore::Create(std::string_view uri, Tab
   ARROW_RETURN_NOT_OK(existing);
   const Status taken = AlreadyExists("{} is already a table", root);
   if (*existing >= 0) return taken;
+  ARROW_ASSIGN_OR_RAISE(const auto snapshots, Timeline(root, whole).ListIds());
+  if (!snapshots.empty()) {
+    ARROW_ASSIGN_OR_RAISE(const int64_t raced, HighestSchemaId(*whole.storage, root));
+    if (raced >= 0) return taken;
+    return Corrupt("{} has snapshots but no schema; restore its schema folder or remove it", root);
+  }
   const Status put = whole.storage->PutIfAbsent(SchemaPath(root, 0), ToJson(layout->schema));
   if (!put.ok()) return Is(put, ErrorKind::kAlreadyExists) ? taken : put;
   return std::make_shared<TableStore>(std::move(layout), std::move(whole));
@@ -137,6 +144,16 @@ Result<LayoutPtr> TableStore::LatestLayout() {
   {
     const MutexLock lock(mutex_);
     latest = layouts_.rbegin()->second;
+  }
+  const Result<std::string> json = storage().Read(SchemaPath(root_, latest->schema.id));
+  if (!Is(json.status(), ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(json);
+  if (!json.ok() || Checksum(*json) != confirmed_schema_) {
+    const Result<TableSchema> stored = ParseSchema(json.ValueOr(""));
+    if (json.ok()) ARROW_RETURN_NOT_OK(At(SchemaPath(root_, latest->schema.id), stored.status()));
+    if (!stored.ok() || ToJson(*stored) != ToJson(latest->schema)) {
+      return NotFound("{} has been dropped since it was opened", root_);
+    }
+    confirmed_schema_ = Checksum(*json);
   }
   while (true) {
     Result<LayoutPtr> next = LayoutOf(latest->schema.id + 1);

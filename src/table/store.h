@@ -42,7 +42,8 @@ class TableStore {
 
   Result<LayoutPtr> LayoutOf(int64_t schema_id) TARN_EXCLUDES(mutex_);
 
-  /// Asks storage whether a newer schema has appeared.
+  /// Asks storage whether a newer schema has appeared. kNotFound once the table was dropped, even
+  /// if another has taken its place.
   Result<LayoutPtr> LatestLayout() TARN_EXCLUDES(mutex_);
 
   /// Stores a new schema version, or fails with kConflict if its id is taken.
@@ -54,6 +55,7 @@ class TableStore {
   const Timeline timeline_;
   ManifestStore manifests_;
   const std::shared_ptr<std::atomic<uint64_t>> commit_count_;
+  std::atomic<uint64_t> confirmed_schema_ = 0;  // The checksum of a file that is this table's.
   Mutex mutex_;
   std::map<int64_t, LayoutPtr> layouts_ TARN_GUARDED_BY(mutex_);  // Never empty.
 };

@@ -9,6 +9,8 @@
 #include "table/compaction.h"
 #include "table/conflicts.h"
 #include "table/scan.h"
+#include "table/schema_change.h"
+#include "util/packed.h"
 #include "util/parallel.h"
 #include "util/random.h"
 
@@ -18,6 +20,8 @@ namespace {
 // While a long writer works, short ones cannot count this far.
 constexpr int kLongHeadStartBits = 32;
 constexpr int64_t kRowsOfALongWriter = 64 << 10;
+
+constexpr RecordFormat kPreparedFormat{"tarn prepared write", 1};
 
 // Grows with each lost race, so that a loser comes to outrank newcomers.
 int64_t HeadStart(int64_t rows, int lost) {
@@ -42,6 +46,27 @@ Written Describe(Changes changes, const SnapshotPtr& snapshot, CommitSummary sum
   return written;
 }
 
+// The check of a commit sees only live files, and a compaction may have replaced these since.
+Status CheckNeverCommitted(const TableView& view, const Changes& changes, int64_t since) {
+  absl::flat_hash_set<std::string_view> names;
+  for (const ManifestEntry& entry : changes.entries) names.insert(entry.file->name);
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+  for (int64_t id = IdOf(latest); id > since; --id) {
+    const Result<SnapshotPtr> snapshot = view.store->timeline().Get(id);
+    if (Is(snapshot.status(), ErrorKind::kExpired)) break;  // And with it the files it replaced.
+    ARROW_RETURN_NOT_OK(snapshot);
+    ARROW_ASSIGN_OR_RAISE(const auto delta,
+                          view.store->manifests().ReadEntries((*snapshot)->delta));
+    for (const ManifestEntry& entry : delta) {
+      if (!names.contains(entry.file->name)) continue;
+      return Conflict("{} has already been committed", entry.file->name);
+    }
+  }
+  ARROW_ASSIGN_OR_RAISE(const bool is_whole, FilesAreThere(view, changes));
+  return is_whole ? Status::OK()
+                  : Conflict("prepared files are gone: they waited past tarn.orphans.grace");
+}
+
 bool IsLostRace(const Status& status) {
   return Is(status, ErrorKind::kConflict) || Is(status, ErrorKind::kExpired);
 }
@@ -59,6 +84,11 @@ Result<TableWriter> TableWriter::Make(TableView view, const WriteOptions& option
     return Unsupported(
         "sync needs a table in which a new row replaces the old one: merge-engine=deduplicate "
         "without sequence.field, ignore-delete or rowkind.field");
+  }
+  if (options.if_unchanged_since && layout.hides_level0) {
+    return Unsupported(
+        "a conditional write needs a table whose rows show at the commit that writes them: "
+        "neither deletion vectors nor merge-engine=first-row");
   }
   return TableWriter(std::move(view), options, std::move(sync_scope), most_buckets);
 }
@@ -175,23 +205,41 @@ Result<std::string> TableWriter::Prepare() {
   ARROW_RETURN_NOT_OK(buffer_.Finish());
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view_.store->timeline().Latest());
   const Status written = WriteData(snapshot, HeadStart(kRowsOfALongWriter, 0));
-  Result<std::string> sealed =
+  const Result<std::string> sealed =
       written.ok() ? SealChanges(view_, data_.value_or(Changes())) : written;
   if (!sealed.ok()) DiscardData();
-  return sealed;
+  ARROW_RETURN_NOT_OK(sealed);
+  std::string body;
+  PackInt(IdOf(snapshot), body);
+  PackInt(view_.layout->schema.id, body);
+  PackBytes(*sealed, body);
+  return kPreparedFormat.Wrap(body);
+}
+
+Result<PreparedWrite> PreparedWrite::Parse(std::string_view bytes) {
+  ARROW_ASSIGN_OR_RAISE(const std::string_view body, kPreparedFormat.Unwrap(bytes));
+  Unpacker input(body);
+  PreparedWrite write{.snapshot = input.Int(), .schema_id = input.Int()};
+  ARROW_ASSIGN_OR_RAISE(write.changes, ParseChanges(input.Bytes()));
+  return write;
 }
 
 Result<Written> CommitPrepared(const TableView& view, std::span<const std::string> prepared) {
   Changes all;
   CommitSummary summary;
   absl::flat_hash_map<BucketId, size_t> writer_of;
+  int64_t since = INT64_MAX;
   for (size_t i = 0; i < prepared.size(); ++i) {
-    ARROW_ASSIGN_OR_RAISE(Changes part, ParseChanges(prepared[i]));
+    ARROW_ASSIGN_OR_RAISE(PreparedWrite write, PreparedWrite::Parse(prepared[i]));
+    since = std::min(since, write.snapshot);
+    Changes& part = write.changes;
     for (const std::string& path : part.created) {
       if (!path.starts_with(view.store->root() + '/')) {
         return Invalid("{} was not prepared for {}", path, view.store->root());
       }
     }
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr written, view.store->LayoutOf(write.schema_id));
+    ARROW_RETURN_NOT_OK(CheckRowsStillFit(*written, *view.layout));
     for (const ManifestEntry& entry : part.entries) {
       if (view.layout->keyed() && writer_of.try_emplace(entry.bucket, i).first->second != i) {
         return Invalid("two writers have prepared rows for bucket {} of one partition",
@@ -201,6 +249,7 @@ Result<Written> CommitPrepared(const TableView& view, std::span<const std::strin
     }
     all.Append(std::move(part));
   }
+  ARROW_RETURN_NOT_OK(CheckNeverCommitted(view, all, since));
   summary.rows_in = summary.rows_written;
   all.created.clear();  // Synced by their writers, and not ours to delete: they may be live.
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot,

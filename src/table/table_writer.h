@@ -56,6 +56,15 @@ class TableWriter {
   std::vector<int64_t> sequences_;  // By the router's numbers.
 };
 
+/// A result of Prepare(), with the snapshot and the schema that its writer saw.
+struct PreparedWrite {
+  static Result<PreparedWrite> Parse(std::string_view bytes);
+
+  int64_t snapshot = 0;
+  int64_t schema_id = 0;
+  Changes changes;
+};
+
 /// Commits the results of Prepare().
 Result<Written> CommitPrepared(const TableView& view, std::span<const std::string> prepared);
 

@@ -3,12 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <tuple>
 #include <utility>
 
 #include "tarn/storage.h"
 #include "util/log.h"
+#include "util/packed.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -17,6 +19,7 @@ namespace {
 constexpr std::string_view kSnapshotPrefix = "snapshot-";
 constexpr std::string_view kTagPrefix = "tag-";
 constexpr std::string_view kConsumerPrefix = "consumer-";
+constexpr std::string_view kParentPrefix = ".after-";
 constexpr size_t kMaxNameBytes = 200;
 
 // How often a search starts over because expiry removed what it had just found.
@@ -198,6 +201,10 @@ Result<SnapshotPtr> Timeline::Resolve(std::string_view when) const {
                   Quote(when), DidYouMean(when, names));
 }
 
+std::string Timeline::MarkOfParent(const Snapshot& parent) {
+  return Format("{}{:016x}", kParentPrefix, Checksum(parent.delta.name));
+}
+
 // Expiry frees the names of old snapshots, so a free name does not prove that an id is next.
 Result<bool> Timeline::FollowsRetainedHistory(int64_t id) const {
   if (id > 1) return Has(id - 1);
@@ -212,6 +219,10 @@ Result<bool> Timeline::WasOvertaken(const Snapshot& snapshot) const {
   if (ids.empty() || ids.back() == snapshot.id) return false;
   const Result<FileInfo> next_file = runtime_.storage->Stat(SnapshotPath(snapshot.id + 1));
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr next, Find(snapshot.id + 1));
+  if (next && next->commit_user.find(kParentPrefix) != std::string::npos) {
+    return !next->commit_user.ends_with(MarkOfParent(snapshot));
+  }
+  // Another engine does not say what it follows.
   const Result<FileInfo> own_file = runtime_.storage->Stat(SnapshotPath(snapshot.id));
   if (Is(own_file.status(), ErrorKind::kNotFound)) return false;  // It expired in its turn.
   ARROW_RETURN_NOT_OK(own_file);
@@ -295,6 +306,7 @@ Result<SnapshotPtr> Timeline::RemoveTag(std::string_view name) const {
   ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, ReadSnapshotFile(*runtime_.storage, TagPath(name)));
   if (!snapshot) return NotFound("{} has no tag {}", root_, Quote(name));
   ARROW_RETURN_NOT_OK(runtime_.storage->Delete(TagPath(name)));
+  ARROW_RETURN_NOT_OK(runtime_.storage->Sync(std::array{root_ + "/tag"}));
   return snapshot;
 }
 
@@ -332,12 +344,6 @@ Result<FileInfo> Timeline::StatConsumer(std::string_view name) const {
   Result<FileInfo> file = runtime_.storage->Stat(ConsumerPath(name));
   if (!Is(file.status(), ErrorKind::kNotFound)) return file;
   return NotFound("{} has no consumer {}", root_, Quote(name));
-}
-
-Status Timeline::SetConsumer(std::string_view name, int64_t next_snapshot) const {
-  ARROW_RETURN_NOT_OK(CheckName("consumer", name));
-  return runtime_.storage->Put(ConsumerPath(name), Format("{{\"nextSnapshot\":{}}}", next_snapshot),
-                               Storage::Durability::kDurable);
 }
 
 Status Timeline::RemoveConsumer(std::string_view name) const {

@@ -51,6 +51,9 @@ class Timeline {
   /// A snapshot id, a tag, or a time (the last snapshot at or before it); empty for Latest().
   Result<SnapshotPtr> Resolve(std::string_view when) const;
 
+  /// Ends a snapshot's `commit_user`, to say exactly which commit it follows.
+  static std::string MarkOfParent(const Snapshot& parent);
+
   /// Creates the snapshot's file, durably. False if another commit has or had its id. A lost reply
   /// is settled by reading the file back; after an error the outcome is unknown.
   Result<bool> Publish(const Snapshot& snapshot) const;
@@ -60,12 +63,11 @@ class Timeline {
 
   Result<std::vector<Tag>> Tags() const;  ///< By snapshot id.
   Status AddTag(std::string_view name, const Snapshot& snapshot) const;
-  /// Removes the tag's own file, and returns what it named.
+  /// Removes the tag's own file, durably, and returns what it named.
   Result<SnapshotPtr> RemoveTag(std::string_view name) const;
 
   Result<std::vector<ConsumerPosition>> Consumers() const;  ///< By name.
   Result<ConsumerPosition> Consumer(std::string_view name) const;
-  Status SetConsumer(std::string_view name, int64_t next_snapshot) const;
   Status RemoveConsumer(std::string_view name) const;
 
  private:

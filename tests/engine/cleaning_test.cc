@@ -1,4 +1,5 @@
 // Cleaning removes all that nothing needs, and nothing else.
+#include "stream/position.h"
 #include "support/maintained_table.h"
 #include "table/commit.h"
 
@@ -120,7 +121,7 @@ TEST(ExpiryTest, WaitsForAConsumerUntilItIsIdleTooLong) {
   table.AddRuns(0, 2);
   // To follow snapshot 6, which replaces files, a consumer may need the one before.
   for (const auto& [next, earliest] : {std::pair{3, 3}, {6, 5}, {7, 7}}) {
-    Must(table.Store()->timeline().SetConsumer("slow", next));
+    Must(StoreConsumer(*table.Store(), "slow", {.next_snapshot = next}));
     EXPECT_THAT(table.Round(Service::kClean).explanation, Contains(HasSubstr("for a consumer")));
     EXPECT_EQ(table.Earliest(), earliest);
   }

@@ -86,7 +86,7 @@ TEST_F(LookupJoinTest, CountsEachKeyOfAnAsynchronousBatchOnce) {
   Must(lookup_->FindAsync({Column({150, 1, 500})}).get());
   EXPECT_EQ(lookup_->stats().hits - before.hits, 2);
   EXPECT_EQ(lookup_->stats().misses - before.misses, 1);
-  EXPECT_ERROR(lookup_->FindAsync({}).get(), kInvalid, "1 column(s)");
+  EXPECT_ERROR(lookup_->FindAsync({}).get(), kInvalid, "1 column (k), not 0");
 }
 
 TEST_F(LookupJoinTest, LeftAndInnerJoinsKeepOrderAndCount) {

@@ -59,7 +59,7 @@ TEST_F(LookupTest, TakesKeysOfOtherTypesAndRefusesWhatIsNoKey) {
   EXPECT_TRUE(Must(lookup->Get({"1", "x"}, row)));
   EXPECT_TRUE(Must(lookup->Get(row.cells, row)));  // The key views the row that it overwrites.
 
-  EXPECT_ERROR(lookup->Get({"x"}, row), kInvalid, "2 column(s)");
+  EXPECT_ERROR(lookup->Get({"x"}, row), kInvalid, "2 columns (n, s), not 1");
   EXPECT_ERROR(lookup->Find({Column({1}), Column({})}), kInvalid, "one length");
   EXPECT_ERROR(lookup->Find(*Rows({1})), kInvalid, "'n'");
   EXPECT_ERROR(table->NewLookup({.columns = {"z"}}), kInvalid, "'z'");
@@ -354,8 +354,8 @@ TEST_F(LookupTest, AFailedRefreshIsVisibleAndGivesNoFalseMiss) {
   EXPECT_EQ(lookup->stats().snapshot_lag, 0);
 
   // After a write that this process has acknowledged, not even a hit may be stale.
-  Must(Must(Table::Open(table->uri(), {.cache_directory = cache_.path()}))->Upsert(Rows({1}, "b")));
   spy_->Before(fail_manifests);
+  Must(Must(Table::Open(table->uri(), {.cache_directory = cache_.path()}))->Upsert(Rows({1}, "b")));
   EXPECT_ERROR(lookup->Get({int64_t{1}}, row), kIo, "unplugged");
 }
 

@@ -10,10 +10,12 @@
 #include <thread>
 
 #include "format/index_file.h"
+#include "replica.h"
 #include "stream/follow.h"
 #include "table/commit.h"
 #include "table/file_writer.h"
 #include "table/scan.h"
+#include "table/table_writer.h"
 #include "tier_fixture.h"
 
 namespace tarn {
@@ -24,76 +26,6 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::SizeIs;
 using testing::UnorderedElementsAre;
-
-// A reader's copy of a table, kept from its stream alone.
-class Replica {
- public:
-  Replica(const Table& table, const FollowOptions& options)
-      : stream_(Must(table.Follow(options))), exact_(options.mode == ChangeMode::kDiff) {
-    for (const std::string& name : Must(table.Definition()).key) {
-      key_.push_back(stream_->schema()->GetFieldIndex(name));
-    }
-  }
-
-  ChangeStream& stream() { return *stream_; }
-
-  // Applies all that has been committed, and returns it as lines like `+I 1|a`.
-  Result<std::vector<std::string>> CatchUp() {
-    std::vector<std::string> applied;
-    for (bool whole = true;;) {
-      const Result<ChangeBatch> changes = stream_->Next(milliseconds(0));
-      if (changes.ok() ? !changes->rows : Is(changes.status(), ErrorKind::kTimedOut)) {
-        EXPECT_TRUE(whole) << "no batch ended the snapshot";
-        return applied;
-      }
-      ARROW_RETURN_NOT_OK(changes);
-      EXPECT_OK(changes->rows->ValidateFull());
-      EXPECT_EQ(changes->snapshot > snapshot_, whole);
-      snapshot_ = changes->snapshot;
-      whole = changes->ends_snapshot;
-      const auto rows = Lines(changes->rows);
-      const auto keys = key_.empty() ? rows : Lines(Must(changes->rows->SelectColumns(key_)));
-      for (size_t i = 0; i < rows.size(); ++i) {
-        Apply(changes->kinds.at(i), keys[i], rows[i]);
-        applied.push_back(Format("{} {}", NameOf(changes->kinds[i]), rows[i]));
-      }
-    }
-  }
-
-  std::vector<std::string> Rows() {
-    Must(CatchUp());
-    std::vector<std::string> rows;
-    for (const auto& [key, row] : rows_) rows.push_back(row);
-    std::ranges::sort(rows);
-    return rows;
-  }
-
- private:
-  void Apply(RowKind kind, const std::string& key, const std::string& row) {
-    const auto old = rows_.find(key);
-    if (exact_ && IsRetraction(kind)) {
-      EXPECT_EQ(old != rows_.end() ? old->second : "no such row", row);
-    } else if (exact_ && !key_.empty()) {
-      EXPECT_TRUE(old == rows_.end()) << row << " came with no retraction";
-    }
-    if (exact_) {
-      EXPECT_EQ(kind == RowKind::kUpdateAfter, retracted_.first == key) << row;
-      EXPECT_NE(retracted_.second, row) << "an update that changed nothing";
-      retracted_ = kind == RowKind::kUpdateBefore ? std::pair(key, row) : decltype(retracted_)();
-    } else {
-      EXPECT_NE(kind, RowKind::kUpdateBefore);
-    }
-    if (old != rows_.end() && (IsRetraction(kind) || !key_.empty())) rows_.erase(old);
-    if (!IsRetraction(kind)) rows_.emplace(key, row);
-  }
-
-  std::unique_ptr<ChangeStream> stream_;
-  bool exact_;
-  std::vector<int> key_;
-  int64_t snapshot_ = 0;
-  std::multimap<std::string, std::string> rows_;
-  std::pair<std::string, std::string> retracted_;  // The key and row of a -U just now.
-};
 
 class StreamTest : public TierTest {
  protected:
@@ -107,7 +39,7 @@ class StreamTest : public TierTest {
   static Changes Prepared(Table& table, const BatchPtr& rows) {
     const auto writer = Must(table.NewWriter({}));
     Must(writer->Write(rows, {}));
-    return Must(ParseChanges(Must(writer->Prepare())));
+    return Must(PreparedWrite::Parse(Must(writer->Prepare()))).changes;
   }
 
   // Replaces every file with those of `changes`, as another engine's INSERT OVERWRITE does.
@@ -304,8 +236,7 @@ TEST_F(StreamTest, ReadsOnlyTheNewFilesOfAPlainTableAndNoneForARewrite) {
 TEST_F(StreamTest, LeavesOutAnotherWritersRowsThatLoseToOlderOnes) {
   const auto table = Hot({{"bucket", "1"}});
   const Changes slow = Prepared(*table, Rows(0, 2, "slow"));
-  Must(table->CommitPrepared(
-      std::vector{Must(SealChanges(View(), Prepared(*table, Rows(5, 6, "x"))))}));
+  Must(Commit(View(), Prepared(*table, Rows(5, 6, "x")), {}));
   Must(table->Upsert(Rows(1, 2, "fast")));
   Replica replica(*table, {});
   Must(replica.CatchUp());

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <latch>
 #include <thread>
 
 #include "support/strays.h"
@@ -268,11 +267,11 @@ TEST_F(TableConcurrencyTest, WritesThatWaitShareACommitAndABadOneFailsAlone) {
   for (const bool one_is_bad : {false, true}) {
     const size_t commits = Must(table->Log()).size();
     // Each caller asks for the next schema just before it queues.
-    std::latch arrived(kWriters);
+    std::atomic<int> arrived = 0;
     spy->Before([&](const StorageCall& call) {
-      if (call.path.ends_with("/schema-1")) arrived.count_down();
+      if (call.path.ends_with("/schema-1")) ++arrived;
       if (call.op == StorageOp::kPutIfAbsent) {
-        arrived.wait();
+        while (arrived <= kWriters) std::this_thread::yield();  // The first asks again to commit.
         std::this_thread::sleep_for(std::chrono::milliseconds(50));
       }
       return Status::OK();
@@ -348,6 +347,98 @@ TEST_F(TableTest, ARewriteKeepsAColumnThatIsAddedAndFilledMeanwhile) {
       if (overtaken) EXPECT_THAT(Scan({.where = "k = 2"}), ElementsAre("2|2|b|7"));
     }
   }
+}
+
+TEST_F(TableTest, AHandleKnowsWhenAnotherTableHasTakenItsPlace) {
+  ASSERT_OK(Create());
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  const auto writer = Must(table->NewWriter({}));
+  ASSERT_OK(writer->Write(Rows(R"([[2, 2, "b"]])"), {}));
+  const auto stale = table;
+  ASSERT_OK(Table::Drop(kRoot, On(memory)));
+  EXPECT_ERROR(stale->Upsert(Rows(R"([[3, 3, "c"]])")), kNotFound, "has been dropped");
+  ASSERT_OK(Create({}, {"s"}));
+  EXPECT_ERROR(writer->Commit(), kNotFound, "has been dropped");
+  EXPECT_ERROR(stale->Scan({}), kNotFound, "has been dropped");
+  EXPECT_THAT(Scan(), IsEmpty());
+
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  ASSERT_OK(memory->Delete("/lake/t/schema/schema-0"));
+  EXPECT_ERROR(Create(), kCorrupt, "snapshots but no schema");
+}
+
+TEST_F(TableTest, RefusesToAlterWhatStoredRowsMean) {
+  const auto text = arrow::field("n", arrow::utf8());
+  const Settings sum{{"merge-engine", "aggregation"}, {"fields.n.aggregate-function", "sum"}};
+  const Settings max{{"merge-engine", "aggregation"}, {"fields.n.aggregate-function", "max"}};
+  const std::vector<std::tuple<Settings, SchemaChange, bool>> cases = {
+      {{}, {.set_options = {{"ignore-delete", "true"}}}, false},
+      {{{"merge-engine", "first-row"}}, {.set_options = {{"ignore-delete", "true"}}}, true},
+      {sum, {.set_options = {{"fields.n.ignore-retract", "true"}}}, false},
+      {max, {.set_options = {{"fields.n.ignore-retract", "true"}}}, true},
+      {max, {.widen = {text}}, false},
+      {{{"sequence.field", "n"}}, {.widen = {text}}, false},
+      {{}, {.widen = {text}}, true},
+      {{{"sequence.field", "n"}}, {.set_options = {{"changelog-producer", "lookup"}}}, false},
+      {{{"changelog-producer", "full-compaction"}}, {.set_options = {{"num-levels", "9"}}}, false}};
+  for (size_t i = 0; i < cases.size(); ++i) {
+    const auto& [options, change, allowed] = cases[i];
+    spy = SpyStorage::Make(MemoryStorage::Make(clock));
+    ASSERT_OK(Create(options));
+    ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+    const Status status = table->Alter(change);
+    EXPECT_EQ(status.ok(), allowed) << i << ": " << status;
+  }
+}
+
+TEST_F(TableTest, AWriteFailsIfItsRowsWouldMeanSomethingElseByTheTimeItCommits) {
+  ASSERT_OK(Create());
+  const auto writer = Must(table->NewWriter({}));
+  const auto remote = Must(table->NewWriter({}));
+  ASSERT_OK(writer->Write(Rows(R"([[1, 1, "a"]])"), {}));
+  ASSERT_OK(remote->Write(Rows(R"([[2, 2, "b"]])"), {}));
+  const std::vector prepared{Must(remote->Prepare())};
+  ASSERT_OK(Other()->Alter({.set_options = {{"changelog-producer", "input"}}}));
+  EXPECT_ERROR(writer->Commit(), kInvalid, "altered during this write");
+  EXPECT_ERROR(table->CommitPrepared(prepared), kInvalid, "altered during this write");
+
+  const auto renamed = Must(table->NewWriter({}));
+  ASSERT_OK(renamed->Write(Rows(R"([[3, 3, "c"]])"), {}));
+  ASSERT_OK(Other()->Alter({.rename = {{"k", "key"}}}));
+  ASSERT_OK(renamed->Commit());
+  EXPECT_THAT(Scan(), ElementsAre("3|3|c"));
+}
+
+TEST_F(TableTest, PreparedRowsLandOnceAndOnlyWhileTheirFilesAreThere) {
+  ASSERT_OK(Create({}, {}));
+  const auto prepare = [&] {
+    const auto writer = Must(table->NewWriter({}));
+    Must(writer->Write(Rows(R"([[1, 1, "a"]])"), {}));
+    return std::vector{Must(writer->Prepare())};
+  };
+  const auto first = prepare();
+  const auto late = prepare();
+  ASSERT_OK(table->CommitPrepared(first));
+  ASSERT_OK(Upsert(R"([[2, 2, "b"]])"));
+  ASSERT_OK(table->maintenance()->Compact({}));
+  EXPECT_ERROR(table->CommitPrepared(first), kConflict, "already been committed");
+  clock->Sleep(std::chrono::hours(48));
+  ASSERT_OK(table->maintenance()->Run({.full = true}));
+  EXPECT_ERROR(table->CommitPrepared(late), kConflict, "prepared files are gone");
+  EXPECT_THAT(Scan(), UnorderedElementsAre("1|1|a", "2|2|b"));
+}
+
+TEST_F(TableTest, AWriterThatStallsUntilItsSnapshotIdHasExpiredCommitsAgain) {
+  ASSERT_OK(Create({{"snapshot.num-retained.min", "1"}, {"snapshot.num-retained.max", "2"}}));
+  bool stalled = false;
+  spy->Before([&](const StorageCall& call) {
+    if (call.op != StorageOp::kPutIfAbsent || std::exchange(stalled, true)) return Status::OK();
+    // As many rows, in the same millisecond: only the lineage tells the two first commits apart.
+    for (int key = 2; key <= 4; ++key) Must(Other()->Upsert(Many(key, 1, 1, "x")));
+    return Status::OK();
+  });
+  EXPECT_EQ(Must(Upsert(R"([[1, 1, "x"]])")), 4);
+  EXPECT_THAT(Scan(), ElementsAre("1|1|x", "2|2|x", "3|3|x", "4|4|x"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "storage/path.h"
@@ -93,6 +94,7 @@ class Memory final : public MemoryStorage, public std::enable_shared_from_this<M
       ARROW_ASSIGN_OR_RAISE(const std::string path, NormalizeLocation(uri));
       const MutexLock lock(mutex_);
       const auto file = files_.find(path);
+      if (file == files_.end() && folders_.contains(path)) continue;
       if (file == files_.end()) return NotFound("{} does not exist", path);
       file->second.durable = file->second.bytes;
     }
@@ -148,7 +150,7 @@ class Memory final : public MemoryStorage, public std::enable_shared_from_this<M
   Status Delete(const std::string& uri) override {
     ARROW_ASSIGN_OR_RAISE(const std::string path, NormalizeLocation(uri));
     const MutexLock lock(mutex_);
-    files_.erase(path);
+    if (files_.erase(path) > 0) folders_.emplace(ParentOf(path));
     return Status::OK();
   }
 
@@ -197,6 +199,8 @@ class Memory final : public MemoryStorage, public std::enable_shared_from_this<M
   }
 
  private:
+  std::set<std::string> folders_ TARN_GUARDED_BY(mutex_);  // In which something was deleted.
+
   struct File {
     Bytes bytes;
     Bytes durable;  // Null if a power loss would remove the file.

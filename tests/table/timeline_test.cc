@@ -164,10 +164,9 @@ TEST_F(TimelineTest, KeepsTags) {
 }
 
 TEST_F(TimelineTest, KeepsConsumers) {
-  ASSERT_OK(timeline_.SetConsumer("billing", 3));
-  EXPECT_EQ(Must(memory_->Read("/t/consumer/consumer-billing")), R"({"nextSnapshot":3})");
+  Put("consumer/consumer-billing", R"({"nextSnapshot":3})");
   EXPECT_EQ(Must(timeline_.Consumer("billing")).next_snapshot, 3);
-  EXPECT_ERROR(timeline_.SetConsumer("../x", 1), kInvalid, "slashes");
+  EXPECT_ERROR(timeline_.Consumer("../x"), kInvalid, "slashes");
   Put("consumer/consumer-broken", "[]");
   EXPECT_ERROR(timeline_.Consumers(), kCorrupt, "consumer-broken");
   ASSERT_OK(timeline_.RemoveConsumer("broken"));
