@@ -26,6 +26,9 @@ if(TARN_SANITIZE)
   add_compile_options(-fsanitize=${TARN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TARN_SANITIZE})
   add_compile_definitions(NDEBUG_SANITIZER)  # Keeps Abseil's tables as its compiled library has them.
+  if(TARN_SANITIZE STREQUAL thread AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
+    add_compile_options(-fdebug-info-for-profiling)  # Whole names, for tests/support/tsan.supp.
+  endif()
 endif()
 
 # A target whose only product is a precompiled header, for `REUSE_FROM`.

@@ -119,6 +119,10 @@ Result<std::vector<ColumnStats>> DecodeStats(std::span<const Type> types,
   std::vector<ColumnStats> columns;
   columns.reserve(types.size());
   for (size_t i = 0; i < types.size(); ++i) {
+    // Java's ORC writer pads a CHAR in the bounds, though readers get it without the padding.
+    if (auto* text = std::get_if<std::string>(&min[i]); text && types[i].id == TypeId::kChar) {
+      text->erase(text->find_last_not_of(' ') + 1);
+    }
     columns.push_back({std::move(min[i]), std::move(max[i]),
                        counted ? (*stats.null_counts)[i].value_or(-1) : -1});
   }

@@ -48,7 +48,7 @@ struct FileReader::State {
 namespace {
 
 // How one column of a result comes from a batch of the file.
-struct Source {
+struct ColumnSource {
   int position = -1;  // In that batch; -1 for a constant.
   Type stored;
   Type wanted;
@@ -172,7 +172,7 @@ Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ran
   ARROW_ASSIGN_OR_RAISE(const Row partition,
                         DecodeRow(layout.TypesOf(layout.partition_key), state_->partition));
   std::vector<Field> fetched;
-  std::vector<Source> sources;
+  std::vector<ColumnSource> sources;
   const auto fetch = [&](const Field& field, Type wanted) {
     wanted.nullable = field.type.nullable;
     sources.push_back({static_cast<int>(fetched.size()), field.type, std::move(wanted)});

@@ -27,7 +27,7 @@ size_t CountSealed(std::span<const ManifestMeta> manifests) {
 }
 
 // Large manifests in partition order, which a merge would not improve, or one other manifest.
-struct Run {
+struct ManifestRun {
   size_t first = 0;
   int64_t entries = 0;
 };
@@ -79,7 +79,7 @@ std::span<const ManifestMeta> ManifestsToMerge(const Layout& layout,
   if (sealed.size() > 1 && deleted * 2 > added) return sealed;  // Most of it is dead.
   if (sealed.size() < kMinSealedRuns) return {};
 
-  std::vector<Run> runs;
+  std::vector<ManifestRun> runs;
   for (size_t i = 0; i < sealed.size(); ++i) {
     if (i == 0 || !ContinuesRun(layout, sealed[i - 1], sealed[i])) runs.push_back({.first = i});
     runs.back().entries += EntryCount(sealed[i]);
@@ -87,7 +87,7 @@ std::span<const ManifestMeta> ManifestsToMerge(const Layout& layout,
   size_t first = sealed.size();
   int64_t newer = 0;
   for (size_t i = runs.size(); i > 0; --i) {
-    const Run& run = runs[i - 1];
+    const ManifestRun& run = runs[i - 1];
     if (runs.size() - i + 1 >= kMinSealedRuns && run.entries * kSealedGrowth <= newer) {
       first = run.first;
     }

@@ -289,6 +289,12 @@ TEST(StatsTest, CoverEveryArrayAndSurviveStorage) {
   EXPECT_EQ(Must(DecodeStats(types, EncodeStats({}, {})))[1].null_count, -1);
 }
 
+TEST(StatsTest, APaddedBoundStillHoldsForTheValueWithoutItsPadding) {
+  const std::vector<Type> types{TypeOf("CHAR(3)")};
+  const std::vector<ColumnStats> padded{{"a  "s, "b  "s, 0}};
+  ExpectSame({Must(DecodeStats(types, EncodeStats(types, padded)))[0].min}, {"a"s});
+}
+
 TEST(StatsTest, TruncatedBoundsStillHold) {
   const auto cut = [](const char* type, const std::string& text) {
     const ColumnStats stats =
