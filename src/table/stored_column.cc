@@ -1,15 +1,13 @@
 #include "table/stored_column.h"
 
+#include "format/cast_text.h"
+
 #include <algorithm>
 
 #include "format/stats.h"
 
 namespace tarn {
 namespace {
-
-bool IsInteger(const Type& type) {
-  return type.id >= TypeId::kTinyInt && type.id <= TypeId::kBigInt;
-}
 
 // Files the statistics of `columns` under their positions in `written_as`.
 Status Collect(const Layout& written_as, std::span<const int> columns, const StoredStats& stored,
