@@ -2,11 +2,13 @@
 
 import csv
 import json
+import os
 import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from threading import Semaphore
 from typing import Any
 
@@ -28,8 +30,14 @@ SENDERS = 8
 ROUNDS = 5
 
 
-def drive(port: int, keys: int, pipeline: int, requests: int) -> float:
-    """The seconds that redis-benchmark takes for a key, with GET or MGET."""
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def drive(port: int, pid: int, keys: int, pipeline: int, requests: int) -> tuple[float, float]:
+    """The seconds that redis-benchmark takes with GET or MGET, and those that the server works."""
+    before = cpu_seconds(pid)
     load = ["-p", port, "-c", 16, "-P", pipeline, "-n", requests, "-r", ROWS, "--csv"]
     words = ["GET" if keys == 1 else "MGET", *["t:__rand_int__"] * keys]
     output = subprocess.check_output(
@@ -37,7 +45,8 @@ def drive(port: int, keys: int, pipeline: int, requests: int) -> float:
         stderr=subprocess.DEVNULL,
         text=True,
     )
-    return 1 / (float(list(csv.reader(output.splitlines()))[-1][1]) * keys)
+    rate = float(list(csv.reader(output.splitlines()))[-1][1])
+    return requests / rate, cpu_seconds(pid) - before
 
 
 def flight_lookups(port: int) -> None:
@@ -80,7 +89,7 @@ def lookups() -> None:
         "",
     ]
     with (
-        servers.running(peer, stdout=subprocess.DEVNULL),
+        servers.running(peer, stdout=subprocess.DEVNULL) as real,
         closing(servers.TarnServer(rig.TARN, rig.DATA / "warehouse")) as server,
     ):
         ours, theirs = redis.Redis("127.0.0.1", server.redis), redis.Redis("127.0.0.1", port)
@@ -96,10 +105,12 @@ def lookups() -> None:
             "get": (1, 1, 100_000),
         }.items():
             if rig.wants(case):
-                runs = [(drive(server.redis, *load), drive(port, *load)) for _ in range(3)]
+                doors = [(server.redis, server.process.pid), (port, real.pid)]
+                runs = [[drive(*door, *load) for door in doors] for _ in range(5)]
                 for system, times in zip(("tarn", "redis"), zip(*runs, strict=True), strict=True):
                     count = load[0] * load[2]
-                    rig.report(case, system, count, sorted(times)[1] * count, threads=1)
+                    seconds, busy = sorted(times)[2]
+                    rig.report(case, system, count, seconds, 1, server_cpu_seconds=busy)
         rig.expect(
             b'tarn_lookup_misses_total{table="t"} 0\n'
             in servers.request(server.http, "/metrics")[1],
