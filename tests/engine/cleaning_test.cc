@@ -131,6 +131,19 @@ TEST(ExpiryTest, WaitsForAConsumerUntilItIsIdleTooLong) {
   EXPECT_THAT(table.Stored("/consumer/"), IsEmpty());
 }
 
+TEST(ExpiryTest, SparesAConsumerThatAppearsWhileItRuns) {
+  MaintainedTable table(KeepingOneSnapshot());
+  WriteAndCompact(table);
+  table.spy().Before(Once(StorageOp::kPut, "/tarn/expir", [&] {
+    Must(StoreConsumer(*table.Store(), "late", {.next_snapshot = 2}));
+  }));
+  Must(Must(Table::Open(MaintainedTable::kRoot, table.WatchedRuntime()))
+           ->maintenance()
+           ->Run({.only = {Service::kClean}}));
+  EXPECT_THAT(table.Stored("/consumer/"), testing::SizeIs(1));
+  EXPECT_LE(table.Earliest(), 2);
+}
+
 TEST(ExpiryTest, DeletesNothingWhereAReferenceCannotBeRead) {
   for (const char* damaged :
        {"tag/tag-x", "consumer/consumer-x", "branch/branch-x/snapshot/snapshot-2"}) {

@@ -267,6 +267,25 @@ TEST_F(OffloadTest, SparesAnAttemptThatCommitsJustBeforeItIsAbandoned) {
   EXPECT_THAT(Scan(*Open()), SizeIs(100));
 }
 
+TEST_F(OffloadTest, RefusesAnAbandonedAttemptWhoseFilesAreStillThere) {
+  const auto table = Create();
+  Must(table->Upsert(Rows(0, 100, "a")));
+  const auto prepared = Prepare(*table);
+  clock_->Sleep(std::chrono::days(2));
+  bool raced = false;
+  spy_->Before([&](const StorageCall& call) {
+    if (call.op == StorageOp::kDelete && call.path.starts_with("s3://") &&
+        !std::exchange(raced, true)) {
+      const auto late = Open()->maintenance()->Commit(prepared.first, prepared.second);
+      EXPECT_EQ(late.ok() ? late->tasks_committed : 0, 0);
+    }
+    return Status::OK();
+  });
+  Must(Serve(*table, Service::kClean, /*full=*/true));
+  EXPECT_TRUE(raced);
+  EXPECT_THAT(Scan(*Open()), SizeIs(100));
+}
+
 TEST_F(OffloadTest, SurvivesATaskRunTwiceAndResultsCommittedTwice) {
   const auto table = Create({{"bucket", "1"}});
   Must(table->Upsert(Rows(0, 100, "a")));
