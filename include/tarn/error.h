@@ -19,10 +19,14 @@ enum class ErrorKind : uint8_t {
   kConflict,       ///< Another commit got in the way. Nothing changed; the work may be redone.
   kExpired,        ///< The snapshot asked for is no longer retained.
   kCorrupt,        ///< A stored file is damaged; the message names it.
-  kIo,             ///< Storage failed or is out of reach. A commit may or may not have landed.
+  kIo,             ///< Storage failed or is out of reach. A write that fails so has not landed.
   kCancelled,
   kTimedOut,
   kOther,
+  /// A write may have landed, or may yet. The message says what is known. Writing it again is safe
+  /// only where applying it twice is.
+  kOutcomeUnknown,
+  kAlreadyCommitted,  ///< An earlier call committed this prepared write. Do not write it again.
 };
 
 /// The kind of any status, Arrow's own included.

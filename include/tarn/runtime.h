@@ -37,6 +37,8 @@ class Executor {
  public:
   /// The process's shared pool: one thread per usable core, or `$TARN_THREADS`.
   static std::shared_ptr<Executor> Default();
+  /// The process's shared pool for work that mostly waits on storage.
+  static std::shared_ptr<Executor> DefaultIo();
   /// A pool of its own. Its threads start on demand and end with it.
   static std::shared_ptr<Executor> Pool(int threads);
   /// Runs each task inside Submit().
@@ -53,10 +55,13 @@ struct Runtime {
   std::shared_ptr<Storage> storage;
   std::shared_ptr<Clock> clock;
   std::shared_ptr<Random> random;
-  std::shared_ptr<Executor> executor;
+  std::shared_ptr<Executor> executor;  ///< For work that keeps a core busy.
   /// A local folder for lookup files and spills, shared by all tables and processes. By default
   /// `$TARN_CACHE_DIR`, else `$XDG_CACHE_HOME/tarn`, else `~/.cache/tarn`.
   std::string cache_directory;
+  /// For requests that go side by side, and for the upkeep that follows a write. If `executor` is
+  /// given and has one thread, it is also the default here, so that one thing happens at a time.
+  std::shared_ptr<Executor> io_executor;
 };
 
 }  // namespace tarn

@@ -77,6 +77,12 @@ class Storage {
   virtual arrow::Status Put(const std::string& path, std::string_view bytes,
                             Durability durability) = 0;
 
+  /// Replaces the file atomically and durably if it holds `expected`, or fails with kConflict. As
+  /// with PutIfAbsent(), a failed call may have taken effect. Expiry's safety rests on it. The
+  /// default compares and then writes, which will do only while one caller at a time expires.
+  virtual arrow::Status Replace(const std::string& path, std::string_view expected,
+                                std::string_view bytes);
+
   /// An object store has no directories to find, only files.
   virtual arrow::Result<FileInfo> Stat(const std::string& path) = 0;
 
@@ -89,6 +95,9 @@ class Storage {
 
   /// Succeeds if the file is already gone.
   virtual arrow::Status Delete(const std::string& path) = 0;
+
+  /// Delete() for each path, in as few requests as the store allows.
+  virtual arrow::Status DeleteMany(std::span<const std::string> paths);
 
   /// Delete() for a file whose writer may have died: it also frees uploaded parts, which no
   /// listing shows.

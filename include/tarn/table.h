@@ -63,7 +63,7 @@ struct ScanOptions {
 
 /// Thread-safe. A handle holds caches only: any number of handles and processes may use one
 /// table, and each call sees what was committed before it began. Whatever a call returns may
-/// outlive the handle.
+/// outlive the handle. Its end, or that of its last Writer, calls WaitForUpkeep().
 class Table {
  public:
   /// `uri` is a folder or `s3://bucket/path`. Fails with kAlreadyExists if a table is there, and
@@ -98,6 +98,7 @@ class Table {
 
   /// Commits `rows`, as Writer::Write() takes them, and returns a snapshot that shows them. They
   /// are durable on return. Concurrent calls share a commit, and one's bad rows fail it alone.
+  /// After any error but kOutcomeUnknown they have not landed, and never will.
   virtual arrow::Result<int64_t> Write(const std::shared_ptr<arrow::RecordBatch>& rows,
                                        std::span<const RowKind> kinds) = 0;
 
@@ -111,8 +112,8 @@ class Table {
   virtual arrow::Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) = 0;
 
   /// Commits what several writers prepared, as one snapshot. In a keyed table no two of them may
-  /// have written one bucket; see Route(). Fails with kConflict if they must write again, or if
-  /// this was committed before.
+  /// have written one bucket; see Route(). Fails with kConflict if they must write again, and with
+  /// kAlreadyCommitted if an earlier call did this. So after kOutcomeUnknown, call it again.
   virtual arrow::Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) = 0;
 
   /// For each row, a number that is equal for rows of one partition and bucket. `rows` needs
@@ -146,8 +147,12 @@ class Table {
 
   // Upkeep
 
-  /// Compaction, clustering, offload and cleaning. Writers run what is urgent by themselves,
-  /// unless the table has `write-only=true`.
+  /// Unless the table has `write-only=true`, writes through this handle are followed by the
+  /// compaction and expiry that they call for, in the background. This returns once that is done
+  /// for the writes so far. maintenance(), Log(), Files() and Check() call it first.
+  virtual void WaitForUpkeep() {}
+
+  /// Compaction, clustering, offload and cleaning.
   virtual std::shared_ptr<Maintenance> maintenance() const = 0;
 
   /// Names a snapshot (`at` as in ScanOptions) and keeps it from expiry.
@@ -167,5 +172,9 @@ class Table {
   /// Reads everything that the retained snapshots and tags refer to, and reports what is damaged.
   virtual arrow::Result<CheckReport> Check() const = 0;
 };
+
+/// Table::WaitForUpkeep() for every handle in the process. exit() does this by itself; call it
+/// before leaving in any other way. Thread-safe.
+void FinishUpkeep();
 
 }  // namespace tarn

@@ -65,7 +65,8 @@ class Writer {
                               std::span<const RowKind> kinds) = 0;
 
   /// Makes the rows durable and visible, and ends the writer. Races with other writers are
-  /// retried, and the later commit wins. After kIo the commit may have landed.
+  /// retried, and the later commit wins. After kOutcomeUnknown the commit may have landed;
+  /// after any other error it has not.
   virtual arrow::Result<CommitSummary> Commit() = 0;
 
   /// Instead of Commit(): writes the files and returns a description of them, as opaque bytes

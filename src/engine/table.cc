@@ -14,6 +14,7 @@
 #include "services/services.h"
 #include "storage/path.h"
 #include "stream/follow.h"
+#include "table/prepared_write.h"
 #include "table/schema_change.h"
 #include "util/random.h"
 #include "util/text.h"
@@ -102,8 +103,16 @@ class PlainTable final : public Table {
   }
 
   Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
+    // Most often the table is as it was, which the commit checks in passing.
+    if (const TableView known{store_, store_->LastSeenLayout()}; CheckAccess(known).ok()) {
+      Result<int64_t> written = writes_->Write(known, rows, kinds, /*from_memory=*/true);
+      const ErrorKind kind = KindOf(written.status());
+      if (kind != ErrorKind::kInvalid && kind != ErrorKind::kUnsupported) return written;
+      ARROW_ASSIGN_OR_RAISE(const LayoutPtr latest, store_->LatestLayout());
+      if (latest == known.layout) return written;
+    }
     ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
-    return writes_->Write(view, rows, kinds);
+    return writes_->Write(view, rows, kinds, /*from_memory=*/false);
   }
 
   Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override {
@@ -113,7 +122,7 @@ class PlainTable final : public Table {
 
   Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override {
     ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
-    return writes_->Settle(view, tarn::CommitPrepared(view, prepared));
+    return writes_->FinishCommit(view, tarn::CommitPrepared(view, prepared));
   }
 
   Result<std::shared_ptr<arrow::Int64Array>> Route(const BatchPtr& rows) const override {
@@ -143,7 +152,11 @@ class PlainTable final : public Table {
     return tarn::Follow(store_, options);
   }
   std::shared_ptr<Consumers> consumers() const override { return ConsumersOf(store_); }
-  std::shared_ptr<Maintenance> maintenance() const override { return MaintenanceOf(store_); }
+  void WaitForUpkeep() override { writes_->WaitForUpkeep(); }
+  std::shared_ptr<Maintenance> maintenance() const override {
+    writes_->WaitForUpkeep();
+    return MaintenanceOf(store_);
+  }
 
   Result<TagInfo> AddTag(std::string_view name, std::string_view at) override {
     const Timeline& timeline = store_->timeline();
@@ -163,21 +176,29 @@ class PlainTable final : public Table {
   }
 
   Result<std::vector<SnapshotInfo>> Log() const override {
+    writes_->WaitForUpkeep();
     return ListSnapshots(store_->timeline());
   }
   Result<std::vector<DataFileInfo>> Files(std::string_view at) const override {
+    writes_->WaitForUpkeep();
     return ListDataFiles(store_, at);
   }
   Result<TableSummary> Summarize() const override { return SummarizeTable(store_); }
-  Result<CheckReport> Check() const override { return CheckTable(store_); }
+  Result<CheckReport> Check() const override {
+    writes_->WaitForUpkeep();
+    return CheckTable(store_);
+  }
 
  private:
+  Status CheckAccess(const TableView& view) const {
+    if (access_ == Access::kOwner || !view.options().Has(kRoleOption)) return Status::OK();
+    return Invalid("{} holds logical tables and cannot be changed directly; name one as TABLE#NAME",
+                   uri());
+  }
+
   Result<TableView> ViewForWriting() const {
     ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(store_));
-    if (access_ == Access::kUser && view.options().Has(kRoleOption)) {
-      return Invalid(
-          "{} holds logical tables and cannot be changed directly; name one as TABLE#NAME", uri());
-    }
+    ARROW_RETURN_NOT_OK(CheckAccess(view));
     return view;
   }
 
@@ -215,8 +236,12 @@ Result<std::shared_ptr<Table>> Table::Open(std::string_view uri, const Runtime& 
 }
 
 Status Table::Drop(std::string_view uri, const Runtime& runtime) {
-  return DeleteTable(uri, runtime);
+  ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));
+  BackgroundUpkeep::WaitForAll(root);  // It would leave files behind.
+  return DeleteTable(root, runtime);
 }
+
+void FinishUpkeep() { BackgroundUpkeep::WaitForAll(""); }
 
 Result<int64_t> Table::Upsert(const BatchPtr& rows) { return Write(rows, {}); }
 

@@ -1,5 +1,6 @@
 #include "engine/writes.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <arrow/array/array_primitive.h>
 #include <arrow/buffer.h>
 #include <arrow/record_batch.h>
@@ -8,9 +9,9 @@
 #include <optional>
 
 #include "engine/deletes.h"
-#include "services/services.h"
 #include "table/conform.h"
 #include "table/file_reader.h"
+#include "table/lift_all.h"
 #include "util/log.h"
 #include "util/packed.h"
 
@@ -25,11 +26,11 @@ bool MayShareCommit(const Layout& layout, const arrow::RecordBatch& conformed) {
   return layout.sequence_fields.empty() && std::ranges::none_of(KindsOf(conformed), IsRetraction);
 }
 
-Status Reveal(const TableView& view, Written& written) {
+Status LiftWrittenRows(const TableView& view, Written& written) {
   const Layout& layout = *view.layout;
   if (!written.summary.committed || !layout.lifts_level0) return Status::OK();
   if (!layout.hides_level0 && layout.options.Flag("write-only")) return Status::OK();
-  const Result<int64_t> lifted = LiftLevel0(view, written.buckets);
+  const Result<int64_t> lifted = LiftLevel0(view, written.summary.snapshot);
   if (lifted.ok()) {
     written.summary.snapshot = *lifted;
     return Status::OK();
@@ -37,8 +38,8 @@ Status Reveal(const TableView& view, Written& written) {
   const std::string trouble =
       Format("snapshot {} holds the rows, but compacting them failed; run `tarn compact`: {}",
              written.summary.snapshot, lifted.status().message());
-  // Not kConflict, which would tell the caller to write the rows again.
-  if (layout.hides_level0) return IoError("{}", trouble);
+  // Any other kind would tell the caller that the rows have not landed.
+  if (layout.hides_level0) return OutcomeUnknown("{}", trouble);
   LogWarning(trouble);
   return Status::OK();
 }
@@ -66,7 +67,7 @@ class OneCommitWriter final : public Writer {
     ARROW_RETURN_NOT_OK(End());
     Result<Written> written = writer_->Commit();
     writer_.reset();  // Compaction needs the memory.
-    return writes_->Settle(view_, std::move(written));
+    return writes_->FinishCommit(view_, std::move(written));
   }
 
   Result<std::string> Prepare() override {
@@ -89,105 +90,101 @@ class OneCommitWriter final : public Writer {
 struct Writes::Request {
   const TableView& view;
   BatchPtr rows;
+  bool from_memory = false;
   bool shares = false;
   std::optional<Result<int64_t>> outcome;
 };
 
 Result<int64_t> Writes::Write(const TableView& view, const BatchPtr& rows,
-                              std::span<const RowKind> kinds) {
+                              std::span<const RowKind> kinds, bool from_memory) {
   if (!rows) return Invalid("the rows are a null pointer");
   ARROW_RETURN_NOT_OK(view.layout->writable);
   ARROW_ASSIGN_OR_RAISE(const BatchPtr conformed, AreKeysToDelete(*view.layout, *rows, kinds)
                                                       ? ConformKeysToDelete(view, rows)
                                                       : ConformChanges(*view.layout, rows, kinds));
-  Request request{view, conformed, MayShareCommit(*view.layout, *conformed)};
+  Request request{view, conformed, from_memory, MayShareCommit(*view.layout, *conformed)};
+  Queue& queue = *queue_;
   std::vector<Request*> group;
   {
-    const MutexLock lock(mutex_);
-    queue_.push_back(&request);
-    while (!request.outcome && (committing_ || queue_.front() != &request)) changed_.wait(mutex_);
+    const MutexLock lock(queue.mutex);
+    queue.requests.push_back(&request);
+    while (!request.outcome && (queue.committing || queue.requests.front() != &request)) {
+      queue.changed.wait(queue.mutex);
+    }
     if (request.outcome) return *request.outcome;
-    committing_ = true;
-    group = TakeGroup();
+    group = queue.TakeGroup();
+    queue.committing = true;
   }
 
-  Result<Written> written = CommitGroup(group);
-  // Rows that cannot be merged, as when a sum overflows, must fail only their own write.
-  const bool split = group.size() > 1 && Is(written.status(), ErrorKind::kInvalid);
-  if (split) written = CommitGroup(std::span(group).first(1));
-  Result<int64_t> outcome = written.Map([](const Written& done) { return done.summary.snapshot; });
+  Result<Written> written = OutcomeUnknown("the commit that this write shared threw an exception");
+  bool split = false;
+  const auto outcome = [&] {
+    return written.Map([](const Written& done) { return done.summary.snapshot; });
+  };
   {
-    const MutexLock lock(mutex_);
-    for (size_t i = group.size() - 1; i > 0; --i) {
-      if (split) {
-        group[i]->shares = false;
-        queue_.push_front(group[i]);
-      } else {
-        group[i]->outcome.emplace(outcome);
+    const absl::Cleanup release_others = [&] {
+      const MutexLock lock(queue.mutex);
+      for (size_t i = group.size() - 1; i > 0; --i) {
+        if (split) {
+          group[i]->shares = false;
+          queue.requests.push_front(group[i]);
+        } else {
+          group[i]->outcome.emplace(outcome());
+        }
       }
-    }
-    committing_ = false;
+      queue.committing = false;
+      queue.changed.notify_all();
+    };
+    written = CommitGroup(group);
+    // Rows that cannot be merged, as when a sum overflows, must fail only their own write.
+    split = group.size() > 1 && Is(written.status(), ErrorKind::kInvalid);
+    if (split) written = CommitGroup(std::span(group).first(1));
+    // Before the next commit can begin, so that upkeep that is behind holds back every writer.
+    if (written.ok()) StartUpkeep(view, *written);
   }
-  changed_.notify_all();
-  if (written.ok()) Maintain(view, *written);
-  return outcome;
+  return outcome();
 }
 
-std::vector<Writes::Request*> Writes::TakeGroup() {
+std::vector<Writes::Request*> Writes::Queue::TakeGroup() {
   std::vector<Request*> group;
   do {
-    group.push_back(queue_.front());
-    queue_.pop_front();
-  } while (!queue_.empty() && group[0]->shares && queue_.front()->shares &&
-           queue_.front()->view.layout == group[0]->view.layout);
+    group.push_back(requests.front());
+    requests.pop_front();
+  } while (!requests.empty() && group[0]->shares && requests.front()->shares &&
+           requests.front()->view.layout == group[0]->view.layout &&
+           requests.front()->from_memory == group[0]->from_memory);
   return group;
 }
 
 Result<Written> Writes::CommitGroup(std::span<Request* const> group) {
   const TableView& view = group[0]->view;
-  ARROW_ASSIGN_OR_RAISE(TableWriter writer, TableWriter::Make(view, {}));
+  ARROW_ASSIGN_OR_RAISE(
+      TableWriter writer,
+      TableWriter::Make(view, {.indexes = queue_->indexes, .from_memory = group[0]->from_memory}));
   for (const Request* request : group) ARROW_RETURN_NOT_OK(writer.Add(request->rows));
   ARROW_ASSIGN_OR_RAISE(Written written, writer.Commit());
-  ARROW_RETURN_NOT_OK(Reveal(view, written));
+  ARROW_RETURN_NOT_OK(LiftWrittenRows(view, written));
   return written;
 }
 
 Result<std::unique_ptr<Writer>> Writes::NewWriter(TableView view, const WriteOptions& options,
                                                   Filter sync_scope) {
   ARROW_ASSIGN_OR_RAISE(TableWriter writer,
-                        TableWriter::Make(view, options, std::move(sync_scope)));
+                        TableWriter::Make(view, {options, std::move(sync_scope), queue_->indexes}));
   return std::make_unique<OneCommitWriter>(shared_from_this(), std::move(view), std::move(writer));
 }
 
-Result<CommitSummary> Writes::Settle(const TableView& view, Result<Written> written) {
+Result<CommitSummary> Writes::FinishCommit(const TableView& view, Result<Written> written) {
   ARROW_RETURN_NOT_OK(written);
-  ARROW_RETURN_NOT_OK(Reveal(view, *written));
-  Maintain(view, *written);
+  ARROW_RETURN_NOT_OK(LiftWrittenRows(view, *written));
+  StartUpkeep(view, *written);
   return written->summary;
 }
 
-void Writes::Maintain(const TableView& view, const Written& written) {
-  const Options& options = view.options();
-  if (!written.summary.committed || options.Flag("write-only")) return;
-  constexpr int64_t kMostOwedCommits = 16;  // Past it writers wait, so that compaction keeps up.
-  std::vector<BucketId> buckets;
-  {
-    const MutexLock lock(mutex_);
-    owed_buckets_.insert(written.buckets.begin(), written.buckets.end());
-    if (maintaining_ && ++owed_commits_ <= kMostOwedCommits) return;
-    while (maintaining_) changed_.wait(mutex_);
-    maintaining_ = true;
-    buckets.assign(owed_buckets_.begin(), owed_buckets_.end());
-    owed_buckets_.clear();
-    owed_commits_ = 0;
+void Writes::StartUpkeep(const TableView& view, const Written& written) {
+  if (written.summary.committed && !view.options().Flag("write-only")) {
+    upkeep_->NoteCommit(view, written.buckets);
   }
-  if (const Status status = MaintainAfterWrite(view, buckets); !status.ok()) {
-    LogWarning(Format("the write to {} stands, but its upkeep failed: {}", view.store->root(),
-                      status.message()));
-  }
-  const MutexLock lock(mutex_);
-  maintaining_ = false;
-  changed_.notify_all();
 }
 
 Result<std::shared_ptr<arrow::Int64Array>> RouteRows(const TableView& view,

@@ -3,45 +3,51 @@
 
 #include <deque>
 #include <memory>
-#include <set>
 #include <span>
 
+#include "engine/background_upkeep.h"
 #include "table/table_writer.h"
 #include "util/mutex.h"
+#include "util/process_local.h"
 
 namespace tarn {
 
-/// The writes made through one table handle. Thread-safe.
+/// The writes made through one table handle, and what it remembers from one to the next.
+/// Thread-safe. Its end waits for their upkeep.
 class Writes : public std::enable_shared_from_this<Writes> {
  public:
   /// Table::Write(). While one caller commits, others queue, and the first of those then commits
-  /// for all.
-  Result<int64_t> Write(const TableView& view, const BatchPtr& rows, std::span<const RowKind> kinds)
-      TARN_EXCLUDES(mutex_);
+  /// for all. `from_memory` is as in WriterSetup.
+  Result<int64_t> Write(const TableView& view, const BatchPtr& rows, std::span<const RowKind> kinds,
+                        bool from_memory);
 
-  /// `sync_scope` is as for TableWriter::Make().
+  /// `sync_scope` is as in WriterSetup.
   Result<std::unique_ptr<Writer>> NewWriter(TableView view, const WriteOptions& options,
                                             Filter sync_scope = {});
 
-  /// Makes a commit visible where reads skip level 0, then does the upkeep that it calls for.
-  Result<CommitSummary> Settle(const TableView& view, Result<Written> written);
+  /// Makes a commit visible where reads skip level 0, then starts the upkeep that it calls for.
+  Result<CommitSummary> FinishCommit(const TableView& view, Result<Written> written);
+
+  void WaitForUpkeep() { upkeep_->Wait(); }
 
  private:
   struct Request;
 
-  std::vector<Request*> TakeGroup() TARN_REQUIRES(mutex_);
+  struct Queue {
+    std::vector<Request*> TakeGroup() TARN_REQUIRES(mutex);
+
+    Mutex mutex;
+    Condition changed;
+    std::deque<Request*> requests TARN_GUARDED_BY(mutex);  // Each lives on its caller's stack.
+    bool committing TARN_GUARDED_BY(mutex) = false;
+    const std::shared_ptr<HashIndexCache> indexes = std::make_shared<HashIndexCache>();
+  };
+
   Result<Written> CommitGroup(std::span<Request* const> group);
-  void Maintain(const TableView& view, const Written& written) TARN_EXCLUDES(mutex_);
+  void StartUpkeep(const TableView& view, const Written& written);
 
-  Mutex mutex_;
-  Condition changed_;
-  std::deque<Request*> queue_ TARN_GUARDED_BY(mutex_);  // Each lives on its caller's stack.
-  bool committing_ TARN_GUARDED_BY(mutex_) = false;
-
-  // One caller at a time does upkeep. Others leave their buckets to the next.
-  bool maintaining_ TARN_GUARDED_BY(mutex_) = false;
-  std::set<BucketId> owed_buckets_ TARN_GUARDED_BY(mutex_);
-  int64_t owed_commits_ TARN_GUARDED_BY(mutex_) = 0;
+  ProcessLocal<Queue> queue_;
+  ProcessLocal<BackgroundUpkeep> upkeep_;
 };
 
 /// Table::Route().

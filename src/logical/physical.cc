@@ -299,7 +299,7 @@ Result<int64_t> Physical::Write(std::span<const LogicalRows> rows) {
 Result<int64_t> Physical::Commit(const BatchPtr& rows, std::span<const RowKind> kinds) {
   if (!rows) return store_->timeline().Latest().Map(IdOf);
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
-  return writes_->Write(view, rows, kinds);
+  return writes_->Write(view, rows, kinds, /*from_memory=*/false);
 }
 
 Result<std::vector<DescriptorPtr>> Physical::Ensure(std::span<const std::string_view> names,

@@ -87,7 +87,11 @@ class PhysicalTable : public Table {
     return plain_->Follow(options);
   }
   std::shared_ptr<Consumers> consumers() const override { return plain_->consumers(); }
-  std::shared_ptr<Maintenance> maintenance() const override { return MaintenanceOfAll(physical_); }
+  void WaitForUpkeep() override { physical_->writes().WaitForUpkeep(); }
+  std::shared_ptr<Maintenance> maintenance() const override {
+    physical_->writes().WaitForUpkeep();
+    return MaintenanceOfAll(physical_);
+  }
   Result<TagInfo> AddTag(std::string_view name, std::string_view at) override {
     return plain_->AddTag(name, at);
   }

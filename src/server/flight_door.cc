@@ -32,8 +32,8 @@ Status ForFlight(const Status& status) {
     case ErrorKind::kNotFound:
       return Status::KeyError(status.message());
     default:
-      const bool passes =
-          kind == ErrorKind::kIo || kind == ErrorKind::kTimedOut || kind == ErrorKind::kCancelled;
+      const bool passes = kind == ErrorKind::kIo || kind == ErrorKind::kOutcomeUnknown ||
+                          kind == ErrorKind::kTimedOut || kind == ErrorKind::kCancelled;
       return flight::MakeFlightError(
           passes ? FlightStatusCode::Unavailable : FlightStatusCode::Failed, status.message(),
           std::string(NameOf(kind)));

@@ -39,6 +39,7 @@ inline int HttpStatusOf(const Status& status) {
       return 501;
     case ErrorKind::kConflict:
     case ErrorKind::kIo:
+    case ErrorKind::kOutcomeUnknown:
     case ErrorKind::kCancelled:
     case ErrorKind::kTimedOut:
       return 503;

@@ -13,6 +13,7 @@
 #include "storage/path.h"
 #include "table/bucket.h"
 #include "table/keys.h"
+#include "table/lineage.h"
 #include "util/parallel.h"
 
 namespace tarn {
@@ -23,6 +24,18 @@ struct Holder {
   SnapshotPtr snapshot;
   std::string path;
 };
+
+// For snapshots that the latest does not descend from, as a stalled writer of Tarn 0.1 could leave.
+std::string HowToMendFork(int64_t first, int64_t last) {
+  const std::string files = first == last ? Format("snapshot-{}", last)
+                                          : Format("snapshot-{} to snapshot-{}", first, last);
+  return Format(
+      "History has forked or has a gap, and the latest snapshot may lack rows that were written up "
+      "to snapshot {0}. Stop all writers; save those rows with `tarn scan TABLE --at {0}`; move "
+      "{1} "
+      "and LATEST out of the folder snapshot/; then import the saved rows that are missing",
+      last, files);
+}
 
 // Visits snapshots newest first, and each file once, on behalf of the last snapshot to need it.
 class Checker {
@@ -57,7 +70,11 @@ class Checker {
     std::string_view message = status.message();
     const bool missing = Is(status, ErrorKind::kNotFound);
     if (missing && holder != nullptr) {
-      const Status kept = storage().Stat(holder->path).status();
+      Status kept = storage().Stat(holder->path).status();
+      if (kept.ok() && holder->path == store().timeline().SnapshotPath(holder->snapshot->id)) {
+        const auto retained = store().timeline().Find(holder->snapshot->id);
+        kept = retained.ok() && !*retained ? NotFound("expired") : retained.status();
+      }
       if (Is(kept, ErrorKind::kNotFound)) {
         met_expiry_ = true;
         seen_.erase(path);
@@ -78,6 +95,7 @@ class Checker {
     const Timeline& timeline = store().timeline();
     ARROW_ASSIGN_OR_RAISE(const std::vector<int64_t> ids, timeline.ListIds());
     SnapshotPtr successor;  // Null unless all of its metadata is whole.
+    SnapshotPtr newer;
     int64_t newer_id = 0;
     for (const int64_t id : ids | std::views::reverse) {
       if (id <= after) break;
@@ -87,8 +105,13 @@ class Checker {
       const Holder holder{snapshot.ValueOr(nullptr), timeline.SnapshotPath(id)};
       if (std::exchange(newer_id, id) > id + 1) {
         successor = nullptr;
-        ARROW_RETURN_NOT_OK(CheckGap(holder.path, id + 1));
+        ARROW_RETURN_NOT_OK(CheckGap(id, ids.front()));
+      } else if (newer && holder.snapshot && Follows(*newer, *holder.snapshot) == false) {
+        successor = nullptr;
+        damage_.try_emplace(holder.path, Format("is not the snapshot that snapshot {} followed. {}",
+                                                id + 1, HowToMendFork(ids.front(), id)));
       }
+      newer = holder.snapshot;
       ARROW_ASSIGN_OR_RAISE(const bool whole, holder.snapshot ? CheckSnapshot(holder, successor)
                                                               : Result<bool>(false));
       successor = whole ? holder.snapshot : nullptr;
@@ -97,12 +120,14 @@ class Checker {
   }
 
   // A listing that runs beside commits and expiry can have gaps that the folder never had.
-  Status CheckGap(const std::string& before, int64_t id) {
-    const std::string path = store().timeline().SnapshotPath(id);
+  Status CheckGap(int64_t before, int64_t oldest) {
+    const std::string path = store().timeline().SnapshotPath(before + 1);
     Status missing = storage().Stat(path).status();
     if (!Is(missing, ErrorKind::kNotFound)) return missing;
-    if (!storage().Stat(before).ok()) return Status::OK();
-    return Judge(path, Corrupt("is missing, though older and newer snapshots are there"), nullptr);
+    if (!store().timeline().Find(before).ValueOr(nullptr)) return Status::OK();
+    damage_.try_emplace(path, "is missing, though older and newer snapshots are there. " +
+                                  HowToMendFork(oldest, before));
+    return Status::OK();
   }
 
   Status CheckTags() {

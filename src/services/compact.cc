@@ -7,6 +7,8 @@
 #include "services/append_files.h"
 #include "services/upkeep.h"
 #include "table/bucket_reader.h"
+#include "table/lift_all.h"
+#include "table/rebase.h"
 #include "util/packed.h"
 #include "util/text.h"
 
@@ -119,9 +121,11 @@ class CompactStrategy : public Strategy {
     return verdict;
   }
 
-  Status Commit(const Attempt& /*attempt*/, const Changes& changes) const override {
-    return tarn::Commit(view(), changes,
-                        {.kind = CommitKind::kCompact, .properties = goal_.properties})
+  Status Commit(const Attempt& attempt, const Changes& changes) const override {
+    return CommitCompaction(view(), changes,
+                            {.kind = CommitKind::kCompact,
+                             .properties = goal_.properties,
+                             .began_at = attempt.snapshot})
         .status();
   }
 
@@ -160,9 +164,15 @@ class KeyedCompaction final : public CompactStrategy {
  public:
   using CompactStrategy::CompactStrategy;
 
-  Result<Changes> Execute(const Attempt& /*attempt*/, const Work& work) const override {
+  Result<Changes> Execute(const Attempt& attempt, const Work& work) const override {
+    const Bucket& bucket = work.buckets.front();
+    if (view().layout->hides_level0 && bucket.files.front()->level == 0) {
+      const MutexLock lock(lifting_);  // The first of these tasks does the work of all.
+      ARROW_RETURN_NOT_OK(LiftLevel0(view(), attempt.snapshot));
+      return Changes();
+    }
     Unpacker in(work.detail);
-    return Compact(view(), work.buckets.front(),
+    return Compact(view(), bucket,
                    {.runs = static_cast<size_t>(in.Int()),
                     .output_level = static_cast<int32_t>(in.Int()),
                     .rewrite_all = in.Int() != 0,
@@ -170,6 +180,16 @@ class KeyedCompaction final : public CompactStrategy {
   }
 
  private:
+  // The lowest level that this compaction may take files from.
+  int32_t LowestLevel() const {
+    const Layout& layout = *view().layout;
+    if (goal().lifting == CompactionGoal::kLeaveToWriters && layout.lifts_level0 &&
+        layout.top_level > 2) {
+      return 2;
+    }
+    return goal().lifting != CompactionGoal::kLift && layout.hides_level0 ? 1 : 0;
+  }
+
   bool MustRewriteAll(const Bucket& bucket) const {
     const auto has_deletes = [](const FilePtr& file) { return file->delete_rows.value_or(0) > 0; };
     return goal().extent == CompactionGoal::kEverything &&
@@ -199,11 +219,27 @@ class KeyedCompaction final : public CompactStrategy {
     return decision;
   }
 
-  Status ExamineBucket(const Bucket& bucket, int64_t now_ms, Verdict& verdict) const override {
+  Status ExamineBucket(const Bucket& whole, int64_t now_ms, Verdict& verdict) const override {
     const Layout& layout = *view().layout;
-    const std::vector<SortedRun> runs = SortedRuns(bucket.files);
-    ARROW_ASSIGN_OR_RAISE(const Decision decision, Decide(bucket, runs, now_ms));
+    const auto is_left = [lowest = LowestLevel()](const auto& part) { return part.level < lowest; };
+    Bucket bucket = whole;
+    if (LowestLevel() > 0) bucket = VisiblePart(layout, std::move(bucket));
+    std::vector<SortedRun> runs = SortedRuns(bucket.files);
+    if (runs.empty()) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(Decision decision, Decide(bucket, runs, now_ms));
     if (decision.ask_again_ms) verdict.DueAt(*decision.ask_again_ms);
+    if (const size_t left = std::erase_if(runs, is_left); left > 0 && decision.runs > 0) {
+      std::erase_if(bucket.files, [&](const FilePtr& file) { return is_left(*file); });
+      const size_t fewest = goal().extent == CompactionGoal::kEverything ? 1 : 2;
+      const bool was_lift = decision.runs == 1;
+      decision.runs = was_lift || runs.size() < fewest
+                          ? 0
+                          : std::max(decision.runs - std::min(decision.runs, left), fewest);
+    }
+    if (layout.hides_level0 && decision.runs > 0 && runs.front().level == 0) {
+      decision.runs = 1;  // The next pass does the rest.
+      decision.reason = "level 0 must be lifted";
+    }
     if (decision.runs == 0) return Status::OK();
 
     const CompactionChoice choice = ChooseNewest(layout, runs, decision.runs);
@@ -223,6 +259,8 @@ class KeyedCompaction final : public CompactStrategy {
     verdict.work.push_back(std::move(work));
     return Status::OK();
   }
+
+  mutable Mutex lifting_;
 };
 
 class AppendCompaction final : public CompactStrategy {

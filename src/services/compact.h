@@ -18,7 +18,15 @@ struct CompactionGoal {
     kEverything,  ///< That, without deleted rows; in an append table, any two small files merged.
   };
 
+  /// What to do in a table that lifts level 0, whose writers merge levels 0 and 1 at every commit.
+  enum Lifting : uint8_t {
+    kLift,           ///< Lift what they have left there.
+    kLeaveLevel0,    ///< Where it is hidden.
+    kLeaveToWriters  ///< Both levels, so that their next commit does not undo the work.
+  };
+
   Extent extent = kAsDue;
+  Lifting lifting = kLift;
   std::shared_ptr<const CompactionStrategy> custom;
   decltype(CompactionChoice::keep) keep;          ///< With kEverything only.
   std::map<std::string, std::string> properties;  ///< Of its snapshots.

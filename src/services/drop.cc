@@ -15,7 +15,6 @@
 #include "services/cold_tier.h"
 #include "services/offload_attempts.h"
 #include "storage/path.h"
-#include "storage/request_pool.h"
 #include "table/store.h"
 #include "util/log.h"
 #include "util/packed.h"
@@ -237,7 +236,7 @@ class Inventory {
 class Remover {
  public:
   Remover(const Runtime& runtime, std::string root)
-      : storage_(*runtime.storage), executor_(RequestPool(runtime)), root_(std::move(root)) {}
+      : storage_(*runtime.storage), executor_(runtime.io_executor), root_(std::move(root)) {}
 
   Status Run(const Holdings& holdings) {
     for (const std::string& name : holdings.folders) {

@@ -1,7 +1,6 @@
 #include "services/expiry.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "services/garbage.h"
@@ -122,10 +121,7 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
                    ServiceReport& report) {
   const Timeline& timeline = view.store->timeline();
   Storage& storage = view.store->storage();
-  std::vector<SnapshotPtr> snapshots;
-  for (int64_t id = first; id <= kept; ++id) {
-    ARROW_ASSIGN_OR_RAISE(snapshots.emplace_back(), timeline.Get(id));
-  }
+  ARROW_ASSIGN_OR_RAISE(const std::vector<SnapshotPtr> snapshots, timeline.GetRange(first, kept));
   ARROW_ASSIGN_OR_RAISE(Garbage garbage, GarbageOf(view, snapshots));
   ARROW_RETURN_NOT_OK(garbage.Spare(*snapshots.back()));
   ARROW_RETURN_NOT_OK(garbage.Spare(latest));
@@ -138,13 +134,8 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
   }
   ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, /*dry_run=*/false, report));
   if (consumed < kept) return Expired("a consumer has just come to need snapshot {}", consumed);
-  for (int64_t id = first; id < kept; ++id) {
-    ARROW_RETURN_NOT_OK(storage.Delete(timeline.SnapshotPath(id)));
-    ++report.snapshots_expired;
-  }
-  // A snapshot that came back after a power loss would name files that did not.
-  ARROW_RETURN_NOT_OK(storage.Sync(std::array{timeline.SnapshotDirectory()}));
-  ARROW_RETURN_NOT_OK(timeline.HintEarliest(kept));
+  ARROW_RETURN_NOT_OK(timeline.Expire(snapshots));
+  report.snapshots_expired += kept - first;
 
   ARROW_RETURN_NOT_OK(garbage.SpareTagsAndBranches());
   ARROW_ASSIGN_OR_RAISE(const int64_t deleted, garbage.Delete());
@@ -172,8 +163,13 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
   if (kept <= first) return Status::OK();
   if (dry_run) report.snapshots_expired = kept - first;
   for (int64_t from = first; from < kept && !dry_run; from += kSnapshotsPerStep) {
-    ARROW_RETURN_NOT_OK(
-        ExpireRange(view, from, std::min(from + kSnapshotsPerStep, kept), *latest, report));
+    const Status status =
+        ExpireRange(view, from, std::min(from + kSnapshotsPerStep, kept), *latest, report);
+    if (Is(status, ErrorKind::kConflict)) {
+      report.explanation.emplace_back("leave expiry to another process that is at it");
+      return Status::OK();
+    }
+    ARROW_RETURN_NOT_OK(status);
   }
   report.explanation.push_back(Format("expire snapshots {} to {}", first, kept - 1));
   return Status::OK();
@@ -197,6 +193,7 @@ Status FinishExpiries(const TableView& view, ServiceReport& report) {
     auto snapshots = ParseNote(*record).ValueOr(std::vector<SnapshotPtr>());
     std::erase_if(snapshots, [&](const SnapshotPtr& noted) { return noted->id > IdOf(earliest); });
     if (snapshots.size() > 1) {
+      ARROW_RETURN_NOT_OK(view.store->timeline().DeleteExpiredFiles());
       ARROW_ASSIGN_OR_RAISE(Garbage garbage, GarbageOf(view, snapshots));
       ARROW_ASSIGN_OR_RAISE(const int64_t deleted, DeleteUnlessRetained(view, garbage));
       report.files_deleted += deleted;

@@ -5,7 +5,6 @@
 
 #include "services/cold_tier.h"
 #include "storage/path.h"
-#include "util/parallel.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -220,22 +219,15 @@ Result<int64_t> Garbage::Delete() {
   ARROW_RETURN_NOT_OK(SpareBorrowed());
   Storage& storage = view_.store->storage();
   ManifestStore& store = view_.store->manifests();
-  const auto executor =
-      IsLocal(view_.store->root()) ? Executor::Inline() : view_.runtime().executor;
-  const auto delete_all = [&](const auto& items, const auto& remove) {
-    std::vector<decltype(&*items.begin())> list;
-    list.reserve(items.size());
-    for (const auto& item : items) list.push_back(&item);
-    return ParallelFor(*executor, list.size(), [&](size_t i) { return remove(*list[i]); });
-  };
-  ARROW_RETURN_NOT_OK(delete_all(files_, [&](const auto& path) { return storage.Delete(path); }));
+  ARROW_RETURN_NOT_OK(storage.DeleteMany(std::vector(files_.begin(), files_.end())));
   if (view_.options().Flag("snapshot.clean-empty-directories")) {
     ARROW_RETURN_NOT_OK(DeleteEmptyDirectories());
   }
-  ARROW_RETURN_NOT_OK(
-      delete_all(manifests_, [&](const auto& named) { return store.Delete(named.second); }));
-  ARROW_RETURN_NOT_OK(
-      delete_all(lists_, [&](const auto& name) { return storage.Delete(store.PathOf(name)); }));
+  std::vector<std::string> paths;
+  for (const auto& [name, manifest] : manifests_) store.AddPathsToDelete(manifest, paths);
+  ARROW_RETURN_NOT_OK(storage.DeleteMany(std::exchange(paths, {})));
+  for (const std::string& name : lists_) paths.push_back(store.PathOf(name));
+  ARROW_RETURN_NOT_OK(storage.DeleteMany(paths));
   return static_cast<int64_t>(files_.size() + manifests_.size() + lists_.size());
 }
 

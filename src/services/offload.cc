@@ -64,7 +64,9 @@ class OffloadStrategy final : public Strategy {
 
   Result<Verdict> Examine(std::span<const Bucket> partition, int64_t now_ms) const override {
     Verdict verdict;
-    for (const Bucket& bucket : partition) {
+    for (const Bucket& whole : partition) {
+      const Bucket bucket = VisiblePart(*view().layout, whole);  // Only a lift takes the rest.
+      if (bucket.files.empty()) continue;
       if (NeedsCompaction(bucket) && HasWaited(bucket.files, idle_time_, now_ms, verdict)) {
         verdict.work.push_back({.buckets = {bucket},
                                 .detail = std::string(kCompactFirst),

@@ -10,7 +10,6 @@
 
 #include "services/offload_attempts.h"
 #include "storage/path.h"
-#include "storage/request_pool.h"
 #include "table/cold_name.h"
 #include "table/file_writer.h"
 #include "util/log.h"
@@ -94,7 +93,7 @@ class Relocation {
     const bool waits =
         !IsLocal(cold_directory_) &&
         std::ranges::all_of(copies_, [](const Copy& copy) { return copy.size <= kSmallCopyBytes; });
-    const auto executor = waits ? RequestPool(view_.runtime()) : view_.runtime().executor;
+    const auto executor = waits ? view_.runtime().io_executor : view_.runtime().executor;
     Status status = ParallelFor(*executor, copies_.size(),
                                 [&](size_t i) { return CopyFile(storage, copies_[i]); });
     if (status.ok()) status = storage.Sync(targets);

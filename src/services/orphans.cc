@@ -12,6 +12,8 @@
 #include "services/position.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
+#include "table/commit.h"
+#include "table/lineage.h"
 #include "util/packed.h"
 #include "util/text.h"
 
@@ -153,7 +155,7 @@ bool IsSearched(const Layout& layout, std::string_view path) {
     if (folder == own && folder != path) return true;
   }
   for (const char* own : {"snapshot", "schema", "tag", "consumer", "tarn/plans", "tarn/expiring",
-                          "tarn/offload/roots"}) {
+                          "tarn/offload/roots", "tarn/waiting", "tarn"}) {
     if (folder == own) return BaseName(path).starts_with('.');  // A write that was cut short.
   }
 
@@ -170,7 +172,14 @@ bool IsSearched(const Layout& layout, std::string_view path) {
          });
 }
 
-Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newest_ms,
+// Whether a writer that has been paused for all this time might yet commit the file. Offloads
+// have a fence of their own.
+bool MayYetBeCommitted(const TableStore& store, const std::string& path) {
+  return IsWithin(path, store.root()) && !IsWithin(path, store.root() + "/tarn") &&
+         !BaseName(path).starts_with('.');
+}
+
+Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newest_ms, bool dry_run,
                                              const std::stop_token& stop) {
   TableStore& store = *view.store;
   Mentions mentions(store);
@@ -200,6 +209,13 @@ Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newe
     if (Is(position.Load(), ErrorKind::kNotFound)) continue;
     for (const std::string& path : position.Paths()) mentions.Add(BaseName(path));
   }
+  // A commit of these files now lands before the fence, and is seen next, or fails on it.
+  if (!dry_run && std::ranges::any_of(orphans, [&](const std::string& path) {
+        return MayYetBeCommitted(store, path);
+      })) {
+    ARROW_RETURN_NOT_OK(Commit(
+        view, {}, {.kind = CommitKind::kCompact, .properties = {OrphanFenceProperty(newest_ms)}}));
+  }
   ARROW_RETURN_NOT_OK(mentions.Update());
   std::erase_if(orphans, [&](const std::string& path) { return mentions.Has(BaseName(path)); });
   std::ranges::sort(orphans);
@@ -223,7 +239,7 @@ Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending
   for (const PendingPlan& plan : pending) {
     newest_ms = std::min(newest_ms, plan.created_ms - kClockSlackMs);
   }
-  const auto orphans = FindOrphans(view, newest_ms, stop);
+  const auto orphans = FindOrphans(view, newest_ms, dry_run, stop);
   if (Is(orphans.status(), ErrorKind::kCancelled)) return Status::OK();
   ARROW_RETURN_NOT_OK(orphans);
 

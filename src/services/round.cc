@@ -20,6 +20,7 @@
 #include "services/runner.h"
 #include "services/upkeep.h"
 #include "table/diff.h"
+#include "table/lift_all.h"
 #include "util/log.h"
 #include "util/random.h"
 #include "util/text.h"
@@ -65,12 +66,12 @@ const char* WhyIdle(Service service) {
 }
 
 // The tasks at the latest snapshot in these partitions, or for null in all.
-Result<std::vector<Choice>> TasksIn(const Strategy& strategy,
+Result<std::vector<Choice>> TasksIn(const Strategy& strategy, Precedence precedence,
                                     const std::vector<std::string>* partitions,
                                     int64_t* examined = nullptr) {
   const TableStore& store = *strategy.view().store;
   return RetryPastExpiry(store, [&]() -> Result<std::vector<Choice>> {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store.timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, SnapshotToPlanOn(store, precedence));
     std::vector<Choice> choices;
     int64_t count = 0;
     const auto take = [&](const std::string& /*partition*/, const Verdict& verdict) {
@@ -98,7 +99,7 @@ void OffloadCompacted(const TableView& view, const std::vector<std::string>* par
   const auto offload = [&]() -> Status {
     ARROW_ASSIGN_OR_RAISE(const auto strategy, MakeOffloadStrategy(view, OffloadScope::kCompacted));
     if (!strategy) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const auto choices, TasksIn(*strategy, partitions));
+    ARROW_ASSIGN_OR_RAISE(const auto choices, TasksIn(*strategy, options.precedence, partitions));
     RunTasks(*strategy, choices, options, report);
     return report.error;
   };
@@ -127,9 +128,10 @@ Status CompactPeriodically(const TableView& view, const RunOptions& options, boo
   if (delta_commits <= 1) return Status::OK();  // For 1 the usual strategy is a full compaction.
   ARROW_ASSIGN_OR_RAISE(const bool due, IsFullCompactionDue(view.store->timeline(), delta_commits));
   if (!due) return Status::OK();
-  const auto strategy = MakeCompactStrategy(
-      view,
-      {.extent = CompactionGoal::kTopLevel, .properties = {{kFullCompactionProperty, "true"}}});
+  const auto strategy =
+      MakeCompactStrategy(view, {.extent = CompactionGoal::kTopLevel,
+                                 .lifting = CompactionGoal::kLeaveLevel0,
+                                 .properties = {{kFullCompactionProperty, "true"}}});
   ServiceReport unused;
   ARROW_ASSIGN_OR_RAISE(const auto choices,
                         Survey(*strategy, kFullCompactionPosition, {.dry_run = dry_run}, unused));
@@ -190,7 +192,8 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
   ARROW_ASSIGN_OR_RAISE(const Claims claims, Claims::Load(*view.store, /*prune=*/!dry_run));
   Status status = CleanOffloadAttempts(view, claims.plans(), dry_run, report);
 
-  if (!dry_run) StoreManifestIndexes(*view.store, view.store->timeline().Latest().ValueOr(nullptr));
+  const SnapshotPtr latest = view.store->timeline().Latest().ValueOr(nullptr);
+  if (!dry_run) StoreManifestIndexes(*view.store, latest);
   status &= MergeDueManifests(view, dry_run).Value(&report.manifests_merged);
   if (report.manifests_merged > 0) {
     report.explanation.push_back(Format("merge {} manifests", report.manifests_merged));
@@ -202,6 +205,7 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
                             ? view.options().Number("snapshot.expire.limit")
                             : INT64_MAX;
   status &= ExpireSnapshots(view, limit, dry_run, report);
+  if (options.full && !dry_run) status &= view.store->timeline().DeleteExpiredFiles();
   if (options.full && status.ok()) {
     status = RemoveOrphans(view, claims.plans(), dry_run, options.stop, report);
   }
@@ -291,13 +295,17 @@ Result<ServiceReport> CompactEverything(const TableView& view, const CompactOpti
   ServiceReport report{.service = strategy ? Service::kCluster : Service::kCompact,
                        .full = true,
                        .reason = "everything was asked for"};
-  if (!strategy) {
-    CompactionGoal goal{.extent = CompactionGoal::kEverything,
-                        .keep = FilterOf(*view.layout, options)};
-    if (options.keep) goal.properties[kChangesRowsProperty] = "true";
-    strategy = MakeCompactStrategy(view, std::move(goal));
+  CompactionGoal goal{.extent = CompactionGoal::kEverything,
+                      .lifting = CompactionGoal::kLeaveLevel0,
+                      .keep = FilterOf(*view.layout, options)};
+  if (options.keep) goal.properties[kChangesRowsProperty] = "true";
+  if (!strategy) strategy = MakeCompactStrategy(view, goal);
+  if (view.layout->hides_level0) {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+    ARROW_RETURN_NOT_OK(LiftLevel0(view, IdOf(latest)));
   }
-  ARROW_ASSIGN_OR_RAISE(auto choices, TasksIn(*strategy, nullptr, &report.partitions_examined));
+  ARROW_ASSIGN_OR_RAISE(auto choices,
+                        TasksIn(*strategy, Precedence::kNow, nullptr, &report.partitions_examined));
   report.partitions_planned = std::ssize(PartitionsOf(choices));
   CountTasks(choices, report);
   report.plan_ms = MillisecondsSince(start);
@@ -308,6 +316,10 @@ Result<ServiceReport> CompactEverything(const TableView& view, const CompactOpti
                       Counted(std::ssize(choices), "bucket"));
     }
     if (race > 1) BackOff(view.runtime(), race);
+    if (race == 2 && view.layout->lifts_level0 && !options.keep) {
+      goal.lifting = CompactionGoal::kLeaveToWriters;
+      strategy = MakeCompactStrategy(view, goal);
+    }
     choices =
         RunTasks(*strategy, choices, {Precedence::kNow, options.stop, options.progress}, report);
     ARROW_RETURN_NOT_OK(report.error);
@@ -330,8 +342,12 @@ Status CompactWritten(const TableView& view, std::span<const BucketId> written) 
       partitions.push_back(bucket.partition);
     }
   }
-  ARROW_ASSIGN_OR_RAISE(const auto strategy, MakeStrategy(view, Service::kCompact, nullptr));
-  ARROW_ASSIGN_OR_RAISE(std::vector<Choice> choices, TasksIn(*strategy, &partitions));
+  const auto strategy = MakeCompactStrategy(
+      view, DeltaCommitsOf(*view.layout) == 1
+                ? CompactionGoal{CompactionGoal::kTopLevel, CompactionGoal::kLeaveLevel0}
+                : CompactionGoal{CompactionGoal::kAsDue, CompactionGoal::kLeaveToWriters});
+  ARROW_ASSIGN_OR_RAISE(std::vector<Choice> choices,
+                        TasksIn(*strategy, run.precedence, &partitions));
   std::erase_if(choices, [&](const Choice& choice) {
     return !std::ranges::binary_search(buckets, choice.bucket);
   });

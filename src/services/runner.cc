@@ -7,7 +7,6 @@
 
 #include "services/claims.h"
 #include "services/upkeep.h"
-#include "storage/request_pool.h"
 #include "util/log.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
@@ -48,7 +47,11 @@ bool LostItsInput(const TableView& view, const Work& work) {
   if (!live.ok()) return Is(live.status(), ErrorKind::kNotFound);
   absl::flat_hash_set<std::string_view> names;
   for (const ManifestEntry& entry : *live) names.insert(entry.file->name);
+  const auto indexes = view.store->manifests().IndexFiles(**latest);
+  if (!indexes.ok()) return Is(indexes.status(), ErrorKind::kNotFound);
+  for (const IndexFilePtr& index : **indexes) names.insert(index->name);
   return std::ranges::any_of(work.buckets, [&](const Bucket& bucket) {
+    if (bucket.deletion_index && !names.contains(bucket.deletion_index->name)) return true;
     return std::ranges::any_of(bucket.files,
                                [&](const FilePtr& file) { return !names.contains(file->name); });
   });
@@ -77,7 +80,7 @@ std::vector<Result<Changes>> ExecuteAll(const Strategy& strategy, const Batch& b
   const auto execute_on = [&](Executor& executor, std::span<const size_t> tasks) {
     return ParallelFor(executor, tasks.size(), [&](size_t i) { return execute(tasks[i]); });
   };
-  Status renewed = execute_on(*RequestPool(view.runtime()), light);
+  Status renewed = execute_on(*view.runtime().io_executor, light);
   if (renewed.ok()) renewed = execute_on(*view.runtime().executor, heavy);
   if (!renewed.ok()) LogWarning(Format("cannot renew a plan's lease: {}", renewed.message()));
   return results;
@@ -147,7 +150,7 @@ Result<Batch> PrepareBatch(const Strategy& strategy, std::span<const Choice> cho
   }
 
   return RetryPastExpiry(store, [&]() -> Result<Batch> {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store.timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, SnapshotToPlanOn(store, precedence));
     Batch batch{{NewUuid(*store.runtime().random), IdOf(latest)},
                 std::vector<Work>(choices.size())};
     auto open = places;

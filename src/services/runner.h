@@ -20,6 +20,12 @@ enum class Precedence : uint8_t {
   kNow,     ///< Claims its work, whoever else has.
 };
 
+/// The latest snapshot. A writer has just made one, and does not ask storage again.
+inline Result<SnapshotPtr> SnapshotToPlanOn(const TableStore& store, Precedence precedence) {
+  return precedence == Precedence::kWriter ? store.timeline().LastSeen()
+                                           : store.timeline().Latest();
+}
+
 struct RunOptions {
   Precedence precedence = Precedence::kRound;
   std::stop_token stop;

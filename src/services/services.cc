@@ -9,16 +9,18 @@
 
 namespace tarn {
 
-Status MaintainAfterWrite(const TableView& view, std::span<const BucketId> written) {
-  StoreManifestIndexes(*view.store, view.store->timeline().Latest().ValueOr(nullptr));
-  Status status = CompactWritten(view, written);
-  status &= MergeDueManifests(view, /*dry_run=*/false).status();
+Status CompactAfterWrites(const TableView& view, std::span<const BucketId> written) {
+  StoreManifestIndexes(*view.store, view.store->timeline().LastSeen().ValueOr(nullptr));
+  const Status compacted = CompactWritten(view, written);
+  return compacted & MergeDueManifests(view, /*dry_run=*/false).status();
+}
+
+Status ExpireAfterWrites(const TableView& view, int64_t commits) {
   ARROW_ASSIGN_OR_RAISE(const TableView now, CurrentView(view.store));  // For today's retention.
+  const int64_t each = std::min<int64_t>(now.options().Number("snapshot.expire.limit"), INT32_MAX);
   ServiceReport unused;
-  const Status expired = ExpireSnapshots(now, now.options().Number("snapshot.expire.limit"),
-                                         /*dry_run=*/false, unused);
-  if (!Is(expired, ErrorKind::kExpired)) status &= expired;  // Else another is ahead.
-  return status;
+  const Status expired = ExpireSnapshots(now, each * commits, /*dry_run=*/false, unused);
+  return Is(expired, ErrorKind::kExpired) ? Status::OK() : expired;  // Another is ahead.
 }
 
 Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name) {

@@ -12,10 +12,14 @@ namespace tarn {
 
 std::shared_ptr<Maintenance> MaintenanceOf(std::shared_ptr<TableStore> store);
 
-/// For a writer, after its commit: compacts those of the `written` buckets that are due, merges
-/// manifests and expires snapshots. With nothing due it reads a few small files and writes none.
-/// Losing a race is no error, and no error undoes the write.
-Status MaintainAfterWrite(const TableView& view, std::span<const BucketId> written);
+// For a writer, after its commits. Losing a race is no error, and no error undoes a write.
+
+/// Compacts those of the `written` buckets that are due, and merges manifests. With nothing due it
+/// sends no request.
+Status CompactAfterWrites(const TableView& view, std::span<const BucketId> written);
+
+/// Expires snapshots, up to `snapshot.expire.limit` for each of the commits.
+Status ExpireAfterWrites(const TableView& view, int64_t commits);
 
 /// Removes a tag, and deletes the files that only it kept.
 Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name);

@@ -2,8 +2,9 @@
 
 namespace tarn {
 
-Status Strategy::Commit(const Attempt& /*attempt*/, const Changes& changes) const {
-  return tarn::Commit(view_, changes, {.kind = CommitKind::kCompact}).status();
+Status Strategy::Commit(const Attempt& attempt, const Changes& changes) const {
+  return tarn::Commit(view_, changes, {.kind = CommitKind::kCompact, .began_at = attempt.snapshot})
+      .status();
 }
 
 std::string FingerprintOf(const Options& options, std::initializer_list<std::string_view> names) {

@@ -58,7 +58,7 @@ Result<int64_t> MergeDueManifests(const TableView& view, bool dry_run) {
   int64_t merged = 0;
   const Status status = RetryPastExpiry(*view.store, [&]() -> Status {
     for (int merges = 0; merges < kMaxMerges; ++merges) {
-      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().LastSeen());
       if (!latest) break;
       ARROW_ASSIGN_OR_RAISE(const auto manifests, view.store->manifests().ManifestsOf(*latest));
       const auto due = ManifestsToMerge(*view.layout, manifests);

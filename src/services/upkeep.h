@@ -18,7 +18,8 @@ inline constexpr std::array kServices = {Service::kCompact, Service::kCluster, S
 /// is logged.
 void StoreManifestIndexes(TableStore& store, const SnapshotPtr& snapshot);
 
-/// Merges the manifests that are due, in snapshots that change no file. Returns how many.
+/// Merges the manifests that are due in the last snapshot seen, in snapshots that change no file.
+/// Returns how many.
 Result<int64_t> MergeDueManifests(const TableView& view, bool dry_run);
 
 /// Readers hold no lease, so a file may expire under one that reads the latest snapshot. Calls

@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -105,6 +106,25 @@ class LocalStorage final : public Storage {
 
   Status Put(const std::string& path, std::string_view bytes, Durability durability) override {
     return Publish(path, bytes, durability, Rename);
+  }
+
+  // Replacers lock the file that they found. It does not wait for the lock, whose holder may have
+  // been stopped.
+  Status Replace(const std::string& path, std::string_view expected,
+                 std::string_view bytes) override {
+    ARROW_ASSIGN_OR_RAISE(const posix::Descriptor file, posix::Open(path, O_RDWR));
+    if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+      return errno == EWOULDBLOCK ? Conflict("{} is being replaced", path)
+                                  : posix::LastError("lock", path);
+    }
+    struct stat locked{};
+    struct stat named{};
+    const bool is_current = fstat(file.get(), &locked) == 0 && stat(path.c_str(), &named) == 0 &&
+                            locked.st_ino == named.st_ino;
+    Status status =
+        is_current ? Storage::Replace(path, expected, bytes) : Conflict("{} has changed", path);
+    flock(file.get(), LOCK_UN);  // Closing would not do, if a forked child has the descriptor.
+    return status;
   }
 
   Result<FileInfo> Stat(const std::string& path) override {

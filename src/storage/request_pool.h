@@ -1,20 +1,17 @@
-// Threads for work that mostly waits on an object store.
+// Where to run requests that may go side by side.
 #pragma once
 
-#include <memory>
+#include <string_view>
 
+#include "storage/path.h"
 #include "tarn/runtime.h"
+#include "util/parallel.h"
 
 namespace tarn {
 
-/// How many small requests to have under way, which has nothing to do with cores.
-inline constexpr int kConcurrentRequests = 32;
-
-/// A pool of that many threads, unless the runtime does one thing at a time or is as wide itself.
-inline std::shared_ptr<Executor> RequestPool(const Runtime& runtime) {
-  const int threads = runtime.executor->threads();
-  return threads == 1 || threads >= kConcurrentRequests ? runtime.executor
-                                                        : Executor::Pool(kConcurrentRequests);
+/// Small requests gain from other threads only where each takes a round trip.
+inline std::shared_ptr<Executor> RequestPool(const Runtime& runtime, std::string_view path) {
+  return IsLocal(path) || !runtime.io_executor ? Executor::Inline() : runtime.io_executor;
 }
 
 }  // namespace tarn

@@ -18,6 +18,18 @@ class Router final : public Storage {
     return std::invoke(call, IsLocal(path) ? *local_ : *remote_, path, args...);
   }
 
+  Status ForwardMany(Status (Storage::*call)(std::span<const std::string>),
+                     std::span<const std::string> uris) {
+    std::vector<std::string> local;
+    std::vector<std::string> remote;
+    for (const std::string& uri : uris) {
+      ARROW_ASSIGN_OR_RAISE(std::string path, NormalizeLocation(uri));
+      (IsLocal(path) ? local : remote).push_back(std::move(path));
+    }
+    ARROW_RETURN_NOT_OK(std::invoke(call, *local_, local));
+    return remote.empty() ? Status::OK() : std::invoke(call, *remote_, remote);
+  }
+
  public:
   Router(std::shared_ptr<Storage> local, std::shared_ptr<Storage> remote)
       : local_(std::move(local)), remote_(std::move(remote)) {}
@@ -36,14 +48,7 @@ class Router final : public Storage {
   }
 
   Status Sync(std::span<const std::string> paths) override {
-    std::vector<std::string> local;
-    std::vector<std::string> remote;
-    for (const std::string& uri : paths) {
-      ARROW_ASSIGN_OR_RAISE(std::string path, NormalizeLocation(uri));
-      (IsLocal(path) ? local : remote).push_back(std::move(path));
-    }
-    ARROW_RETURN_NOT_OK(local_->Sync(local));
-    return remote.empty() ? Status::OK() : remote_->Sync(remote);
+    return ForwardMany(&Storage::Sync, paths);
   }
 
   Status PutIfAbsent(const std::string& path, std::string_view bytes) override {
@@ -52,6 +57,11 @@ class Router final : public Storage {
 
   Status Put(const std::string& path, std::string_view bytes, Durability durability) override {
     return Forward(&Storage::Put, path, bytes, durability);
+  }
+
+  Status Replace(const std::string& path, std::string_view expected,
+                 std::string_view bytes) override {
+    return Forward(&Storage::Replace, path, expected, bytes);
   }
 
   Result<FileInfo> Stat(const std::string& path) override { return Forward(&Storage::Stat, path); }
@@ -66,6 +76,10 @@ class Router final : public Storage {
   }
 
   Status Delete(const std::string& path) override { return Forward(&Storage::Delete, path); }
+
+  Status DeleteMany(std::span<const std::string> paths) override {
+    return ForwardMany(&Storage::DeleteMany, paths);
+  }
 
   Status DeleteUnfinished(const std::string& path) override {
     return Forward(&Storage::DeleteUnfinished, path);

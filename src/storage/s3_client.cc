@@ -11,6 +11,7 @@
 #include <aws/s3/model/CompleteMultipartUploadRequest.h>
 #include <aws/s3/model/CreateMultipartUploadRequest.h>
 #include <aws/s3/model/DeleteObjectRequest.h>
+#include <aws/s3/model/DeleteObjectsRequest.h>
 #include <aws/s3/model/GetObjectRequest.h>
 #include <aws/s3/model/HeadObjectRequest.h>
 #include <aws/s3/model/ListMultipartUploadsRequest.h>
@@ -243,6 +244,41 @@ class SdkClient final : public S3Client {
     auto request = Carrying<model::PutObjectRequest>(path, bytes);
     request.SetIfNoneMatch("*");
     return Send("create", path, request, &Sdk::PutObject).status();
+  }
+
+  Status PutIfHolds(const std::string& path, std::string_view expected,
+                    std::string_view bytes) override {
+    auto request = Download(path, 0);
+    ARROW_ASSIGN_OR_RAISE(const auto reply, Send("read", path, request, &Sdk::GetObject));
+    if (TakeBody(reply) == expected) {
+      Status put = PutIfMatch(path, reply.GetETag(), bytes);
+      if (!Is(put, ErrorKind::kAlreadyExists)) return put;
+    }
+    return Conflict("{} has changed", path);
+  }
+
+  Status PutIfMatch(const std::string& path, const std::string& etag,
+                    std::string_view bytes) override {
+    auto request = Carrying<model::PutObjectRequest>(path, bytes);
+    request.SetIfMatch(etag);
+    return Send("replace", path, request, &Sdk::PutObject).status();
+  }
+
+  Status DeleteMany(std::span<const std::string> paths) override {
+    model::Delete objects;
+    objects.SetQuiet(true);
+    for (const std::string& path : paths) {
+      objects.AddObjects(model::ObjectIdentifier().WithKey(KeyOf(path)));
+    }
+    model::DeleteObjectsRequest request;
+    request.SetBucket(BucketOf(paths.front()));
+    request.SetDelete(std::move(objects));
+    ARROW_ASSIGN_OR_RAISE(const auto reply,
+                          Send("delete", paths.front(), request, &Sdk::DeleteObjects));
+    for (const auto& error : reply.GetErrors()) {  // One by one they are retried and explained.
+      ARROW_RETURN_NOT_OK(Delete(Format("{}{}/{}", kScheme, request.GetBucket(), error.GetKey())));
+    }
+    return Status::OK();
   }
 
   Status Delete(const std::string& path) override {

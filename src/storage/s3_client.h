@@ -55,8 +55,17 @@ class S3Client {
   /// kAlreadyExists if the store says so; kUnsupported if it rejects the condition.
   virtual Status PutIfNoneMatch(const std::string& path, std::string_view bytes) = 0;
 
+  /// Replaces the object if it holds `expected`; else kConflict. kUnsupported as above.
+  virtual Status PutIfHolds(const std::string& path, std::string_view expected,
+                            std::string_view bytes) = 0;
+  /// kAlreadyExists unless the object has this ETag.
+  virtual Status PutIfMatch(const std::string& path, const std::string& etag,
+                            std::string_view bytes) = 0;
+
   /// Succeeds if the object is already gone.
   virtual Status Delete(const std::string& path) = 0;
+  /// The same in one request, for up to 1,000 objects of one bucket.
+  virtual Status DeleteMany(std::span<const std::string> paths) = 0;
 
   /// `from` is empty, or the previous page's `next`.
   virtual Result<Page> List(const std::string& directory, Depth depth, const std::string& from) = 0;

@@ -33,8 +33,15 @@ struct Session {
   const std::shared_ptr<Executor> transfers = Executor::Pool(kConcurrentRequests);
   const std::shared_ptr<RangeCache> cache;
   Mutex mutex;
-  std::set<std::string> buckets_with_conditions TARN_GUARDED_BY(mutex);
+  std::set<std::pair<std::string, std::string_view>> honoured_conditions TARN_GUARDED_BY(mutex);
 };
+
+constexpr std::string_view kIfNoneMatch = "If-None-Match";
+constexpr std::string_view kIfMatch = "If-Match";
+
+std::string BucketUriOf(const std::string& path) {
+  return path.substr(0, path.find('/', std::string_view("s3://").size()));
+}
 
 Status RequireKey(const std::string& path) {
   return ParentOf(path) == path ? NotFound("{} is a bucket, not a file", path) : Status::OK();
@@ -80,13 +87,20 @@ class S3Storage final : public Storage {
 
   Status PutIfAbsent(const std::string& path, std::string_view bytes) override {
     ARROW_RETURN_NOT_OK(RequireKey(path));
-    ARROW_RETURN_NOT_OK(RequireConditions(path));
+    ARROW_RETURN_NOT_OK(RequireCondition(path, kIfNoneMatch));
     return client().PutIfNoneMatch(path, bytes);
   }
 
   Status Put(const std::string& path, std::string_view bytes, Durability /*durability*/) override {
     ARROW_RETURN_NOT_OK(RequireKey(path));
     return client().Put(path, bytes);
+  }
+
+  Status Replace(const std::string& path, std::string_view expected,
+                 std::string_view bytes) override {
+    ARROW_RETURN_NOT_OK(RequireKey(path));
+    ARROW_RETURN_NOT_OK(RequireCondition(path, kIfMatch));
+    return client().PutIfHolds(path, expected, bytes);
   }
 
   Result<FileInfo> Stat(const std::string& path) override {
@@ -112,6 +126,25 @@ class S3Storage final : public Storage {
   Status Delete(const std::string& path) override {
     ARROW_RETURN_NOT_OK(RequireKey(path));
     return client().Delete(path);
+  }
+
+  Status DeleteMany(std::span<const std::string> paths) override {
+    constexpr size_t kMostInARequest = 1000;
+    std::vector<std::vector<std::string>> requests;
+    for (const std::string& path : paths) {
+      ARROW_RETURN_NOT_OK(RequireKey(path));
+      if (requests.empty() || requests.back().size() == kMostInARequest ||
+          BucketUriOf(requests.back().front()) != BucketUriOf(path)) {
+        requests.emplace_back();
+      }
+      requests.back().push_back(path);
+    }
+    for (const auto& some : requests) {
+      // Some stores lack the request, or reject its checksum; so may a key that XML cannot carry.
+      if (some.size() > 1 && client().DeleteMany(some).ok()) continue;
+      ARROW_RETURN_NOT_OK(Storage::DeleteMany(some));
+    }
+    return Status::OK();
   }
 
   Status DeleteUnfinished(const std::string& path) override {
@@ -154,29 +187,31 @@ class S3Storage final : public Storage {
     return Status::OK();
   }
 
-  // A store that ignores If-None-Match would let one commit overwrite another, and say nothing.
-  // So before a process first relies on a bucket, it tries to overwrite an object of its own.
-  Status RequireConditions(const std::string& path) {
+  // A store that ignores a condition would let one commit overwrite another, and say nothing. So
+  // before a process first relies on one in a bucket, it tries to overwrite an object of its own.
+  Status RequireCondition(const std::string& path, std::string_view condition) {
     Session& current = session();
-    const std::string bucket = path.substr(0, path.find('/', std::string_view("s3://").size()));
+    const std::pair needed(BucketUriOf(path), condition);
     {
       const MutexLock lock(current.mutex);
-      if (current.buckets_with_conditions.contains(bucket)) return Status::OK();
+      if (current.honoured_conditions.contains(needed)) return Status::OK();
     }
     const std::string probe = Format("{}/.tmp-{}", ParentOf(path), NewUuid(*Random::System()));
     ARROW_RETURN_NOT_OK(client().Put(probe, "1"));
-    Status overwrite = client().PutIfNoneMatch(probe, "2");
+    Status overwrite = condition == kIfMatch
+                           ? client().PutIfMatch(probe, Format("\"{:032}\"", 0), "2")
+                           : client().PutIfNoneMatch(probe, "2");
     if (const Status removed = client().Delete(probe); !removed.ok()) LogInfo(removed.message());
     if (overwrite.ok() || Is(overwrite, ErrorKind::kUnsupported)) {
       return Unsupported(
-          "will not write {}: {} does not honour conditional writes (If-None-Match), so commits "
-          "could overwrite each other; keep the table elsewhere, and use this store as its "
+          "will not write {}: {} does not honour conditional writes ({}), so commits could "
+          "overwrite each other; keep the table elsewhere, and use this store as its "
           "tarn.offload.path",
-          path, client().endpoint());
+          path, client().endpoint(), condition);
     }
     if (!Is(overwrite, ErrorKind::kAlreadyExists)) return overwrite;
     const MutexLock lock(current.mutex);
-    current.buckets_with_conditions.insert(bucket);
+    current.honoured_conditions.insert(needed);
     return Status::OK();
   }
 

@@ -12,7 +12,7 @@ namespace tarn {
 
 constexpr size_t kPartitionsRoutedAtOnce = 16 << 10;
 
-uint32_t BucketRouter::Enrol(const std::string& name, int32_t total_buckets) {
+uint32_t BucketRouter::AddPartition(const std::string& name, int32_t total_buckets) {
   if (const auto known = partition_numbers_.find(name); known != partition_numbers_.end()) {
     return known->second;
   }
@@ -22,34 +22,45 @@ uint32_t BucketRouter::Enrol(const std::string& name, int32_t total_buckets) {
   return number;
 }
 
-Result<std::vector<uint32_t>> BucketRouter::Meet(const std::vector<std::string>& names) {
+Result<std::vector<uint32_t>> BucketRouter::NumberPartitions(
+    const std::vector<std::string>& names) {
   std::vector<std::string> unknown;
   std::ranges::copy_if(names, std::back_inserter(unknown),
                        [&](const std::string& name) { return !partition_numbers_.contains(name); });
-  while (!unknown.empty()) {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view_.store->timeline().Latest());
-    const Status status = BlameExpiry(view_, snapshot, LookAt(snapshot, unknown));
+  const Timeline& timeline = view_.store->timeline();
+  for (bool first = true; !unknown.empty(); first = false) {
+    // An old snapshot will do, since CatchUp() finds out if rows were sent astray.
+    ARROW_ASSIGN_OR_RAISE(const auto snapshot, first ? timeline.LastSeen() : timeline.Latest());
+    const Status status = BlameExpiry(view_, snapshot, LoadPartitions(snapshot, unknown));
     if (status.ok()) break;
-    if (!Is(status, ErrorKind::kExpired)) return status;
+    if (!Is(status, ErrorKind::kExpired) && !(first && Is(status, ErrorKind::kNotFound))) {
+      return status;
+    }
   }
   std::vector<uint32_t> numbers;
   for (const std::string& name : names) numbers.push_back(partition_numbers_.at(name));
   return numbers;
 }
 
-Status BucketRouter::LookAt(const SnapshotPtr& snapshot, std::span<const std::string> unknown) {
+Status BucketRouter::LoadPartitions(const SnapshotPtr& snapshot,
+                                    std::span<const std::string> unknown) {
   const Layout& layout = *view_.layout;
   for (std::span rest(unknown); snapshot && layout.buckets > 0 && !rest.empty();) {
     const auto some = rest.first(std::min(rest.size(), kPartitionsRoutedAtOnce));
     rest = rest.subspan(some.size());
     ARROW_ASSIGN_OR_RAISE(const auto live, view_.store->manifests().LiveFiles(*snapshot, some));
-    for (const ManifestEntry& entry : live) Enrol(entry.bucket.partition, entry.total_buckets);
+    for (const ManifestEntry& entry : live)
+      AddPartition(entry.bucket.partition, entry.total_buckets);
   }
   for (const std::string& name : unknown) {
-    Partition& partition = partitions_[Enrol(name, layout.buckets)];
+    Partition& partition = partitions_[AddPartition(name, layout.buckets)];
     if (layout.dynamic_buckets() && !partition.index) {
-      auto index = std::make_unique<HashIndex>(name);
-      ARROW_RETURN_NOT_OK(index->CatchUp(view_, snapshot));
+      std::unique_ptr<HashIndex> index = cache_ ? cache_->Take(name) : nullptr;
+      ARROW_ASSIGN_OR_RAISE(const bool is_of_use, index ? index->CatchUp(view_, snapshot) : false);
+      if (!is_of_use) {
+        index = std::make_unique<HashIndex>(name);
+        ARROW_RETURN_NOT_OK(index->CatchUp(view_, snapshot));
+      }
       partition.index = std::move(index);
     }
   }
@@ -66,7 +77,7 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
                                                   std::span<const ArrayPtr> bucket_key) {
   const Layout& layout = *view_.layout;
   RowPartitions rows = PartitionsOf(layout, partition_key);
-  ARROW_ASSIGN_OR_RAISE(std::vector<uint32_t> numbers, Meet(rows.distinct));
+  ARROW_ASSIGN_OR_RAISE(std::vector<uint32_t> numbers, NumberPartitions(rows.distinct));
 
   if (std::ranges::none_of(numbers, [&](uint32_t number) {
         return partitions_[number].index || partitions_[number].total_buckets > 1;
@@ -92,7 +103,7 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
 }
 
 uint32_t BucketRouter::Include(const Bucket& bucket) {
-  return SlotOf(Enrol(bucket.id.partition, bucket.total_buckets), bucket.id.bucket);
+  return SlotOf(AddPartition(bucket.id.partition, bucket.total_buckets), bucket.id.bucket);
 }
 
 BucketId BucketRouter::IdOf(uint32_t number) const {
@@ -132,7 +143,7 @@ Result<bool> BucketRouter::CatchUp(const SnapshotPtr& snapshot) {
   return true;
 }
 
-Status BucketRouter::WriteIndexes(Changes& changes) const {
+Status BucketRouter::WriteIndexes(Changes& changes) {
   for (const Partition& partition : partitions_) {
     if (partition.index) ARROW_RETURN_NOT_OK(partition.index->Write(view_, changes));
   }
@@ -144,6 +155,16 @@ Status BucketRouter::CheckIndexes(const SnapshotPtr& snapshot) const {
     if (partition.index) ARROW_RETURN_NOT_OK(partition.index->CheckCurrent(view_, snapshot));
   }
   return Status::OK();
+}
+
+void BucketRouter::KeepIndexes() {
+  std::vector<std::unique_ptr<HashIndex>> indexes;
+  for (Partition& partition : partitions_) {
+    if (!partition.index || !cache_) continue;
+    partition.index->NoteCommitted();
+    indexes.push_back(std::move(partition.index));
+  }
+  if (!indexes.empty()) cache_->Keep(std::move(indexes));
 }
 
 }  // namespace tarn

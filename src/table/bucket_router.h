@@ -19,7 +19,9 @@ namespace tarn {
 /// one thread.
 class BucketRouter {
  public:
-  explicit BucketRouter(TableView view) : view_(std::move(view)) {}
+  /// `cache` may be null.
+  explicit BucketRouter(TableView view, std::shared_ptr<HashIndexCache> cache = nullptr)
+      : view_(std::move(view)), cache_(std::move(cache)) {}
 
   /// The number of each row's bucket, or one number for all. The arrays are the layout's partition
   /// key and bucket key; there is at least one row.
@@ -40,8 +42,11 @@ class BucketRouter {
   int64_t HighestSequenceIn(uint32_t number) const { return slots_[number].highest_sequence; }
 
   /// For dynamic buckets: the index files that a commit needs, and its precondition.
-  Status WriteIndexes(Changes& changes) const;
+  Status WriteIndexes(Changes& changes);
   Status CheckIndexes(const SnapshotPtr& snapshot) const;
+
+  /// Its last call, after the commit: leaves the indexes in the cache for the next writer.
+  void KeepIndexes();
 
  private:
   struct Partition {
@@ -56,12 +61,13 @@ class BucketRouter {
     int64_t highest_sequence = -1;
   };
 
-  uint32_t Enrol(const std::string& name, int32_t total_buckets);
-  Result<std::vector<uint32_t>> Meet(const std::vector<std::string>& names);
-  Status LookAt(const SnapshotPtr& snapshot, std::span<const std::string> unknown);
+  uint32_t AddPartition(const std::string& name, int32_t total_buckets);
+  Result<std::vector<uint32_t>> NumberPartitions(const std::vector<std::string>& names);
+  Status LoadPartitions(const SnapshotPtr& snapshot, std::span<const std::string> unknown);
   uint32_t SlotOf(uint32_t partition, int32_t bucket);
 
   TableView view_;
+  std::shared_ptr<HashIndexCache> cache_;
   std::deque<Partition> partitions_;
   absl::flat_hash_map<std::string_view, uint32_t> partition_numbers_;
   std::vector<Slot> slots_;

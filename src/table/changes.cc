@@ -36,20 +36,6 @@ Status SpillEntries(const TableView& view, std::vector<ManifestEntry> entries,
   return Status::OK();
 }
 
-Status DeleteAll(const TableView& view, const Changes& changes) {
-  Storage& storage = view.store->storage();
-  for (const SpilledFiles* spilled : {&changes.spilled, &changes.spilled_changelog}) {
-    for (const ManifestMeta& manifest : spilled->manifests) {
-      ARROW_RETURN_NOT_OK(view.store->manifests().VisitEntries(manifest, [&](const auto& entry) {
-        ARROW_ASSIGN_OR_RAISE(const auto path, view.layout->PathOf(entry.bucket, *entry.file));
-        return storage.Delete(path);
-      }));
-    }
-  }
-  for (const std::string& path : changes.created) ARROW_RETURN_NOT_OK(storage.Delete(path));
-  return Status::OK();
-}
-
 }  // namespace
 
 Status Spill(const TableView& view, Changes more, Changes& changes) {
@@ -139,9 +125,31 @@ Result<bool> FilesAreThere(const TableView& view, const Changes& changes) {
   return true;
 }
 
+Status VisitCreated(const TableView& view, const Changes& changes,
+                    const std::function<Status(const std::string&)>& visit) {
+  for (const SpilledFiles* spilled : {&changes.spilled, &changes.spilled_changelog}) {
+    for (const ManifestMeta& manifest : spilled->manifests) {
+      ARROW_RETURN_NOT_OK(view.store->manifests().VisitEntries(manifest, [&](const auto& entry) {
+        ARROW_ASSIGN_OR_RAISE(const auto path, view.layout->PathOf(entry.bucket, *entry.file));
+        return visit(path);
+      }));
+    }
+  }
+  for (const std::string& path : changes.created) ARROW_RETURN_NOT_OK(visit(path));
+  return Status::OK();
+}
+
 // It stops at the first failure: each further try could wait as long for a store out of reach.
 void Discard(const TableView& view, const Changes& changes) {
-  if (const Status status = DeleteAll(view, changes); !status.ok()) LogDebug(status.message());
+  constexpr size_t kPathsAtOnce = 1000;
+  std::vector<std::string> paths;
+  const auto flush = [&] { return view.store->storage().DeleteMany(std::exchange(paths, {})); };
+  Status status = VisitCreated(view, changes, [&](const std::string& path) {
+    paths.push_back(path);
+    return paths.size() == kPathsAtOnce ? flush() : Status::OK();
+  });
+  if (status.ok() && !paths.empty()) status = flush();
+  if (!status.ok()) LogDebug(status.message());
 }
 
 }  // namespace tarn

@@ -6,8 +6,10 @@
 #include "table/commit_observer.h"
 #include "table/conflicts.h"
 #include "table/diff.h"
+#include "table/lineage.h"
 #include "table/manifest_merge.h"
 #include "table/schema_change.h"
+#include "util/parallel.h"
 #include "util/random.h"
 
 namespace tarn {
@@ -67,52 +69,114 @@ Status SwapManifests(const CommitRequest& request, std::vector<ManifestMeta>& ba
   return Status::OK();
 }
 
+// Whether syncing the files would keep this process's other commits waiting for long.
+bool IsSlowToSync(const Changes& changes) {
+  constexpr int64_t kManyBytes = 1 << 20;
+  int64_t bytes = changes.spilled.bytes;
+  for (const ManifestEntry& entry : changes.entries) {
+    if (entry.kind == EntryKind::kAdd) bytes += entry.file->size;
+  }
+  return bytes > kManyBytes;
+}
+
 class Committer {
  public:
-  Committer(const TableView& view, const Changes& changes, const CommitRequest& request)
+  Committer(const TableView& view, const Changes& changes, const CommitRequest& request,
+            CommitRace& race)
       : view_(view),
         changes_(changes),
         request_(request),
+        race_(race),
+        timeline_(view.store->timeline()),
         manifests_(view.store->manifests()),
-        conflicts_(view, changes, request.kind) {}
+        conflicts_(view, changes, request.kind),
+        unsynced_(changes.created) {}
 
   Result<SnapshotPtr> Run() {
     Result<SnapshotPtr> snapshot = Race();
-    if (!snapshot.ok() && !may_have_landed_) {
-      Discard(view_, own_);
-      Discard(view_, attempt_);
+    const bool is_in_doubt = Is(snapshot.status(), ErrorKind::kOutcomeUnknown);
+    if (snapshot.ok()) {
+      timeline_.HintLatest(IdOf(*snapshot));
+      CommitObserver::NotifyAll(view_.store->root());
+    } else if (!is_in_doubt) {
+      race_.DeleteLater(std::move(own_.created));
+      race_.DeleteLater(std::move(attempt_.created));
     }
+    if (snapshot.ok() || is_in_doubt) view_.store->CountCommit();
     return snapshot;
   }
 
  private:
   Result<SnapshotPtr> Race() {
-    const Timeline& timeline = view_.store->timeline();
-    ARROW_RETURN_NOT_OK(WriteDelta());
-    const int64_t retries = view_.options().Number("commit.max-retries");
-    for (int lost = 0; lost <= retries; ++lost) {
-      Discard(view_, std::exchange(attempt_, {}));
-      // Once the winner is done, the way is as clear as it will be: wait only after a streak.
-      if (lost > 1) BackOff(view_.runtime(), (lost + 1) / 2);
-      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr previous, timeline.Latest());
-      Result<Snapshot> next = Follow(previous);
-      if (Is(next.status(), ErrorKind::kNotFound)) {  // `previous` may have expired meanwhile.
-        ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
-        if (IdOf(latest) != IdOf(previous)) continue;
-      }
-      ARROW_RETURN_NOT_OK(next);
-      ARROW_RETURN_NOT_OK(SyncAll());
-
-      may_have_landed_ = true;
-      const Result<bool> won = timeline.Publish(*next);
-      if (won.ValueOr(false)) CommitObserver::NotifyAll(view_.store->root());
-      if (won.ValueOr(true)) view_.store->CountCommit();
-      ARROW_RETURN_NOT_OK(won);
-      if (*won) return std::make_shared<const Snapshot>(*std::move(next));
-      may_have_landed_ = false;
+    if (!request_.began_at) race_.MarkHeadStale();
+    if (IsSlowToSync(changes_)) {
+      // A missing file may have been cleaned as an orphan, which an attempt finds out.
+      const Status synced = Sync();
+      if (!Is(synced, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(synced);
     }
-    return Conflict("gave up after losing {} races to commit to {}; see commit.max-retries",
-                    retries + 1, view_.store->root());
+    ARROW_RETURN_NOT_OK(WriteDelta());
+    while (true) {
+      race_.AwaitTurn();
+      ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, Attempt());
+      if (snapshot) return snapshot;
+      race_.DeleteLater(std::exchange(attempt_.created, {}));
+      race_.MarkHeadStale();
+      ARROW_RETURN_NOT_OK(race_.Lose(Conflict("another commit came first")));
+    }
+  }
+
+  // Null if another commit came first.
+  Result<SnapshotPtr> Attempt() {
+    const MutexLock lock(view_.store->committer().publishing);
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr previous, race_.Head());
+    if (IdOf(previous) < request_.began_at.value_or(0)) {  // Another process began the work.
+      ARROW_ASSIGN_OR_RAISE(previous, timeline_.Latest());
+    }
+    Result<Snapshot> next = Follow(previous);
+    if (!next.ok()) return UnlessOvertaken(previous, next.status());
+
+    // On an object store these and the uploads share one round trip.
+    bool is_latest = false;
+    ARROW_RETURN_NOT_OK(RunTogether(
+        *view_.store->requests(), [&] { return CheckSchema(); },
+        [&] { return timeline_.SeemsLatest(previous).Value(&is_latest); }));
+    if (!is_latest) return SnapshotPtr();
+    if (const Status synced = Sync(); !synced.ok()) return UnlessOvertaken(previous, synced);
+
+    ARROW_ASSIGN_OR_RAISE(const bool won, timeline_.Publish(*next));
+    return won ? std::make_shared<const Snapshot>(*std::move(next)) : nullptr;
+  }
+
+  // A missing file is a lost race if the table has moved on: it has expired, or been cleaned.
+  Result<SnapshotPtr> UnlessOvertaken(const SnapshotPtr& previous, const Status& failure) const {
+    if (!Is(failure, ErrorKind::kNotFound)) return failure;
+    ARROW_ASSIGN_OR_RAISE(const bool is_latest, timeline_.SeemsLatest(previous));
+    if (is_latest) return failure;
+    return SnapshotPtr();
+  }
+
+  Status CheckSchema() const {
+    // Files that are still live show that this is the same table, and keep their own schema.
+    if (request_.kind == CommitKind::kCompact && !changes_.entries.empty()) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, view_.store->LatestLayout());
+    if (request_.needs_latest_schema && layout->schema.id != view_.layout->schema.id) {
+      return Invalid("{} has been altered", view_.store->root());
+    }
+    return request_.kind == CommitKind::kAppend ? CheckRowsStillFit(*view_.layout, *layout)
+                                                : Status::OK();
+  }
+
+  Status CheckNoFileWasCleaned(const SnapshotPtr& previous) const {
+    const OrphanFence fence = OrphanFenceOf(previous);
+    if (fence.id <= request_.began_at.value_or(0)) return Status::OK();
+    const auto check = [&](const std::string& path) -> Status {
+      ARROW_ASSIGN_OR_RAISE(const FileInfo file, view_.store->storage().Stat(path));
+      return file.modified_ms > fence.modified_ms ? Status::OK() : NotFound("{} is old", path);
+    };
+    Status status = VisitCreated(view_, changes_, check);
+    if (status.ok()) status = VisitCreated(view_, own_, check);
+    if (!Is(status, ErrorKind::kNotFound)) return status;
+    return Conflict("its files have waited past tarn.orphans.grace, and are taken for orphans");
   }
 
   Result<ManifestListRef> WriteEntries(const std::vector<ManifestEntry>& entries,
@@ -139,26 +203,24 @@ class Committer {
     draft_.commit_identifier = std::numeric_limits<int64_t>::max();
     draft_.kind = request_.kind;
     draft_.properties = request_.properties;
+    unsynced_.insert(unsynced_.end(), own_.created.begin(), own_.created.end());
     return Status::OK();
   }
 
   Result<Snapshot> Follow(const SnapshotPtr& previous) {
     if (request_.precondition) ARROW_RETURN_NOT_OK(request_.precondition(previous));
-    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, view_.store->LatestLayout());
-    if (request_.kind == CommitKind::kAppend) {
-      ARROW_RETURN_NOT_OK(CheckRowsStillFit(*view_.layout, *layout));
-    }
+    ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned(previous));
     ARROW_RETURN_NOT_OK(conflicts_.Against(previous));
 
     Snapshot next = draft_;
     if (conflicts_.may_change_rows()) next.properties[kChangesRowsProperty] = "true";
     next.id = IdOf(previous) + 1;
+    Inherit(previous, next);
     next.time_ms = view_.runtime().clock->NowMs();
     next.total_records = next.delta_records;
     std::vector<ManifestMeta> base;
     if (previous) {
       ARROW_ASSIGN_OR_RAISE(base, manifests_.ManifestsOf(*previous));
-      next.commit_user += Timeline::MarkOfParent(*previous);
       next.schema_id = std::max(next.schema_id, previous->schema_id);
       next.time_ms = std::max(next.time_ms, previous->time_ms);
       next.total_records += previous->total_records;
@@ -187,33 +249,39 @@ class Committer {
     return Status::OK();
   }
 
-  Status SyncAll() {
-    std::vector<std::string> paths = attempt_.created;
-    if (!std::exchange(synced_, true)) {
-      paths.insert(paths.end(), own_.created.begin(), own_.created.end());
-      paths.insert(paths.end(), changes_.created.begin(), changes_.created.end());
-    }
-    return view_.store->storage().Sync(paths);
+  Status Sync() {
+    std::vector<std::string> paths = unsynced_;
+    paths.insert(paths.end(), attempt_.created.begin(), attempt_.created.end());
+    ARROW_RETURN_NOT_OK(view_.store->storage().Sync(paths));
+    unsynced_.clear();
+    return Status::OK();
   }
 
   const TableView& view_;
   const Changes& changes_;
   const CommitRequest& request_;
+  CommitRace& race_;
+  const Timeline& timeline_;
   ManifestStore& manifests_;
   ConflictCheck conflicts_;
   Snapshot draft_;
-  Changes own_;      // The files that all attempts share.
-  Changes attempt_;  // The files of the current attempt.
-  bool synced_ = false;
-  bool may_have_landed_ = false;
+  Changes own_;                        // The files that all attempts share.
+  Changes attempt_;                    // The files of the current attempt.
+  std::vector<std::string> unsynced_;  // Of the caller's and own_.
 };
 
 }  // namespace
 
 Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
-                           const CommitRequest& request) {
+                           const CommitRequest& request, CommitRace& race) {
   ARROW_RETURN_NOT_OK(view.layout->writable);
-  return Committer(view, changes, request).Run();
+  return Committer(view, changes, request, race).Run();
+}
+
+Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
+                           const CommitRequest& request) {
+  CommitRace race(view, request.kind);
+  return Commit(view, changes, request, race);
 }
 
 }  // namespace tarn

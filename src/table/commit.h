@@ -10,14 +10,19 @@
 //     So the later commit wins, whatever compaction does afterwards.
 //  5. A check reads the entries of the partitions that the commit touches, and no others.
 //  6. New rows land only if they mean under the latest schema what they meant to their writer.
+//  7. It lands only if no cleaning of orphans since it began can have taken its files.
+//
+// timeline.h has the rules by which a snapshot's file becomes part of history.
 #pragma once
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "table/store.h"
+#include "table/bucket.h"
+#include "table/commit_race.h"
 
 namespace tarn {
 
@@ -27,6 +32,8 @@ struct IndexChange {
   std::string type;
   IndexFilePtr before;  ///< Must be the live one; null if there must be none.
   IndexFilePtr after;   ///< Null for none.
+  /// What a deletion index held `before`, if that is at hand: the file may expire.
+  std::shared_ptr<const DeletionVectors> vectors_before;
 };
 
 /// New files that are too many to keep in memory: synced, and listed in manifests.
@@ -67,12 +74,22 @@ Result<Changes> ParseChanges(std::string_view bytes);
 /// Sealed changes may wait for longer than orphans are spared. Their files are then gone.
 Result<bool> FilesAreThere(const TableView& view, const Changes& changes);
 
+/// Calls `visit` with the path of every file written for the changes.
+Status VisitCreated(const TableView& view, const Changes& changes,
+                    const std::function<Status(const std::string&)>& visit);
+
 /// Deletes the files of changes that will never be committed. What it misses is an orphan.
 void Discard(const TableView& view, const Changes& changes);
 
 struct CommitRequest {
   CommitKind kind = CommitKind::kAppend;
   std::map<std::string, std::string> properties;
+
+  /// A snapshot that was the latest before any of the files was written. With it, the first attempt
+  /// follows the last snapshot seen, and storage is asked only while the files upload.
+  std::optional<int64_t> began_at;
+  /// Fail with kInvalid if the table has a newer schema than the view's.
+  bool needs_latest_schema = false;
 
   /// Called before each attempt with the snapshot that it would follow. An error ends the commit.
   std::function<Status(const SnapshotPtr& previous)> precondition;
@@ -82,9 +99,18 @@ struct CommitRequest {
   std::vector<ManifestMeta> merged_manifests;
 };
 
-/// Thread-safe. On kConflict nothing was committed, and the caller may Discard() and start over.
-/// After any other error the commit may have landed, so its files must stay.
+/// Thread-safe. After kOutcomeUnknown the commit's files must stay. After any other error nothing
+/// was committed, and the caller may Discard() them.
 Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
                            const CommitRequest& request);
+
+/// The same for a caller that, after kConflict, makes its changes again and goes on in one race.
+Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
+                           const CommitRequest& request, CommitRace& race);
+
+/// Whether an attempt that failed so may succeed from a later snapshot.
+inline bool IsLostRace(const Status& status) {
+  return Is(status, ErrorKind::kConflict) || Is(status, ErrorKind::kExpired);
+}
 
 }  // namespace tarn

@@ -56,9 +56,13 @@ class Compaction {
     }
     if (!layout_.deletion_vectors || changes_.empty()) return Status::OK();
     if (lift_) vectors_changed_ |= lift_->MarkReplaced(vectors_);
-    if (vectors_changed_) return WriteDeletionVectors(view_, bucket_, vectors_, changes_);
-    changes_.indexes.push_back(
-        {bucket_.id, kDeletionIndex, bucket_.deletion_index, bucket_.deletion_index});
+    if (vectors_changed_) {
+      ARROW_RETURN_NOT_OK(WriteDeletionVectors(view_, bucket_, vectors_, changes_));
+    } else {
+      changes_.indexes.push_back(
+          {bucket_.id, kDeletionIndex, bucket_.deletion_index, bucket_.deletion_index});
+    }
+    changes_.indexes.back().vectors_before = std::make_shared<DeletionVectors>(scan_->deleted);
     return Status::OK();
   }
 

@@ -7,7 +7,7 @@
 #include "format/binary_row.h"
 #include "format/manifest.h"
 #include "format/stats.h"
-#include "storage/path.h"
+#include "storage/request_pool.h"
 #include "table/manifest_reader.h"
 #include "tarn/storage.h"
 #include "util/log.h"
@@ -28,9 +28,8 @@ constexpr int64_t kMaxRememberedEntries = 8192;
 
 ManifestFormat FormatOf(bool orc) { return orc ? ManifestFormat::kOrc : ManifestFormat::kAvro; }
 
-// Fetching files side by side pays only where each takes a round trip.
 std::shared_ptr<Executor> FetchExecutor(const ManifestReader& reader) {
-  return IsLocal(reader.IndexDirectory()) ? Executor::Inline() : reader.runtime().executor;
+  return RequestPool(reader.runtime(), reader.IndexDirectory());
 }
 
 std::vector<ManifestEntry> Flatten(Groups groups) {
@@ -189,9 +188,12 @@ Result<std::vector<ManifestMeta>> ManifestStore::ReadList(const ManifestListRef&
 }
 
 Result<std::vector<ManifestMeta>> ManifestStore::ManifestsOf(const Snapshot& snapshot) {
-  ARROW_ASSIGN_OR_RAISE(auto manifests, ReadList(snapshot.base));
-  ARROW_ASSIGN_OR_RAISE(const auto delta, reader_->List(snapshot.delta));
-  manifests.insert(manifests.end(), delta->begin(), delta->end());
+  std::vector<ManifestMeta> manifests;
+  std::vector<ManifestMeta> delta;
+  ARROW_RETURN_NOT_OK(RunTogether(
+      *FetchExecutor(*reader_), [&] { return ReadList(snapshot.base).Value(&manifests); },
+      [&] { return ReadList(snapshot.delta).Value(&delta); }));
+  std::ranges::move(delta, std::back_inserter(manifests));
   return manifests;
 }
 
@@ -338,13 +340,11 @@ Result<int64_t> ManifestStore::StoreIndexes(std::span<const ManifestMeta> manife
   return stored;
 }
 
-Status ManifestStore::Delete(const ManifestMeta& manifest) {
-  Storage& storage = *reader_->runtime().storage;
+void ManifestStore::AddPathsToDelete(const ManifestMeta& manifest,
+                                     std::vector<std::string>& paths) {
   reader_->Forget(manifest);
-  if (reader_->NeedsIndex(manifest)) {
-    ARROW_RETURN_NOT_OK(storage.Delete(reader_->IndexPathOf(manifest)));
-  }
-  return storage.Delete(PathOf(manifest.name));
+  if (reader_->NeedsIndex(manifest)) paths.push_back(reader_->IndexPathOf(manifest));
+  paths.push_back(PathOf(manifest.name));
 }
 
 }  // namespace tarn

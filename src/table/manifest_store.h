@@ -99,8 +99,8 @@ class ManifestStore {
   std::string PathOf(std::string_view name) const;
   /// The folder of the partition indexes, each of which has its manifest's name.
   std::string IndexDirectory() const;
-  /// Deletes a manifest and its partition index.
-  Status Delete(const ManifestMeta& manifest);
+  /// Drops a manifest from the cache, and adds its path and that of its partition index.
+  void AddPathsToDelete(const ManifestMeta& manifest, std::vector<std::string>& paths);
 
   ManifestReads reads() const;
 

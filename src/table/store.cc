@@ -5,7 +5,8 @@
 
 #include <cstdlib>
 
-#include "storage/path.h"
+#include "storage/request_pool.h"
+#include "storage/write_behind.h"
 #include "util/packed.h"
 #include "util/text.h"
 
@@ -38,6 +39,11 @@ std::shared_ptr<std::atomic<uint64_t>> SharedCommitCount(const std::string& root
   auto count = kRegistry->counts[root].lock();
   if (!count) kRegistry->counts[root] = count = std::make_shared<std::atomic<uint64_t>>(0);
   return count;
+}
+
+Runtime RuntimeOfTable(const std::string& root, Runtime runtime) {
+  if (!IsLocal(root)) runtime.storage = WriteBehind(runtime.storage, runtime.io_executor, root);
+  return runtime;
 }
 
 std::string SchemaPath(const std::string& root, int64_t id) {
@@ -74,6 +80,10 @@ Runtime WithDefaults(Runtime runtime) {
   if (!runtime.storage) runtime.storage = Storage::Default();
   if (!runtime.clock) runtime.clock = Clock::System();
   if (!runtime.random) runtime.random = Random::System();
+  if (!runtime.io_executor) {
+    const bool one_at_a_time = runtime.executor && runtime.executor->threads() == 1;
+    runtime.io_executor = one_at_a_time ? runtime.executor : Executor::DefaultIo();
+  }
   if (!runtime.executor) runtime.executor = Executor::Default();
   if (runtime.cache_directory.empty()) runtime.cache_directory = DefaultCacheDirectory();
   return runtime;
@@ -120,7 +130,7 @@ Result<std::shared_ptr<TableStore>> TableStore::Open(std::string_view uri, const
 
 TableStore::TableStore(LayoutPtr layout, Runtime runtime)
     : root_(layout->root),
-      runtime_(std::move(runtime)),
+      runtime_(RuntimeOfTable(root_, WithDefaults(std::move(runtime)))),
       timeline_(root_, runtime_),
       manifests_(root_, layout->TypesOf(layout->partition_key), runtime_,
                  layout->options.Text("manifest.format") == "orc"),
@@ -139,13 +149,26 @@ Result<LayoutPtr> TableStore::LayoutOf(int64_t schema_id) {
   return layouts_.try_emplace(schema_id, std::move(layout)).first->second;
 }
 
+std::shared_ptr<Executor> TableStore::requests() const { return RequestPool(runtime_, root_); }
+
+LayoutPtr TableStore::LastSeenLayout() {
+  const MutexLock lock(mutex_);
+  return layouts_.rbegin()->second;
+}
+
 Result<LayoutPtr> TableStore::LatestLayout() {
-  LayoutPtr latest;
-  {
-    const MutexLock lock(mutex_);
-    latest = layouts_.rbegin()->second;
-  }
-  const Result<std::string> json = storage().Read(SchemaPath(root_, latest->schema.id));
+  LayoutPtr latest = LastSeenLayout();
+  Result<std::string> json;
+  Status has_next;
+  const auto read_latest = [&] {
+    json = storage().Read(SchemaPath(root_, latest->schema.id));
+    return Status::OK();
+  };
+  const auto look_for_next = [&] {
+    has_next = storage().Stat(SchemaPath(root_, latest->schema.id + 1)).status();
+    return Is(has_next, ErrorKind::kNotFound) ? Status::OK() : has_next;
+  };
+  ARROW_RETURN_NOT_OK(RunTogether(*requests(), read_latest, look_for_next));
   if (!Is(json.status(), ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(json);
   if (!json.ok() || Checksum(*json) != confirmed_schema_) {
     const Result<TableSchema> stored = ParseSchema(json.ValueOr(""));
@@ -155,6 +178,7 @@ Result<LayoutPtr> TableStore::LatestLayout() {
     }
     confirmed_schema_ = Checksum(*json);
   }
+  if (!has_next.ok()) return latest;
   while (true) {
     Result<LayoutPtr> next = LayoutOf(latest->schema.id + 1);
     if (Is(next.status(), ErrorKind::kNotFound)) return latest;

@@ -19,6 +19,12 @@ namespace tarn {
 /// `runtime` with its empty members set to their defaults.
 Runtime WithDefaults(Runtime runtime);
 
+/// What the commits through one TableStore share.
+struct CommitterState {
+  Mutex publishing;  ///< Held while an attempt is built and published, so that they do not race.
+  std::atomic<int64_t> turn_ends_ms = 0;  ///< Until then they need not ask who is waiting.
+};
+
 /// Thread-safe. It holds caches only.
 class TableStore {
  public:
@@ -34,6 +40,9 @@ class TableStore {
   Storage& storage() const { return *runtime_.storage; }
   const Timeline& timeline() const { return timeline_; }
   ManifestStore& manifests() { return manifests_; }
+  CommitterState& committer() const { return *committer_; }
+  /// For small requests to the table's storage that may go side by side.
+  std::shared_ptr<Executor> requests() const;
 
   /// Rises after each commit or schema change that this process makes to the table, through any
   /// handle, before it is acknowledged. One load tells a reader whether it must refresh.
@@ -41,6 +50,9 @@ class TableStore {
   void CountCommit() { ++*commit_count_; }
 
   Result<LayoutPtr> LayoutOf(int64_t schema_id) TARN_EXCLUDES(mutex_);
+
+  /// The newest that this object has read, which may be out of date.
+  LayoutPtr LastSeenLayout() TARN_EXCLUDES(mutex_);
 
   /// Asks storage whether a newer schema has appeared. kNotFound once the table was dropped, even
   /// if another has taken its place.
@@ -54,6 +66,7 @@ class TableStore {
   const Runtime runtime_;
   const Timeline timeline_;
   ManifestStore manifests_;
+  ProcessLocal<CommitterState> committer_;
   const std::shared_ptr<std::atomic<uint64_t>> commit_count_;
   std::atomic<uint64_t> confirmed_schema_ = 0;  // The checksum of a file that is this table's.
   Mutex mutex_;

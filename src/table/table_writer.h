@@ -1,7 +1,8 @@
 // One commit of new rows, retried until it is the latest in its buckets.
 #pragma once
 
-#include <span>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "table/write_buffer.h"
@@ -9,19 +10,35 @@
 namespace tarn {
 
 struct Written {
+  /// `summary` has the counts of rows.
+  static Written Of(Changes changes, const SnapshotPtr& snapshot, CommitSummary summary);
+
   CommitSummary summary;
   std::vector<BucketId> buckets;  ///< Those that got files, sorted.
+};
+
+/// How many sequence numbers a write skips once it knows of other writers, so that their commits
+/// stay below it while its files are made. It is one for each row, as Java would use up. There is
+/// none where another engine writes: its open writer counts on from a number that it read once,
+/// and its later updates would lose to these rows for ever.
+int64_t HeadStart(int64_t rows, const SnapshotPtr& latest);
+
+struct WriterSetup {
+  WriteOptions options;
+  Filter sync_scope;  ///< A condition on the key. A sync leaves the other stored rows alone.
+  std::shared_ptr<HashIndexCache> indexes;
+  /// For a write that is over in a moment, under a schema that was not checked just now. It starts
+  /// from the last snapshot seen, and fails with kInvalid if the table has been altered.
+  bool from_memory = false;
+  /// A commit to more buckets keeps its files' entries in manifests.
+  size_t most_buckets = ManifestStore::kMaxEntries / 2;
 };
 
 /// Writer (tarn/writer.h) without what follows a commit. For one thread; Commit() or Prepare()
 /// is its last call.
 class TableWriter {
  public:
-  /// A sync leaves alone the stored rows outside `sync_scope`, a condition on the key. A commit to
-  /// more buckets than `most_buckets` keeps its files' entries in manifests.
-  static Result<TableWriter> Make(TableView view, const WriteOptions& options,
-                                  Filter sync_scope = {},
-                                  size_t most_buckets = ManifestStore::kMaxEntries / 2);
+  static Result<TableWriter> Make(TableView view, WriterSetup setup);
 
   /// Takes the result of Conform().
   Status Add(const BatchPtr& rows);
@@ -30,46 +47,32 @@ class TableWriter {
   Result<std::string> Prepare();
 
  private:
-  TableWriter(TableView view, const WriteOptions& options, Filter sync_scope, size_t most_buckets)
+  TableWriter(TableView view, WriterSetup setup, int64_t opened_at)
       : view_(view),
-        options_(options),
-        sync_scope_(std::move(sync_scope)),
-        most_buckets_(most_buckets),
-        buffer_(std::move(view)) {}
+        setup_(std::move(setup)),
+        opened_at_(opened_at),
+        buffer_(std::move(view), setup_.indexes) {}
 
-  Result<SnapshotPtr> Attempt(int lost);
-  Status WriteData(const SnapshotPtr& snapshot, int64_t head_start);
-  void DiscardData();
-  bool DataStillWins() const;
+  bool IsLong() const;
+  Result<SnapshotPtr> Attempt(CommitRace& race);
+  Status CheckCondition(const SnapshotPtr& latest);
+  Status WriteData(const SnapshotPtr& snapshot, bool has_rivals, CommitRace& race);
+  void DiscardData(CommitRace& race);
+  bool DataStillWins(const SnapshotPtr& snapshot) const;
 
   TableView view_;
-  WriteOptions options_;
-  Filter sync_scope_;
-  size_t most_buckets_;
+  WriterSetup setup_;
+  int64_t opened_at_;  // The latest snapshot at the start.
   WriteBuffer buffer_;
   int64_t rows_in_ = 0;
+  int attempts_ = 0;
   bool refused_ = false;  // By the caller's own condition, which no retry can meet.
 
   // The files of the last attempt, which the next one keeps if it can.
   std::optional<Changes> data_;
+  int64_t data_began_at_ = 0;
   CommitSummary counts_;
   std::vector<int64_t> sequences_;  // By the router's numbers.
 };
-
-/// A result of Prepare(), with the snapshot and the schema that its writer saw.
-struct PreparedWrite {
-  static Result<PreparedWrite> Parse(std::string_view bytes);
-
-  int64_t snapshot = 0;
-  int64_t schema_id = 0;
-  Changes changes;
-};
-
-/// Commits the results of Prepare().
-Result<Written> CommitPrepared(const TableView& view, std::span<const std::string> prepared);
-
-/// Compacts these buckets' level 0 away, so that reads which skip it see their rows. Returns a
-/// snapshot that has none of the level-0 files that were there at the call.
-Result<int64_t> LiftLevel0(const TableView& view, std::span<const BucketId> buckets);
 
 }  // namespace tarn

@@ -4,13 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <optional>
 #include <tuple>
 #include <utility>
 
-#include "tarn/storage.h"
+#include "storage/request_pool.h"
+#include "table/lineage.h"
 #include "util/log.h"
-#include "util/packed.h"
+#include "util/random.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -19,7 +21,6 @@ namespace {
 constexpr std::string_view kSnapshotPrefix = "snapshot-";
 constexpr std::string_view kTagPrefix = "tag-";
 constexpr std::string_view kConsumerPrefix = "consumer-";
-constexpr std::string_view kParentPrefix = ".after-";
 constexpr size_t kMaxNameBytes = 200;
 
 // How often a search starts over because expiry removed what it had just found.
@@ -41,6 +42,10 @@ Status CheckName(std::string_view what, std::string_view name) {
   if (IsFileName(name)) return Status::OK();
   return Invalid("{} cannot name a {}: use 1 to {} bytes, without slashes or control characters",
                  Quote(name), what, kMaxNameBytes);
+}
+
+bool IsSameCommit(const SnapshotPtr& left, const SnapshotPtr& right) {
+  return left && right ? left->delta.name == right->delta.name : left == right;
 }
 
 Result<bool> Exists(Storage& storage, const std::string& path) {
@@ -69,7 +74,9 @@ int64_t ReadHint(Storage& storage, const std::string& path) {
 }  // namespace
 
 Timeline::Timeline(std::string root, Runtime runtime)
-    : root_(std::move(root)), runtime_(std::move(runtime)) {}
+    : root_(std::move(root)),
+      runtime_(std::move(runtime)),
+      requests_(RequestPool(runtime_, root_)) {}
 
 std::string Timeline::SnapshotDirectory() const { return root_ + "/snapshot"; }
 
@@ -85,9 +92,11 @@ std::string Timeline::ConsumerPath(std::string_view name) const {
   return Format("{}/consumer/{}{}", root_, kConsumerPrefix, name);
 }
 
-Result<bool> Timeline::Has(int64_t id) const { return Exists(*runtime_.storage, SnapshotPath(id)); }
+Result<bool> Timeline::HasFile(int64_t id) const {
+  return Exists(*runtime_.storage, SnapshotPath(id));
+}
 
-Result<SnapshotPtr> Timeline::Find(int64_t id) const {
+Result<SnapshotPtr> Timeline::ReadFile(int64_t id) const {
   ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot,
                         ReadSnapshotFile(*runtime_.storage, SnapshotPath(id)));
   if (snapshot && snapshot->id != id) {
@@ -96,7 +105,7 @@ Result<SnapshotPtr> Timeline::Find(int64_t id) const {
   return snapshot;
 }
 
-Result<std::vector<int64_t>> Timeline::ListIds() const {
+Result<std::vector<int64_t>> Timeline::ListFiles() const {
   ARROW_ASSIGN_OR_RAISE(const auto files, runtime_.storage->List(SnapshotDirectory()));
   std::vector<int64_t> ids;
   for (const FileInfo& file : files) {
@@ -107,36 +116,146 @@ Result<std::vector<int64_t>> Timeline::ListIds() const {
   return ids;
 }
 
+Result<Boundary> Timeline::ReadBoundary() const {
+  return Boundary::Read(*runtime_.storage, root_ + "/tarn/boundary");
+}
+
+// The boundary, for judging snapshot `id`. Another engine may have rolled the table back to below
+// it, and then it says nothing about the history that there is now.
+Result<Boundary> Timeline::BoundaryFor(int64_t id) const {
+  ARROW_ASSIGN_OR_RAISE(Boundary boundary, ReadBoundary());
+  if (id >= boundary.oldest_id()) return boundary;
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr oldest, ReadFile(boundary.oldest_id()));
+  if (oldest && boundary.Recorded(*oldest) == true) return boundary;
+  if (!oldest) {
+    ARROW_ASSIGN_OR_RAISE(const auto ids, ListFiles());
+    if (!ids.empty() && ids.back() > boundary.oldest_id()) return boundary;
+  }
+  ARROW_ASSIGN_OR_RAISE(Boundary again, ReadBoundary());
+  return again == boundary ? std::move(again).Disregarded() : again;
+}
+
+Result<SnapshotPtr> Timeline::Find(int64_t id) const {
+  ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, ReadFile(id));
+  if (!snapshot) return snapshot;
+  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(id));
+  return id >= boundary.oldest_id() ? snapshot : nullptr;
+}
+
+Result<std::vector<SnapshotPtr>> Timeline::GetRange(int64_t first, int64_t last) const {
+  std::vector<SnapshotPtr> snapshots(std::max<int64_t>(last - first + 1, 0));
+  ARROW_RETURN_NOT_OK(ParallelFor(*requests_, snapshots.size(), [&](size_t i) {
+    return ReadFile(first + static_cast<int64_t>(i)).Value(&snapshots[i]);
+  }));
+  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(first));
+  for (int64_t id = first; id <= last; ++id) {
+    if (snapshots[id - first] && id >= boundary.oldest_id()) continue;
+    ARROW_ASSIGN_OR_RAISE(snapshots[id - first], Get(id));  // It says why.
+  }
+  return snapshots;
+}
+
+Result<std::vector<int64_t>> Timeline::ListIds() const {
+  ARROW_ASSIGN_OR_RAISE(std::vector<int64_t> ids, ListFiles());
+  if (ids.empty()) return ids;
+  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(ids.front()));
+  std::erase_if(ids, [&](int64_t id) { return id < boundary.oldest_id(); });
+  return ids;
+}
+
+SnapshotPtr Timeline::Remembered() const {
+  Memory& memory = *memory_;
+  const MutexLock lock(memory.mutex);
+  return memory.last_seen;
+}
+
+// It goes back only for a rollback, and not because another thread was quicker.
+void Timeline::Remember(SnapshotPtr latest, const SnapshotPtr& replaced) const {
+  Memory& memory = *memory_;
+  const MutexLock lock(memory.mutex);
+  if (memory.last_seen == replaced || IdOf(memory.last_seen) < IdOf(latest)) {
+    memory.last_seen = std::move(latest);
+  }
+}
+
+Result<SnapshotPtr> Timeline::LastSeen() const {
+  SnapshotPtr known = Remembered();
+  return known ? known : Latest();
+}
+
+// An id from `id` on whose successor had no file.
+Result<int64_t> Timeline::LastFileFrom(int64_t id) const {
+  for (int64_t step = 1; step > 0;) {
+    ARROW_ASSIGN_OR_RAISE(const bool found, HasFile(id + step));
+    if (found) id += step;
+    step = found ? step * 2 : step / 2;
+  }
+  return id;
+}
+
+Result<int64_t> Timeline::GuessLatestId(const SnapshotPtr& known) const {
+  const auto hint = [&](const char* name) {
+    return ReadHint(*runtime_.storage, SnapshotDirectory() + name);
+  };
+  if (known) {
+    ARROW_ASSIGN_OR_RAISE(const bool has_moved, HasFile(known->id + 1));
+    if (!has_moved) return known->id;
+    return LastFileFrom(std::max(known->id + 1, hint("/LATEST")));
+  }
+  // Where there is no boundary yet, the second hint leads past a file that landed late.
+  std::array<int64_t, 2> hints{};
+  ARROW_RETURN_NOT_OK(ParallelFor(*requests_, hints.size(), [&](size_t i) {
+    hints[i] = hint(i == 0 ? "/LATEST" : "/EARLIEST");
+    return Status::OK();
+  }));
+  return LastFileFrom(std::ranges::max(hints));
+}
+
 Result<SnapshotPtr> Timeline::Latest() const {
-  int64_t id = ReadHint(*runtime_.storage, SnapshotDirectory() + "/LATEST");
+  const SnapshotPtr known = Remembered();
+  ARROW_ASSIGN_OR_RAISE(int64_t id, GuessLatestId(known));
   for (int search = 0; search < kMaxSearches; ++search) {
-    for (int64_t step = 1; step > 0;) {
-      ARROW_ASSIGN_OR_RAISE(const bool found, Has(id + step));
-      if (found) id += step;
-      step = found ? step * 2 : step / 2;
-    }
-    // Expiry goes oldest first. So if this one is still here, its successor was not missing
-    // for having expired.
+    // If this one still counts, its successor was not missing for having expired.
     ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, Find(id));
-    if (snapshot) return snapshot;
-    ARROW_ASSIGN_OR_RAISE(const auto ids, ListIds());
-    if (ids.empty()) return SnapshotPtr();
-    id = ids.back();
+    if (!snapshot) {
+      ARROW_ASSIGN_OR_RAISE(const auto ids, ListFiles());
+      // A listing beside expiry may miss every file that counts.
+      ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(ids.empty() ? 0 : ids.back()));
+      id = std::max(ids.empty() ? 0 : ids.back(), boundary.oldest_id());
+    }
+    if (snapshot || id == 0) {
+      Remember(snapshot, known);
+      return snapshot;
+    }
+    ARROW_ASSIGN_OR_RAISE(id, LastFileFrom(id));
   }
   return IoError("{}: snapshots vanish faster than they can be read", SnapshotDirectory());
 }
 
+Result<bool> Timeline::SeemsLatest(const SnapshotPtr& snapshot) const {
+  if (!snapshot) return Latest().Map([](const SnapshotPtr& latest) { return !latest; });
+  SnapshotPtr stored;
+  bool has_successor = false;
+  ARROW_RETURN_NOT_OK(RunTogether(
+      *requests_, [&] { return HasFile(snapshot->id + 1).Value(&has_successor); },
+      [&] { return ReadFile(snapshot->id).Value(&stored); }));
+  return !has_successor && IsSameCommit(stored, snapshot);
+}
+
 Result<SnapshotPtr> Timeline::Earliest() const {
-  int64_t id = ReadHint(*runtime_.storage, SnapshotDirectory() + "/EARLIEST");
-  ARROW_ASSIGN_OR_RAISE(const bool hint_is_ahead, id == 1 ? Result<bool>(false) : Has(id - 1));
   for (int search = 0; search < kMaxSearches; ++search) {
-    if (search > 0 || hint_is_ahead) {
-      ARROW_ASSIGN_OR_RAISE(const auto ids, ListIds());
-      if (ids.empty()) return SnapshotPtr();
-      id = ids.front();
+    ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(0));
+    int64_t id = boundary.oldest_id();
+    if (id == 0) {
+      id = ReadHint(*runtime_.storage, SnapshotDirectory() + "/EARLIEST");
+      ARROW_ASSIGN_OR_RAISE(const bool hint_is_ahead, id > 1 ? HasFile(id - 1) : false);
+      if (hint_is_ahead) id = 0;
     }
-    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, Find(id));
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, id > 0 ? Find(id) : SnapshotPtr());
     if (snapshot) return snapshot;
+    ARROW_ASSIGN_OR_RAISE(const auto ids, ListIds());
+    ARROW_ASSIGN_OR_RAISE(snapshot, ids.empty() ? Latest() : Find(ids.front()));
+    if (ids.empty() ? !snapshot : snapshot != nullptr) return snapshot;
   }
   return IoError("{}: snapshots vanish faster than they can be read", SnapshotDirectory());
 }
@@ -201,68 +320,133 @@ Result<SnapshotPtr> Timeline::Resolve(std::string_view when) const {
                   Quote(when), DidYouMean(when, names));
 }
 
-std::string Timeline::MarkOfParent(const Snapshot& parent) {
-  return Format("{}{:016x}", kParentPrefix, Checksum(parent.delta.name));
-}
-
-// Expiry frees the names of old snapshots, so a free name does not prove that an id is next.
-Result<bool> Timeline::FollowsRetainedHistory(int64_t id) const {
-  if (id > 1) return Has(id - 1);
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, Latest());
-  return IdOf(latest) <= 1;
-}
-
-// For a snapshot whose predecessor expired while its file was being created: whether later
-// snapshots were already there and so know nothing of it.
-Result<bool> Timeline::WasOvertaken(const Snapshot& snapshot) const {
-  ARROW_ASSIGN_OR_RAISE(const auto ids, ListIds());
-  if (ids.empty() || ids.back() == snapshot.id) return false;
-  const Result<FileInfo> next_file = runtime_.storage->Stat(SnapshotPath(snapshot.id + 1));
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr next, Find(snapshot.id + 1));
-  if (next && next->commit_user.find(kParentPrefix) != std::string::npos) {
-    return !next->commit_user.ends_with(MarkOfParent(snapshot));
+Timeline::Creation Timeline::CreateFile(const Snapshot& snapshot, Status& failure) const {
+  Storage& storage = *runtime_.storage;
+  const std::string path = SnapshotPath(snapshot.id);
+  const std::string json = ToJson(snapshot);
+  failure = storage.PutIfAbsent(path, json);
+  if (failure.ok()) return Creation::kOurs;
+  if (Is(failure, ErrorKind::kUnsupported)) return Creation::kRefused;
+  const Result<std::string> stored = storage.Read(path);  // The reply may have been lost.
+  if (stored.ok()) {
+    if (*stored != json) return Creation::kAnothers;
+    failure = storage.Sync({&path, 1});
+    return failure.ok() ? Creation::kOurs : Creation::kInDoubt;
   }
-  // Another engine does not say what it follows.
-  const Result<FileInfo> own_file = runtime_.storage->Stat(SnapshotPath(snapshot.id));
-  if (Is(own_file.status(), ErrorKind::kNotFound)) return false;  // It expired in its turn.
-  ARROW_RETURN_NOT_OK(own_file);
-  if (!next) return true;
-  ARROW_RETURN_NOT_OK(next_file);
-  return next_file->modified_ms < own_file->modified_ms ||
-         next->total_records - next->delta_records != snapshot.total_records;
+  if (Is(failure, ErrorKind::kAlreadyExists)) {
+    failure = stored.status();
+    return Creation::kInDoubt;
+  }
+  // A request to an object store may still be on its way.
+  return IsLocal(path) && Is(stored.status(), ErrorKind::kNotFound) ? Creation::kRefused
+                                                                    : Creation::kInDoubt;
+}
+
+void Timeline::DeleteStray(int64_t id) const {
+  const Status deleted = runtime_.storage->Delete(SnapshotPath(id));
+  if (!deleted.ok()) LogDebug(deleted.message());
+}
+
+// For a file of ours whose parent has gone, or never was, though the boundary has not passed it.
+Result<bool> Timeline::CountsWithoutParent(const Snapshot& snapshot) const {
+  ARROW_ASSIGN_OR_RAISE(const auto ids, ListFiles());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr child, ReadFile(snapshot.id + 1));
+  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(snapshot.id));
+  const std::optional<bool> counts = [&]() -> std::optional<bool> {
+    if (const auto recorded = boundary.Recorded(snapshot)) return recorded;
+    if (boundary.oldest_id() > snapshot.id) return std::nullopt;
+    if (!child) return ids.empty() || ids.back() != snapshot.id ? std::optional<bool>() : true;
+    if (const auto follows = Follows(*child, snapshot)) return follows;
+    // Another engine's snapshot does not say what it follows.
+    if (child->total_records - child->delta_records != snapshot.total_records) return false;
+    return snapshot.id == 1 ? true : std::optional<bool>();
+  }();
+  const bool is_cut_off = !child && !ids.empty() && ids.back() > snapshot.id;
+  if (counts ? !*counts : is_cut_off) DeleteStray(snapshot.id);
+  if (counts) return *counts;
+  return Expired("another engine has expired the snapshots around it");
+}
+
+// Whether the commit is or was part of history. An error means that this cannot be told.
+Result<bool> Timeline::Counts(const Snapshot& snapshot, Creation creation,
+                              const Status& failure) const {
+  Boundary boundary;
+  bool has_parent = false;
+  const auto look_for_parent = [&] {
+    if (creation != Creation::kOurs || snapshot.id == 1) return Status::OK();
+    return HasFile(snapshot.id - 1).Value(&has_parent);
+  };
+  ARROW_RETURN_NOT_OK(RunTogether(*requests_, look_for_parent,
+                                  [&] { return BoundaryFor(snapshot.id).Value(&boundary); }));
+  if (snapshot.id < boundary.oldest_id()) {
+    DeleteStray(snapshot.id);
+    if (const auto recorded = boundary.Recorded(snapshot)) return *recorded;
+    return Expired("{} later snapshots have expired since", boundary.oldest_id() - snapshot.id);
+  }
+  if (creation == Creation::kInDoubt) return failure;
+  if (creation != Creation::kOurs) return false;
+  if (has_parent || snapshot.id == boundary.oldest_id()) return true;
+  return CountsWithoutParent(snapshot);
 }
 
 Result<bool> Timeline::Publish(const Snapshot& snapshot) const {
-  Storage& storage = *runtime_.storage;
-  ARROW_ASSIGN_OR_RAISE(bool follows, FollowsRetainedHistory(snapshot.id));
-  if (!follows) return false;
-
-  const std::string path = SnapshotPath(snapshot.id);
-  const std::string json = ToJson(snapshot);
-  if (const Status put = storage.PutIfAbsent(path, json); !put.ok()) {
-    const Result<std::string> stored = storage.Read(path);
-    const bool taken = Is(put, ErrorKind::kAlreadyExists);
-    if (taken && Is(stored.status(), ErrorKind::kNotFound)) return false;
-    if (!stored.ok()) return taken ? stored.status() : put;
-    if (*stored != json) return false;
-    ARROW_RETURN_NOT_OK(storage.Sync({&path, 1}));
+  Status failure;
+  const Creation creation = CreateFile(snapshot, failure);
+  const Result<bool> counts = Counts(snapshot, creation, failure);
+  if (!counts.ok()) {
+    return OutcomeUnknown("cannot tell whether snapshot {} of {} was committed: {}", snapshot.id,
+                          root_, counts.status().message());
   }
-
-  ARROW_ASSIGN_OR_RAISE(follows, FollowsRetainedHistory(snapshot.id));
-  if (!follows) {
-    ARROW_ASSIGN_OR_RAISE(const bool overtaken, WasOvertaken(snapshot));
-    if (overtaken) ARROW_RETURN_NOT_OK(storage.Delete(path));
-    return !overtaken;
-  }
-  const Status hint = storage.Put(SnapshotDirectory() + "/LATEST", std::to_string(snapshot.id),
-                                  Storage::Durability::kHint);
-  if (!hint.ok()) LogDebug(hint.message());
-  return true;
+  if (*counts) Remember(std::make_shared<const Snapshot>(snapshot), nullptr);
+  if (!*counts && creation == Creation::kRefused) return failure;
+  return *counts;
 }
 
-Status Timeline::HintEarliest(int64_t id) const {
-  return runtime_.storage->Put(SnapshotDirectory() + "/EARLIEST", std::to_string(id),
-                               Storage::Durability::kHint);
+void Timeline::HintLatest(int64_t id) const {
+  const Status hint = runtime_.storage->Put(SnapshotDirectory() + "/LATEST", std::to_string(id),
+                                            Storage::Durability::kHint);
+  if (!hint.ok()) LogDebug(hint.message());
+}
+
+Status Timeline::DeleteFiles(std::span<const int64_t> ids) const {
+  if (ids.empty()) return Status::OK();
+  std::vector<std::string> paths;
+  for (const int64_t id : ids) paths.push_back(SnapshotPath(id));
+  ARROW_RETURN_NOT_OK(runtime_.storage->DeleteMany(paths));
+  // Other engines would read a snapshot that came back after a power loss, without its files.
+  return runtime_.storage->Sync(std::array{SnapshotDirectory()});
+}
+
+Status Timeline::Expire(std::span<const SnapshotPtr> snapshots) const {
+  constexpr int kMostTries = 4;
+  Storage& storage = *runtime_.storage;
+  const int64_t first = snapshots.front()->id;
+  const int64_t kept = snapshots.back()->id;
+  for (int tries = 1;; ++tries) {
+    ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(first));
+    if (boundary.oldest_id() >= kept) break;
+    const Status raised = boundary.RaiseOver(storage, snapshots);
+    if (raised.ok()) break;
+    if (!Is(raised, ErrorKind::kConflict) || tries == kMostTries) return raised;
+    BackOff(runtime_, tries + 2);
+  }
+  // Other engines go by the hints, and trust one that names a file without a successor.
+  if (ReadHint(storage, SnapshotDirectory() + "/LATEST") < kept) HintLatest(kept);
+  ARROW_RETURN_NOT_OK(storage.Put(SnapshotDirectory() + "/EARLIEST", std::to_string(kept),
+                                  Storage::Durability::kHint));
+  ARROW_ASSIGN_OR_RAISE(const bool was_interrupted, first > 1 ? HasFile(first - 1) : false);
+  if (was_interrupted) return DeleteExpiredFiles();
+  std::vector<int64_t> ids(kept - first);
+  std::iota(ids.begin(), ids.end(), first);
+  return DeleteFiles(ids);
+}
+
+Status Timeline::DeleteExpiredFiles() const {
+  ARROW_ASSIGN_OR_RAISE(std::vector<int64_t> ids, ListFiles());
+  if (ids.empty()) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(ids.front()));
+  std::erase_if(ids, [&](int64_t id) { return id >= boundary.oldest_id(); });
+  return DeleteFiles(ids);
 }
 
 Result<std::vector<Tag>> Timeline::Tags() const {
@@ -291,7 +475,7 @@ Status Timeline::AddTag(std::string_view name, const Snapshot& snapshot) const {
 
   // Cleaners remove a snapshot or tag first and then look for tags. So either they see this one,
   // or it is seen here that nothing keeps its files.
-  ARROW_ASSIGN_OR_RAISE(const bool retained, Has(snapshot.id));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr retained, Find(snapshot.id));
   if (retained) return Status::OK();
   ARROW_ASSIGN_OR_RAISE(const auto tags, Tags());
   for (const Tag& tag : tags) {

@@ -17,19 +17,6 @@
 namespace tarn {
 namespace {
 
-// Conformed rows or version batches, as version batches with this sequence number.
-BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence) {
-  return MapStream(std::move(rows),
-                   [schema = VersionSchema(layout, layout.all_columns),
-                    sequence](const BatchPtr& batch) -> Result<BatchPtr> {
-                     std::vector<ArrayPtr> columns = batch->columns();
-                     columns.resize(schema->num_fields(), columns.back());
-                     ARROW_ASSIGN_OR_RAISE(columns[columns.size() - 2],
-                                           ConstantSequence(sequence, batch->num_rows()));
-                     return arrow::RecordBatch::Make(schema, batch->num_rows(), std::move(columns));
-                   });
-}
-
 BatchStream Observed(BatchStream rows,
                      absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
   return MapStream(std::move(rows), [observe = std::move(observe)](BatchPtr batch) mutable {
@@ -48,10 +35,25 @@ void AddCounts(const CommitSummary& part, CommitSummary& total) {
 
 }  // namespace
 
-WriteBuffer::WriteBuffer(TableView view) : view_(std::move(view)) { Reset(); }
+BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence) {
+  return MapStream(std::move(rows),
+                   [schema = VersionSchema(layout, layout.all_columns),
+                    sequence](const BatchPtr& batch) -> Result<BatchPtr> {
+                     std::vector<ArrayPtr> columns = batch->columns();
+                     columns.resize(schema->num_fields(), columns.back());
+                     ARROW_ASSIGN_OR_RAISE(columns[columns.size() - 2],
+                                           ConstantSequence(sequence, batch->num_rows()));
+                     return arrow::RecordBatch::Make(schema, batch->num_rows(), std::move(columns));
+                   });
+}
+
+WriteBuffer::WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes)
+    : view_(std::move(view)), indexes_(std::move(indexes)) {
+  Reset();
+}
 
 void WriteBuffer::Reset() {
-  router_ = std::make_unique<BucketRouter>(view_);
+  router_ = std::make_unique<BucketRouter>(view_, indexes_);
   sorter_ = std::make_unique<Sorter>(ConformedSchema(*view_.layout), view_.layout->sort_key,
                                      view_.options().Number("write-buffer-size"), view_.runtime());
 }

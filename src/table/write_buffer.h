@@ -12,12 +12,15 @@
 
 namespace tarn {
 
+/// Conformed rows or version batches, as version batches with this sequence number.
+BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence);
+
 /// Keeps its rows until it is destroyed, so that a commit that loses a race can write them again.
 /// A key has one row in what it writes, so all rows of a bucket share one sequence number.
 /// For one thread.
 class WriteBuffer {
  public:
-  explicit WriteBuffer(TableView view);
+  WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes);
 
   /// Takes the result of Conform().
   Status Add(const BatchPtr& rows);
@@ -28,7 +31,7 @@ class WriteBuffer {
   /// Looks at the buckets as they are in `snapshot`. False if rows had to be sent to other buckets.
   Result<bool> CatchUp(const SnapshotPtr& snapshot);
 
-  const BucketRouter& router() const { return *router_; }
+  BucketRouter& router() const { return *router_; }
 
   struct Flush {
     /// Added to each bucket's next sequence number, so that others' commits meanwhile stay below.
@@ -52,6 +55,7 @@ class WriteBuffer {
   void Reset();
 
   TableView view_;
+  std::shared_ptr<HashIndexCache> indexes_;
   std::unique_ptr<BucketRouter> router_;
   std::unique_ptr<Sorter> sorter_;
 };

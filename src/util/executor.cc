@@ -10,6 +10,7 @@
 
 #include "tarn/runtime.h"
 #include "util/mutex.h"
+#include "util/parallel.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -103,16 +104,22 @@ int DefaultThreads() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-}  // namespace
+int IoThreads() { return kConcurrentRequests; }
 
-std::shared_ptr<Executor> Executor::Default() {
+template <int (*Threads)()>
+std::shared_ptr<Executor> SharedPool() {
   // Never destroyed: joining at exit could wait on work that nobody wants any more.
-  static const auto* const kPool =
-      new std::shared_ptr(std::make_shared<ThreadPool>(DefaultThreads()));
+  static const auto* const kPool = new std::shared_ptr(std::make_shared<ThreadPool>(Threads()));
   [[maybe_unused]] static const int kRegistered =
       pthread_atfork(nullptr, nullptr, [] { (*kPool)->ForgetWorkers(); });
   return *kPool;
 }
+
+}  // namespace
+
+std::shared_ptr<Executor> Executor::Default() { return SharedPool<DefaultThreads>(); }
+
+std::shared_ptr<Executor> Executor::DefaultIo() { return SharedPool<IoThreads>(); }
 
 std::shared_ptr<Executor> Executor::Pool(int threads) {
   return std::make_shared<ThreadPool>(threads);

@@ -40,6 +40,8 @@ arrow::StatusCode NearestCode(ErrorKind kind) {
     case ErrorKind::kConflict:
     case ErrorKind::kCorrupt:
     case ErrorKind::kIo:
+    case ErrorKind::kOutcomeUnknown:
+    case ErrorKind::kAlreadyCommitted:
       return arrow::StatusCode::IOError;
     default:
       return arrow::StatusCode::UnknownError;
@@ -98,6 +100,10 @@ std::string_view NameOf(ErrorKind kind) {
       return "cancelled";
     case ErrorKind::kTimedOut:
       return "timed out";
+    case ErrorKind::kOutcomeUnknown:
+      return "outcome unknown";
+    case ErrorKind::kAlreadyCommitted:
+      return "already committed";
     case ErrorKind::kOther:
       break;
   }

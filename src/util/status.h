@@ -44,6 +44,8 @@ inline constexpr ErrorMaker Corrupt{ErrorKind::kCorrupt};
 inline constexpr ErrorMaker IoError{ErrorKind::kIo};
 inline constexpr ErrorMaker Cancelled{ErrorKind::kCancelled};
 inline constexpr ErrorMaker TimedOut{ErrorKind::kTimedOut};
+inline constexpr ErrorMaker OutcomeUnknown{ErrorKind::kOutcomeUnknown};
+inline constexpr ErrorMaker AlreadyCommitted{ErrorKind::kAlreadyCommitted};
 // NOLINTEND(readability-identifier-naming)
 
 inline bool Is(const Status& status, ErrorKind kind) { return KindOf(status) == kind; }

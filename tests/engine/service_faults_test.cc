@@ -85,7 +85,7 @@ Result<Written> WriteSpilling(const MaintainedTable& table, const BatchPtr& rows
   ARROW_ASSIGN_OR_RAISE(const auto store,
                         TableStore::Open(MaintainedTable::kRoot, table.WatchedRuntime()));
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
-  TableWriter writer = Must(TableWriter::Make(view, {}, {}, /*most_buckets=*/2));
+  TableWriter writer = Must(TableWriter::Make(view, {.most_buckets = 2}));
   ARROW_RETURN_NOT_OK(writer.Add(Must(Conform(*view.layout, rows, {}))));
   return writer.Commit();
 }

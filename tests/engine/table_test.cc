@@ -219,7 +219,7 @@ TEST_F(TableTest, IsWrittenAndReadInPartsByOtherProcesses) {
   EXPECT_ERROR(table->CommitPrepared(std::vector{prepared[0], prepared[0]}), kInvalid,
                "two writers");
   ASSERT_OK(table->CommitPrepared(prepared));
-  EXPECT_ERROR(table->CommitPrepared(prepared), kConflict, "");
+  EXPECT_ERROR(table->CommitPrepared(prepared), kAlreadyCommitted, "");
 
   std::vector<std::string> lines;
   for (const std::string& split : Must(table->PlanSplits({.where = "k < 30"}))) {
@@ -240,11 +240,13 @@ TEST_F(TableTest, ALongImportLandsBesideAStreamOfSmallCommits) {
     return racing && ++small < 20 ? other->Upsert(Many(0, 1, 1, "small")).status() : Status::OK();
   });
   ASSERT_OK(writer->Commit());
+  table->WaitForUpkeep();
   EXPECT_EQ(Must(table->Count({.where = "s = 'long'"})), 70'000);
   const auto is_data_file = [&](const StorageCall& call) {
     return call.op == StorageOp::kCreate && call.path.find("/data-") != std::string::npos;
   };
-  EXPECT_LE(std::ranges::count_if(spy->Calls(), is_data_file), 2) << "its file, and one compaction";
+  EXPECT_LE(std::ranges::count_if(spy->Calls(), is_data_file), 3)
+      << "its file, once more with a head start, and one compaction";
 }
 
 TEST_F(TableTest, StaysHealthyWithDefaultOptions) {
@@ -268,12 +270,10 @@ TEST_F(TableConcurrencyTest, WritesThatWaitShareACommitAndABadOneFailsAlone) {
   constexpr int kWriters = 8;
   for (const bool one_is_bad : {false, true}) {
     const size_t commits = Must(table->Log()).size();
-    // Each caller asks for the next schema just before it queues.
     std::atomic<int> arrived = 0;
     spy->Before([&](const StorageCall& call) {
-      if (call.path.ends_with("/schema-1")) ++arrived;
       if (call.op == StorageOp::kPutIfAbsent) {
-        while (arrived <= kWriters) std::this_thread::yield();  // The first asks again to commit.
+        while (arrived < kWriters) std::this_thread::yield();
         std::this_thread::sleep_for(std::chrono::milliseconds(50));
       }
       return Status::OK();
@@ -281,6 +281,7 @@ TEST_F(TableConcurrencyTest, WritesThatWaitShareACommitAndABadOneFailsAlone) {
     std::vector<std::jthread> threads;
     for (int i = 0; i < kWriters; ++i) {
       threads.emplace_back([&, i] {
+        ++arrived;
         if (one_is_bad && i == 5) {
           EXPECT_ERROR(Upsert("[[2,2147483647,null],[2,1,null]]"), kInvalid, "overflows INT");
         } else {
@@ -431,7 +432,7 @@ TEST_F(TableTest, PreparedRowsLandOnceAndOnlyWhileTheirFilesAreThere) {
   ASSERT_OK(table->CommitPrepared(first));
   ASSERT_OK(Upsert(R"([[2, 2, "b"]])"));
   ASSERT_OK(table->maintenance()->Compact({}));
-  EXPECT_ERROR(table->CommitPrepared(first), kConflict, "already been committed");
+  EXPECT_ERROR(table->CommitPrepared(first), kAlreadyCommitted, "already been committed");
   clock->Sleep(std::chrono::hours(48));
   ASSERT_OK(table->maintenance()->Run({.full = true}));
   EXPECT_ERROR(table->CommitPrepared(late), kConflict, "prepared files are gone");

@@ -165,8 +165,8 @@ class MaintainedTable {
     std::vector<std::string> strays;
     for (const auto& [path, bytes] : memory_->Files()) {
       const auto is_in = [&](std::string_view part) { return path.find(part) != path.npos; };
-      const auto own = {"/schema/schema-", "/tag/tag-", "/consumer/consumer-",
-                        "/LATEST",         "/EARLIEST", "/tarn/services/"};
+      const auto own = {"/schema/schema-", "/tag/tag-",       "/consumer/consumer-", "/LATEST",
+                        "/EARLIEST",       "/tarn/services/", "/tarn/boundary"};
       if (is_in("/manifest-index/")) {
         if (memory_->Stat(store->manifests().PathOf(path.substr(path.rfind('/') + 1))).ok())
           continue;

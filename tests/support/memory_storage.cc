@@ -116,6 +116,17 @@ class Memory final : public MemoryStorage, public std::enable_shared_from_this<M
     return Status::OK();
   }
 
+  Status Replace(const std::string& uri, std::string_view expected,
+                 std::string_view bytes) override {
+    ARROW_ASSIGN_OR_RAISE(const std::string path, NormalizeLocation(uri));
+    const MutexLock lock(mutex_);
+    const auto file = files_.find(path);
+    if (file == files_.end()) return NotFound("{} does not exist", path);
+    if (*file->second.bytes != expected) return Conflict("{} has changed", path);
+    Store(path, bytes, Durability::kDurable);
+    return Status::OK();
+  }
+
   Result<FileInfo> Stat(const std::string& uri) override {
     ARROW_ASSIGN_OR_RAISE(const std::string path, NormalizeLocation(uri));
     const MutexLock lock(mutex_);
@@ -301,6 +312,11 @@ class Spy final : public SpyStorage, public std::enable_shared_from_this<Spy> {
   Status Put(const std::string& path, std::string_view bytes, Durability durability) override {
     AddBytes(path, 0, std::ssize(bytes));
     return Run(StorageOp::kPut, path, [&] { return inner_->Put(path, bytes, durability); });
+  }
+  Status Replace(const std::string& path, std::string_view expected,
+                 std::string_view bytes) override {
+    AddBytes(path, 0, std::ssize(bytes));
+    return Run(StorageOp::kReplace, path, [&] { return inner_->Replace(path, expected, bytes); });
   }
   Result<FileInfo> Stat(const std::string& path) override {
     return Run(StorageOp::kStat, path, [&] { return inner_->Stat(path); });

@@ -44,6 +44,7 @@ enum class StorageOp : uint8_t {
   kSync,   ///< Its path is the first of its paths.
   kPutIfAbsent,
   kPut,
+  kReplace,
   kStat,
   kList,
   kWalk,

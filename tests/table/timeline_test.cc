@@ -2,6 +2,7 @@
 
 #include "support/memory_storage.h"
 #include "support/testing.h"
+#include "table/lineage.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -10,6 +11,7 @@ namespace {
 using testing::ElementsAre;
 using testing::Field;
 
+constexpr const char* kRoot = "s3://lake/t";
 constexpr int64_t kStartMs = 1'700'000'000'000;
 
 Snapshot SnapshotNumber(int64_t id, const std::string& user = "first") {
@@ -25,22 +27,48 @@ Snapshot SnapshotNumber(int64_t id, const std::string& user = "first") {
 class TimelineTest : public testing::Test {
  protected:
   void PublishRange(int64_t first, int64_t last) {
-    for (int64_t id = first; id <= last; ++id)
-      ASSERT_TRUE(Must(timeline_.Publish(SnapshotNumber(id))));
+    for (int64_t id = first; id <= last; ++id) {
+      Snapshot snapshot = SnapshotNumber(id);
+      Inherit(Must(other_.Find(id - 1)), snapshot);
+      ASSERT_TRUE(Must(other_.Publish(snapshot)));
+      other_.HintLatest(id);
+    }
   }
 
+  void ExpireAsTarnBelow(int64_t kept) {
+    ASSERT_OK(other_.Expire(Must(other_.GetRange(Must(other_.Earliest())->id, kept))));
+  }
+
+  // Runs `meanwhile` just before or just after the snapshot's file is created.
+  static SpyStorage::Hook AtCreation(std::function<void()> meanwhile, Status reply = Status::OK()) {
+    return [=](const StorageCall& call) {
+      if (call.op != StorageOp::kPutIfAbsent) return Status::OK();
+      meanwhile();
+      return reply;
+    };
+  }
+
+  void LandLate(const Snapshot& snapshot) {
+    Must(memory_->PutIfAbsent(timeline_.SnapshotPath(snapshot.id), ToJson(snapshot)));
+  }
+
+  // As a process that has just started sees the table.
+  Timeline Fresh() const { return {kRoot, {.storage = spy_, .clock = clock_}}; }
+
+  // As other engines expire.
   void ExpireBelow(int64_t kept) {
     for (int64_t id = 1; id < kept; ++id) Must(memory_->Delete(timeline_.SnapshotPath(id)));
   }
 
   void Put(const std::string& name, std::string_view bytes) {
-    Must(memory_->Put("/t/" + name, bytes, Storage::Durability::kDurable));
+    Must(memory_->Put(Format("{}/{}", kRoot, name), bytes, Storage::Durability::kDurable));
   }
 
   std::shared_ptr<FakeClock> clock_ = std::make_shared<FakeClock>();
   std::shared_ptr<MemoryStorage> memory_ = MemoryStorage::Make(clock_);
   std::shared_ptr<SpyStorage> spy_ = SpyStorage::Make(memory_);
-  Timeline timeline_{"/t", {.storage = spy_, .clock = clock_}};
+  Timeline timeline_ = Fresh();
+  Timeline other_{kRoot, {.storage = memory_, .clock = clock_}};  // Another process.
 };
 
 TEST_F(TimelineTest, IsEmptyBeforeTheFirstCommit) {
@@ -57,19 +85,20 @@ TEST_F(TimelineTest, GivesTheSameAnswersWhateverTheHintsSay) {
     Put("snapshot/LATEST", hint);
     Put("snapshot/EARLIEST", hint);
     EXPECT_EQ(IdOf(Must(timeline_.Latest())), 40);
+    EXPECT_EQ(IdOf(Must(Fresh().Latest())), 40);
     EXPECT_EQ(IdOf(Must(timeline_.Earliest())), 7);
   }
 }
 
 TEST_F(TimelineTest, ListsNothingWhileTheHintsAreGood) {
   PublishRange(1, 20);
-  ExpireBelow(5);
-  ASSERT_OK(timeline_.HintEarliest(5));
-  spy_->Reset();
+  ExpireAsTarnBelow(5);
   EXPECT_EQ(IdOf(Must(timeline_.Latest())), 20);
   EXPECT_EQ(IdOf(Must(timeline_.Earliest())), 5);
   EXPECT_EQ(spy_->Count(StorageOp::kList), 0);
-  EXPECT_EQ(spy_->Counts().calls, 6);
+  spy_->Reset();
+  EXPECT_EQ(IdOf(Must(timeline_.Latest())), 20);
+  EXPECT_EQ(spy_->Counts().calls, 3);
 }
 
 TEST_F(TimelineTest, SaysWhyASnapshotIsMissing) {
@@ -104,7 +133,7 @@ TEST_F(TimelineTest, ResolvesIdsTagsAndTimes) {
 TEST_F(TimelineTest, OnlyOneCommitGetsAnId) {
   PublishRange(1, 2);
   EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(2, "second"))));
-  EXPECT_EQ(Must(timeline_.Latest())->commit_user, "first");
+  EXPECT_THAT(Must(timeline_.Latest())->commit_user, testing::StartsWith("first"));
 }
 
 TEST_F(TimelineTest, SettlesALostReply) {
@@ -115,36 +144,121 @@ TEST_F(TimelineTest, SettlesALostReply) {
   EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(1, "second"))));
 }
 
+TEST_F(TimelineTest, ARequestThatMayYetLandHasAnUnknownOutcome) {
+  spy_->Before(AtCreation([] {}, IoError("no reply")));
+  EXPECT_ERROR(timeline_.Publish(SnapshotNumber(1)), kOutcomeUnknown, "no reply");
+  const Timeline on_disk("/t", {.storage = spy_, .clock = clock_});
+  EXPECT_ERROR(on_disk.Publish(SnapshotNumber(1)), kIo, "no reply");
+}
+
 TEST_F(TimelineTest, ASlowCommitDoesNotReuseAnExpiredId) {
   PublishRange(1, 5);
-  ExpireBelow(5);
+  ExpireAsTarnBelow(5);
   EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(1, "slow"))));
   EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(3, "slow"))));
 
-  // History moves on and expires between its check and its write.
-  const Timeline other("/t", {.storage = memory_, .clock = clock_});
-  spy_->Before([&](const StorageCall& call) {
-    if (call.op != StorageOp::kPutIfAbsent) return Status::OK();
-    for (const int64_t id : {6, 7}) EXPECT_TRUE(Must(other.Publish(SnapshotNumber(id))));
-    ExpireBelow(7);
-    clock_->Sleep(std::chrono::milliseconds(1));
-    return Status::OK();
-  });
+  spy_->Before(AtCreation([&] {
+    PublishRange(6, 7);
+    ExpireAsTarnBelow(7);
+  }));
   EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(6, "slow"))));
   EXPECT_THAT(Must(timeline_.ListIds()), ElementsAre(7));
+  EXPECT_FALSE(memory_->Files().contains(timeline_.SnapshotPath(6)));
 }
 
-TEST_F(TimelineTest, ACommitStandsThoughItsPredecessorExpiresAtOnce) {
+TEST_F(TimelineTest, AFileThatLandedLateMisleadsNobody) {
+  PublishRange(1, 2);
+  const SnapshotPtr second = Must(timeline_.Latest());
+  PublishRange(3, 9);
+  ExpireAsTarnBelow(8);
+  LandLate(*second);  // The very same request, repeated.
+  Put("snapshot/LATEST", "2");
+  Put("snapshot/EARLIEST", "2");
+  for (const Timeline* timeline : {&timeline_, &other_}) {
+    EXPECT_EQ(IdOf(Must(timeline->Latest())), 9);
+  }
+  EXPECT_EQ(IdOf(Must(Fresh().Latest())), 9);
+  EXPECT_EQ(IdOf(Must(timeline_.Earliest())), 8);
+  EXPECT_THAT(Must(timeline_.ListIds()), ElementsAre(8, 9));
+  EXPECT_ERROR(timeline_.Get(2), kExpired, "the oldest available is 8");
+  EXPECT_ERROR(timeline_.AddTag("late", *second), kExpired, "snapshot 2");
+  EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(3, "slow"))));
+
+  ASSERT_OK(timeline_.DeleteExpiredFiles());
+  EXPECT_FALSE(memory_->Files().contains(timeline_.SnapshotPath(2)));
+}
+
+TEST_F(TimelineTest, ACommitStandsThoughItExpiresBeforeItsReplyComes) {
   PublishRange(1, 1);
-  const Timeline other("/t", {.storage = memory_, .clock = clock_});
-  spy_->After([&](const StorageCall& call) {
-    if (call.op != StorageOp::kPutIfAbsent) return Status::OK();
-    EXPECT_TRUE(Must(other.Publish(SnapshotNumber(3))));
-    ExpireBelow(2);
+  for (const Status& reply : {Status::OK(), IoError("no reply"), AlreadyExists("on a retry")}) {
+    const int64_t id = IdOf(Must(other_.Latest())) + 1;
+    spy_->After(AtCreation(
+        [&] {
+          PublishRange(id + 1, id + 5);
+          ExpireAsTarnBelow(id + 5);
+        },
+        reply));
+    EXPECT_TRUE(Must(timeline_.Publish(SnapshotNumber(id, "slow")))) << reply;
+  }
+}
+
+TEST_F(TimelineTest, AnOutcomeIsKnownFor2048ExpiredSnapshots) {
+  PublishRange(1, 2050);
+  ExpireAsTarnBelow(1000);
+  ExpireAsTarnBelow(2050);
+  EXPECT_TRUE(Must(timeline_.Publish(SnapshotNumber(3))));
+  EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(3, "slow"))));
+  EXPECT_ERROR(timeline_.Publish(SnapshotNumber(2)), kOutcomeUnknown, "2048 later snapshots");
+}
+
+TEST_F(TimelineTest, ASlowExpiryDoesNotLowerTheBoundary) {
+  PublishRange(1, 9);
+  ExpireAsTarnBelow(2);
+  const auto early = Must(timeline_.GetRange(2, 4));
+  spy_->Before([&](const StorageCall& call) {
+    if (call.op == StorageOp::kReplace) ExpireAsTarnBelow(9);
     return Status::OK();
   });
+  const Timeline slow(kRoot, {.storage = spy_, .clock = clock_, .random = Random::Seeded(1)});
+  ASSERT_OK(slow.Expire(early));
+  EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(6, "slow"))));
+}
+
+TEST_F(TimelineTest, GoesOnAfterAnotherEngineRollsBackPastTheBoundary) {
+  PublishRange(1, 6);
+  const SnapshotPtr tagged = Must(timeline_.Get(2));
+  ExpireAsTarnBelow(5);
+  EXPECT_EQ(IdOf(Must(timeline_.Latest())), 6);
+  ExpireBelow(7);
+  LandLate(*tagged);
+  EXPECT_EQ(IdOf(Must(timeline_.Latest())), 2);
+  for (int64_t id = 3; id <= 6; ++id) {
+    EXPECT_TRUE(Must(timeline_.Publish(SnapshotNumber(id, "again"))));
+  }
+  EXPECT_THAT(Must(timeline_.ListIds()), ElementsAre(2, 3, 4, 5, 6));
+  ExpireAsTarnBelow(4);
+  EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(3, "slow"))));
+}
+
+TEST_F(TimelineTest, WhereAnotherEngineExpiresItTrustsOnlyASuccessor) {
+  PublishRange(1, 1);
+  spy_->After(AtCreation([&] {
+    PublishRange(3, 3);
+    ExpireBelow(2);
+  }));
   EXPECT_TRUE(Must(timeline_.Publish(SnapshotNumber(2))));
-  EXPECT_THAT(Must(timeline_.ListIds()), ElementsAre(2, 3));
+  spy_->Reset();
+  PublishRange(4, 6);
+  ExpireBelow(6);
+  EXPECT_FALSE(Must(timeline_.Publish(SnapshotNumber(5, "slow"))));
+  EXPECT_ERROR(timeline_.Publish(SnapshotNumber(3, "slow")), kOutcomeUnknown, "another engine");
+  EXPECT_THAT(Must(timeline_.ListIds()), ElementsAre(6));
+}
+
+TEST_F(TimelineTest, ADamagedBoundaryIsNamed) {
+  PublishRange(1, 3);
+  Put("tarn/boundary", "3");
+  EXPECT_ERROR(timeline_.Latest(), kCorrupt, "tarn/boundary");
 }
 
 TEST_F(TimelineTest, KeepsTags) {

@@ -1,0 +1,45 @@
+// What each of Tarn's snapshots says about those before it: which one it follows, and some facts
+// that it carries forward in its properties. Another engine's commit drops them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "format/snapshot.h"
+
+namespace tarn {
+
+using SnapshotProperty = std::pair<const std::string, std::string>;
+
+/// Makes `next`, which has its id and its own properties, the successor of `previous`.
+void Inherit(const SnapshotPtr& previous, Snapshot& next);
+
+/// Whether `child` was committed on top of `parent`. Only Tarn's snapshots say.
+std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent);
+
+/// Whether another engine made this snapshot, or one before it that Tarn has followed.
+bool HasOtherWriter(const SnapshotPtr& snapshot);
+
+/// No rows of this snapshot or an earlier one are still in level 0.
+SnapshotProperty LiftedThroughProperty(int64_t id);
+std::optional<int64_t> LiftedThrough(const Snapshot& snapshot);
+
+/// From snapshot `id` on, files as old as `modified_ms` that it did not need may be deleted.
+struct OrphanFence {
+  int64_t id = 0;
+  int64_t modified_ms = 0;
+};
+SnapshotProperty OrphanFenceProperty(int64_t modified_ms);
+OrphanFence OrphanFenceOf(const SnapshotPtr& snapshot);
+
+/// The latest commits of prepared writes, each known by a checksum of its files' names.
+struct PreparedHistory {
+  bool has_write = false;
+  int64_t unknown_through = 0;  ///< It speaks for the snapshots after this one.
+};
+SnapshotProperty PreparedWriteProperty(uint64_t write);
+PreparedHistory FindPreparedWrite(const Snapshot& snapshot, uint64_t write);
+
+}  // namespace tarn
