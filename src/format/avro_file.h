@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "format/avro_schema.h"
-#include "util/mutex.h"
+#include "util/fork.h"
 
 namespace tarn {
 
@@ -41,7 +41,7 @@ class AvroFileFormat {
   std::string json_;
   std::string header_;
 
-  mutable Mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::map<std::string, std::shared_ptr<const AvroType>, std::less<>> matched_
       TARN_GUARDED_BY(mutex_);
 };

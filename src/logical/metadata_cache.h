@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "logical/descriptor.h"
-#include "util/mutex.h"
+#include "util/fork.h"
 
 namespace tarn::logical {
 
@@ -45,7 +45,7 @@ class MetadataCache {
   void Remove(Items::iterator item) TARN_REQUIRES(mutex_);
 
   const size_t bound_bytes_;
-  mutable Mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   size_t bytes_ TARN_GUARDED_BY(mutex_) = 0;
   Items items_ TARN_GUARDED_BY(mutex_);  // The most recently used first.
   // The names are views of the descriptors'.

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "util/fork.h"
 #include "util/mutex.h"
 
 namespace tarn {
@@ -52,6 +53,7 @@ class Janitor {
         if (stopped_) return;
         chores = chores_;
       }
+      const DelayFork working(DelayFork::Work::kTask);
       for (auto* chore : chores) chore();
     }
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tarn/runtime.h"
+#include "util/fork.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -84,7 +85,9 @@ class ThreadPool final : public Executor {
         task = std::move(queue.tasks.front());
         queue.tasks.pop_front();
       }
+      const DelayFork working(DelayFork::Work::kTask);
       task();
+      task = nullptr;
     }
   }
 

@@ -5,25 +5,40 @@
 
 #include <cstdlib>
 
+#include "util/mutex.h"
+#include "util/per_process.h"
+
 namespace tarn {
 namespace {
 
-// Never destroyed: background threads may log while the process exits.
-spdlog::logger& Logger() {
-  static spdlog::logger* const kLogger = [] {
-    auto* logger = new spdlog::logger("tarn", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+// Has a lock of its own, since spdlog's is global and a forked child could inherit it held.
+class Logger {
+ public:
+  Logger() : logger_("tarn", std::make_shared<spdlog::sinks::stderr_sink_st>()) {
     const char* level = std::getenv("TARN_LOG");
-    logger->set_level(level != nullptr ? spdlog::level::from_str(level) : spdlog::level::warn);
-    logger->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ tarn %l: %v", spdlog::pattern_time_type::utc);
-    return logger;
-  }();
-  return *kLogger;
-}
+    logger_.set_level(level != nullptr ? spdlog::level::from_str(level) : spdlog::level::warn);
+    logger_.set_pattern("%Y-%m-%dT%H:%M:%S.%eZ tarn %l: %v", spdlog::pattern_time_type::utc);
+  }
+
+  void Write(spdlog::level::level_enum level, std::string_view message) {
+    if (!logger_.should_log(level)) return;
+    const MutexLock lock(mutex_);
+    logger_.log(level, message);
+  }
+
+ private:
+  Mutex mutex_;  // Held to write. The level may be read without it.
+  spdlog::logger logger_;
+};
 
 }  // namespace
 
-void LogDebug(std::string_view message) { Logger().log(spdlog::level::debug, message); }
-void LogInfo(std::string_view message) { Logger().log(spdlog::level::info, message); }
-void LogWarning(std::string_view message) { Logger().log(spdlog::level::warn, message); }
+void LogDebug(std::string_view message) {
+  PerProcess<Logger>().Write(spdlog::level::debug, message);
+}
+void LogInfo(std::string_view message) { PerProcess<Logger>().Write(spdlog::level::info, message); }
+void LogWarning(std::string_view message) {
+  PerProcess<Logger>().Write(spdlog::level::warn, message);
+}
 
 }  // namespace tarn
