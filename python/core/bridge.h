@@ -18,6 +18,7 @@
 #include <stop_token>
 #include <utility>
 
+#include "handle.h"
 #include "tarn/table.h"
 #include "util/batch_stream.h"
 
@@ -25,50 +26,21 @@ namespace tarn::python {
 
 namespace nb = nanobind;
 
-/// Throws the exception of tarn.errors for the status's kind. Needs the GIL, like the next two.
-[[noreturn]] void Raise(const Status& status);
-
-inline void Checked(const Status& status) {
-  if (!status.ok()) Raise(status);
-}
-
-template <typename T>
-T Checked(Result<T> result) {
-  Checked(result.status());
-  return std::move(result).ValueUnsafe();
-}
-
 /// Runs `work`, which must not touch Python, without the GIL, and gives its value or raises.
 template <typename Work>
 auto Released(const Work& work) {
   return Checked([&] {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
+    const DelayFork working(DelayFork::Work::kCall);
     return work();
   }());
 }
 
-/// An object of the library that Python owns. It is destroyed without the GIL: that may wait for
-/// threads which need the GIL to free a NumPy buffer.
-template <typename T>
-class Handle {
- public:
-  explicit Handle(std::shared_ptr<T> object) : object_(std::move(object)) {}
-  Handle(Handle&&) noexcept = default;
-  ~Handle() {
-    if (!object_) return;
-    const nb::gil_scoped_release release;
-    object_.reset();
-  }
-
-  T* operator->() const { return object_.get(); }
-  const std::shared_ptr<T>& shared() const { return object_; }
-
- private:
-  std::shared_ptr<T> object_;
-};
-
 using TableHandle = Handle<Table>;
 using ReaderHandle = Handle<arrow::RecordBatchReader>;
+
+/// A forked child opens the table again by its address.
+TableHandle HandleOf(std::shared_ptr<Table> table);
 
 // From any object with the matching `__arrow_c_*__` method, without a copy.
 SchemaPtr SchemaFrom(nb::handle object);
@@ -101,6 +73,7 @@ std::vector<std::string> StringsOf(const std::vector<nb::bytes>& all);
 nb::dict Describe(const CommitSummary& summary);
 
 // Each adds its classes to the module, and its methods to the table.
+void BindErrors();
 void BindArrow(nb::module_& module);
 void BindLookups(nb::module_& module, nb::class_<TableHandle>& table);
 void BindUpkeep(nb::class_<TableHandle>& table);

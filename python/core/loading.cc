@@ -56,10 +56,10 @@ void BindImport(nb::module_& module) {
 void BindLogical(nb::module_& module) {
   using Given = std::tuple<std::string, nb::object, std::vector<std::string>>;
   nb::class_<LogicalHandle>(module, "LogicalTables")
-      .def("physical", [](const LogicalHandle& self) { return TableHandle(self->physical()); })
+      .def("physical", [](const LogicalHandle& self) { return HandleOf(self->physical()); })
       .def("open",
            [](const LogicalHandle& self, const std::string& name) {
-             return TableHandle(Released([&] { return self->OpenLogical(name); }));
+             return HandleOf(Released([&] { return self->OpenLogical(name); }));
            })
       .def("names",
            [](const LogicalHandle& self) {
@@ -85,8 +85,10 @@ void BindLogical(nb::module_& module) {
         return Released([&] { return self->Write(rows); });
       });
   module.def("logical_tables", [](const std::string& uri, bool create) {
-    return LogicalHandle(Released(
-        [&] { return create ? LogicalTables::OpenOrCreate(uri) : LogicalTables::Open(uri); }));
+    auto tables = Released(
+        [&] { return create ? LogicalTables::OpenOrCreate(uri) : LogicalTables::Open(uri); });
+    auto reopen = [absolute = tables->physical()->uri()] { return LogicalTables::Open(absolute); };
+    return LogicalHandle(std::move(tables), std::move(reopen));
   });
 }
 

@@ -88,7 +88,8 @@ bool ToCell(nb::handle part, Cell& cell) {
 
 class LookupHandle : public Handle<Lookup> {
  public:
-  explicit LookupHandle(std::shared_ptr<Lookup> lookup) : Handle(std::move(lookup)) {
+  LookupHandle(std::shared_ptr<Lookup> lookup, ProcessLocal<Lookup>::Reopen reopen)
+      : Handle(std::move(lookup), std::move(reopen)) {
     for (const auto& field : shared()->key_schema()->fields()) {
       const arrow::Type::type id = field->type()->id();
       plain_key_ &= arrow::is_integer(id) || arrow::is_base_binary_like(id);
@@ -102,7 +103,7 @@ class LookupHandle : public Handle<Lookup> {
     std::array<Cell, kMostParts> cells;
     const bool several = PyTuple_Check(key.ptr());
     const size_t size = several ? nb::len(key) : 1;
-    if (!plain_key_ || size > kMostParts) return nb::not_implemented();
+    if (!plain_key_ || size > kMostParts || IsInherited()) return nb::not_implemented();
     for (size_t i = 0; i < size; ++i) {
       if (!ToCell(several ? PyTuple_GET_ITEM(key.ptr(), i) : key, cells[i]))
         return nb::not_implemented();
@@ -117,6 +118,7 @@ class LookupHandle : public Handle<Lookup> {
       outcome = Released([&] { return probe(Lookup::Wait::kYes); });
     }
     if (outcome == Lookup::Outcome::kAbsent) return nb::none();
+    const CallingPython calling;
     // A copy, since converters may let another thread in.
     auto maker = maker_;
     if (!maker || maker->schema() != row.schema)
@@ -126,6 +128,7 @@ class LookupHandle : public Handle<Lookup> {
 
   // The rows and how many were found. None if, without `wait`, storage is needed.
   nb::object Find(const nb::list& columns, bool wait) const {
+    if (!wait && IsInherited()) return nb::none();
     arrow::ArrayVector keys;
     for (const nb::handle column : columns) keys.push_back(ArrayFrom(column));
     const LookupResult result = Released([&] {
@@ -173,7 +176,8 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
         JoinOptions options{.inner = inner};
         for (const auto& [ours, theirs] : on) options.on.push_back({theirs, ours});
         const auto reader = ReaderFrom(input);
-        return ReaderHandle(Released([&] { return Join::Make(self.shared(), reader, options); }));
+        return ReaderHandle(Released([&] { return Join::Make(self.shared(), reader, options); }),
+                            "join");
       });
 
   table.def("new_lookup", [](const TableHandle& self, const Names& columns, const std::string& at,
@@ -181,7 +185,12 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
                              int64_t refresh_ms) {
     LookupOptions options{columns, at, where, by, full ? CacheMode::kFull : CacheMode::kPartial};
     if (refresh_ms >= 0) options.refresh_interval = std::chrono::milliseconds(refresh_ms);
-    return LookupHandle(Released([&] { return self->NewLookup(options); }));
+    auto lookup = Released([&] { return self->NewLookup(options); });
+    return LookupHandle(std::move(lookup),
+                        [address = self->uri(), options]() -> Result<std::shared_ptr<Lookup>> {
+                          ARROW_ASSIGN_OR_RAISE(const auto reopened, OpenTable(address));
+                          return reopened->NewLookup(options);
+                        });
   });
   module.def("stored_in", [](const std::string& address) {
     return Released([&] { return ResolveAddress(address); }).table;

@@ -19,12 +19,12 @@ std::vector<RowKind> KindsFor(const BatchPtr& rows, bool deletes) {
 
 void BindDefinition(nb::module_& module, nb::class_<TableHandle>& table) {
   module.def("open", [](const std::string& address) {
-    return TableHandle(Released([&] { return OpenTable(address); }));
+    return HandleOf(Released([&] { return OpenTable(address); }));
   });
   module.def("create", [](const std::string& address, nb::handle schema, const Names& key,
                           const Names& partition_by, const Settings& options) {
     const TableDefinition definition{SchemaFrom(schema), key, partition_by, options};
-    return TableHandle(Released([&] { return CreateTable(address, definition); }));
+    return HandleOf(Released([&] { return CreateTable(address, definition); }));
   });
   module.def("drop",
              [](const std::string& address) { Released([&] { return DropTable(address); }); });
@@ -81,7 +81,8 @@ void BindWriting(nb::module_& module, nb::class_<TableHandle>& table) {
            })
       .def("new_writer",
            [](const TableHandle& self, bool sync, bool dry_run) {
-             return WriterHandle(Released([&] { return self->NewWriter({sync, dry_run}); }));
+             return WriterHandle(Released([&] { return self->NewWriter({sync, dry_run}); }),
+                                 "writer");
            })
       .def("commit_prepared",
            [](const TableHandle& self, const std::vector<nb::bytes>& prepared) {
@@ -104,7 +105,7 @@ void BindReading(nb::module_& module, nb::class_<TableHandle>& table) {
   table
       .def("scan",
            [](const TableHandle& self, const ScanOptions& options) {
-             return ReaderHandle(Released([&] { return self->Scan(options); }));
+             return ReaderHandle(Released([&] { return self->Scan(options); }), "scan");
            })
       .def("count",
            [](const TableHandle& self, const ScanOptions& options) {
@@ -116,7 +117,7 @@ void BindReading(nb::module_& module, nb::class_<TableHandle>& table) {
            })
       .def("scan_split", [](const TableHandle& self, const nb::bytes& split) {
         const std::string_view bytes(split.c_str(), split.size());
-        return ReaderHandle(Released([&] { return self->ScanSplit(bytes); }));
+        return ReaderHandle(Released([&] { return self->ScanSplit(bytes); }), "scan");
       });
 }
 
@@ -141,14 +142,17 @@ void BindFollowing(nb::module_& module, nb::class_<TableHandle>& table) {
            })
       .def("acknowledge",
            [](const StreamHandle& self) { Released([&] { return self->Acknowledge(); }); })
-      .def("cancel", [](const StreamHandle& self) { self->Cancel(); });
+      .def("cancel", [](const StreamHandle& self) {
+        if (!self.IsInherited()) self->Cancel();
+      });
 
   table
       .def("follow",
            [](const TableHandle& self, const std::string& from, const std::string& consumer,
               int mode, bool until_end) {
              const FollowOptions options{from, consumer, static_cast<ChangeMode>(mode), until_end};
-             return StreamHandle(Released([&] { return self->Follow(options); }));
+             return StreamHandle(Released([&] { return self->Follow(options); }),
+                                 "stream of changes");
            })
       .def("consumers",
            [](const TableHandle& self) {
@@ -174,6 +178,8 @@ NB_MODULE(_core, module) {  // NOLINT(readability-identifier-naming)
       .def(nb::init<>())
       .def("request", [](std::stop_source& self) { self.request_stop(); });
   nb::class_<TableHandle> table(module, "Table");
+  module.def("begin_shutdown", BeginShutdown);
+  BindErrors();
   BindArrow(module);
   BindDefinition(module, table);
   BindWriting(module, table);

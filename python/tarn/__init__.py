@@ -5,8 +5,9 @@ planes.upsert(frame)
 planes.get("N10156")
 """
 
-from tarn import _core, spark
+from tarn import _core, _process, spark
 from tarn.errors import (
+    AlreadyCommittedError,
     AlreadyExistsError,
     CancelledError,
     ConflictError,
@@ -14,6 +15,7 @@ from tarn.errors import (
     ExpiredError,
     InvalidError,
     NotFoundError,
+    OutcomeUnknownError,
     StorageError,
     TarnError,
     TimedOutError,
@@ -24,9 +26,12 @@ from tarn.lookup import Lookup
 from tarn.streams import Changes, Scan
 from tarn.table import Table, cache_info, clear_cache, create, drop, import_files, open
 
+_process.install_hooks()
+
 __version__: str = _core.version
 
 __all__ = [
+    "AlreadyCommittedError",
     "AlreadyExistsError",
     "CancelledError",
     "Changes",
@@ -37,6 +42,7 @@ __all__ = [
     "LogicalTables",
     "Lookup",
     "NotFoundError",
+    "OutcomeUnknownError",
     "Scan",
     "StorageError",
     "Table",

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import pyarrow as pa
 
 from tarn import _core
+from tarn._process import prepare_conversions
 from tarn._values import array_of
 from tarn.errors import InvalidError
 
@@ -39,6 +41,7 @@ def settings(options: Mapping[str, object] | None, buckets: int | None = None) -
 @contextmanager
 def converting(what: str) -> Iterator[None]:
     """Turns pyarrow's complaints about Python values into Tarn's."""
+    prepare_conversions()
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
@@ -46,8 +49,8 @@ def converting(what: str) -> Iterator[None]:
 
 
 def is_pandas(value: object, kind: str = "DataFrame") -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, getattr(pandas, kind))
+    # While another thread imports pandas, the module is there but may still lack the class.
+    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
 
 
 def schema_of(given: Any) -> pa.Schema:
@@ -172,6 +175,8 @@ def batches_of(reader: _core.Reader) -> Iterable[pa.RecordBatch]:
 def interruptibly(work: Callable[[_core.Stop], T]) -> T:
     """Runs `work` on another thread. Ctrl-C tells it to stop, and waits until it has."""
     stop = _core.Stop()
+    if threading.current_thread() is not threading.main_thread():
+        return work(stop)  # Ctrl-C never comes here, and exit would wait for a helper thread.
     with ThreadPoolExecutor(1) as thread:
         try:
             return thread.submit(work, stop).result()

@@ -25,6 +25,10 @@ class ConflictError(TarnError):
     """Another commit got in the way. Nothing changed, and the work may be redone."""
 
 
+class AlreadyCommittedError(ConflictError):
+    """This work has landed before. Redoing it would apply it twice."""
+
+
 class ExpiredError(TarnError):
     """The snapshot is no longer retained."""
 
@@ -34,7 +38,11 @@ class CorruptError(TarnError):
 
 
 class StorageError(TarnError, OSError):
-    """Storage failed or is out of reach. A commit may or may not have landed."""
+    """Storage failed or is out of reach."""
+
+
+class OutcomeUnknownError(StorageError):
+    """A commit may or may not have landed. Read the table before writing it again."""
 
 
 class CancelledError(TarnError):
@@ -58,4 +66,6 @@ BY_KIND: dict[str, type[TarnError]] = {
     "cancelled": CancelledError,
     "timed out": TimedOutError,
     "other": TarnError,
+    "outcome unknown": OutcomeUnknownError,
+    "already committed": AlreadyCommittedError,
 }

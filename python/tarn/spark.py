@@ -6,6 +6,7 @@ The package must be installed on the executors, and a table must be at the same 
 from __future__ import annotations
 
 import atexit
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -29,6 +30,7 @@ _ROUTE = "__tarn_route"
 _WRITE_ATTEMPTS = 3
 _TAG_PREFIX = f"tarn-spark-{uuid.uuid4().hex[:12]}"
 _pins: set[tuple[str, str]] = set()
+os.register_at_fork(after_in_child=_pins.clear)  # The parent still needs its tags.
 
 
 def lookup_join(
@@ -183,7 +185,8 @@ def _pin(table: Table, at: When) -> Facts | None:
     position = when(at) or str(table.snapshot)
     if position == "0":
         return None
-    name = f"{_TAG_PREFIX}-{position if position.isdigit() else uuid.uuid4().hex[:8]}"
+    suffix = position if position.isdigit() else uuid.uuid4().hex[:8]
+    name = f"{_TAG_PREFIX}-{os.getpid()}-{suffix}"
     _pins.add((_core.stored_in(table.uri), name))  # The tag outlives a logical table.
     try:
         return table.add_tag(name, position)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -54,10 +55,10 @@ class Scan:
         return [row for batch in self for row in batch.to_pylist()]
 
     def _reader(self) -> _core.Reader:
-        try:
-            return self._unread.pop()
-        except IndexError:
-            reader = self._open()
+        with suppress(IndexError):
+            if not (reader := self._unread.pop()).is_inherited():
+                return reader
+        reader = self._open()
         if reader.schema() != self.schema:
             raise ConflictError("the table's columns have changed since scan(); scan it again")
         return reader
