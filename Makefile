@@ -15,8 +15,8 @@ define build
 endef
 
 .NOTPARALLEL:
-.PHONY: tarn env all demo test test-cpp test-python test-races asan tsan lint format \
-        python test-packages fuzz bench build/bin/tarn-bench install clean help
+.PHONY: tarn env all demo test test-cpp test-python test-races test-writers asan tsan lint \
+        format python test-packages fuzz bench build/bin/tarn-bench install clean help
 
 tarn: env ## Build the command, build/bin/tarn (the default)
 	$(call build,release,build,tarn-cli tarn-server)
@@ -46,6 +46,9 @@ test-python: all python ## Run the Python tests; ARGS goes to pytest
 test-races: env ## Run the concurrency tests under ThreadSanitizer
 	$(call build,tsan,build-tsan,engine-test logical-test)
 	GTEST_FILTER='*ConcurrencyTest*' $(BIN)/ctest --preset tsan --tests-regex '^(engine|logical)$$'
+
+test-writers: tarn python ## Pause and kill 16 writers for DURATION seconds on disk, then on MinIO
+	TARN_WRITERS_SECONDS=$(or $(DURATION),600) $(BIN)/python -m pytest -v -s tests/python/test_writers.py
 
 asan tsan: env ## Run all the C++ tests under a sanitizer
 	$(call build,$@,build-$@,tarn_tests)
