@@ -59,7 +59,7 @@ def importing_by_pypaimon(case: str, count: int) -> None:
 
 
 def upserting() -> None:
-    peers.use_packages("deltalake", "deltalake==1.2.1", "arro3-core==0.6.5", "deprecated", "wrapt")
+    peers.use_deltalake()
     import deltalake
 
     changes = rig.generated(ROWS, version=1, step=100)

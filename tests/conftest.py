@@ -3,15 +3,12 @@
 import json
 import os
 import subprocess
-import sys
-import urllib.request
 import uuid
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from servers import free_port, wait_until
+import servers
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = Path(os.environ.get("TARN_COMMAND", ROOT / "build" / "bin" / "tarn"))
@@ -105,77 +102,16 @@ def shared():
 
 @pytest.fixture(scope="session", name="wait_until")
 def wait_until_fixture():
-    return wait_until
-
-
-@dataclass
-class Minio:
-    endpoint: str
-    access_key: str = "tarn-test"
-    secret_key: str = "tarn-test-secret"
-
-    @property
-    def env(self):
-        return {
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ACCESS_KEY_ID": self.access_key,
-            "AWS_SECRET_ACCESS_KEY": self.secret_key,
-            "AWS_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
-
-    def filesystem(self):
-        from pyarrow.fs import S3FileSystem
-
-        return S3FileSystem(
-            endpoint_override=self.endpoint,
-            access_key=self.access_key,
-            secret_key=self.secret_key,
-            region="us-east-1",
-            allow_bucket_creation=True,
-        )
-
-    def objects(self, url):
-        """The keys under an s3:// URL."""
-        from pyarrow.fs import FileSelector
-
-        selector = FileSelector(url.removeprefix("s3://"), recursive=True, allow_not_found=True)
-        return sorted(i.path for i in self.filesystem().get_file_info(selector) if i.is_file)
-
-    def is_ready(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with opener.open(f"{self.endpoint}/minio/health/cluster", timeout=5):
-                return True
-        except OSError:
-            return False
+    return servers.wait_until
 
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
     """A real S3 server on loopback, for the whole run."""
-    address = f"127.0.0.1:{free_port()}"
-    server = Minio(f"http://{address}")
-    folder = tmp_path_factory.mktemp("minio")
-    program = Path(sys.prefix) / "bin" / "minio"
-    env = {
-        "HOME": str(folder),
-        "PATH": os.environ["PATH"],
-        "MINIO_ROOT_USER": server.access_key,
-        "MINIO_ROOT_PASSWORD": server.secret_key,
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "MINIO_CALLHOME_ENABLE": "off",
-    }
-    command = [program, "server", "--quiet", "--address", address, folder / "data"]
-    with pytest.MonkeyPatch.context() as patch, subprocess.Popen(command, env=env) as process:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        try:
-            wait_until(lambda: process.poll() is not None or server.is_ready())
-            assert process.poll() is None, "MinIO did not start"
+        with servers.minio(tmp_path_factory.mktemp("minio")) as server:
             yield server
-        finally:
-            process.kill()
 
 
 @pytest.fixture

@@ -59,6 +59,11 @@ def use_packages(name: str, *wanted: str) -> Path:
     return folder
 
 
+def use_deltalake() -> None:
+    """Makes delta-rs importable."""
+    use_packages("deltalake", "deltalake==1.2.1", "arro3-core==0.6.5", "deprecated", "wrapt")
+
+
 def node_exporter() -> Path | None:
     """The installed program, or Debian's, unpacked and not installed: that would start it."""
     package = "prometheus-node-exporter"

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -85,6 +86,69 @@ class TarnServer:
     def close(self) -> None:
         self.process.kill()
         self.process.communicate()
+
+
+@dataclass
+class Minio:
+    endpoint: str
+    access_key: str = "tarn-test"
+    secret_key: str = "tarn-test-secret"
+
+    @property
+    def port(self) -> int:
+        return int(self.endpoint.rpartition(":")[2])
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": self.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.secret_key,
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def filesystem(self) -> Any:
+        from pyarrow.fs import S3FileSystem
+
+        return S3FileSystem(
+            endpoint_override=self.endpoint,
+            access_key=self.access_key,
+            secret_key=self.secret_key,
+            region="us-east-1",
+            allow_bucket_creation=True,
+        )
+
+    def objects(self, url: str) -> list[str]:
+        """The keys under an s3:// URL."""
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(url.removeprefix("s3://"), recursive=True, allow_not_found=True)
+        return sorted(i.path for i in self.filesystem().get_file_info(selector) if i.is_file)
+
+
+@contextmanager
+def minio(folder: Path) -> Iterator[Minio]:
+    """A real S3 server with its data in `folder`."""
+    address = f"127.0.0.1:{free_port()}"
+    server = Minio(f"http://{address}")
+    folder.mkdir(exist_ok=True)
+    env = {
+        "HOME": str(folder),
+        "PATH": os.environ["PATH"],
+        "MINIO_ROOT_USER": server.access_key,
+        "MINIO_ROOT_PASSWORD": server.secret_key,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_CALLHOME_ENABLE": "off",
+    }
+    command: Words = [BIN / "minio", "server", "--quiet", "--address", address, folder / "data"]
+    with running(command, env=env) as process:
+        health = "/minio/health/cluster"
+        wait_until(lambda: process.poll() is not None or request(server.port, health)[0] == 200)
+        if process.poll() is not None:
+            raise RuntimeError("MinIO did not start")
+        yield server
 
 
 @contextmanager
