@@ -150,15 +150,24 @@ class DistantS3:
             table.upsert(one_row(number))
             table.wait_for_upkeep()
 
+        def upsert_and_idle(number: int) -> None:
+            table.upsert(one_row(number))
+            seen = -1
+            while seen < (seen := len(self._proxy.requests)):
+                time.sleep(10 * DELAY_SECONDS)
+
         self._warm_up(upsert_and_wait)
         seconds, requests = self._measure(lambda n: table.upsert(one_row(n)), table.wait_for_upkeep)
-        # Writes in a row may share a round of upkeep. Occasional ones each pay for their own.
-        _, requests_if_occasional = self._measure(upsert_and_wait)
+        # Writes in a row share rounds of upkeep. Spaced ones do so less, and a process that ends
+        # after each write not at all.
+        _, requests_if_spaced = self._measure(upsert_and_idle, table.wait_for_upkeep)
+        _, requests_if_awaited = self._measure(upsert_and_wait)
         rig.expect(table.count(), UPSERTS)
         figures = latencies(seconds) | {
             "round_trips": statistics.median(seconds) / round_trip,
             "requests": requests,
-            "requests_if_occasional": requests_if_occasional,
+            "requests_if_spaced": requests_if_spaced,
+            "requests_if_awaited": requests_if_awaited,
         }
         rig.report(case, "tarn", UPSERTS, sum(seconds), 1, **figures)
 

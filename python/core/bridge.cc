@@ -90,7 +90,7 @@ ArrowArrayStream Guarded(ArrowArrayStream* stream) {
 class ExportedReader final : public arrow::RecordBatchReader {
  public:
   explicit ExportedReader(const ReaderHandle& reader)
-      : schema_(reader->schema()), reader_(reader.process_local()) {}
+      : schema_(reader->schema()), reader_(reader.reopenable()) {}
 
   SchemaPtr schema() const override { return schema_; }
 
@@ -103,7 +103,7 @@ class ExportedReader final : public arrow::RecordBatchReader {
 
  private:
   const SchemaPtr schema_;
-  const std::shared_ptr<ProcessLocal<arrow::RecordBatchReader>> reader_;
+  const std::shared_ptr<Reopenable<arrow::RecordBatchReader>> reader_;
 };
 
 void SetPythonError(const Status& status) {

@@ -34,17 +34,17 @@ T Checked(Result<T> result) {
 /// held, and its work half done, by threads that are gone. So the child neither uses nor destroys
 /// it, and opens its own on first need. Thread-safe, and needs no GIL.
 template <typename T>
-class ProcessLocal {
+class Reopenable {
  public:
   using Reopen = std::function<Result<std::shared_ptr<T>>()>;
 
-  ProcessLocal(std::shared_ptr<T> object, Reopen reopen)
+  Reopenable(std::shared_ptr<T> object, Reopen reopen)
       : opened_(new Opened{std::move(object)}), reopen_(std::move(reopen)) {}
-  ~ProcessLocal() {
+  ~Reopenable() {
     if (!IsInherited() && !ShutdownCaughtThreads()) delete opened_.load();
   }
-  ProcessLocal(const ProcessLocal&) = delete;
-  ProcessLocal& operator=(const ProcessLocal&) = delete;
+  Reopenable(const Reopenable&) = delete;
+  Reopenable& operator=(const Reopenable&) = delete;
 
   /// Whether Get() would have to open the object again.
   bool IsInherited() const { return opened_.load()->forks != fork_count; }
@@ -83,8 +83,8 @@ class Handle {
               "make a new one here",
               noun);
         }) {}
-  Handle(std::shared_ptr<T> object, ProcessLocal<T>::Reopen reopen)
-      : object_(std::make_shared<ProcessLocal<T>>(std::move(object), std::move(reopen))) {}
+  Handle(std::shared_ptr<T> object, Reopenable<T>::Reopen reopen)
+      : object_(std::make_shared<Reopenable<T>>(std::move(object), std::move(reopen))) {}
   Handle(Handle&&) noexcept = default;
   ~Handle() {
     if (!object_) return;
@@ -100,10 +100,10 @@ class Handle {
   bool IsInherited() const { return object_->IsInherited(); }
 
   /// For an owner that is not a Python object.
-  const std::shared_ptr<ProcessLocal<T>>& process_local() const { return object_; }
+  const std::shared_ptr<Reopenable<T>>& reopenable() const { return object_; }
 
  private:
-  std::shared_ptr<ProcessLocal<T>> object_;
+  std::shared_ptr<Reopenable<T>> object_;
 };
 
 }  // namespace tarn::python

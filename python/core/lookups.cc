@@ -88,7 +88,7 @@ bool ToCell(nb::handle part, Cell& cell) {
 
 class LookupHandle : public Handle<Lookup> {
  public:
-  LookupHandle(std::shared_ptr<Lookup> lookup, ProcessLocal<Lookup>::Reopen reopen)
+  LookupHandle(std::shared_ptr<Lookup> lookup, Reopenable<Lookup>::Reopen reopen)
       : Handle(std::move(lookup), std::move(reopen)) {
     for (const auto& field : shared()->key_schema()->fields()) {
       const arrow::Type::type id = field->type()->id();

@@ -179,6 +179,12 @@ NB_MODULE(_core, module) {  // NOLINT(readability-identifier-naming)
       .def("request", [](std::stop_source& self) { self.request_stop(); });
   nb::class_<TableHandle> table(module, "Table");
   module.def("begin_shutdown", BeginShutdown);
+  module.def("finish_upkeep", [] {
+    Released([] {
+      tarn::FinishUpkeep();
+      return arrow::Status::OK();
+    });
+  });
   BindErrors();
   BindArrow(module);
   BindDefinition(module, table);

@@ -43,7 +43,7 @@ void ExitAtOnce(int status, void* /*argument*/) {
 
 // Runs when Python is gone, so Ctrl-C ends the wait.
 void FinishShutdown() {
-  // FINISH
+  FinishUpkeep();
   //  The handler that is registered last runs first, and only this kind is told the status.
   if (ShutdownCaughtThreads()) on_exit(ExitAtOnce, nullptr);
 }

@@ -61,6 +61,13 @@ void BindMaintenance(nb::class_<TableHandle>& table) {
              return DescribeReport(Released(
                  [&] { return self->maintenance()->Compact({.stop = stop.get_token()}); }));
            })
+      .def("wait_for_upkeep",
+           [](const TableHandle& self) {
+             Released([&] {
+               self->WaitForUpkeep();
+               return Status::OK();
+             });
+           })
       .def("plan",
            [](const TableHandle& self, const std::string& name, bool full) {
              const Service service = Checked(ParseService(name));

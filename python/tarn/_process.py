@@ -1,6 +1,7 @@
 """What must happen when the process forks or ends."""
 
 import atexit
+import multiprocessing.util
 import os
 import threading
 from functools import cache
@@ -16,6 +17,14 @@ def install_hooks() -> None:
     atexit.register(_ShutdownHook())
     release = _importing.release
     os.register_at_fork(before=_importing.acquire, after_in_parent=release, after_in_child=release)
+    # A child of multiprocessing leaves by os._exit(), and starts with no finalizers.
+    multiprocessing.util.register_after_fork(_core, _finish_upkeep_when_child_ends)
+    if multiprocessing.parent_process() is not None:
+        _finish_upkeep_when_child_ends(_core)
+
+
+def _finish_upkeep_when_child_ends(_: object) -> None:
+    multiprocessing.util.Finalize(None, _core.finish_upkeep, exitpriority=0)
 
 
 @cache

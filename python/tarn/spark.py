@@ -17,7 +17,15 @@ import pyarrow as pa
 
 from tarn import _core
 from tarn._arguments import Facts, Names, Path, When, batches_of, names, when
-from tarn.errors import AlreadyExistsError, ConflictError, InvalidError, NotFoundError, TarnError
+from tarn.errors import (
+    AlreadyCommittedError,
+    AlreadyExistsError,
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    OutcomeUnknownError,
+    TarnError,
+)
 from tarn.lookup import Lookup, On, join_pairs
 from tarn.table import Table, create, fill, open
 
@@ -28,6 +36,7 @@ Batches = Iterable[pa.RecordBatch]
 
 _ROUTE = "__tarn_route"
 _WRITE_ATTEMPTS = 3
+_COMMIT_ATTEMPTS = 3
 _TAG_PREFIX = f"tarn-spark-{uuid.uuid4().hex[:12]}"
 _pins: set[tuple[str, str]] = set()
 os.register_at_fork(after_in_child=_pins.clear)  # The parent still needs its tags.
@@ -107,7 +116,7 @@ def write(
     """Upserts or appends `df` as one commit, and returns its counts. A failed job commits nothing.
 
     The other arguments are those of tarn.create(), for a table that does not exist yet. Of rows
-    with one key, any may win.
+    with one key, any may win. If the commit's reply was lost, the counts are missing.
     """
     from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -131,8 +140,8 @@ def write(
     job = df.mapInArrow(prepare, "blob binary")
     for _ in range(_WRITE_ATTEMPTS - 1):
         with suppress(ConflictError):
-            return table._core.commit_prepared(_collect(job))
-    return table._core.commit_prepared(_collect(job))
+            return _commit_once(table, _collect(job))
+    return _commit_once(table, _collect(job))
 
 
 def maintain(
@@ -178,6 +187,23 @@ def release() -> None:
 def _release_quietly() -> None:
     with suppress(TarnError):
         release()
+
+
+def _commit_once(table: Table, prepared: list[bytes]) -> Facts:
+    """Raises ConflictError only if the rows have surely not landed, so may be written again."""
+    unknown: OutcomeUnknownError | None = None
+    for _ in range(_COMMIT_ATTEMPTS):
+        try:
+            return table._core.commit_prepared(prepared)
+        except AlreadyCommittedError:
+            return {"snapshot": table.snapshot, "committed": True}
+        except OutcomeUnknownError as error:
+            unknown = error
+        except TarnError:
+            if unknown is None:
+                raise
+    assert unknown
+    raise unknown
 
 
 def _pin(table: Table, at: When) -> Facts | None:

@@ -178,7 +178,8 @@ class Table:
         """Inserts or replaces rows as one durable commit, and returns a snapshot that shows them.
 
         `rows` is anything with the Arrow PyCapsule interface, a pandas frame, a dict of columns or
-        a list of dicts. Columns match by name, and of rows with one key the last wins.
+        a list of dicts. Columns match by name, and of rows with one key the last wins. After any of
+        Tarn's errors but OutcomeUnknownError, the rows have not landed.
         """
         return self._write(rows_of(rows, lambda: self.schema), deletes=False)
 
@@ -347,6 +348,10 @@ class Table:
     def compact(self) -> Facts:
         """Compacts everything now, to one sorted run per bucket."""
         return interruptibly(self._core.compact)
+
+    def wait_for_upkeep(self) -> None:
+        """Waits for the compaction and expiry that follow this handle's writes so far."""
+        self._core.wait_for_upkeep()
 
     def add_tag(self, name: str, at: When = None) -> Facts:
         """Names a snapshot, by default the latest, and keeps it from expiry."""

@@ -227,3 +227,29 @@ def test_an_exit_handler_may_wait_for_a_thread_that_writes(run):
         thread.start()
     """
     assert run(program, prelude="") == "2\n"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "write()",
+        "repeat_in_daemon(lambda: list(tarn.open('t').follow(start='latest'))); write()",
+        "child = multiprocessing.get_context('fork').Process(target=write); child.start()",
+    ],
+    ids=["plain", "beside a daemon", "in a child"],
+)
+def test_upkeep_is_done_before_the_end(run, tarn, ending):
+    program = f"""
+        import ctypes, numpy
+        tarn.create("t", SCHEMA, key="k", options={{"num-sorted-run.compaction-trigger": 2}})
+
+        def write():
+            table = tarn.open("t")
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))  # So it is never destroyed.
+            table.upsert({{"k": numpy.arange(100_000)}})
+            table.upsert({{"k": numpy.arange(500_000)}})
+
+        {ending}
+    """
+    run(program)
+    assert [file["rows"] for file in tarn.rows("files", "t")] == [500_000]

@@ -4,6 +4,7 @@ import os
 import uuid
 from datetime import date, datetime
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
@@ -113,3 +114,28 @@ def test_types_pass_both_ways(spark, tmp_path):
     assert rows(tarn.spark.read(spark, tmp_path / "t")) == rows(frame)
     assert rows(tarn.spark.lookup_join(frame.select("k"), tmp_path / "t", on="k")) == rows(frame)
     assert os.listdir(tmp_path / "t" / "tag")
+
+
+@pytest.mark.parametrize(
+    ("errors", "outcome"),
+    [
+        ([tarn.OutcomeUnknownError], {"snapshot": 7}),
+        (
+            [tarn.OutcomeUnknownError, tarn.AlreadyCommittedError],
+            {"snapshot": 8, "committed": True},
+        ),
+        ([tarn.ConflictError], tarn.ConflictError),
+        (
+            [tarn.OutcomeUnknownError, tarn.StorageError, tarn.ConflictError],
+            tarn.OutcomeUnknownError,
+        ),
+    ],
+)
+def test_rows_that_may_have_landed_are_not_written_again(errors, outcome):
+    table = Mock(snapshot=8)
+    table._core.commit_prepared.side_effect = [*errors, {"snapshot": 7}]
+    try:
+        result = tarn.spark._commit_once(table, [b"prepared"])
+    except tarn.TarnError as error:
+        result = type(error)
+    assert result == outcome

@@ -169,6 +169,25 @@ def test_errors_are_a_family(planes, tmp_path):
     assert not (tmp_path / "lake/planes").exists()
 
 
+def test_wait_for_upkeep(tmp_path):
+    options = {"snapshot.num-retained.min": 1, "snapshot.num-retained.max": 1}
+    table = tarn.create("t", {"k": "BIGINT"}, key="k", options=options)
+    for k in range(6):
+        table.upsert({"k": [k]})
+    table.wait_for_upkeep()
+    assert len(list(tmp_path.glob("t/snapshot/snapshot-*"))) == 1
+    assert table.info()["max_sorted_runs"] < 6
+
+
+def test_a_prepared_write_is_committed_once(planes):
+    rows = [pa.record_batch({"tailnum": ["N4"]})]
+    prepared = [tarn.table.fill(planes._core.new_writer(False, False), rows).prepare()]
+    planes._core.commit_prepared(prepared)
+    with pytest.raises(tarn.ConflictError) as caught:
+        planes._core.commit_prepared(prepared)
+    assert caught.type is tarn.AlreadyCommittedError
+
+
 def year_of(table, key):
     return table.get(key)["year"]
 
