@@ -16,7 +16,8 @@ endef
 
 .NOTPARALLEL:
 .PHONY: tarn env all demo test test-cpp test-python test-races test-writers asan tsan lint \
-        format python test-packages fuzz bench build/bin/tarn-bench install clean help
+        format python test-packages test-model test-seeds fuzz bench build/bin/tarn-bench \
+        install clean help
 
 tarn: env ## Build the command, build/bin/tarn (the default)
 	$(call build,release,build,tarn-cli tarn-server)
@@ -49,6 +50,17 @@ test-races: env ## Run the concurrency tests under ThreadSanitizer
 
 test-writers: tarn python ## Pause and kill 16 writers for DURATION seconds on disk, then on MinIO
 	TARN_WRITERS_SECONDS=$(or $(DURATION),600) $(BIN)/python -m pytest -v -s tests/python/test_writers.py
+
+test-model: env ## Check large instances of the commit protocol's model; needs spin
+	@command -v spin >/dev/null || { echo "spin is missing: install Debian's package spin"; exit 1; }
+	TARN_LARGE_MODEL=1 $(BIN)/python -m pytest tests/test_model.py --capture=no
+
+SEEDS ?= 100000
+test-seeds: env ## Run SEEDS seeds of the commit simulation, by default 100000
+	$(call build,release,build,simulation-test)
+	seq 1 5000 $(SEEDS) | TARN_LOG=error xargs -P $(or $(JOBS),$$(nproc)) -I FIRST sh -c \
+		'left=$$(($(SEEDS) + 1 - FIRST)); TARN_SEEDS=FIRST:$$((left < 5000 ? left : 5000)) \
+		build/bin/simulation-test --gtest_brief=1'
 
 asan tsan: env ## Run all the C++ tests under a sanitizer
 	$(call build,$@,build-$@,tarn_tests)

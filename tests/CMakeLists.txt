@@ -1,6 +1,16 @@
 find_package(GTest REQUIRED)
 
-# Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
+# The commit simulation runs many seeds, so it links no unoptimised code: the linker would take
+# that code's copies of the standard library's templates for Tarn's own use too.
+file(GLOB simulation_sources CONFIGURE_DEPENDS simulation/*.cc)
+add_executable(simulation-test ${simulation_sources}
+  support/memory_storage.cc support/paths.cc support/testing.cc)
+target_include_directories(simulation-test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(simulation-test PRIVATE tarn_engine GTest::gmock GTest::gtest_main)
+add_test(NAME simulation COMMAND simulation-test --gtest_brief=1)
+set_tests_properties(simulation PROPERTIES ENVIRONMENT TARN_LOG=error)
+
+# Other tests spend their time in the library, and GoogleTest's macros are slow to optimise.
 add_compile_options(-O0)
 tarn_precompile(tarn_test_precompiled <gmock/gmock.h> <gtest/gtest.h>)
 
@@ -16,6 +26,7 @@ set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
 
 # One program per layer: tests/LAYER/*.cc gives bin/LAYER-test.
 add_custom_target(tarn_tests)
+add_dependencies(tarn_tests simulation-test)
 foreach(layer IN ITEMS util storage format table lookup stream services engine ingest logical)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)

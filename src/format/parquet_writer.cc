@@ -165,8 +165,14 @@ class ParquetWriter final : public DataFileWriter {
     if (batch->num_rows() == 0) return Status::OK();
     has_nan_ = has_nan_ || std::ranges::any_of(batch->columns(), MayHoldNan);
     return CatchErrors(ErrorKind::kIo, [&] {
-      if (!writer_) ARROW_RETURN_NOT_OK(Start(batch.get()));
-      ARROW_ASSIGN_OR_RAISE(const int64_t bytes, arrow::util::ReferencedBufferSize(*batch));
+      // Measured once, since measuring a small column costs as much as writing it.
+      std::vector<int64_t> column_bytes;
+      for (const ArrayPtr& column : batch->columns()) {
+        ARROW_ASSIGN_OR_RAISE(column_bytes.emplace_back(),
+                              arrow::util::ReferencedBufferSize(*column));
+      }
+      if (!writer_) ARROW_RETURN_NOT_OK(Start(batch.get(), column_bytes));
+      const int64_t bytes = std::reduce(column_bytes.begin(), column_bytes.end());
       const int64_t slices = 1 + (bytes / std::min(kSliceBytes, options_.row_group_bytes));
       const int64_t step = 1 + (batch->num_rows() / slices);
       for (int64_t row = 0; row < batch->num_rows(); row += step) {
@@ -180,7 +186,7 @@ class ParquetWriter final : public DataFileWriter {
 
   Result<int64_t> Close() override {
     ARROW_RETURN_NOT_OK(CatchErrors(ErrorKind::kIo, [&] {
-      if (!writer_) ARROW_RETURN_NOT_OK(Start(nullptr));
+      if (!writer_) ARROW_RETURN_NOT_OK(Start(nullptr, {}));
       if (!has_nan_) {
         file_->AddKeyValueMetadata(arrow::key_value_metadata({std::string(kNoNanKey)}, {"true"}));
       }
@@ -192,7 +198,8 @@ class ParquetWriter final : public DataFileWriter {
   }
 
  private:
-  std::shared_ptr<parquet::WriterProperties> Properties(const arrow::RecordBatch* first) const {
+  std::shared_ptr<parquet::WriterProperties> Properties(
+      const arrow::RecordBatch* first, std::span<const int64_t> column_bytes) const {
     parquet::WriterProperties::Builder builder;
     builder.compression(codec_)
         ->data_pagesize(kPageBytes)
@@ -209,19 +216,18 @@ class ParquetWriter final : public DataFileWriter {
     for (int i = 0; i < first->num_columns(); ++i) {
       const arrow::Array& column = *first->columns()[i];
       ChooseEncoding(columns_[i], column, options_.sorted && i == 0, builder);
-      widest =
-          std::max(widest, arrow::util::ReferencedBufferSize(column).ValueOr(0) / column.length());
+      widest = std::max(widest, column_bytes[i] / column.length());
     }
     // A page can end only between two of the library's batches.
     return builder.write_batch_size(std::clamp<int64_t>(kPageBytes / widest, 16, 1024))->build();
   }
 
   // Encodings are fixed for the whole file, so it starts when there are rows to judge by.
-  Status Start(const arrow::RecordBatch* first) {
+  Status Start(const arrow::RecordBatch* first, std::span<const int64_t> column_bytes) {
     arrow::FieldVector fields;
     for (const Field& column : columns_) fields.push_back(WithIds(column, column.id, 0));
     const SchemaPtr stored = arrow::schema(std::move(fields));
-    const auto properties = Properties(first);
+    const auto properties = Properties(first, column_bytes);
     arrow_properties_ =
         parquet::ArrowWriterProperties::Builder().set_time_adjusted_to_utc(true)->build();
     std::shared_ptr<parquet::SchemaDescriptor> descriptor;
@@ -234,9 +240,8 @@ class ParquetWriter final : public DataFileWriter {
     widest_first_.resize(columns_.size());
     std::iota(widest_first_.begin(), widest_first_.end(), 0);
     if (first != nullptr) {
-      std::ranges::stable_sort(widest_first_, std::greater<>(), [&](int i) {
-        return arrow::util::ReferencedBufferSize(*first->columns()[i]).ValueOr(0);
-      });
+      std::ranges::stable_sort(widest_first_, std::greater<>(),
+                               [&](int i) { return column_bytes[i]; });
     }
     is_flat_ = std::ranges::none_of(columns_, [](const Field& it) { return it.type.is_nested(); });
     return parquet::arrow::FileWriter::Make(arrow::default_memory_pool(), std::move(file), stored,

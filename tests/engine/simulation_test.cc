@@ -5,8 +5,8 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "support/seeds.h"
 #include "support/strays.h"
 #include "support/table_model.h"
 #include "tarn/lookup.h"
@@ -252,11 +252,8 @@ class Simulation {
 };
 
 TEST(SimulationTest, ScanLookupAndFollowAgreeWithAPlainMap) {
-  const char* given = std::getenv("TARN_SEEDS");
-  const std::string seeds = given != nullptr ? given : "1:160";
-  const uint64_t first = std::stoull(seeds);
-  const uint64_t count = std::stoull(seeds.substr(seeds.find(':') + 1));
-  for (uint64_t seed = first; seed < first + count; ++seed) {
+  const SeedRange seeds = SeedsToRun(160);
+  for (uint64_t seed = seeds.first; seed < seeds.end; ++seed) {
     Simulation simulation(seed);
     try {
       simulation.Run(seed % 8 == 0 ? 24 : 6);  // Short runs try more kinds of table.
