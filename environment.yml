@@ -19,6 +19,7 @@ dependencies:
   - aws-sdk-cpp
   - libabseil
   - libgrpc
+  - libiconv
   - libprotobuf
   - libutf8proc
   - openssl

@@ -31,6 +31,7 @@ requirements:
     - fmt
     - libabseil
     - libgrpc
+    - libiconv
     - libprotobuf
     - libutf8proc
     - nanobind

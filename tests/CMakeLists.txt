@@ -27,7 +27,7 @@ set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
 # One program per layer: tests/LAYER/*.cc gives bin/LAYER-test.
 add_custom_target(tarn_tests)
 add_dependencies(tarn_tests simulation-test)
-foreach(layer IN ITEMS util storage format table lookup stream services engine ingest logical)
+foreach(layer IN ITEMS util storage text format table lookup stream services engine ingest logical)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
     add_executable(${layer}-test ${sources})

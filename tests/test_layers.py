@@ -7,7 +7,7 @@ import pytest
 # Lowest first. Folders in one row may not include each other.
 LAYERS = [
     ["util"],
-    ["storage"],
+    ["storage", "text"],
     ["format"],
     ["table"],
     ["lookup", "stream", "services"],

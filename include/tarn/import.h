@@ -39,7 +39,7 @@ struct ReadOptions {
   std::string format;
   /// `--compression`: none, gzip or zstd.
   std::string compression;
-  /// `--encoding`: utf-8, utf-16le, utf-16be or windows-1252.
+  /// `--encoding`: any name that iconv knows, such as windows-1250.
   std::string encoding;
   /// `--separator`: one character, or comma, semicolon, tab or bar.
   std::string separator;

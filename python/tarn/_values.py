@@ -47,7 +47,10 @@ def array_of(values: Any, kind: pa.DataType | None = None) -> Any:
         return pa.array(values, kind)
     first = next((value for value in values if value is not None), None)
     if not isinstance(first, date):
-        return pa.array(values)
+        try:
+            return pa.array(values)
+        except OverflowError:  # An int past 63 bits, such as an unsigned hash.
+            return pa.array(values, pa.decimal128(38))
     no_time = getattr(sys.modules.get("pandas"), "NaT", None)
     values = [None if value is no_time else value for value in values]
     if any(isinstance(value, datetime) for value in values):

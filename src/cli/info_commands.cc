@@ -9,6 +9,7 @@
 #include "tarn/logical.h"
 #include "tarn/maintenance.h"
 #include "tarn/stream.h"
+#include "text/print.h"
 #include "util/text.h"
 
 namespace tarn::cli {

@@ -31,7 +31,7 @@ inline constexpr std::array<Flag, 15> kFileFlags = {{
     {"--date-order", "ORDER", "dmy or mdy, for dates such as 01/02/2024"},
     {"--skip-lines", "N", "How many lines stand above the header"},
     {"--header", "COLS", "The column names of a file that has no header line"},
-    {"--encoding", "NAME", "utf-8, utf-16le, utf-16be or windows-1252"},
+    {"--encoding", "NAME", "Any that iconv knows, such as windows-1250"},
     {"--compression", "NAME", "none, gzip or zstd"},
     {"--line-end", "NAME", "lf (which takes CRLF too) or cr"},
     {"--trim", "", "Remove the spaces around unquoted text"},

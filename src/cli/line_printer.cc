@@ -1,16 +1,15 @@
-// CSV and JSON Lines. Pieces of rows are spelt on all cores and written in order.
+// CSV and JSON Lines. Pieces of rows are printed on all cores and written in order.
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
-#include <arrow/type_traits.h>
 
 #include <algorithm>
 #include <deque>
 
 #include "cli/printers.h"
 #include "cli/terminal.h"
-#include "format/row_text.h"
+#include "text/batch_printer.h"
 #include "util/parallel.h"
 
 namespace tarn::cli {
@@ -48,55 +47,41 @@ bool LooksLikeFormula(std::string_view text) {
                              [&](std::string_view start) { return text.starts_with(start); });
 }
 
-void AppendField(std::string_view text, bool escape_formulas, std::string& out) {
+void AppendField(std::string_view text, bool escape_formulas, ByteBuffer& out) {
   const bool escape = escape_formulas && LooksLikeFormula(text);
-  if (!escape && !NeedsQuotes(text)) {
-    out += text;
-    return;
-  }
-  out += escape ? "\"'" : "\"";
+  if (!escape && !NeedsQuotes(text)) return out.Append(text);
+  out.Append(escape ? "\"'" : "\"");
   for (const char letter : text) {
-    if (letter == '"') out += '"';
-    out += letter;
+    if (letter == '"') out.Append('"');
+    out.Append(letter);
   }
-  out += '"';
+  out.Append('"');
 }
 
-void AppendCsv(const arrow::RecordBatch& rows, bool escape_formulas, std::string& out) {
-  struct Column {
-    ColumnText values;
-    bool plain;  // Numbers and times need no quotes.
-  };
-  std::vector<Column> columns;
-  for (int i = 0; i < rows.num_columns(); ++i) {
-    const arrow::Type::type type = rows.schema()->field(i)->type()->id();
-    columns.push_back(
-        {ColumnText(rows.column(i)), arrow::is_primitive(type) || arrow::is_decimal(type)});
-  }
-  std::string text;
-  for (int64_t row = 0; row < rows.num_rows(); ++row) {
-    for (const Column& column : columns) {
-      if (&column != columns.data()) out += ',';
-      if (column.values.IsNull(row)) continue;
-      if (column.plain) {
-        column.values.AppendText(row, out);
-      } else if (column.values.is_text()) {
-        AppendField(column.values.TextAt(row), escape_formulas, out);
-      } else {
-        text.clear();
-        column.values.AppendText(row, text);
-        AppendField(text, escape_formulas, out);
-      }
+void AppendCsv(const BatchPrinter& printer, int64_t row, bool escape_formulas, ByteBuffer& out) {
+  for (const ColumnPrinter& column : printer.columns()) {
+    if (&column != printer.columns().data()) out.Append(',');
+    if (column.IsNull(row)) continue;
+    if (column.is_plain()) {
+      column.AppendText(row, out);
+    } else if (column.is_text()) {
+      AppendField(column.BytesAt(row), escape_formulas, out);
+    } else {
+      AppendField(column.Text(row), escape_formulas, out);
     }
-    out += '\n';
   }
 }
 
-void AppendJsonLines(const arrow::RecordBatch& rows, std::string& out) {
-  const RowJson json(rows);
-  for (int64_t row = 0; row < rows.num_rows(); ++row) {
-    json.Append(row, out);
-    out += '\n';
+void AppendLines(const arrow::RecordBatch& rows, OutputFormat format, ByteBuffer& out) {
+  BatchPrinter printer;
+  printer.SetRows(rows);
+  for (int64_t row = 0, count = rows.num_rows(); row < count; ++row) {
+    if (format == OutputFormat::kJsonl) {
+      printer.AppendJson(row, out);
+    } else {
+      AppendCsv(printer, row, format == OutputFormat::kSpreadsheetCsv, out);
+    }
+    out.Append('\n');
   }
 }
 
@@ -104,12 +89,12 @@ class LinePrinter final : public RowPrinter {
  public:
   LinePrinter(OutputFormat format, const arrow::Schema& schema) : format_(format) {
     if (format == OutputFormat::kJsonl) return;
-    std::string& header = pieces_.emplace_back().text;
+    ByteBuffer& header = pieces_.emplace_back().text;
     for (const auto& field : schema.fields()) {
-      if (!header.empty()) header += ',';
+      if (header.size() > 0) header.Append(',');
       AppendField(field->name(), format == OutputFormat::kSpreadsheetCsv, header);
     }
-    header += '\n';
+    header.Append('\n');
   }
 
   Status Write(const BatchPtr& rows) override {
@@ -118,14 +103,10 @@ class LinePrinter final : public RowPrinter {
     for (int64_t start = 0; start < rows->num_rows(); start += step) {
       ARROW_RETURN_NOT_OK(PrintAllBut(2 * static_cast<size_t>(executor_->threads())));
       Piece& piece = pieces_.emplace_back();
-      piece.text = std::move(spare_);
-      piece.text.clear();
+      piece.text = std::exchange(spare_, {});
+      piece.text.Truncate(0);
       piece.task = Task(*executor_, [format = format_, &piece, slice = rows->Slice(start, step)] {
-        if (format == OutputFormat::kJsonl) {
-          AppendJsonLines(*slice, piece.text);
-        } else {
-          AppendCsv(*slice, format == OutputFormat::kSpreadsheetCsv, piece.text);
-        }
+        AppendLines(*slice, format, piece.text);
         return Status::OK();
       });
     }
@@ -136,7 +117,7 @@ class LinePrinter final : public RowPrinter {
 
  private:
   struct Piece {
-    std::string text;
+    ByteBuffer text;
     Task task;  // After the text that it writes, so that it ends first.
   };
 
@@ -144,8 +125,8 @@ class LinePrinter final : public RowPrinter {
     for (; pieces_.size() > kept; pieces_.pop_front()) {
       Piece& piece = pieces_.front();
       ARROW_RETURN_NOT_OK(piece.task.Wait());
-      if (IsTerminal(Stream::kOut)) piece.text = Printable(piece.text, "\n");
-      ARROW_RETURN_NOT_OK(Print(piece.text));
+      const std::string_view text = piece.text.view();
+      ARROW_RETURN_NOT_OK(IsTerminal(Stream::kOut) ? Print(Printable(text, "\n")) : Print(text));
       spare_ = std::move(piece.text);
     }
     return Status::OK();
@@ -154,7 +135,7 @@ class LinePrinter final : public RowPrinter {
   const OutputFormat format_;
   const std::shared_ptr<Executor> executor_ = Executor::Default();
   std::deque<Piece> pieces_;  // A deque, since tasks point into it.
-  std::string spare_;         // Memory that is already paged in.
+  ByteBuffer spare_;          // Memory that is already paged in.
 };
 
 }  // namespace

@@ -5,8 +5,8 @@
 
 #include "cli/printers.h"
 #include "cli/terminal.h"
-#include "format/row_text.h"
 #include "format/types.h"
+#include "text/batch_printer.h"
 
 namespace tarn::cli {
 
@@ -51,7 +51,7 @@ Result<int64_t> PrintRows(OutputFormat format, arrow::RecordBatchReader& rows) {
   return count;
 }
 
-Report::Cell::Cell(std::string_view text) { AppendJsonString(text, json_); }
+Report::Cell::Cell(std::string_view text) : json_(JsonString(text)) {}
 
 std::string Report::Cell::Join(const std::vector<Cell>& cells) {
   std::string json = "[";

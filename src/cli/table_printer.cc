@@ -12,7 +12,7 @@
 #include "cli/printers.h"
 #include "cli/progress.h"
 #include "cli/terminal.h"
-#include "format/row_text.h"
+#include "text/batch_printer.h"
 #include "util/text.h"
 
 namespace tarn::cli {
@@ -24,7 +24,7 @@ constexpr size_t kNarrowestCut = 12;
 constexpr std::string_view kGap = "  ";
 constexpr std::string_view kNull = "NULL";
 
-using Cell = std::optional<std::string>;  // Printable.
+using ShownValue = std::optional<std::string>;  // Printable, or nothing for null.
 
 struct Column {
   std::string name;
@@ -85,15 +85,13 @@ class TablePrinter final : public RowPrinter {
   }
 
   Status Write(const BatchPtr& rows) override {
-    const std::vector<ColumnText> values(rows->columns().begin(), rows->columns().end());
+    BatchPrinter printer;
+    printer.SetRows(*rows);
+    const std::span<const ColumnPrinter> values = printer.columns();
     for (int64_t row = 0; row < rows->num_rows(); ++row) {
-      std::vector<Cell>& cells = page_.emplace_back(columns_.size());
+      std::vector<ShownValue>& cells = page_.emplace_back(columns_.size());
       for (size_t i = 0; i < columns_.size(); ++i) {
-        if (!values[i].IsNull(row)) {
-          std::string text;
-          values[i].AppendText(row, text);
-          cells[i] = Printable(text);
-        }
+        if (!values[i].IsNull(row)) cells[i] = Printable(values[i].Text(row));
         const size_t width = cells[i] ? DisplayWidth(*cells[i]) : kNull.size();
         columns_[i].needed = std::max(columns_[i].needed, width);
       }
@@ -159,7 +157,7 @@ class TablePrinter final : public RowPrinter {
       SayWhatIsHidden();
       AppendHeader(out);
     }
-    for (const std::vector<Cell>& cells : page_) {
+    for (const std::vector<ShownValue>& cells : page_) {
       AppendLine(
           [&](size_t i, size_t) {
             return cells[i] ? Aligned(i, *cells[i], std::nullopt) : Aligned(i, kNull, Style::kDim);
@@ -174,7 +172,7 @@ class TablePrinter final : public RowPrinter {
     size_t widest = 0;
     for (const Column& column : columns_) widest = std::max(widest, DisplayWidth(column.name));
     std::string out;
-    for (const std::vector<Cell>& cells : page_) {
+    for (const std::vector<ShownValue>& cells : page_) {
       if (!out.empty()) out += '\n';
       for (size_t i = 0; i < columns_.size(); ++i) {
         const std::string padding(widest - DisplayWidth(columns_[i].name), ' ');
@@ -186,7 +184,7 @@ class TablePrinter final : public RowPrinter {
   }
 
   std::vector<Column> columns_;
-  std::vector<std::vector<Cell>> page_;
+  std::vector<std::vector<ShownValue>> page_;
   Layout layout_;  // Of the last page printed.
 };
 

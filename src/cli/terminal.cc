@@ -13,6 +13,7 @@
 #include <system_error>
 #include <thread>
 
+#include "text/unicode.h"
 #include "util/mutex.h"
 #include "util/text.h"
 
@@ -76,29 +77,16 @@ int UnreadBytes() {
   return bytes;
 }
 
-struct Character {
-  int32_t code = -1;  // Negative for a byte that is not UTF-8.
-  size_t size = 1;
-};
-
-Character FirstOf(std::string_view text) {
-  Character first;
-  const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
-                                     std::ssize(text), &first.code);
-  if (size > 0) first.size = size;
-  return first;
-}
-
 bool IsControl(int32_t code) {
   return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
          (code >= 0x2066 && code <= 0x2069);
 }
 
-std::string Escape(Character character, char first_byte) {
+std::string Escape(CodePoint character, char first_byte) {
   if (character.code == '\n') return "\\n";
   if (character.code == '\r') return "\\r";
   if (character.code == '\t') return "\\t";
-  if (character.size > 1) return Format("\\u{:04x}", character.code);
+  if (character.bytes > 1) return Format("\\u{:04x}", character.code);
   return Format("\\x{:02x}", static_cast<unsigned>(static_cast<uint8_t>(first_byte)));
 }
 
@@ -126,13 +114,13 @@ std::string Styled(Stream stream, Style style, std::string_view text) {
 std::string Printable(std::string_view text, std::string_view allowed) {
   std::string out;
   while (!text.empty()) {
-    const Character first = FirstOf(text);
+    const CodePoint first = FirstCodePoint(text);
     if (IsControl(first.code) && allowed.find(text[0]) == std::string_view::npos) {
       out += Escape(first, text[0]);
     } else {
-      out += text.substr(0, first.size);
+      out += text.substr(0, first.bytes);
     }
-    text.remove_prefix(first.size);
+    text.remove_prefix(first.bytes);
   }
   return out;
 }
@@ -140,9 +128,9 @@ std::string Printable(std::string_view text, std::string_view allowed) {
 size_t DisplayWidth(std::string_view text) {
   size_t width = 0;
   while (!text.empty()) {
-    const Character first = FirstOf(text);
+    const CodePoint first = FirstCodePoint(text);
     width += utf8proc_charwidth(first.code);
-    text.remove_prefix(first.size);
+    text.remove_prefix(first.bytes);
   }
   return width;
 }
@@ -151,10 +139,10 @@ std::string CutToWidth(std::string_view text, size_t width) {
   if (DisplayWidth(text) <= width) return std::string(text);
   size_t end = 0;
   for (size_t used = 1;;) {
-    const Character next = FirstOf(text.substr(end));
+    const CodePoint next = FirstCodePoint(text.substr(end));
     used += utf8proc_charwidth(next.code);
     if (used > width) return Format("{}…", text.substr(0, end));
-    end += next.size;
+    end += next.bytes;
   }
 }
 

@@ -12,7 +12,7 @@
 
 #include "format/bytes.h"
 #include "format/column_view.h"
-#include "format/value_text.h"
+#include "text/units.h"
 
 // ThreadSanitizer is not ready when the loader chooses among clones.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && \

@@ -11,18 +11,16 @@
 #include <arrow/extension_type.h>
 #include <arrow/scalar.h>
 #include <arrow/util/bitmap_ops.h>
-#include <arrow/util/utf8.h>
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <optional>
 
 #include "format/cast_parts.h"
 #include "format/cast_text.h"
 #include "format/column_view.h"
-#include "format/value_text.h"
+#include "text/print.h"
 #include "util/gather.h"
 #include "util/text.h"
 
@@ -55,16 +53,16 @@ Result<ArrayPtr> WithoutDictionary(const arrow::DictionaryArray& array, const Ar
 }
 
 // The same values in a layout that ColumnView reads, if they have one.
-Result<ArrayPtr> Plain(const ArrayPtr& array) {
+Result<ArrayPtr> WithPlainLayout(const ArrayPtr& array) {
   const auto as = [&](const std::shared_ptr<arrow::DataType>& type) {
     return arrow::compute::Cast(*array, type);
   };
   switch (array->type_id()) {
     case ArrowId::EXTENSION:
-      return Plain(static_cast<const arrow::ExtensionArray&>(*array).storage());
+      return WithPlainLayout(static_cast<const arrow::ExtensionArray&>(*array).storage());
     case ArrowId::DICTIONARY: {
       const auto& encoded = static_cast<const arrow::DictionaryArray&>(*array);
-      ARROW_ASSIGN_OR_RAISE(const ArrayPtr values, Plain(encoded.dictionary()));
+      ARROW_ASSIGN_OR_RAISE(const ArrayPtr values, WithPlainLayout(encoded.dictionary()));
       return WithoutDictionary(encoded, values);
     }
     case ArrowId::LARGE_STRING:
@@ -116,29 +114,6 @@ std::optional<Unit> UnitOf(const arrow::DataType& type) {
   }
 }
 
-// The integers that stand for a type's values.
-struct Limits {
-  Int128 low = 0;
-  Int128 high = 1;
-  int64_t step = 1;
-
-  bool Allow(Int128 value) const {
-    return value >= low && value <= high && (step == 1 || static_cast<int64_t>(value) % step == 0);
-  }
-};
-
-Limits LimitsOf(const Type& type) {
-  if (type.id == TypeId::kBoolean) return {};
-  if (type.id == TypeId::kTime) return {0, (kNanosecondsPerDay / NanosecondsPerUnit(type)) - 1};
-  const Int128 end = type.id == TypeId::kDecimal ? PowerOfTen(type.precision)
-                                                 : Int128{1} << (ToArrow(type)->bit_width() - 1);
-  Limits limits = {type.id == TypeId::kDecimal ? 1 - end : -end, end - 1};
-  if (IsTimestamp(type)) {
-    limits.step = static_cast<int64_t>(PowerOfTen(9 - type.precision)) / NanosecondsPerUnit(type);
-  }
-  return limits;
-}
-
 // Calls `visit` with a ColumnView of the integers in an array that has a Unit.
 template <typename Visitor>
 Result<Converted> VisitIntegers(const arrow::ArrayData& data, const Visitor& visit) {
@@ -160,8 +135,8 @@ Result<Converted> VisitIntegers(const arrow::ArrayData& data, const Visitor& vis
 // `result` with the validity of `source`, less the rows for which `fits` is false. It is called
 // once for each row that is not null.
 template <typename Fits>
-Result<Converted> Screen(const arrow::Array& source, std::shared_ptr<arrow::ArrayData> result,
-                         const Fits& fits) {
+Result<Converted> KeepFitting(const arrow::Array& source, std::shared_ptr<arrow::ArrayData> result,
+                              const Fits& fits) {
   Converted converted;
   const auto own_validity = [&]() -> Status {
     const int64_t bits = result->offset + result->length;
@@ -197,40 +172,28 @@ Result<Converted> MapRows(const arrow::Array& source, const Type& type, const Co
   const int bits = arrow_type->bit_width();
   ARROW_ASSIGN_OR_RAISE(const auto values, arrow::AllocateEmptyBitmap(source.length() * bits));
   uint8_t* const out = values->mutable_data();
-  const Limits limits = LimitsOf(type);
+  const StoredRange range(type);
   const auto store = [out](int64_t row, auto value) {
     std::memcpy(out + (row * sizeof(value)), &value, sizeof(value));
   };
-  return Screen(source, arrow::ArrayData::Make(arrow_type, source.length(), {nullptr, values}, 0),
-                [&](int64_t row) {
-                  const auto value = convert(row);
-                  if (!value) return false;
-                  if constexpr (std::is_same_v<decltype(value), const std::optional<double>>) {
-                    bits == 32 ? store(row, static_cast<float>(*value)) : store(row, *value);
-                    return true;
-                  } else {
-                    if (bits == 64) store(row, static_cast<int64_t>(*value));
-                    if (bits == 32) store(row, static_cast<int32_t>(*value));
-                    if (bits == 16) store(row, static_cast<int16_t>(*value));
-                    if (bits == 8) store(row, static_cast<int8_t>(*value));
-                    if (bits == 128) store(row, *value);
-                    if (bits == 1) arrow::bit_util::SetBitTo(out, row, *value != 0);
-                    return limits.Allow(*value);
-                  }
-                });
-}
-
-std::optional<Int128> ExactInteger(const Type& type, std::string_view text) {
-  const std::optional<ParsedValue> parsed = ParseValue(type, text);
-  if (!parsed || parsed->fit != ParsedValue::kExact) return std::nullopt;
-  const auto* narrow = std::get_if<int64_t>(&parsed->value);
-  return narrow != nullptr ? *narrow : std::get<Int128>(parsed->value);
-}
-
-std::optional<double> NearestFloat(const Type& type, std::string_view text) {
-  const std::optional<ParsedValue> parsed = ParseValue(type, text);
-  if (!parsed || parsed->fit != ParsedValue::kExact) return std::nullopt;
-  return std::get<double>(parsed->value);
+  return KeepFitting(source,
+                     arrow::ArrayData::Make(arrow_type, source.length(), {nullptr, values}, 0),
+                     [&](int64_t row) {
+                       const auto value = convert(row);
+                       if (!value) return false;
+                       if constexpr (std::is_same_v<decltype(value), const std::optional<double>>) {
+                         bits == 32 ? store(row, static_cast<float>(*value)) : store(row, *value);
+                         return true;
+                       } else {
+                         if (bits == 64) store(row, static_cast<int64_t>(*value));
+                         if (bits == 32) store(row, static_cast<int32_t>(*value));
+                         if (bits == 16) store(row, static_cast<int16_t>(*value));
+                         if (bits == 8) store(row, static_cast<int8_t>(*value));
+                         if (bits == 128) store(row, *value);
+                         if (bits == 1) arrow::bit_util::SetBitTo(out, row, *value != 0);
+                         return range.Holds(*value);
+                       }
+                     });
 }
 
 std::string ShortestText(double value, bool is_single) {
@@ -246,9 +209,9 @@ std::optional<double> ExactFloat(const Type& type, Int128 unscaled, int32_t scal
     return static_cast<Int128>(value) == unscaled ? std::optional(value) : std::nullopt;
   }
   const std::optional<double> value =
-      NearestFloat(type, Format("{}e{}", DecimalText(unscaled, 0), -scale));
+      ParseNearest(type, Format("{}e{}", DecimalText(unscaled, 0), -scale));
   const Type decimal = {.id = TypeId::kDecimal, .scale = scale};
-  if (value && ExactInteger(decimal, ShortestText(*value, is_single)) == unscaled) return value;
+  if (value && ParseExact(decimal, ShortestText(*value, is_single)) == unscaled) return value;
   return std::nullopt;
 }
 
@@ -286,14 +249,13 @@ Result<Converted> FromFloat(const arrow::Array& array, const Type& type) {
     return MapRows(array, type, [&](int64_t row) -> std::optional<double> {
       const double value = at(row);
       const bool fits = is_single || std::isnan(value) || static_cast<float>(value) == value ||
-                        NearestFloat({TypeId::kDouble}, ShortestText(value, true)) == value;
+                        ParseNearest({TypeId::kDouble}, ShortestText(value, true)) == value;
       return fits ? std::optional(value) : std::nullopt;
     });
   }
   if (type.id == TypeId::kDecimal) {
-    return MapRows(array, type, [&](int64_t row) {
-      return ExactInteger(type, ShortestText(at(row), is_single));
-    });
+    return MapRows(array, type,
+                   [&](int64_t row) { return ParseExact(type, ShortestText(at(row), is_single)); });
   }
   if (!IsInteger(type)) return CannotHold(type, *array.type());
   return MapRows(array, type, [&](int64_t row) -> std::optional<Int128> {
@@ -310,17 +272,16 @@ Result<Converted> FromBytes(const ArrayPtr& array, const Type& type) {
     const std::shared_ptr<arrow::ArrayData> relabelled = array->data()->Copy();
     relabelled->type = ToArrow(type);
     const bool check_text = IsText(type) && !is_text;
-    if (check_text) arrow::util::InitializeUTF8();
-    return Screen(*array, relabelled, [&](int64_t row) {
-      return (!check_text || arrow::util::ValidateUTF8(column[row])) &&
+    return KeepFitting(*array, relabelled, [&](int64_t row) {
+      return (!check_text || IsUtf8(column[row])) &&
              Prefix(type, column[row]).size() == column[row].size();
     });
   }
   if (!is_text) return CannotHold(type, *array->type());
   if (IsFloat(type)) {
-    return MapRows(*array, type, [&](int64_t row) { return NearestFloat(type, column[row]); });
+    return MapRows(*array, type, [&](int64_t row) { return ParseNearest(type, column[row]); });
   }
-  return MapRows(*array, type, [&](int64_t row) { return ExactInteger(type, column[row]); });
+  return MapRows(*array, type, [&](int64_t row) { return ParseExact(type, column[row]); });
 }
 
 Result<Converted> Convert(const ArrayPtr& given, const Type& type);
@@ -328,7 +289,7 @@ Result<Converted> Convert(const ArrayPtr& given, const Type& type);
 // Whether some value of the type's Arrow type is not one of the type's.
 bool HasLimits(const Type& type) {
   if (IsText(type) || IsBinary(type)) return type.precision != Type::kUnbounded;
-  if (IsTimestamp(type)) return LimitsOf(type).step != 1;
+  if (IsTimestamp(type)) return StoredRange(type).step != 1;
   return type.id == TypeId::kDecimal || type.id == TypeId::kTime || type.id == TypeId::kMultiset ||
          std::ranges::any_of(type.children, [](const Field& child) {
            return !child.type.nullable || HasLimits(child.type);
@@ -395,7 +356,7 @@ Result<Converted> FromList(const arrow::Array& array, const Type& type) {
 
 Result<Converted> Convert(const ArrayPtr& given, const Type& type) {
   const std::shared_ptr<arrow::DataType> wanted = ToArrow(type);
-  ARROW_ASSIGN_OR_RAISE(const ArrayPtr array, Plain(given));
+  ARROW_ASSIGN_OR_RAISE(const ArrayPtr array, WithPlainLayout(given));
   const bool same = array->type()->Equals(*wanted);
   if (same && !HasLimits(type)) return Converted{array};
   const ArrowId::type id = array->type_id();
@@ -415,9 +376,9 @@ Result<Converted> Convert(const ArrayPtr& given, const Type& type) {
   const std::optional<Unit> unit = UnitOf(*array->type());
   if (!unit) return CannotHold(type, *given->type());
   if (!same) return FromExact(*array, *unit, type);
-  return VisitIntegers(*array->data(), [&, limits = LimitsOf(type)](const auto& column) {
-    return Screen(*array, array->data()->Copy(),
-                  [&](int64_t row) { return limits.Allow(column[row]); });
+  return VisitIntegers(*array->data(), [&, range = StoredRange(type)](const auto& column) {
+    return KeepFitting(*array, array->data()->Copy(),
+                       [&](int64_t row) { return range.Holds(column[row]); });
   });
 }
 
@@ -426,7 +387,8 @@ Result<Converted> Convert(const ArrayPtr& given, const Type& type) {
 Result<ArrayPtr> CastInput(const ArrayPtr& array, const Type& type) {
   ARROW_ASSIGN_OR_RAISE(const Converted converted, Convert(array, type));
   if (!converted.first_misfit) return converted.array;
-  ARROW_ASSIGN_OR_RAISE(const ArrayPtr row, Plain(array->Slice(*converted.first_misfit, 1)));
+  ARROW_ASSIGN_OR_RAISE(const ArrayPtr row,
+                        WithPlainLayout(array->Slice(*converted.first_misfit, 1)));
   ARROW_ASSIGN_OR_RAISE(const auto value, row->GetScalar(0));
   return Invalid("row {}: {} does not fit {}", *converted.first_misfit + 1,
                  Quote(value->ToString()), ToString(type));
@@ -436,7 +398,14 @@ Result<ArrayPtr> CastProbe(const ArrayPtr& array, const Type& type) {
   if (type.is_nested()) return Invalid("{} cannot be looked up", ToString(type));
   // Another engine may have stored a value past the type's length or precision.
   if (array->type()->Equals(*ToArrow(type))) return array;
-  ARROW_ASSIGN_OR_RAISE(const Converted converted, Convert(array, type));
+  ARROW_ASSIGN_OR_RAISE(const ArrayPtr plain, WithPlainLayout(array));
+  const auto parse_key = [&](int64_t row) {
+    return ParseExactKey(type, ColumnView<std::string_view>(*plain->data())[row]);
+  };
+  ARROW_ASSIGN_OR_RAISE(const Converted converted,
+                        plain->type_id() == ArrowId::STRING && IsInteger(type)
+                            ? MapRows(*plain, type, parse_key)
+                            : Convert(plain, type));
   return converted.array;
 }
 

@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include "text/unicode.h"
+
 namespace tarn {
 namespace {
 
@@ -35,13 +37,7 @@ Result<NestedParts> PartsOf(const arrow::Array& array) {
 }  // namespace
 
 std::string_view Prefix(const Type& type, std::string_view bytes) {
-  if (std::ssize(bytes) <= type.precision || IsBinary(type)) return bytes.substr(0, type.precision);
-  int64_t characters = 0;
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    const bool starts_character = (bytes[i] & 0xC0) != 0x80;
-    if (starts_character && ++characters > type.precision) return bytes.substr(0, i);
-  }
-  return bytes;
+  return IsBinary(type) ? bytes.substr(0, type.precision) : FirstCodePoints(bytes, type.precision);
 }
 
 Result<BufferPtr> ValidityOf(const arrow::Array& array) {

@@ -13,7 +13,8 @@
 #include "format/cast.h"
 #include "format/cast_parts.h"
 #include "format/cast_text.h"
-#include "format/value_text.h"
+#include "text/print.h"
+#include "text/unicode.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -36,7 +37,7 @@ int64_t Truncated(double value, TypeId id) {
   return Wrapped(std::clamp(whole, -end, end - 1), id);
 }
 
-std::string NumberText(const Type& type, const Value& value) {
+std::string DigitsText(const Type& type, const Value& value) {
   const auto* number = std::get_if<double>(&value);
   return number != nullptr ? JavaText(*number) : ToString(type, value);
 }
@@ -73,29 +74,19 @@ Value FromNumber(const Type& from, const Value& value, const Type& to) {
 std::string Resized(std::string_view bytes, const Type& to) {
   std::string resized(Prefix(to, bytes));
   if (to.id == TypeId::kBinary) resized.resize(to.precision);
-  if (to.id == TypeId::kChar) {
-    const auto characters =
-        std::ranges::count_if(resized, [](char c) { return (c & 0xC0) != 0x80; });
-    resized.append(to.precision - characters, ' ');
-  }
+  if (to.id == TypeId::kChar) resized.append(to.precision - CountCodePoints(resized), ' ');
   return resized;
 }
 
-std::string TimeText(const Type& from, int64_t value) {
-  const bool is_time = from.id == TypeId::kTime;
-  const CivilTime time = ToCivil(value, is_time ? 3 : from.precision);
-  std::string fraction = Format("{:09}", time.nanos);
-  if (is_time) fraction.resize(from.precision);
-  const size_t least = is_time ? std::min(from.precision, 1) : from.precision;
-  fraction.resize(std::max(least, fraction.find_last_not_of('0') + 1));
-  return (is_time ? "" : DateText(time.days) + ' ') + ClockText(time) +
-         (fraction.empty() ? "" : '.' + fraction);
+std::string JavaTimeText(const Type& from, int64_t value) {
+  if (from.id == TypeId::kTime) return JavaClockText(value, from.precision);
+  return TimestampText(ToCivil(value, from.precision), ' ', from.precision);
 }
 
 std::string JavaTextOf(const Type& from, const Value& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return *text;
   if (from.id == TypeId::kFloat) return JavaText(static_cast<float>(std::get<double>(value)));
-  return NumberText(from, value);
+  return DigitsText(from, value);
 }
 
 Result<Value> FromTime(const Type& from, int64_t value, const Type& to) {
@@ -122,18 +113,11 @@ Result<Value> FromText(const std::string& text, const Type& to) {
   return Invalid("the stored text {} cannot be read as {}", Quote(text), ToString(to));
 }
 
-bool IsNumber(const Type& type) {
-  return type.id >= TypeId::kTinyInt && type.id <= TypeId::kDecimal;
-}
-bool IsTime(const Type& type) {
-  return type.id >= TypeId::kDate && type.id <= TypeId::kTimestampLtz;
-}
-
 // The rule borrows both types.
 Rule RuleFor(const Type& from, const Type& to) {
   if (from.is_nested() || to.is_nested()) return nullptr;
-  if (IsText(to) && IsTime(from) && from.id != TypeId::kDate) {
-    return [&](const Value& it) { return Value(TimeText(from, std::get<int64_t>(it))); };
+  if (IsText(to) && IsTemporal(from) && from.id != TypeId::kDate) {
+    return [&](const Value& it) { return Value(JavaTimeText(from, std::get<int64_t>(it))); };
   }
   if (IsText(to) || (IsBinary(to) && (IsText(from) || IsBinary(from)))) {
     return [&](const Value& it) { return Value(Resized(JavaTextOf(from, it), to)); };
@@ -144,13 +128,13 @@ Rule RuleFor(const Type& from, const Type& to) {
   }
   if (from.id <= TypeId::kDecimal && to.id == TypeId::kDecimal) {
     return [&](const Value& it) {
-      return ToDecimal(NumberText(from.id == TypeId::kBoolean ? Type() : from, it), to);
+      return ToDecimal(DigitsText(from.id == TypeId::kBoolean ? Type() : from, it), to);
     };
   }
-  if (from.id <= TypeId::kDecimal && IsNumber(to)) {
+  if (from.id <= TypeId::kDecimal && IsNumeric(to)) {
     return [&](const Value& it) { return FromNumber(from, it, to); };
   }
-  if (IsTime(from) && IsTime(to) && (IsTimestamp(from) || IsTimestamp(to))) {
+  if (IsTemporal(from) && IsTemporal(to) && (IsTimestamp(from) || IsTimestamp(to))) {
     return [&](const Value& it) { return FromTime(from, std::get<int64_t>(it), to); };
   }
   if (IsTimestamp(from) && (to.id == TypeId::kInt || to.id == TypeId::kBigInt)) {

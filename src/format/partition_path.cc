@@ -1,9 +1,9 @@
 #include "format/partition_path.h"
 
-#include <algorithm>
-#include <array>
+#include <utf8proc.h>
 
-#include "format/value_text.h"
+#include "text/print.h"
+#include "text/unicode.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -11,17 +11,13 @@ namespace {
 
 // By Java's Character.isWhitespace(), which leaves out the spaces that do not break.
 bool IsBlank(std::string_view text) {
-  constexpr auto kWideSpaces = std::to_array<std::string_view>(
-      {"\u1680", "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006", "\u2008",
-       "\u2009", "\u200A", "\u2028", "\u2029", "\u205F", "\u3000"});
   while (!text.empty()) {
-    if ((text[0] >= '\t' && text[0] <= '\r') || (text[0] >= '\x1C' && text[0] <= ' ')) {
-      text.remove_prefix(1);
-    } else if (std::ranges::find(kWideSpaces, text.substr(0, 3)) != kWideSpaces.end()) {
-      text.remove_prefix(3);
-    } else {
-      return false;
-    }
+    const auto [code, bytes] = FirstCodePoint(text);
+    const utf8proc_category_t category = utf8proc_category(code);
+    const bool separates = category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP &&
+                           code != 0xA0 && code != 0x2007 && code != 0x202F;
+    if (!separates && (code < '\t' || code > '\r') && (code < 0x1C || code > 0x1F)) return false;
+    text.remove_prefix(bytes);
   }
   return true;
 }
@@ -37,26 +33,10 @@ void AppendEscaped(std::string_view text, std::string& path) {
   }
 }
 
-// The point and the fraction's digits up to its last that is not zero, but at least `min_digits`.
-std::string Fraction(int32_t nanos, size_t min_digits) {
-  const std::string digits = Format("{:09}", nanos);
-  const size_t count = std::max(digits.find_last_not_of('0') + 1, min_digits);
-  return count == 0 ? "" : '.' + digits.substr(0, count);
-}
-
-// Java's LocalDateTime.toString().
+// Java's LocalDateTime.toString(), which leaves out seconds of zero.
 std::string LegacyTimestampText(const CivilTime& time) {
-  std::string text = DateText(time.days) + 'T' + ClockText(time);
-  if (time.nanos == 0) return time.second == 0 ? text.substr(0, text.size() - 3) : text;
-  if (time.nanos % 1'000'000 == 0) return text + Fraction(time.nanos, 3);
-  return text + Fraction(time.nanos, time.nanos % 1000 == 0 ? 6 : 9);
-}
-
-// Java stops at the precision, or earlier once only zeros are left.
-std::string TimeInPath(const Type& type, int64_t value) {
-  const CivilTime time = ToCivil(value, 3);
-  if (type.precision == 0) return ClockText(time);
-  return ClockText(time) + Fraction(time.nanos, 1).substr(0, 1 + type.precision);
+  const std::string text = TimestampText(time, 'T', kDigitsInThrees);
+  return time.nanos % (60 * kNanosecondsPerSecond) == 0 ? text.substr(0, text.size() - 3) : text;
 }
 
 Result<std::string> CalendarText(const Type& type, int64_t value) {
@@ -68,8 +48,7 @@ Result<std::string> CalendarText(const Type& type, int64_t value) {
     return Invalid("{} cannot name a partition: its year is not from 0 to 9999",
                    DateText(time.days));
   }
-  if (type.id == TypeId::kDate) return DateText(time.days);
-  return DateText(time.days) + ' ' + ClockText(time) + Fraction(time.nanos, type.precision);
+  return type.id == TypeId::kDate ? DateText(time.days) : TimestampText(time, ' ', type.precision);
 }
 
 }  // namespace
@@ -91,7 +70,8 @@ Result<std::string> PartitionText(const Type& type, const Value& value,
 
   const int64_t units = std::get<int64_t>(value);
   if (!naming.legacy) {
-    return type.id == TypeId::kTime ? TimeInPath(type, units) : CalendarText(type, units);
+    return type.id == TypeId::kTime ? JavaClockText(units, type.precision)
+                                    : CalendarText(type, units);
   }
   if (type.id == TypeId::kDate || type.id == TypeId::kTime) return std::to_string(units);
   return LegacyTimestampText(ToCivil(units, type.precision));

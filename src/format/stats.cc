@@ -6,20 +6,13 @@
 #include <cmath>
 
 #include "format/binary_row.h"
+#include "text/unicode.h"
 #include "util/text.h"
 
 namespace tarn {
 namespace {
 
 bool IsContinuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
-
-// The bytes that the first `length` characters take.
-size_t PrefixBytes(std::string_view text, int32_t length) {
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (!IsContinuation(text[i]) && length-- == 0) return i;
-  }
-  return text.size();
-}
 
 // Something above every string that starts with `prefix`; NULL if there is none as short.
 Value BytesAbove(std::string prefix) {
@@ -48,7 +41,7 @@ void Truncate(const Type& type, int32_t length, ColumnStats& stats) {
   const bool text = type.id == TypeId::kChar || type.id == TypeId::kVarChar;
   const auto cut = [&](std::string& bound) {
     const size_t whole = bound.size();
-    bound.resize(text ? PrefixBytes(bound, length) : std::min<size_t>(whole, length));
+    bound.resize(text ? FirstCodePoints(bound, length).size() : std::min<size_t>(whole, length));
     return bound.size() < whole;
   };
   if (auto* min = std::get_if<std::string>(&stats.min)) cut(*min);

@@ -16,7 +16,7 @@
 #include <limits>
 
 #include "format/column_view.h"
-#include "format/value_text.h"
+#include "text/print.h"
 
 namespace tarn {
 namespace {
@@ -144,29 +144,18 @@ Status AppendValue(const Type& type, const Value& value, std::string& bytes) {
   }
 }
 
-// Fraction digits without their trailing zeros, and without the point if none is left.
-std::string ShortFraction(int32_t nanos) {
-  std::string text = Format(".{:09}", nanos);
-  text.erase(text.find_last_not_of("0.") + 1);
-  return text;
-}
-
 std::string IntegerText(const Type& type, int64_t value) {
   switch (type.id) {
     case TypeId::kBoolean:
       return value != 0 ? "true" : "false";
     case TypeId::kDate:
       return DateText(value);
-    case TypeId::kTime: {
-      const CivilTime time = ToCivil(value, 3);
-      return ClockText(time) + ShortFraction(time.nanos);
-    }
+    case TypeId::kTime:
+      return ClockText(ToCivil(value, 3).nanos);
     case TypeId::kTimestamp:
-    case TypeId::kTimestampLtz: {
-      const CivilTime time = ToCivil(value, type.precision);
-      return Format("{}T{}{}{}", DateText(time.days), ClockText(time), ShortFraction(time.nanos),
-                    type.id == TypeId::kTimestampLtz ? "Z" : "");
-    }
+      return TimestampText(ToCivil(value, type.precision), 'T');
+    case TypeId::kTimestampLtz:
+      return TimestampText(ToCivil(value, type.precision), 'T') + 'Z';
     default:
       return std::to_string(value);
   }
@@ -231,10 +220,7 @@ std::string ToString(const Type& type, const Value& value) {
   if (const auto* integer = std::get_if<int64_t>(&value)) return IntegerText(type, *integer);
   if (const auto* decimal = std::get_if<Int128>(&value)) return DecimalText(*decimal, type.scale);
   if (const auto* number = std::get_if<double>(&value)) {
-    if (std::isnan(*number)) return "NaN";
-    if (std::isinf(*number)) return *number < 0 ? "-Infinity" : "Infinity";
-    return type.id == TypeId::kFloat ? Format("{}", static_cast<float>(*number))
-                                     : Format("{}", *number);
+    return FloatText(*number, type.id == TypeId::kFloat);
   }
   if (const auto* text = std::get_if<std::string>(&value)) {
     const bool binary = type.id == TypeId::kBinary || type.id == TypeId::kVarBinary;

@@ -93,7 +93,7 @@ struct Grid {
   std::string other_table;      ///< One whose events `--source-table` left out.
 };
 
-/// Whole records of a text, in its own encoding if that is Windows-1252.
+/// Whole records of a text. It has been decoded, but not yet checked to be UTF-8.
 struct Block {
   std::string text;
   int64_t first_line = 1;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "ingest/encoding.h"
 #include "ingest/feed_types.h"
 #include "util/text.h"
 
@@ -284,8 +283,8 @@ InputFormat DetectChangeFeed(std::string_view sample, const JsonLayout& layout) 
     const std::string_view text = sample.substr(at, end - at);
     at = end;
     // A record that does not parse is reported when the file is read.
-    const Result<CellList> record = SplitJsonRecords(
-        arena.Adopt(IsUtf8(text) ? std::string(text) : DecodeWindows1252(text)), 1, false, layout);
+    const Result<CellList> record =
+        SplitJsonRecords(arena.Adopt(std::string(text)), 1, false, layout);
     if (!record.ok() || record->cells.empty()) continue;
     const InputFormat found = Recognize(record->view(), arena).ValueOr(InputFormat::kDetect);
     if (found != InputFormat::kDetect) return found;

@@ -87,8 +87,7 @@ Result<ArrayPtr> ConvertArray(ArrayPtr array, const Target& target, const Settin
                               int64_t first_row) {
   const Type& type = target.field.type;
   const Type own = FromArrow(*arrow::field("", array->type())).ValueOr(type);
-  if (IsText(own) && type.id != TypeId::kBinary && type.id != TypeId::kVarBinary &&
-      (!IsText(type) || !settings.options.nulls.empty())) {
+  if (IsText(own) && !IsBinary(type) && (!IsText(type) || !settings.options.nulls.empty())) {
     return ParseTexts(array, target, settings, first_row);
   }
   if (IsText(type) && (IsNumeric(own) || HasDate(own) || own.id == TypeId::kBoolean)) {

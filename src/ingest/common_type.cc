@@ -5,8 +5,6 @@
 namespace tarn::ingest {
 namespace {
 
-constexpr int32_t kMostDigits = 38;
-
 // `narrow` comes no later than `wide` in the order of TypeId.
 Type CommonNumber(const Type& narrow, const Type& wide) {
   if (IsInteger(wide)) {
@@ -17,7 +15,8 @@ Type CommonNumber(const Type& narrow, const Type& wide) {
     const int32_t scale = std::max(narrow.scale, wide.scale);
     const int32_t whole = IsInteger(narrow) ? 19 : narrow.precision - narrow.scale;
     const int32_t digits = std::max(whole, wide.precision - wide.scale) + scale;
-    return {.id = TypeId::kDecimal, .precision = std::min(digits, kMostDigits), .scale = scale};
+    return {
+        .id = TypeId::kDecimal, .precision = std::min(digits, kMaxDecimalDigits), .scale = scale};
   }
   // Inference gives more than 18 digits only to numbers that a double would round.
   if (narrow.precision > 18 || wide.precision > 18) return TextType();

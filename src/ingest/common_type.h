@@ -1,7 +1,7 @@
 // One type for a column that several files, or several events, type differently.
 #pragma once
 
-#include "format/types.h"
+#include "format/cast_text.h"
 
 namespace tarn::ingest {
 
@@ -18,19 +18,7 @@ inline bool IsUndecided(const Type& type) {
 /// A BIGINT with values that a DOUBLE would round.
 inline Type LongIntegerType() { return {.id = TypeId::kBigInt, .precision = 19}; }
 
-inline bool IsText(const Type& type) {
-  return type.id == TypeId::kChar || type.id == TypeId::kVarChar;
-}
-inline bool IsInteger(const Type& type) {
-  return type.id >= TypeId::kTinyInt && type.id <= TypeId::kBigInt;
-}
-inline bool IsNumeric(const Type& type) {
-  return type.id >= TypeId::kTinyInt && type.id <= TypeId::kDecimal;
-}
-inline bool HasDate(const Type& type) {
-  return type.id == TypeId::kDate || type.id == TypeId::kTimestamp ||
-         type.id == TypeId::kTimestampLtz;
-}
+inline bool HasDate(const Type& type) { return type.id == TypeId::kDate || IsTimestamp(type); }
 
 /// A nullable type that holds the values of both; text if no other does.
 Type CommonType(const Type& left, const Type& right);

@@ -11,9 +11,8 @@
 #include <charconv>
 #include <cstring>
 
-#include "format/value_text.h"
+#include "format/cast_text.h"
 #include "ingest/json.h"
-#include "ingest/time_text.h"
 #include "util/text.h"
 
 namespace tarn::ingest {
@@ -21,9 +20,6 @@ namespace {
 
 using DataPtr = std::shared_ptr<arrow::ArrayData>;
 using BufferPtr = std::shared_ptr<arrow::Buffer>;
-
-constexpr int64_t kNanosPerMs = 1'000'000;
-constexpr int64_t kNanosPerDay = kNanosPerMs * 86'400'000;
 
 // The whole text as a T, if it is in the plainest form. Most values are.
 template <typename T>
@@ -40,82 +36,51 @@ class ValueParser {
  public:
   ValueParser(const Type& type, const Notation& notation) : type_(type), notation_(notation) {}
 
+  // For a type that StoredRange covers.
   template <typename T>
-  std::optional<T> Integer(const Cell& cell) const {
-    if (T plain = 0; ParsePlain(cell.text(), plain)) return plain;
-    const std::optional<NumberText> number = Number(cell);
-    const std::optional<Int128> value = number ? number->Scaled(0) : std::nullopt;
-    if (!value || *value != static_cast<T>(*value)) return std::nullopt;
+  std::optional<T> Exact(const Cell& cell, const StoredRange& range) {
+    std::optional<Int128> value;
+    const bool counts_days = notation_.dates_as_days && type_.id == TypeId::kDate;
+    if (!IsNumeric(type_) && !(counts_days && cell.kind == CellKind::kNumber)) {
+      value = ParseExact(type_, cell.text(), notation_.date_order);
+    } else if (const std::optional<LocalNumber> number = Number(cell)) {
+      value = number->Scaled(type_.scale).IfExact();
+    } else if (MayBeKeySpelling(cell)) {
+      value = ParseExactKey(type_, cell.text());
+    }
+    if (!value || !range.Holds(*value)) return std::nullopt;
     return static_cast<T>(*value);
   }
 
   template <typename T>
-  std::optional<T> Real(const Cell& cell) const {
+  std::optional<T> Real(const Cell& cell) {
     if (T plain = 0; Mark(cell) != ',' && ParsePlain(cell.text(), plain)) return plain;
-    const std::optional<NumberText> number = Number(cell);
-    if (!number) return ScanSpecial(TrimSpaces(cell.text()));
-    if constexpr (std::is_same_v<T, float>) return number->ToFloat();
-    return number->ToDouble();
-  }
-
-  std::optional<Int128> Decimal(const Cell& cell, Int128 bound) const {
-    const std::optional<NumberText> number = Number(cell);
-    const std::optional<Int128> value = number ? number->Scaled(type_.scale) : std::nullopt;
-    return value && *value < bound && *value > -bound ? value : std::nullopt;
-  }
-
-  static std::optional<bool> Boolean(const Cell& cell) {
-    const std::string_view text = TrimSpaces(cell.text());
-    if (text == "0" || text == "1") return text == "1";
-    const std::optional<BooleanText> truth = ScanBoolean(text);
-    return truth ? std::optional(truth->value) : std::nullopt;
-  }
-
-  std::optional<int32_t> Date(const Cell& cell) const {
-    if (notation_.dates_as_days && cell.kind == CellKind::kNumber) return Integer<int32_t>(cell);
-    const std::optional<Int128> nanos = Nanos(cell);
-    if (!nanos || *nanos % kNanosPerDay != 0) return std::nullopt;
-    return static_cast<int32_t>(*nanos / kNanosPerDay);
-  }
-
-  std::optional<int32_t> Time(const Cell& cell) const {
-    const std::optional<TimeOfDay> time = ScanTimeOfDay(TrimSpaces(cell.text()));
-    if (!time || time->fraction_digits > 3) return std::nullopt;
-    return static_cast<int32_t>(time->nanos / kNanosPerMs);
-  }
-
-  std::optional<int64_t> Timestamp(const Cell& cell) const {
-    const std::optional<Int128> nanos = Nanos(cell);
-    if (!nanos) return std::nullopt;
-    const Int128 value = *nanos / (kNanosPerMs / UnitsPerMs(type_.precision));
-    if (value != static_cast<int64_t>(value)) return std::nullopt;
-    return static_cast<int64_t>(value);
+    const std::optional<LocalNumber> number = Number(cell);
+    if (const std::optional<T> value = number ? number->Nearest<T>() : std::nullopt) return value;
+    if (!MayBeKeySpelling(cell) && !IsNonFinite(TrimSpaces(cell.text()))) return std::nullopt;
+    return ParseNearest(type_, cell.text());
   }
 
   // What to do about a value that does not fit.
-  std::string Remedy(const Cell& cell) const {
+  std::string Remedy(const Cell& cell) {
     const std::string_view text = TrimSpaces(cell.text());
-    const bool numeric = type_.id >= TypeId::kTinyInt && type_.id <= TypeId::kDecimal;
-    const std::optional<NumberText> number = ScanNumber(text, Mark(cell));
-    if (numeric && number && number->leading_zero && !notation_.drop_leading_zeros) {
+    const bool numeric = IsNumeric(type_);
+    const std::optional<LocalNumber> number = ScanLocalNumber(text, Mark(cell), buffer_);
+    if (numeric && number && number->has_leading_zero() && !notation_.drop_leading_zeros) {
       return "its leading zeros would be lost. If they may be, name the column in --type";
     }
-    if (numeric && !number && (ScanNumber(text, '.') || ScanNumber(text, ','))) {
+    if (numeric && !number && (IsLocalNumber(text, '.') || IsLocalNumber(text, ','))) {
       return "say which the decimal mark is with --decimal point or --decimal comma";
     }
-    const std::optional<MomentText> moment = ScanMoment(text);
-    const bool temporal = type_.id >= TypeId::kDate && type_.id <= TypeId::kTimestampLtz;
-    if (temporal && moment && moment->order_open && !moment->Days(notation_.date_order)) {
+    const std::optional<DateTimeText> date = IsTemporal(type_) ? ScanDateTime(text) : std::nullopt;
+    if (date && (date->needs_order || date->short_year) && !date->Days(notation_.date_order)) {
       return "write every date in one order, and give it as --date-order dmy or mdy";
     }
-    if (temporal && number) {
+    if (IsTemporal(type_) && number) {
       return "if that is a spreadsheet's day number, format the cells as dates and save again";
     }
-    if (type_.id == TypeId::kBinary || type_.id == TypeId::kVarBinary) {
-      return "write binary values in base64, within the column's length";
-    }
-    if ((numeric && number) || (temporal && moment) || type_.id == TypeId::kChar ||
-        type_.id == TypeId::kVarChar) {
+    if (IsBinary(type_)) return "write binary values in base64, within the column's length";
+    if ((numeric && number) || date || IsText(type_)) {
       return "correct it, or widen the column (--type for a new table, else tarn alter)";
     }
     return "correct it, or pass it to --null if it stands for no value";
@@ -126,27 +91,18 @@ class ValueParser {
     return cell.kind == CellKind::kNumber ? kPlainNumbers : notation_.decimal;
   }
 
-  std::optional<NumberText> Number(const Cell& cell) const {
-    const std::optional<NumberText> number = ScanNumber(TrimSpaces(cell.text()), Mark(cell));
-    if (number && number->leading_zero && !notation_.drop_leading_zeros) return std::nullopt;
-    return number;
-  }
+  // Among decimal commas, a point would be misread.
+  bool MayBeKeySpelling(const Cell& cell) const { return notation_.are_keys && Mark(cell) != ','; }
 
-  // Since 1970. Only a type with a time zone can take an offset other than zero.
-  std::optional<Int128> Nanos(const Cell& cell) const {
-    const std::optional<MomentText> moment = ScanMoment(TrimSpaces(cell.text()));
-    if (!moment) return std::nullopt;
-    if (moment->short_year && notation_.date_order == DateOrder::kUnknown) return std::nullopt;
-    const std::optional<int32_t> days = moment->Days(notation_.date_order);
-    const TimeOfDay time = moment->time.value_or(TimeOfDay{});
-    const int64_t offset = moment->offset_seconds.value_or(0);
-    if (!days || time.fraction_digits > type_.precision) return std::nullopt;
-    if (offset != 0 && type_.id != TypeId::kTimestampLtz) return std::nullopt;
-    return (Int128{*days} * kNanosPerDay) + time.nanos - (offset * 1000 * kNanosPerMs);
+  std::optional<LocalNumber> Number(const Cell& cell) {
+    auto number = ScanLocalNumber(TrimSpaces(cell.text()), Mark(cell), buffer_);
+    if (number && number->has_leading_zero() && !notation_.drop_leading_zeros) number.reset();
+    return number;
   }
 
   const Type& type_;
   const Notation& notation_;
+  std::string buffer_;
 };
 
 // Makes one array, and those nested in it with Converters of their own.
@@ -180,7 +136,7 @@ class Converter {
       case TypeId::kDouble:
         return Fixed<double>([&](const Cell& cell) { return parser_.Real<double>(cell); });
       case TypeId::kDecimal:
-        return Decimals();
+        return Exacts<Int128>();
       case TypeId::kChar:
       case TypeId::kVarChar:
         return Texts();
@@ -188,12 +144,11 @@ class Converter {
       case TypeId::kVarBinary:
         return Binaries();
       case TypeId::kDate:
-        return Fixed<int32_t>([&](const Cell& cell) { return parser_.Date(cell); });
       case TypeId::kTime:
-        return Fixed<int32_t>([&](const Cell& cell) { return parser_.Time(cell); });
+        return Exacts<int32_t>();
       case TypeId::kTimestamp:
       case TypeId::kTimestampLtz:
-        return Fixed<int64_t>([&](const Cell& cell) { return parser_.Timestamp(cell); });
+        return Exacts<int64_t>();
       case TypeId::kArray:
         return Arrays();
       case TypeId::kMultiset:
@@ -256,20 +211,24 @@ class Converter {
 
   template <typename T>
   Result<DataPtr> Integers() {
-    return Fixed<T>([&](const Cell& cell) { return parser_.Integer<T>(cell); });
+    return Fixed<T>([&, range = StoredRange(type_)](const Cell& cell) -> std::optional<T> {
+      if (T plain = 0; ParsePlain(cell.text(), plain)) return plain;
+      return parser_.Exact<T>(cell, range);
+    });
   }
 
-  Result<DataPtr> Decimals() {
-    Int128 bound = 1;
-    for (int32_t i = 0; i < type_.precision; ++i) bound *= 10;
-    return Fixed<Int128>([&](const Cell& cell) { return parser_.Decimal(cell, bound); });
+  template <typename T>
+  Result<DataPtr> Exacts() {
+    const StoredRange range(type_);
+    return Fixed<T>([&](const Cell& cell) { return parser_.Exact<T>(cell, range); });
   }
 
   Result<DataPtr> Booleans() {
     ARROW_ASSIGN_OR_RAISE(const BufferPtr bits, arrow::AllocateEmptyBitmap(cells_.size()));
     for (size_t row = 0; row < cells_.size(); ++row) {
       const Cell& cell = cells_.cells[row];
-      const std::optional<bool> value = cell.is_null() ? std::nullopt : ValueParser::Boolean(cell);
+      const std::optional<bool> value =
+          cell.is_null() ? std::nullopt : ParseBoolean(TrimSpaces(cell.text()));
       if (!value) ARROW_RETURN_NOT_OK(NullOrMisfit(row));
       if (value.value_or(false)) arrow::bit_util::SetBit(bits->mutable_data(), row);
     }
@@ -302,11 +261,8 @@ class Converter {
 
   Result<DataPtr> Texts() {
     return Variable([&](const Cell& cell) -> std::optional<std::string_view> {
-      const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
-      if (std::cmp_greater(cell.size, type_.precision) &&
-          std::ranges::count_if(cell.text(), starts_character) > type_.precision) {
-        return std::nullopt;
-      }
+      const bool may_be_too_long = std::cmp_greater(cell.size, type_.precision);
+      if (may_be_too_long && CountCodePoints(cell.text()) > type_.precision) return std::nullopt;
       return cell.text();
     });
   }
@@ -418,6 +374,7 @@ class Converter {
 
 Notation ForProbing(Notation notation) {
   notation.drop_leading_zeros = true;
+  notation.are_keys = true;
   notation.misfits_are_null = true;
   return notation;
 }

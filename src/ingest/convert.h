@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ingest/cells.h"
-#include "ingest/number_text.h"
+#include "ingest/notation.h"
 #include "ingest/settings.h"
 #include "util/batch_stream.h"
 
@@ -17,6 +17,7 @@ struct Notation {
   bool markers_are_null = true;     ///< NA and the like, unless the type is text.
   bool drop_leading_zeros = false;  ///< 007 is the number 7, rather than a misfit.
   bool dates_as_days = false;       ///< A JSON integer counts days since 1970.
+  bool are_keys = false;            ///< To look up: any spelling that a key may have will do.
   bool misfits_are_null = false;
   std::string_view place = "line";  ///< What the cells' `lines` count.
 };

@@ -9,9 +9,7 @@
 #include <tuple>
 
 #include "ingest/csv.h"
-#include "ingest/encoding.h"
-#include "ingest/number_text.h"
-#include "ingest/time_text.h"
+#include "ingest/notation.h"
 #include "util/text.h"
 
 namespace tarn::ingest {
@@ -43,10 +41,13 @@ bool IsFilled(const Cell& cell) { return !TrimSpaces(cell.text()).empty(); }
 
 bool IsNumber(const Cell& cell) {
   const std::string_view text = TrimSpaces(cell.text());
-  return ScanNumber(text, '.') || ScanNumber(text, ',');
+  return IsLocalNumber(text, '.') || IsLocalNumber(text, ',');
 }
 
-bool IsValue(const Cell& cell) { return IsNumber(cell) || ScanMoment(TrimSpaces(cell.text())); }
+bool IsValue(const Cell& cell) {
+  const std::optional<DateTimeText> date = ScanDateTime(TrimSpaces(cell.text()));
+  return date ? !date->time.irregular : IsNumber(cell);
+}
 
 bool IsYear(const Cell& cell) {
   const int64_t year = ParseInt(cell.text()).value_or(0);
@@ -228,12 +229,10 @@ Result<std::vector<std::string>> ReadNames(std::span<const Record> records,
   }
   std::vector<std::string> names;
   for (const Cell& cell : header.fields) {
-    const bool legacy = settings.encoding == Encoding::kWindows1252 || !IsUtf8(cell.text());
-    const std::string name = legacy ? DecodeWindows1252(cell.text()) : std::string(cell.text());
-    if (name.find('\0') != std::string::npos) {
+    if (cell.text().find('\0') != std::string_view::npos) {
       return Invalid("it is not text in a known encoding; pass --format or --encoding");
     }
-    names.emplace_back(TrimSpaces(name));
+    names.emplace_back(TrimSpaces(cell.text()));
   }
   return names;
 }

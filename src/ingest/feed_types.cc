@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <array>
 
-#include "format/value_text.h"
 #include "ingest/common_type.h"
 #include "ingest/json.h"
+#include "text/print.h"
 #include "util/text.h"
 
 namespace tarn::ingest {
@@ -190,7 +190,7 @@ Result<std::vector<Column>> ReadSchema(const Cell& cell, int64_t line, InputForm
   return columns;
 }
 
-std::optional<std::string> SpellDecimal(std::string_view base64, int64_t scale) {
+std::optional<std::string> DecodeDecimal(std::string_view base64, int64_t scale) {
   std::string bytes;
   if (scale < -76 || scale > 76 || !absl::Base64Unescape(base64, &bytes)) return std::nullopt;
   const Result<arrow::Decimal256> value = arrow::Decimal256::FromBigEndian(
@@ -199,30 +199,31 @@ std::optional<std::string> SpellDecimal(std::string_view base64, int64_t scale) 
   return value->ToString(static_cast<int32_t>(scale));
 }
 
-std::string SpellCount(int64_t count, const Column& column) {
+std::string DecodeTime(int64_t count, const Column& column) {
   if (column.coding == Coding::kDays) return DateText(static_cast<int32_t>(count));
   const CivilTime time = ToCivil(count, column.digits);
-  const std::string clock = Format("{}.{:09}", ClockText(time), time.nanos);
-  if (column.coding == Coding::kTimestamp) return DateText(time.days) + 'T' + clock;
+  if (column.coding == Coding::kTimestamp) return TimestampText(time, 'T');
+  const std::string clock = ClockText(time.nanos);
   // MySQL's TIME may be a duration, which is no time of day and so is left to be refused.
   return time.days == 0 ? clock : Format("{} days {}", time.days, clock);
 }
 
 // Nothing if the value is not in the column's coding; it is then read as it is.
-Result<std::optional<std::string>> Spell(const Cell& cell, const Column& column, int64_t line,
-                                         Arena& arena) {
+Result<std::optional<std::string>> DecodeValue(const Cell& cell, const Column& column, int64_t line,
+                                               Arena& arena) {
   if (column.coding == Coding::kVariableDecimal) {
     ARROW_ASSIGN_OR_RAISE(const Object parts, Object::Of(cell, line, arena));
-    return SpellDecimal(parts.Text("value"), ParseInt(parts.Text("scale")).value_or(0));
+    return DecodeDecimal(parts.Text("value"), ParseInt(parts.Text("scale")).value_or(0));
   }
   if (column.coding == Coding::kDecimal) {
-    return cell.kind == CellKind::kString ? SpellDecimal(cell.text(), column.digits) : std::nullopt;
+    return cell.kind == CellKind::kString ? DecodeDecimal(cell.text(), column.digits)
+                                          : std::nullopt;
   }
   const std::optional<int64_t> count = ParseInt(cell.text());
   if (!count || (column.coding == Coding::kDays && *count != static_cast<int32_t>(*count))) {
     return std::nullopt;
   }
-  return SpellCount(*count, column);
+  return DecodeTime(*count, column);
 }
 
 Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Grid& grid,
@@ -234,7 +235,7 @@ Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Gr
     for (size_t row = first; row < end; ++row) {
       Cell& cell = grid.columns[i][row];
       if (cell.is_null()) continue;
-      ARROW_ASSIGN_OR_RAISE(const auto text, Spell(cell, column, grid.lines[row], arena));
+      ARROW_ASSIGN_OR_RAISE(const auto text, DecodeValue(cell, column, grid.lines[row], arena));
       if (text) cell = {arena.Copy(*text), CellKind::kString};
     }
   }

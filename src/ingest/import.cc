@@ -14,7 +14,7 @@ Result<CommitEvery> CommitEvery::Parse(std::string_view text) {
   CommitEvery every;
   for (const std::string& part : SplitList(text)) {
     const std::string_view count = absl::StripSuffix(absl::StripSuffix(part, "rows"), "row");
-    const std::optional<int64_t> rows = ParseInt(ingest::TrimSpaces(count));
+    const std::optional<int64_t> rows = ParseInt(TrimSpaces(count));
     const auto time = rows ? std::nullopt : ParseDuration(part);
     if (rows > 0 && !every.rows) {
       every.rows = rows;

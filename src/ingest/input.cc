@@ -13,7 +13,6 @@
 #include <cerrno>
 #include <functional>
 
-#include "ingest/encoding.h"
 #include "storage/path.h"
 #include "tarn/storage.h"
 #include "util/random.h"
@@ -85,49 +84,19 @@ Packing DetectPacking(std::string_view start) {
   return start.starts_with("\x28\xB5\x2F\xFD") || skippable_frame ? Packing::kZstd : Packing::kNone;
 }
 
-Status TextStream::Start(Encoding given) {
-  ARROW_RETURN_NOT_OK(ReadRaw(4, pending_));
-  ARROW_ASSIGN_OR_RAISE(const Signature signature, ReadSignature(pending_, given));
-  encoding_ = signature.encoding;
-  has_mark_ = signature.mark_bytes > 0;
-  pending_.erase(0, signature.mark_bytes);
-  return Status::OK();
-}
-
-Result<bool> TextStream::ReadRaw(size_t bytes, std::string& out) {
-  Result<bool> more = Append(*unpacked_, bytes, out);
-  if (!more.ok() && unpacked_ != stored_) return CannotUnpack(more.status());
-  return more;
-}
-
 Result<bool> TextStream::ReadMore(size_t bytes, std::string& out) {
-  const size_t before = out.size();
-  if (!is_utf16()) {
-    out += std::exchange(pending_, {});
-    ARROW_RETURN_NOT_OK(ReadRaw(bytes, out));
-    return out.size() > before;
-  }
-  ARROW_ASSIGN_OR_RAISE(const bool more, ReadRaw(bytes, pending_));
-  ARROW_RETURN_NOT_OK(DecodeUtf16(pending_, encoding_ == Encoding::kUtf16Be, out));
-  if (!more && !pending_.empty()) return Invalid("the UTF-16 text is cut short in a character");
-  return more || out.size() > before;
-}
-
-bool TextStream::is_utf16() const {
-  return encoding_ == Encoding::kUtf16Le || encoding_ == Encoding::kUtf16Be;
-}
-
-Encoding TextStream::encoding() const { return is_utf16() ? Encoding::kUtf8 : encoding_; }
-
-std::string_view TextStream::description() const {
-  if (is_utf16()) return "UTF-16";
-  return has_mark_ ? "UTF-8 with a byte-order mark" : "";
+  const size_t start = out.size();
+  Result<bool> more = Append(*unpacked_, bytes, out);
+  if (!more.ok()) return unpacked_ == stored_ ? more : CannotUnpack(more.status());
+  ARROW_RETURN_NOT_OK(decoder_.Decode(out, start, /*last=*/!*more));
+  return more;
 }
 
 int64_t TextStream::stored_bytes_read() const { return stored_->Tell().ValueOr(0); }
 
 Result<Input> Input::Open(const std::string& file, const Settings& settings) {
   Input input;
+  input.encoding_ = settings.options.encoding;
   ARROW_ASSIGN_OR_RAISE(std::optional<Pipe> pipe, Pipe::Open(file));
   if (pipe) {
     input.name_ = pipe->name();
@@ -153,6 +122,7 @@ Input Input::FromText(std::string name, std::string text) {
   Input input;
   input.name_ = std::move(name);
   input.size_ = text.size();
+  input.encoding_ = "UTF-8";
   input.held_ = InMemory(std::move(text));
   return input;
 }
@@ -183,13 +153,12 @@ Result<std::string> Input::Peek(size_t bytes) const {
   return start;
 }
 
-Result<TextStream> Input::OpenText(Encoding given) const {
+Result<TextStream> Input::OpenText() const {
   ARROW_ASSIGN_OR_RAISE(const FilePtr file, OpenStored());
   ARROW_ASSIGN_OR_RAISE(const auto stored, arrow::io::RandomAccessFile::GetStream(file, 0, size_));
   ARROW_ASSIGN_OR_RAISE(auto unpacked, Unpack(stored));
-  TextStream stream(stored, std::move(unpacked));
-  ARROW_RETURN_NOT_OK(stream.Start(given));
-  return stream;
+  ARROW_ASSIGN_OR_RAISE(TextDecoder decoder, TextDecoder::Make(encoding_));
+  return TextStream(stored, std::move(unpacked), std::move(decoder));
 }
 
 Result<FilePtr> Input::OpenUnpacked(const Settings& settings) const {

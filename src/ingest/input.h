@@ -8,37 +8,27 @@
 
 #include "ingest/settings.h"
 #include "storage/posix.h"
+#include "text/encoding.h"
 
 namespace tarn::ingest {
 
-/// A text from its start: unpacked, without a byte-order mark, and with UTF-16 turned into UTF-8.
+/// A text from its start, unpacked and decoded.
 class TextStream {
  public:
   TextStream(std::shared_ptr<arrow::io::InputStream> stored,
-             std::shared_ptr<arrow::io::InputStream> unpacked)
-      : stored_(std::move(stored)), unpacked_(std::move(unpacked)) {}
+             std::shared_ptr<arrow::io::InputStream> unpacked, TextDecoder decoder)
+      : stored_(std::move(stored)), unpacked_(std::move(unpacked)), decoder_(std::move(decoder)) {}
 
-  /// Must come first.
-  Status Start(Encoding given);
-
-  /// Adds about `bytes` to `out`. False at the end.
+  /// Adds the text of the next `bytes` to `out`. False at the end, when it may still add some.
   Result<bool> ReadMore(size_t bytes, std::string& out);
 
-  /// Of what ReadMore() gives: kDetect, kUtf8 or kWindows1252.
-  Encoding encoding() const;
-  /// Such as "UTF-16"; empty if there is nothing to say.
-  std::string_view description() const;
+  const TextDecoder& decoder() const { return decoder_; }
   int64_t stored_bytes_read() const;
 
  private:
-  Result<bool> ReadRaw(size_t bytes, std::string& out);
-  bool is_utf16() const;
-
   std::shared_ptr<arrow::io::InputStream> stored_;
   std::shared_ptr<arrow::io::InputStream> unpacked_;
-  Encoding encoding_ = Encoding::kDetect;
-  bool has_mark_ = false;
-  std::string pending_;
+  TextDecoder decoder_;
 };
 
 /// Bytes that can be read any number of times. Only what came from a pipe holds a descriptor
@@ -47,6 +37,7 @@ class Input {
  public:
   /// Reads a pipe to its end first.
   static Result<Input> Open(const std::string& file, const Settings& settings);
+  /// For text that has been decoded already.
   static Input FromText(std::string name, std::string text);
 
   /// For messages.
@@ -56,7 +47,7 @@ class Input {
 
   /// Up to `bytes` from the start, unpacked.
   Result<std::string> Peek(size_t bytes) const;
-  Result<TextStream> OpenText(Encoding given) const;
+  Result<TextStream> OpenText() const;
   /// Unpacks into a temporary file first if need be.
   Result<std::shared_ptr<arrow::io::RandomAccessFile>> OpenUnpacked(const Settings& settings) const;
 
@@ -71,6 +62,7 @@ class Input {
   std::shared_ptr<arrow::io::RandomAccessFile> held_;  // Instead of the two above.
   int64_t size_ = 0;
   Packing packing_ = Packing::kNone;
+  std::string encoding_;  // Empty unless it was named.
 };
 
 /// Standard input, or a named pipe: bytes that come once, when they come.

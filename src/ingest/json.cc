@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "ingest/number_text.h"
+#include "ingest/notation.h"
 #include "util/text.h"
 
 namespace tarn::ingest {
@@ -187,7 +187,7 @@ class Splitter {
   CellKind KindOfToken(std::string_view token) {
     if (token == "null") return CellKind::kNull;
     if (token == "true" || token == "false") return CellKind::kBoolean;
-    if (!ScanNumber(token, kPlainNumbers) && !ScanSpecial(token)) {
+    if (!IsLocalNumber(token, kPlainNumbers) && !IsNonFinite(token)) {
       status_ = Invalid("{} is not a JSON value; correct it, or put it in quotes", Quote(token));
     }
     return CellKind::kNumber;

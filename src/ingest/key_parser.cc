@@ -26,6 +26,7 @@ struct KeyParser::Columns {
     std::iota(numbers.begin(), numbers.end(), 1);
     const ingest::Notation notation{.markers_are_null = false,
                                     .drop_leading_zeros = true,
+                                    .are_keys = true,
                                     .misfits_are_null = !strict,
                                     .place = "key"};
     arrow::ArrayVector arrays(fields.size());

@@ -1,10 +1,12 @@
 #include "ingest/profile.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
 #include "ingest/json.h"
-#include "ingest/number_text.h"
-#include "ingest/time_text.h"
+#include "ingest/notation.h"
+#include "text/unicode.h"
 
 namespace tarn::ingest {
 namespace {
@@ -20,29 +22,64 @@ bool IsSmallInteger(std::string_view text) {
 }
 
 bool FitsBigInt(const NumberText& number) {
-  if (number.whole_digits < 19) return true;
-  const std::optional<Int128> value = number.Scaled(0);
-  return value && *value == static_cast<int64_t>(*value);
+  if (number.whole.size() < 19) return true;
+  const UnitCount count = number.Scaled(0);
+  return count.exact && count.value == static_cast<int64_t>(count.value);
 }
 
-void Observe(const NumberText& number, NumberShape& shape) {
+// Without the zeros at either end.
+std::string SignificantDigits(const NumberText& number) {
+  std::string digits = std::string(number.whole).append(number.fraction);
+  digits.erase(digits.find_last_not_of('0') + 1);
+  return digits.erase(0, digits.find_first_not_of('0'));
+}
+
+// Whether printing `value` with `precision` (or as briefly as possible) gives `digits`.
+template <typename... Precision>
+bool PrintsAs(double value, std::string_view digits, Precision... precision) {
+  std::array<char, 40> buffer{};
+  const auto printed = std::to_chars(buffer.begin(), buffer.end(), value,
+                                     std::chars_format::scientific, precision...);
+  const std::optional<NumberText> number = ScanNumber({buffer.begin(), printed.ptr});
+  return number && SignificantDigits(*number) == digits;
+}
+
+// Whether a double keeps every digit.
+bool FitsDouble(const NumberText& number) {
+  constexpr size_t kAlwaysKept = std::numeric_limits<double>::digits10;
+  const size_t length = number.whole.size() + number.fraction.size();
+  if (length <= kAlwaysKept && std::abs(number.exponent) < 290) return true;
+  const std::optional<double> value = number.Nearest<double>();
+  if (!value) return false;
+  const std::string digits = SignificantDigits(number);
+  if (PrintsAs(*value, digits)) return true;
+  // Programs often print a double with more digits than it needs; amounts have fewer decimals.
+  constexpr size_t kMostPrinted = 19;
+  return (number.exponent_digits > 0 || number.fraction.size() > 8) &&
+         digits.size() <= kMostPrinted &&
+         PrintsAs(*value, digits, static_cast<int>(digits.size()) - 1);
+}
+
+void Observe(const LocalNumber& number, NumberShape& shape) {
   using enum NumberShape::Trait;
   const auto scale = static_cast<int32_t>(number.fraction.size());
-  shape.whole_digits = std::max(shape.whole_digits, number.whole_digits + number.exponent);
+  const auto whole_digits = static_cast<int32_t>(number.whole.size());
+  const bool has_exponent = number.exponent_digits > 0;
+  shape.whole_digits = std::max(shape.whole_digits, whole_digits + number.exponent);
   shape.most_scale = std::max(shape.most_scale, scale - number.exponent);
   if (scale > 0) shape.least_scale = std::min(shape.least_scale, scale);
   const auto note = [&](NumberShape::Trait trait, bool holds) {
     shape.traits |= holds ? trait : 0;
   };
-  note(kPlus, number.plus);
+  note(kPlus, number.has_plus);
   note(kNegative, number.negative);
-  note(kLeadingZero, number.leading_zero);
+  note(kLeadingZero, number.has_leading_zero());
   note(kTrailingZero, number.fraction.ends_with('0'));
   note(kGrouped, number.grouped);
-  note(kExponent, number.has_exponent);
-  note(kLikeACode, number.has_exponent && number.exponent >= 0 && number.whole_digits > 1);
+  note(kExponent, has_exponent);
+  note(kLikeACode, has_exponent && number.exponent >= 0 && whole_digits > 1);
   note(kBeyondBigInt, !FitsBigInt(number));
-  note(kBeyondDouble, !shape.Has(kBeyondDouble) && !number.FitsDouble());
+  note(kBeyondDouble, !shape.Has(kBeyondDouble) && !FitsDouble(number));
 }
 
 class Profiler {
@@ -104,17 +141,17 @@ class Profiler {
     }
     if (!is_string && AddBoolean(text)) return Look::kBoolean;
     if (AddMoment(text)) return Look::kMoment;
-    if (const auto time = ScanTimeOfDay(text); time && time->has_seconds && text[2] == ':') {
-      return time->fraction_digits <= 3 ? Look::kTime : Look::kText;
+    if (const auto time = ScanTime(text); time && time->fields == 3 && text[2] == ':') {
+      return time->fraction_digits <= 3 && !time->irregular ? Look::kTime : Look::kText;
     }
-    return ScanSpecial(text) ? Look::kSpecial : Look::kText;
+    return IsNonFinite(text) ? Look::kSpecial : Look::kText;
   }
 
   bool AddNumber(std::string_view text, bool is_json) {
-    const std::optional<NumberText> point = ScanNumber(text, '.');
+    const std::optional<LocalNumber> point = ScanLocalNumber(text, '.', buffer_);
     if (point) Observe(*point, profile_.point);
     if (point && profile_.comma.unreadable) return true;
-    const std::optional<NumberText> comma = is_json ? point : ScanNumber(text, ',');
+    const std::optional<LocalNumber> comma = is_json ? point : ScanLocalNumber(text, ',', buffer_);
     if (comma) Observe(*comma, profile_.comma);
     if (!point && !comma) return false;
     if (!point) profile_.point.unreadable.Add(text, line_);
@@ -126,19 +163,19 @@ class Profiler {
   }
 
   bool AddBoolean(std::string_view text) {
-    const std::optional<BooleanText> truth = ScanBoolean(text);
+    const std::optional<bool> truth = ParseBoolean(text);
     if (!truth) return false;
-    (truth->value ? profile_.has_true : profile_.has_false) = true;
-    profile_.has_uncertain_boolean |= !truth->certain;
+    (*truth ? profile_.has_true : profile_.has_false) = true;
+    profile_.has_uncertain_boolean |= text.size() < 4;  // "no" and "F" may well be text.
     return true;
   }
 
   bool AddMoment(std::string_view text) {
-    const std::optional<MomentText> moment = ScanMoment(text);
-    if (!moment) return false;
+    const std::optional<DateTimeText> moment = ScanDateTime(text);
+    if (!moment || moment->time.irregular) return false;
     const std::optional<int32_t> day_first = moment->Days(DateOrder::kDayFirst);
     const std::optional<int32_t> month_first =
-        moment->order_open ? moment->Days(DateOrder::kMonthFirst) : day_first;
+        moment->needs_order ? moment->Days(DateOrder::kMonthFirst) : day_first;
     if (!day_first && !month_first) return false;
     MomentShape& shape = profile_.moments;
     if (!day_first) shape.not_day_first.Add(text, line_);
@@ -148,15 +185,14 @@ class Profiler {
     if (!moment->iso) shape.not_iso.Add(text, line_);
     (moment->offset_seconds ? shape.zoned : shape.unzoned).Add(text, line_);
     shape.beyond_nanoseconds |= moment->year < 1678 || moment->year > 2261;
-    if (moment->time) {
-      shape.has_time = true;
-      shape.fraction_digits = std::max(shape.fraction_digits, moment->time->fraction_digits);
-    }
+    shape.has_time |= moment->time.fields > 0;
+    shape.fraction_digits = std::max(shape.fraction_digits, moment->time.fraction_digits);
     return true;
   }
 
   Profile& profile_;
   int64_t line_ = 0;
+  std::string buffer_;
 };
 
 Status AddMembers(CellSpan column, Arena& arena, Profile& profile) {

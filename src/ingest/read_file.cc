@@ -108,9 +108,8 @@ Result<std::shared_ptr<arrow::RecordBatchReader>> ReadKeys(const std::string& fi
       [opened, key, rows = std::move(rows), left_out = int64_t{0}]() mutable -> Result<BatchPtr> {
         ARROW_ASSIGN_OR_RAISE(BatchPtr batch, rows());
         if (!batch && left_out > 0) {
-          opened.settings->Notice(
-              Format("{}: left out {} row{} whose key is null or not of its type",
-                     opened.source->name(), left_out, left_out == 1 ? "" : "s"));
+          opened.settings->Notice(Format("{}: left out {} whose key is null or not of its type",
+                                         opened.source->name(), Counted(left_out, "row")));
         }
         if (!batch) return batch;
         ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, WithoutNulls(batch));

@@ -4,7 +4,6 @@
 
 #include <functional>
 
-#include "ingest/encoding.h"
 #include "ingest/text_source.h"
 
 namespace tarn::ingest {
@@ -13,6 +12,19 @@ namespace {
 // A piece this large is committed whether or not it is due.
 constexpr size_t kMostPieceBytes = size_t{64} << 20;
 constexpr size_t kReadBytes = 256 << 10;
+
+Status NotAFeed() {
+  return Invalid(
+      "--commit-every takes CSV, JSON Lines or change events, and from a pipe only uncompressed; "
+      "convert the input, or leave the option out");
+}
+
+// `start` is the input's first bytes, as they came.
+Status CheckIsText(std::string_view start) {
+  ARROW_ASSIGN_OR_RAISE(const InputFormat binary, DetectBinaryFormat(start));
+  const bool is_text = binary == InputFormat::kDetect && DetectPacking(start) == Packing::kNone;
+  return is_text ? Status::OK() : NotAFeed();
+}
 
 // Each piece is imported as a small file of its own, in the format that the first one showed.
 class RunningFeed {
@@ -24,10 +36,13 @@ class RunningFeed {
         importer_(importer),
         settings_(*importer.settings()) {}
 
-  Status Run(const std::function<Result<bool>(std::string&)>& read_more) {
+  // `read_more` adds text that `decoder` has decoded.
+  Status Run(const std::function<Result<bool>(std::string&)>& read_more,
+             const TextDecoder& decoder) {
     for (bool more = true; more && !options_.stop.stop_requested();) {
       const size_t before = buffer_.size();
       ARROW_ASSIGN_OR_RAISE(more, read_more(buffer_));
+      if (!decoder.notice().empty()) settings_.Notice(Format("{}: {}", name_, decoder.notice()));
       if (!settled_ && (buffer_.size() > before || !more)) {
         ARROW_RETURN_NOT_OK(At(name_, Detect(/*ended=*/!more)));
       }
@@ -39,14 +54,6 @@ class RunningFeed {
  private:
   // Until the first commit, each new line may change what the input appears to be.
   Status Detect(bool ended) {
-    if (buffer_.size() < 4 && !ended) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const InputFormat binary, DetectBinaryFormat(buffer_));
-    ARROW_ASSIGN_OR_RAISE(const Signature signature, ReadSignature(buffer_, Encoding::kDetect));
-    if (binary != InputFormat::kDetect || DetectPacking(buffer_) != Packing::kNone ||
-        signature.encoding == Encoding::kUtf16Le || signature.encoding == Encoding::kUtf16Be) {
-      return NotAFeed();
-    }
-    buffer_.erase(0, signature.mark_bytes);
     const std::string lines = ended ? buffer_ : buffer_.substr(0, buffer_.find_last_of("\r\n") + 1);
     if (TrimSpaces(lines).empty()) {
       return buffer_.size() > kMaxRecordBytes ? RecordTooLong(1) : Status::OK();
@@ -54,16 +61,11 @@ class RunningFeed {
     ARROW_ASSIGN_OR_RAISE(format_, DetectTextFormat(Input::FromText(name_, lines), settings_));
     if (format_->json.framing == JsonFraming::kArray) return NotAFeed();
     format_->first_line += lines_done_;
+    if (!options_.read.encoding.empty()) format_->encoding = options_.read.encoding;
     end_ = format_->first_byte;
     records_ = 0;
     settled_ = lines.size() > kReadBytes;
     return Status::OK();
-  }
-
-  static Status NotAFeed() {
-    return Invalid(
-        "--commit-every takes CSV, JSON Lines or change events, and from a pipe only uncompressed "
-        "UTF-8; convert the input, or leave the option out");
   }
 
   // Counts the records that have come whole, and commits what is due.
@@ -142,16 +144,28 @@ Status ImportRunningFeed(const std::string& file, const ImportOptions& options,
   SayEachNoticeOnce(settings.options);
   ARROW_ASSIGN_OR_RAISE(std::optional<Pipe> pipe, Pipe::Open(file));
   if (pipe) {
-    return RunningFeed(pipe->name(), options, importer).Run([&](std::string& out) {
-      return pipe->ReadMore(out);
-    });
+    ARROW_ASSIGN_OR_RAISE(TextDecoder decoder, TextDecoder::Make(options.read.encoding));
+    std::string start;
+    const auto read_more = [&](std::string& out) -> Result<bool> {
+      const size_t before = out.size();
+      ARROW_ASSIGN_OR_RAISE(const bool more, pipe->ReadMore(out));
+      if (start.size() < kSignatureBytes) {
+        start.append(out, before, kSignatureBytes);
+        ARROW_RETURN_NOT_OK(At(pipe->name(), CheckIsText(start)));
+      }
+      ARROW_RETURN_NOT_OK(At(pipe->name(), decoder.Decode(out, before, /*last=*/!more)));
+      return more;
+    };
+    return RunningFeed(pipe->name(), options, importer).Run(read_more, decoder);
   }
   ARROW_ASSIGN_OR_RAISE(const Input input, Input::Open(file, settings));
-  ARROW_ASSIGN_OR_RAISE(TextStream stream, At(file, input.OpenText(settings.encoding)));
-  settings.encoding = stream.encoding();
-  return RunningFeed(file, options, importer).Run([&](std::string& out) {
+  ARROW_ASSIGN_OR_RAISE(const std::string start, At(file, input.Peek(kSignatureBytes)));
+  ARROW_RETURN_NOT_OK(At(file, CheckIsText(start)));
+  ARROW_ASSIGN_OR_RAISE(TextStream stream, At(file, input.OpenText()));
+  const auto read_more = [&](std::string& out) {
     return At(file, stream.ReadMore(kReadBytes, out));
-  });
+  };
+  return RunningFeed(file, options, importer).Run(read_more, stream.decoder());
 }
 
 }  // namespace tarn::ingest

@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "table/store.h"
+#include "text/encoding.h"
 #include "util/text.h"
 
 namespace tarn::ingest {
@@ -52,15 +53,7 @@ Status ChooseContainer(const ReadOptions& options, Settings& settings) {
       Choose("--compression", options.compression,
              {{"none", Packing::kNone}, {"gzip", Packing::kGzip}, {"zstd", Packing::kZstd}},
              settings.packing));
-  return Choose("--encoding", options.encoding,
-                {{"utf-8", Encoding::kUtf8},
-                 {"utf8", Encoding::kUtf8},
-                 {"utf-16le", Encoding::kUtf16Le},
-                 {"utf-16be", Encoding::kUtf16Be},
-                 {"windows-1252", Encoding::kWindows1252},
-                 {"cp1252", Encoding::kWindows1252},
-                 {"latin1", Encoding::kWindows1252}},
-                settings.encoding);
+  return TextDecoder::Make(options.encoding).status();
 }
 
 Status ChooseSyntax(const ReadOptions& options, Settings& settings) {
@@ -101,13 +94,6 @@ Status ChooseValues(const ReadOptions& options, Settings& settings) {
   return Status::OK();
 }
 
-// Lowers ASCII, and the accented capitals of Latin-1, which follow the byte C3 in UTF-8.
-char Lowered(std::string_view text, size_t i) {
-  const auto byte = static_cast<uint8_t>(text[i]);
-  const bool accented = i > 0 && text[i - 1] == '\xC3' && byte >= 0x80 && byte <= 0x9E;
-  return accented ? static_cast<char>(byte + 0x20) : absl::ascii_tolower(byte);
-}
-
 }  // namespace
 
 Result<Settings> Settings::Make(const ReadOptions& options, const Runtime& runtime) {
@@ -139,24 +125,8 @@ const Type* Settings::DeclaredType(std::string_view column) const {
   return found == declared.end() ? nullptr : &found->type;
 }
 
-std::string_view TrimSpaces(std::string_view text) {
-  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-  text = absl::StripAsciiWhitespace(text);
-  while (text.starts_with(kNoBreakSpace)) text = absl::StripAsciiWhitespace(text.substr(2));
-  while (text.ends_with(kNoBreakSpace)) {
-    text = absl::StripAsciiWhitespace(text.substr(0, text.size() - 2));
-  }
-  return text;
-}
-
 bool SameName(std::string_view left, std::string_view right) {
-  left = TrimSpaces(left);
-  right = TrimSpaces(right);
-  if (left.size() != right.size()) return false;
-  for (size_t i = 0; i < left.size(); ++i) {
-    if (Lowered(left, i) != Lowered(right, i)) return false;
-  }
-  return true;
+  return EqualsFoldingCase(TrimSpaces(left), TrimSpaces(right));
 }
 
 std::optional<size_t> FindName(std::span<const std::string> names, std::string_view name) {

@@ -10,6 +10,8 @@
 
 #include "format/types.h"
 #include "tarn/import.h"
+#include "text/parse.h"
+#include "text/unicode.h"
 
 namespace tarn::ingest {
 
@@ -24,8 +26,6 @@ enum class InputFormat : uint8_t {
   kMaxwell
 };
 enum class Packing : uint8_t { kDetect, kNone, kGzip, kZstd };
-enum class Encoding : uint8_t { kDetect, kUtf8, kUtf16Le, kUtf16Be, kWindows1252 };
-enum class DateOrder : uint8_t { kUnknown, kDayFirst, kMonthFirst };
 
 constexpr bool IsChangeFeed(InputFormat format) { return format >= InputFormat::kDebezium; }
 
@@ -46,7 +46,6 @@ struct Settings {
 
   InputFormat format = InputFormat::kDetect;
   Packing packing = Packing::kDetect;
-  Encoding encoding = Encoding::kDetect;
   char separator = 0;
   std::optional<char> quote = '"';
   char line_end = 0;
@@ -60,8 +59,6 @@ struct Settings {
   bool deletes_the_rest = false;      ///< Then an empty file is never taken for one without rows.
   std::stop_token stop;
 };
-
-std::string_view TrimSpaces(std::string_view text);
 
 /// Whether two column names differ only in letter case and surrounding spaces.
 bool SameName(std::string_view left, std::string_view right);

@@ -12,7 +12,7 @@ namespace {
 Result<SourcePtr> OpenInput(const Input& input, const SettingsPtr& settings) {
   InputFormat format = settings->format;
   if (format == InputFormat::kDetect) {
-    ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(16));
+    ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(kSignatureBytes));
     ARROW_ASSIGN_OR_RAISE(format, DetectBinaryFormat(start));
   }
   if (format == InputFormat::kParquet) return OpenParquet(input, settings);

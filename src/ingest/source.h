@@ -62,6 +62,9 @@ using SettingsPtr = std::shared_ptr<const Settings>;
 /// Finds the format. A text is read through once, to check its syntax and learn its types.
 Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& settings);
 
+/// How much of its start shows a file's format.
+inline constexpr size_t kSignatureBytes = 16;
+
 /// The format of a file that starts with `start`: kParquet, kArrow, or kDetect for any text.
 /// Fails for formats that are known and not read.
 Result<InputFormat> DetectBinaryFormat(std::string_view start);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ingest/change_feed.h"
+#include "util/text.h"
 
 namespace tarn::ingest {
 namespace {
@@ -73,8 +74,17 @@ size_t TextFormat::RecordEnd(std::string_view text, size_t from) const {
   return is_csv() ? CsvRecordEnd(text, from, csv.dialect) : JsonRecordEnd(text, from, json);
 }
 
+Status TextFormat::CheckEncoding(std::string_view text, int64_t line) const {
+  if (IsUtf8(text)) return Status::OK();
+  for (; IsUtf8(text.substr(0, text.find(line_end))); ++line) {
+    text.remove_prefix(text.find(line_end) + 1);
+  }
+  return Invalid("line {} is not valid {}; correct it, or name the file's encoding with --encoding",
+                 line, encoding);
+}
+
 Result<TextFormat> DetectTextFormat(const Input& input, const Settings& settings) {
-  ARROW_ASSIGN_OR_RAISE(TextStream stream, input.OpenText(settings.encoding));
+  ARROW_ASSIGN_OR_RAISE(TextStream stream, input.OpenText());
   std::string sample;
   bool more = true;
   const auto enough = [&] {
@@ -92,12 +102,11 @@ Result<TextFormat> DetectTextFormat(const Input& input, const Settings& settings
         settings.deletes_the_rest ? "" : ", or pass --format jsonl if it may have no rows");
   }
 
-  TextFormat format{.encoding = stream.encoding()};
+  TextFormat format{.encoding = stream.decoder().encoding()};
   format.line_end = settings.line_end != 0 ? settings.line_end : DetectLineEnd(sample);
   if (input.packing() != Packing::kNone) {
     format.facts.emplace_back(input.packing() == Packing::kGzip ? "gzip" : "zstd");
   }
-  if (!stream.description().empty()) format.facts.emplace_back(stream.description());
   if (format.line_end == '\r') {
     format.facts.emplace_back("CR line ends");
   } else if (sample.substr(0, sample.find('\n')).ends_with('\r')) {
@@ -108,6 +117,7 @@ Result<TextFormat> DetectTextFormat(const Input& input, const Settings& settings
                            : settings.format != InputFormat::kCsv;
   ARROW_RETURN_NOT_OK(is_json ? DetectJson(sample, settings, format)
                               : DetectCsv(sample, !more, settings, format));
+  ARROW_RETURN_NOT_OK(format.CheckEncoding(sample.substr(0, format.first_byte), 1));
   return format;
 }
 
@@ -118,9 +128,8 @@ Status RecordTooLong(int64_t line) {
       line, kMaxRecordBytes >> 20);
 }
 
-Result<BlockReader> BlockReader::Open(const Input& input, const TextFormat& format,
-                                      const Settings& settings) {
-  ARROW_ASSIGN_OR_RAISE(TextStream stream, input.OpenText(settings.encoding));
+Result<BlockReader> BlockReader::Open(const Input& input, const TextFormat& format) {
+  ARROW_ASSIGN_OR_RAISE(TextStream stream, input.OpenText());
   BlockReader reader(std::move(stream), format);
   ARROW_RETURN_NOT_OK(reader.Fill(format.first_byte));
   reader.start_ = std::min(format.first_byte, reader.buffer_.size());

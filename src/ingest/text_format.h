@@ -17,8 +17,11 @@ struct TextFormat {
   /// Where the record at `from` ends; npos if the text ends first.
   size_t RecordEnd(std::string_view text, size_t from) const;
 
+  /// Fails, naming the line, if the decoded `text` shows that the file is not in its encoding.
+  Status CheckEncoding(std::string_view text, int64_t line) const;
+
   InputFormat kind = InputFormat::kCsv;
-  Encoding encoding = Encoding::kDetect;
+  std::string encoding;  ///< Its name, for messages.
   char line_end = '\n';
   CsvLayout csv;
   JsonLayout json;
@@ -38,11 +41,10 @@ Status RecordTooLong(int64_t line);
 class BlockReader {
  public:
   /// `format` must outlive the reader.
-  static Result<BlockReader> Open(const Input& input, const TextFormat& format,
-                                  const Settings& settings);
+  static Result<BlockReader> Open(const Input& input, const TextFormat& format);
 
   bool done() const { return done_; }
-  int64_t stored_bytes_read() const { return stream_.stored_bytes_read(); }
+  const TextStream& stream() const { return stream_; }
 
   /// The block after which done() holds may be empty, or end within a record.
   Result<Block> Next();

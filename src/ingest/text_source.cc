@@ -10,7 +10,6 @@
 
 #include "ingest/change_feed.h"
 #include "ingest/common_type.h"
-#include "ingest/encoding.h"
 #include "ingest/infer.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -41,7 +40,7 @@ class BlockPipeline {
     return result;
   }
 
-  int64_t stored_bytes_read() const { return reader_.stored_bytes_read(); }
+  const TextStream& stream() const { return reader_.stream(); }
 
  private:
   struct Job {
@@ -71,7 +70,6 @@ class BlockPipeline {
 
 struct ParsedBlock {
   Grid grid;
-  EncodingEvidence encoding;
   int64_t blank_rows = 0;
 };
 
@@ -82,7 +80,6 @@ struct Survey {
   std::vector<Field> declared;
   std::string table;
   std::string other_table;
-  EncodingEvidence encoding;
   int64_t rows = 0;
   int64_t blank_rows = 0;
   int64_t total_line = 0;  // Of the last row, if it calls itself a total.
@@ -121,7 +118,7 @@ class TextSource final : public Source {
       : input_(std::move(input)), format_(std::move(format)), settings_(std::move(settings)) {}
 
   Status Inspect(Spellings* earlier) {
-    ARROW_ASSIGN_OR_RAISE(BlockReader reader, BlockReader::Open(input_, format_, *settings_));
+    ARROW_ASSIGN_OR_RAISE(BlockReader reader, BlockReader::Open(input_, format_));
     BlockPipeline<Survey> surveys(
         std::move(reader), *settings_->runtime.executor,
         [this](Block block, bool last) { return SurveyBlock(std::move(block), last); });
@@ -130,14 +127,14 @@ class TextSource final : public Source {
       if (!survey) break;
       ARROW_RETURN_NOT_OK(settings_->CheckRunning());
       ARROW_RETURN_NOT_OK(Merge(std::move(*survey)));
-      ReportProgress(/*inspecting=*/true, surveys.stored_bytes_read(), survey_.rows);
+      ReportProgress(/*inspecting=*/true, surveys.stream().stored_bytes_read(), survey_.rows);
     }
     if (earlier != nullptr) Continue(*earlier);
     context_ = {.settings = settings_.get(),
                 .separator = format_.is_csv() ? format_.csv.dialect.separator : '\0',
                 .quoted_empty_is_text = !format_.csv.text_quoted};
     context_.Learn(survey_.profiles);
-    ReportFindings();
+    ReportFindings(surveys.stream().decoder());
     return Status::OK();
   }
 
@@ -186,8 +183,7 @@ class TextSource final : public Source {
       ARROW_ASSIGN_OR_RAISE(
           schema, schema->AddField(schema->num_fields(), arrow::field("", arrow::int8())));
     }
-    ARROW_ASSIGN_OR_RAISE(BlockReader reader,
-                          At(name(), BlockReader::Open(input_, format_, *settings_)));
+    ARROW_ASSIGN_OR_RAISE(BlockReader reader, At(name(), BlockReader::Open(input_, format_)));
     auto batches = std::make_unique<BlockPipeline<BatchPtr>>(
         std::move(reader), *settings_->runtime.executor,
         [this, self = shared_from_this(), targets = std::move(targets),
@@ -201,7 +197,7 @@ class TextSource final : public Source {
       }
       if (!batch) return nullptr;
       rows += (*batch)->num_rows();
-      ReportProgress(/*inspecting=*/false, batches->stored_bytes_read(), rows);
+      ReportProgress(/*inspecting=*/false, batches->stream().stored_bytes_read(), rows);
       return *batch;
     };
   }
@@ -257,7 +253,7 @@ class TextSource final : public Source {
 
   Result<ParsedBlock> Parse(Block block, bool last, Arena& arena) const {
     ParsedBlock parsed;
-    ARROW_ASSIGN_OR_RAISE(parsed.encoding, DecodeBlock(block, format_.encoding, format_.line_end));
+    ARROW_RETURN_NOT_OK(format_.CheckEncoding(block.text, block.first_line));
     const std::string_view text = arena.Adopt(std::move(block.text));
     if (format_.is_csv()) {
       ARROW_ASSIGN_OR_RAISE(CsvRows rows, ParseCsv(text, block.first_line, format_.csv, arena));
@@ -283,7 +279,6 @@ class TextSource final : public Source {
     Survey survey{.declared = std::move(grid.declared),
                   .table = std::move(grid.table),
                   .other_table = std::move(grid.other_table),
-                  .encoding = parsed.encoding,
                   .rows = std::ssize(grid.lines),
                   .blank_rows = parsed.blank_rows,
                   .total_line = format_.is_csv() && EndsWithTotal(grid) ? grid.lines.back() : 0};
@@ -342,7 +337,6 @@ class TextSource final : public Source {
   }
 
   Status Merge(Survey later) {
-    ARROW_RETURN_NOT_OK(survey_.encoding.Add(later.encoding));
     for (size_t i = 0; i < later.names.size(); ++i) {
       const auto [position, added] = positions_.try_emplace(later.names[i], survey_.names.size());
       if (added) {
@@ -371,13 +365,12 @@ class TextSource final : public Source {
     settings_->options.on_progress({name(), inspecting, bytes, input_.size(), rows});
   }
 
-  void ReportFindings() const {
+  void ReportFindings(const TextDecoder& decoder) const {
     std::vector<std::string> facts = format_.facts;
-    if (survey_.encoding.windows1252_line > 0) facts.emplace_back("Windows-1252");
     if (survey_.blank_rows > 0) {
-      facts.push_back(
-          Format("{} blank row{} skipped", survey_.blank_rows, survey_.blank_rows == 1 ? "" : "s"));
+      facts.push_back(Counted(survey_.blank_rows, "blank row") + " skipped");
     }
+    if (!decoder.notice().empty()) facts.push_back(decoder.notice());
     if (!facts.empty()) settings_->Notice(Format("{}: {}", name(), JoinNames(facts)));
     if (!survey_.other_table.empty()) {
       settings_->Notice(Format("{}: passed over the events of tables other than {}, such as {}",

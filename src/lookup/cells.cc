@@ -11,32 +11,29 @@
 #include <arrow/array/builder_primitive.h>
 #include <arrow/array/builder_time.h>
 #include <arrow/array/util.h>
-#include <arrow/compute/cast.h>
 #include <arrow/record_batch.h>
 
-#include <cstring>
 #include <utility>
+
+#include "format/bytes.h"
+#include "format/cast.h"
+#include "format/column_view.h"
 
 namespace tarn {
 namespace {
 
 using TypePtr = std::shared_ptr<arrow::DataType>;
 
-template <typename T>
-void Put(T value, std::string& out) {
-  out.append(reinterpret_cast<const char*>(&value), sizeof(value));
-}
-
 void PackMember(const arrow::Array& array, int64_t row, std::string& out) {
   std::string scratch;
   const Cell cell = CellAt(array, row, scratch);
-  Put(static_cast<uint8_t>(cell.index()), out);
+  AppendLittle(static_cast<uint8_t>(cell.index()), out);
   if (const auto* integer = std::get_if<int64_t>(&cell)) {
-    Put(*integer, out);
+    AppendLittle(*integer, out);
   } else if (const auto* real = std::get_if<double>(&cell)) {
-    Put(*real, out);
+    AppendLittle(*real, out);
   } else if (const auto* bytes = std::get_if<std::string_view>(&cell)) {
-    Put(static_cast<uint32_t>(bytes->size()), out);
+    AppendLittle(static_cast<uint32_t>(bytes->size()), out);
     out.append(*bytes);
   }
 }
@@ -49,7 +46,7 @@ void PackNested(const arrow::Array& array, int64_t row, std::string& out) {
     return;
   }
   const auto& list = static_cast<const arrow::ListArray&>(array);
-  Put(static_cast<uint32_t>(list.value_length(row)), out);
+  AppendLittle(static_cast<uint32_t>(list.value_length(row)), out);
   for (int64_t item = list.value_offset(row); item < list.value_offset(row + 1); ++item) {
     if (array.type_id() == arrow::Type::MAP) {
       PackNested(*list.values(), item, out);
@@ -95,9 +92,7 @@ class NestedReader {
   template <typename T>
   Result<T> Take() {
     ARROW_ASSIGN_OR_RAISE(const std::string_view bytes, Take(sizeof(T)));
-    T value;
-    std::memcpy(&value, bytes.data(), sizeof(T));
-    return value;
+    return LoadLittle<T>(bytes.data());
   }
 
   Status AppendItems(std::initializer_list<arrow::ArrayBuilder*> parts) {
@@ -172,51 +167,25 @@ Status AppendCell(const Cell& cell, arrow::ArrayBuilder& builder) {
   return Invalid("a cell does not hold a value of type {}", type->ToString());
 }
 
-Result<ArrayPtr> ParseKey(const ArrayPtr& text, const TypePtr& type) {
-  if (auto parsed = arrow::compute::Cast(*text, type); parsed.ok()) return parsed;
-  if (type->id() == arrow::Type::TIMESTAMP) {  // Without an offset, the time is in UTC.
-    const auto unit = static_cast<const arrow::TimestampType&>(*type).unit();
-    if (auto parsed = arrow::compute::Cast(*text, arrow::timestamp(unit)); parsed.ok()) {
-      return (*parsed)->View(type);
-    }
-  }
-  return arrow::MakeArrayOfNull(type, 1);
-}
-
 }  // namespace
 
 Cell CellAt(const arrow::Array& array, int64_t row, std::string& scratch) {
   if (array.IsNull(row)) return {};
-  const arrow::ArrayData& data = *array.data();
-  switch (array.type_id()) {
-    case arrow::Type::BOOL:
-      return int64_t{static_cast<const arrow::BooleanArray&>(array).Value(row)};
-    case arrow::Type::INT8:
-      return int64_t{data.GetValues<int8_t>(1)[row]};
-    case arrow::Type::INT16:
-      return int64_t{data.GetValues<int16_t>(1)[row]};
-    case arrow::Type::INT32:
-    case arrow::Type::DATE32:
-    case arrow::Type::TIME32:
-      return int64_t{data.GetValues<int32_t>(1)[row]};
-    case arrow::Type::INT64:
-    case arrow::Type::TIMESTAMP:
-      return data.GetValues<int64_t>(1)[row];
-    case arrow::Type::FLOAT:
-      return double{data.GetValues<float>(1)[row]};
-    case arrow::Type::DOUBLE:
-      return data.GetValues<double>(1)[row];
-    case arrow::Type::DECIMAL128:
-      return static_cast<const arrow::FixedSizeBinaryArray&>(array).GetView(row);
-    case arrow::Type::STRING:
-    case arrow::Type::BINARY:
-      return static_cast<const arrow::BinaryArray&>(array).GetView(row);
-    default:
-      TARN_CHECK(arrow::is_nested(array.type_id()));
-      scratch.clear();
-      PackNested(array, row, scratch);
-      return std::string_view(scratch);
-  }
+  Cell cell;
+  const auto read = [&]<typename T>(const ColumnView<T>& column) {
+    if constexpr (std::is_same_v<T, Int128>) {
+      cell = static_cast<const arrow::FixedSizeBinaryArray&>(array).GetView(row);
+    } else if constexpr (std::is_integral_v<T>) {
+      cell = int64_t{column[row]};
+    } else {
+      cell = column[row];
+    }
+  };
+  if (VisitColumn(*array.data(), read)) return cell;
+  TARN_CHECK(arrow::is_nested(array.type_id()));
+  scratch.clear();
+  PackNested(array, row, scratch);
+  return std::string_view(scratch);
 }
 
 Result<ArrayPtr> ArrayOfCells(const TypePtr& type, std::span<const Cell> cells) {
@@ -230,7 +199,8 @@ Result<ArrayPtr> KeyArrayOf(const Cell& cell, const TypePtr& type) {
   if (std::holds_alternative<double>(cell)) return ArrayOfCells(arrow::float64(), cells);
   if (std::holds_alternative<std::string_view>(cell) && !arrow::is_binary_like(type->id())) {
     ARROW_ASSIGN_OR_RAISE(const ArrayPtr text, ArrayOfCells(arrow::utf8(), cells));
-    return ParseKey(text, type);
+    ARROW_ASSIGN_OR_RAISE(const Type key_type, FromArrow(*arrow::field("", type)));
+    return CastProbe(text, key_type);
   }
   if (!std::holds_alternative<int64_t>(cell)) return ArrayOfCells(type, cells);
   if (type->id() != arrow::Type::BOOL && !arrow::is_temporal(type->id())) {

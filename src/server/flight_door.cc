@@ -122,9 +122,6 @@ class FeedStream final : public flight::FlightDataStream {
 FlightPeer PeerOf(const CallContext& context, flight::FlightMessageReader& reader) {
   // Whatever Arrow could not read is the client's doing, and sending it again will not help.
   const auto refuse = [](const Status& status) {
-    if (LastMessageWasTooLarge()) {
-      return Invalid("decompressed, a batch is larger than --max-message allows");
-    }
     return Invalid("cannot read the batches: {}", status.message());
   };
   return {.has_left = [&context] { return context.is_cancelled(); },
@@ -162,7 +159,7 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
     flight::FlightServerOptions options(location);
     if (tls) options.tls_certificates.push_back({tls->certificates, tls->key});
     options.middleware.emplace_back("tarn", std::make_shared<CallGate>(hub_));
-    options.builder_hook = [this](void* builder) { LimitGrpcServer(builder, hub_.settings); };
+    SetFlightLimits(hub_.settings, options);
     started_ = Init(options).ok();
     return started_ ? Status::OK() : CannotListen();
   }

@@ -1,15 +1,13 @@
-// The limits that Flight has no setting for, set on the gRPC server underneath it.
+// The limits on messages and connections, which Flight has no plain settings for.
 #pragma once
+
+#include <arrow/flight/server.h>
 
 #include "server/settings.h"
 
 namespace tarn::server {
 
-/// For FlightServerOptions::builder_hook, whose argument is `builder`.
-void LimitGrpcServer(void* builder, const Settings& settings);
-
-/// Whether this thread's last read of a message failed because its buffers, decompressed, would
-/// have been larger than the limit.
-bool LastMessageWasTooLarge();
+/// Applies --max-message, before and after decompression, and --max-connections.
+void SetFlightLimits(const Settings& settings, arrow::flight::FlightServerOptions& options);
 
 }  // namespace tarn::server

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "format/json.h"
-#include "format/row_text.h"
+#include "text/batch_printer.h"
 #include "util/text.h"
 
 namespace tarn::server {
@@ -174,9 +174,7 @@ Result<AcknowledgeRequest> AcknowledgeRequest::Parse(std::string_view text) {
 }
 
 std::string RequestFor(std::string_view table) {
-  std::string text = "{\"table\":";
-  AppendJsonString(table, text);
-  return text + '}';
+  return Format(R"({{"table":{}}})", JsonString(table));
 }
 
 }  // namespace tarn::server

@@ -7,11 +7,11 @@
 
 #include <algorithm>
 
-#include "format/row_text.h"
 #include "server/prometheus.h"
 #include "server/reports.h"
 #include "server/row_finder.h"
 #include "status_page.h"
+#include "text/batch_printer.h"
 #include "util/text.h"
 
 namespace tarn::server {
@@ -21,10 +21,7 @@ constexpr std::string_view kJsonType = "application/json";
 
 HttpReply JsonError(int status, std::string message) {
   if (!IsUtf8(message)) std::ranges::replace_if(message, std::not_fn(absl::ascii_isascii), '?');
-  HttpReply reply{status, kJsonType, "{\"error\":"};
-  AppendJsonString(message, reply.body);
-  reply.body += "}\n";
-  return reply;
+  return {status, kJsonType, Format("{{\"error\":{}}}\n", JsonString(message))};
 }
 
 HttpReply OnlyMethod(std::string method) {

@@ -8,8 +8,6 @@
 
 namespace tarn::server {
 
-using google::protobuf::io::CodedOutputStream;
-
 HttpReply PlainError(int status, std::string_view message) {
   return {.status = status, .body = Format("{}\n", message)};
 }
@@ -43,33 +41,6 @@ std::optional<HttpReply> ReadSnappyMessage(const HttpRequest& request, int64_t m
     if (snappy::RawUncompress(body->data(), body->size(), bytes)) return std::nullopt;
   }
   return PlainError(400, "the body is not in snappy's block format");
-}
-
-ProtoWriter& ProtoWriter::Integer(uint32_t field, int64_t value) {
-  Varint(field << 3);
-  Varint(static_cast<uint64_t>(value));
-  return *this;
-}
-
-ProtoWriter& ProtoWriter::Real(uint32_t field, double value) {
-  Varint(field << 3 | 1);
-  auto* at = reinterpret_cast<uint8_t*>(out_.Room(sizeof(value)));
-  at = CodedOutputStream::WriteLittleEndian64ToArray(std::bit_cast<uint64_t>(value), at);
-  out_.EndAt(reinterpret_cast<char*>(at));
-  return *this;
-}
-
-ProtoWriter& ProtoWriter::Bytes(uint32_t field, std::string_view bytes) {
-  Varint(field << 3 | 2);
-  Varint(bytes.size());
-  out_.Append(bytes);
-  return *this;
-}
-
-void ProtoWriter::Varint(uint64_t value) {
-  constexpr size_t kMostBytes = 10;
-  auto* at = reinterpret_cast<uint8_t*>(out_.Room(kMostBytes));
-  out_.EndAt(reinterpret_cast<char*>(CodedOutputStream::WriteVarint64ToArray(value, at)));
 }
 
 }  // namespace tarn::server

@@ -371,24 +371,21 @@ void RedisSession::ReplyRows(const Command& command) {
 
 void RedisSession::ReplyField(const KeyPlace& key, std::string_view name) {
   if (!key.table->finder.found(key.index)) return reply_.Null();
-  RowSpeller& rows = key.table->finder.rows();
-  const std::optional<size_t> column = rows.Find(name);
-  if (!column || rows.IsNull(key.index, *column)) return reply_.Null();
-  reply_.BulkOf([&](ByteBuffer& out) { rows.AppendText(key.index, *column, out); });
+  const std::span<const ColumnPrinter> columns = key.table->finder.rows().columns();
+  const auto column = std::ranges::find(columns, name, &ColumnPrinter::name);
+  if (column == columns.end() || column->IsNull(key.index)) return reply_.Null();
+  reply_.BulkOf([&](ByteBuffer& out) { column->AppendText(key.index, out); });
 }
 
 void RedisSession::ReplyFields(const KeyPlace& key) {
   if (!key.table->finder.found(key.index)) return reply_.Map(0);
-  RowSpeller& rows = key.table->finder.rows();
-  size_t present = 0;
-  for (size_t column = 0; column < rows.columns(); ++column) {
-    present += rows.IsNull(key.index, column) ? 0 : 1;
-  }
-  reply_.Map(present);
-  for (size_t column = 0; column < rows.columns(); ++column) {
-    if (rows.IsNull(key.index, column)) continue;
-    reply_.Bulk(rows.name(column));
-    reply_.BulkOf([&](ByteBuffer& out) { rows.AppendText(key.index, column, out); });
+  const BatchPrinter& rows = key.table->finder.rows();
+  const auto has_value = [&](const ColumnPrinter& column) { return !column.IsNull(key.index); };
+  reply_.Map(std::ranges::count_if(rows.columns(), has_value));
+  for (const ColumnPrinter& column : rows.columns()) {
+    if (!has_value(column)) continue;
+    reply_.Bulk(column.name());
+    reply_.BulkOf([&](ByteBuffer& out) { column.AppendText(key.index, out); });
   }
 }
 

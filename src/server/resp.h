@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/byte_buffer.h"
+#include "util/byte_buffer.h"
 
 namespace tarn::server {
 

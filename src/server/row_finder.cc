@@ -22,7 +22,7 @@ bool ReadPlainInteger(std::string_view text, T& value) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
-// Null unless every key is plain, like the next.
+// These two give null unless every key is plain.
 template <typename ArrowType>
 ArrayPtr PlainIntegers(std::span<const std::string_view> keys) {
   std::vector<typename ArrowType::c_type> values(keys.size());
@@ -61,19 +61,13 @@ Result<bool> RowFinder::Find(std::span<const std::string_view> keys, Lookup::Wai
     if (!attached) return false;
   }
   ARROW_RETURN_NOT_OK(FollowKeySchema());
-  if (keys.size() == 1 && single_key_type_ && takes_cells_) {
+  if (keys.size() == 1 && single_key_type_ && prints_lookup_rows_) {
     if (const std::optional<Cell> key = PlainCell(*single_key_type_, keys[0])) {
       Result<bool> answered = FindOne(*key, wait);
-      if (takes_cells_) return answered;  // Else the columns have changed.
+      if (prints_lookup_rows_) return answered;  // Else the columns have changed.
     }
   }
   return FindMany(keys, wait);
-}
-
-void RowFinder::Clear() {
-  if (!batch_) return;
-  batch_.reset();
-  speller_.Clear();
 }
 
 Result<bool> RowFinder::Attach(Lookup::Wait wait) {
@@ -93,7 +87,7 @@ Result<bool> RowFinder::Attach(Lookup::Wait wait) {
   table_ = std::move(table);
   lookup_ = std::move(lookup);
   checked_schema_ = lookup_->schema();
-  takes_cells_ = RowSpeller::TakesCells(*checked_schema_);
+  prints_lookup_rows_ = BatchPrinter::TakesLookupRows(*checked_schema_);
   return true;
 }
 
@@ -124,9 +118,9 @@ Result<bool> RowFinder::FindOne(const Cell& key, Lookup::Wait wait) {
   snapshot_ = row_.snapshot;
   if (single_found_ && row_.schema != checked_schema_) {
     checked_schema_ = row_.schema;
-    takes_cells_ = RowSpeller::TakesCells(*checked_schema_);
+    prints_lookup_rows_ = BatchPrinter::TakesLookupRows(*checked_schema_);
   }
-  if (single_found_ && takes_cells_) speller_.Show(row_);
+  if (single_found_ && prints_lookup_rows_) printer_.SetRows(row_);
   return outcome != Lookup::Outcome::kPending;
 }
 
@@ -138,7 +132,7 @@ Result<bool> RowFinder::FindMany(std::span<const std::string_view> keys, Lookup:
   for (size_t i = 0; i < keys.size(); ++i) found_[i] = result.found->Value(i) ? 1 : 0;
   snapshot_ = result.snapshot;
   batch_ = std::move(result.rows);
-  speller_.Show(*batch_);
+  printer_.SetRows(*batch_);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// From keys as text to rows that are ready to be spelled: what Redis and HTTP lookups share.
+// From keys as text to rows that are ready to be printed: what Redis and HTTP lookups share.
 #pragma once
 
 #include <memory>
@@ -8,9 +8,11 @@
 #include <string_view>
 #include <vector>
 
-#include "server/row_speller.h"
 #include "server/warehouse.h"
 #include "tarn/import.h"
+#include "tarn/lookup.h"
+#include "text/batch_printer.h"
+#include "util/batch_stream.h"
 
 namespace tarn::server {
 
@@ -25,11 +27,11 @@ class RowFinder {
 
   // The last answer. Row i is that of key i.
   bool found(size_t key) const { return found_.empty() ? single_found_ : found_[key] != 0; }
-  RowSpeller& rows() { return speller_; }
+  const BatchPrinter& rows() const { return printer_; }
   int64_t snapshot() const { return snapshot_; }
 
   /// Lets go of that answer's memory.
-  void Clear();
+  void Clear() { batch_.reset(); }
 
  private:
   Result<bool> Attach(Lookup::Wait wait);
@@ -47,14 +49,14 @@ class RowFinder {
   std::optional<KeyParser> parser_;
   std::shared_ptr<arrow::DataType> single_key_type_;  // Null if the key has several columns.
   SchemaPtr checked_schema_;
-  bool takes_cells_ = false;  // Of that schema.
+  bool prints_lookup_rows_ = false;  // Of that schema.
 
   LookupRow row_;
   BatchPtr batch_;
   bool single_found_ = false;
   std::vector<uint8_t> found_;
   int64_t snapshot_ = 0;
-  RowSpeller speller_;
+  BatchPrinter printer_;
 };
 
 }  // namespace tarn::server

@@ -9,6 +9,8 @@
 #include <utility>
 
 #include "format/binary_row.h"
+#include "text/parse.h"
+#include "text/print.h"
 #include "util/text.h"
 
 namespace tarn {

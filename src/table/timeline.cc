@@ -11,6 +11,8 @@
 
 #include "storage/request_pool.h"
 #include "table/lineage.h"
+#include "text/parse.h"
+#include "text/print.h"
 #include "util/log.h"
 #include "util/random.h"
 #include "util/text.h"

@@ -5,7 +5,6 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <absl/time/time.h>
 #include <arrow/util/utf8.h>
 
 #include <algorithm>
@@ -134,24 +133,6 @@ std::optional<int64_t> ParseBytes(std::string_view text) {
       {"|t|tb|tebibytes|", int64_t{1} << 40},
   }};
   return ParseQuantity(text, kUnits);
-}
-
-std::optional<int64_t> ParseTimeMs(std::string_view text) {
-  std::string iso(absl::StripAsciiWhitespace(text));
-  constexpr size_t kDateLength = 10;
-  if (iso.size() < kDateLength || iso[4] != '-') return std::nullopt;
-  if (iso.size() > kDateLength && iso[kDateLength] == ' ') iso[kDateLength] = 'T';
-  for (const char* format : {"%Y-%m-%dT%H:%M:%E*S%Ez", "%Y-%m-%dT%H:%M:%E*S", "%Y-%m-%dT%H:%M%Ez",
-                             "%Y-%m-%dT%H:%M", "%Y-%m-%d"}) {
-    absl::Time time;
-    if (absl::ParseTime(format, iso, &time, nullptr)) return absl::ToUnixMillis(time);
-  }
-  return std::nullopt;
-}
-
-std::string FormatTimeMs(int64_t time_ms) {
-  return absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromUnixMillis(time_ms),
-                          absl::UTCTimeZone());
 }
 
 }  // namespace tarn

@@ -265,3 +265,19 @@ def test_a_table_on_s3(tarn, bucket, minio):
     assert tarn.rows("get", table, "1", "2") == [{"id": 1, "v": "a"}]
     tarn("drop", table, "--yes")
     assert minio.objects(bucket) == []
+
+
+@pytest.mark.parametrize("flags", [[], ["--commit-every", "1"]])
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("windows-1250", "Łódź"), ("GB18030", "杭州"), ("utf-16", "Şişli")]
+)
+def test_text_arrives_as_it_was_typed_in_any_named_encoding(tarn, encoding, word, flags):
+    text = f"id,{word}\n1,Oslo\n2,{word}\n"
+    tarn("import", "t", "-", "--encoding", encoding, *flags, stdin=text.encode(encoding))
+    assert tarn("scan", "t").stdout == text
+
+
+@pytest.mark.parametrize("flags", [[], ["--commit-every", "1"]])
+def test_the_default_encoding_is_pointed_out_once(tarn, flags):
+    result = tarn("import", "t", "-", *flags, stdin="city\nOslo\nŁódź\nŁuków\n".encode("cp1250"))
+    assert result.stderr.count("Windows-1252; if '£ódŸ' is misread, pass --encoding") == 1

@@ -14,8 +14,8 @@
 #include "format/json.h"
 #include "format/partition_path.h"
 #include "format/stats.h"
-#include "format/value_text.h"
 #include "support/testing.h"
+#include "text/print.h"
 
 namespace tarn {
 namespace {

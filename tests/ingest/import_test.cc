@@ -227,21 +227,23 @@ TEST_F(ImportTest, EveryTypeThatTarnPrintsImportsToTheSameRows) {
                   R"([[1,["",null]]]|{"a":"9999-12-31","b":"NA"})",
                   R"(2|NA|-Infinity|~||~|~|{}|~|{"a":null,"b":null})", "3|~|~|~|~|~|~|~|~|~"));
   const BatchPtr batch = Must(Must(Must(table()->Scan({}))->ToTable())->CombineChunksToBatch());
-  std::string json;
+  BatchPrinter printer;
+  printer.SetRows(*batch);
+  ByteBuffer json;
   std::string csv = "id,s,f,d,b,t,z,m,n,r\n";
   for (int64_t row = 0; row < batch->num_rows(); ++row) {
-    RowJson(*batch).Append(row, json);
-    json += '\n';
-    for (const ArrayPtr& array : batch->columns()) {
-      std::string text;
-      if (array->IsValid(row)) ColumnText(array).AppendText(row, text);
-      if (array->IsValid(row)) csv += '"' + absl::StrReplaceAll(text, {{"\"", "\"\""}}) + '"';
+    printer.AppendJson(row, json);
+    json.Append('\n');
+    for (const ColumnPrinter& column : printer.columns()) {
+      if (!column.IsNull(row)) {
+        csv += '"' + absl::StrReplaceAll(column.Text(row), {{"\"", "\"\""}}) + '"';
+      }
       csv += ',';
     }
     csv.back() = '\n';
   }
   options = {.sync = true};
-  for (const std::string& text : {json, csv}) {
+  for (const std::string& text : {std::string(json.view()), csv}) {
     EXPECT_EQ(Must(ImportText(text)).written.unchanged, 3) << text;
     EXPECT_EQ(TableRows(), original);
   }

@@ -68,7 +68,6 @@ TEST_F(ReadingTest, EveryOrdinaryFormGivesTheSameRowsAndSaysWhatItFound) {
       {"\xEF\xBB\xBF" + clean, "byte-order mark"},
       {"\xFF\xFE" + Utf16(wide, false), "UTF-16"},
       {"\xFE\xFF" + Utf16(wide, true), "UTF-16"},
-      {Utf16(wide, false), "UTF-16"},
       {"id,name,size\n1,Zo\xEB \x80,1.5\n2,,20\n", "Windows-1252"},
       {"Stock, by size\n\n" + clean, "header on line 3"},
       {"Stock,,\n,,\n" + clean, "header on line 3"},
@@ -134,6 +133,35 @@ TEST_F(ReadingTest, OptionsOverrideWhatWouldBeDetected) {
   EXPECT_THAT(with({.types = {{"A", "INT"}}}, "a\n007\n"), ElementsAre("a INT", "7"));
   options.read = {.format = "jsnol"};
   EXPECT_ERROR(Read("a\n"), kInvalid, "--format takes one of 'csv'");
+}
+
+TEST_F(ReadingTest, AnEncodingThatWasNotNamedIsShownByAWord) {
+  const std::string polish = "id,city\n" + Repeated("1,Lodz\n", 100'000) +
+                             "2,w \xA3\xF3"
+                             "d\x9F\n";
+  EXPECT_EQ(Must(Read(polish)).back(), "2|w £ódŸ");
+  EXPECT_THAT(notices, HasSubstr("Windows-1252; if '£ódŸ' is misread, pass --encoding"));
+  notices.clear();
+  options.read.encoding = "windows-1250";
+  EXPECT_EQ(Must(Read(polish)).back(), "2|w Łódź");
+  EXPECT_EQ(notices, "");
+}
+
+TEST_F(ReadingTest, ANamedEncodingIsDecodedBeforeFieldsAreSplit) {
+  options.read.encoding = "Shift_JIS";  // The second byte of this character is a bar.
+  EXPECT_THAT(Must(Read("\x83\x7C|b\n\x83\x7C|1\n")), ElementsAre("ポ STRING, b BIGINT", "ポ|1"));
+  EXPECT_ERROR(Read("a\nb\n\x83\n\nc\n"), kInvalid, "line 3 is not valid Shift_JIS");
+  options.read.encoding = "utf-16le";
+  EXPECT_THAT(Must(Read(Utf16(u"a\nZoë\n", false))), ElementsAre("a STRING", "Zoë"));
+  options.read.encoding = "klingon";
+  EXPECT_ERROR(Read("a\n"), kInvalid, "--encoding takes a name that iconv knows");
+}
+
+TEST_F(ReadingTest, ASpellingThatProvesNoTypeLeavesText) {
+  for (const std::string text : {"0x10", "5.", "1E00001", "2024-01-02 10", "2024-01-02 10:5",
+                                 "2016-12-31 23:59:60", "10:00:00."}) {
+    EXPECT_EQ(Column({text}), "STRING: " + text);
+  }
 }
 
 TEST_F(ReadingTest, NoRowIsMistakenForATitle) {
@@ -230,8 +258,10 @@ TEST_F(ReadingTest, AFaultIsReportedWhereItIs) {
       {"a,b\n1,\"5\" nail\n", "line 2, field 2: text follows the closing quote"},
       {"a,a\n1,2\n", "two columns are named 'a'"},
       {"a,b;c\nx,y;z\n", "--separator"},
-      {"a\né\n\xE9\n", "line 3 is not valid UTF-8, but line 2"},
-      {"a\n\xCF\xF0\xE8\xE2\xE5\xF2\n", "line 2: the text is not UTF-8"},
+      {"a\né\n\xE9\n", "line 3 is not valid UTF-8"},
+      {"é,\xE9\n1,2\n", "line 1 is not valid UTF-8"},
+      {"a\nb\n\x81\n", "line 3 is not valid Windows-1252"},
+      {Utf16(u"a,b\n1,2\n", false), "pass --encoding utf-16le"},
       {"\xFF\xFE"
        "a\0\n\0b"s,
        "cut short"},

@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "format/row_text.h"
 #include "format/types.h"
 #include "support/testing.h"
 #include "tarn/import.h"
 #include "tarn/table.h"
+#include "text/batch_printer.h"
 
 namespace tarn {
 
@@ -41,11 +41,11 @@ inline Result<Rows> RowsOf(const ReaderPtr& reader) {
     const size_t first = rows.size();
     rows.resize(first + batch->num_rows());
     for (int i = 0; i < batch->num_columns(); ++i) {
-      const ColumnText column(batch->column(i));
+      const ColumnPrinter column(*batch->column(i));
       for (int64_t row = 0; row < batch->num_rows(); ++row) {
         std::string& line = rows[first + row];
         if (i > 0) line += '|';
-        column.IsNull(row) ? line.push_back('~') : column.AppendText(row, line);
+        line += column.IsNull(row) ? "~" : column.Text(row);
       }
     }
   }

@@ -113,6 +113,28 @@ def test_a_bad_request_is_named_and_harms_no_other(tarn, planes, serve):
     assert len(get(client, table="planes").read_all()) == 3
 
 
+@pytest.mark.parametrize("codec", ["zstd", "lz4"])
+@pytest.mark.parametrize("as_dictionary", [False, True])
+def test_a_compressed_batch_is_limited_by_its_size_unpacked(planes, serve, codec, as_dictionary):
+    client = serve("--max-message", "1mb").flight_client()
+    options = flight.FlightCallOptions(write_options=pa.ipc.IpcWriteOptions(compression=codec))
+
+    def send(size):
+        model = pa.array(["x" * size])
+        rows = pa.table(
+            {"tailnum": ["N9"], "model": model.dictionary_encode() if as_dictionary else model}
+        )
+        writer, replies = client.do_put(command(table="planes"), rows.schema, options)
+        with writer:
+            writer.write_table(rows)
+            writer.done_writing()
+            return json.loads(replies.read().to_pybytes())
+
+    with pytest.raises(pa.ArrowInvalid, match="decompressed, a batch is larger"):
+        send(2**21)
+    assert send(2**19) == {"snapshot": 2, "rows": 1}
+
+
 def test_the_manuals_example(tarn, server, root):
     code = (root / "docs/server.md").read_text().split("```python\n")[1].split("```")[0]
     names = {}

@@ -3,6 +3,7 @@
 #include "support/memory_storage.h"
 #include "support/testing.h"
 #include "table/lineage.h"
+#include "text/print.h"
 #include "util/text.h"
 
 namespace tarn {

@@ -23,8 +23,6 @@ TEST(TextTest, ParsesPaimonsUnits) {
   EXPECT_EQ(ParseDuration("1 fortnight"), std::nullopt);
   EXPECT_EQ(ParseBytes("128 MB"), 128 << 20);
   EXPECT_EQ(ParseBytes("99999999999 tb"), std::nullopt);
-  EXPECT_EQ(ParseTimeMs("1970-01-02 01:00:00+01:00"), 86'400'000);
-  EXPECT_EQ(FormatTimeMs(1500), "1970-01-01T00:00:01.500Z");
 }
 
 TEST(TextTest, QuotesAndSuggests) {

@@ -1,4 +1,4 @@
-// Bytes on their way from or to a socket.
+// Bytes on their way from or to a socket or a pipe.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <memory>
 #include <string_view>
 
-namespace tarn::server {
+namespace tarn {
 
 /// Unlike std::string it hands out room without filling it first, and appends inline.
 class ByteBuffer {
@@ -33,6 +33,11 @@ class ByteBuffer {
     size_ += text.size();
   }
 
+  void Append(char letter) {
+    *Room(1) = letter;
+    ++size_;
+  }
+
   /// Also gives back the memory of a rare large message.
   void DropFront(size_t bytes) {
     if (bytes == 0) return;
@@ -56,4 +61,4 @@ class ByteBuffer {
   size_t capacity_ = 0;
 };
 
-}  // namespace tarn::server
+}  // namespace tarn
