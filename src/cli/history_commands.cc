@@ -17,8 +17,8 @@ Status RunLog(Invocation& call) {
       "schema BIGINT{}",
       with_user ? ", user STRING" : ""));
   for (const SnapshotInfo& one : snapshots) {
-    std::vector<Report::Cell> row = {one.id,         one.kind,        one.time_ms,
-                                     one.delta_rows, one.stored_rows, one.schema_id};
+    std::vector<Report::Entry> row = {one.id,         one.kind,        one.time_ms,
+                                      one.delta_rows, one.stored_rows, one.schema_id};
     if (with_user) row.emplace_back(one.user);
     report.Add(row);
   }

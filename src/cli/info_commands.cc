@@ -145,7 +145,7 @@ std::string Describe(const Facts& facts) {
 }
 
 Report AsRow(const Facts& facts) {
-  using Rows = std::vector<std::vector<Report::Cell>>;
+  using Rows = std::vector<std::vector<Report::Entry>>;
   Rows columns;
   for (const auto& field : facts.definition.schema->fields()) {
     columns.push_back({field->name(), TypeName(*field)});

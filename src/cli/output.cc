@@ -51,16 +51,16 @@ Result<int64_t> PrintRows(OutputFormat format, arrow::RecordBatchReader& rows) {
   return count;
 }
 
-Report::Cell::Cell(std::string_view text) : json_(JsonString(text)) {}
+Report::Entry::Entry(std::string_view text) : json_(JsonString(text)) {}
 
-std::string Report::Cell::Join(const std::vector<Cell>& cells) {
+std::string Report::Entry::Join(const std::vector<Entry>& entries) {
   std::string json = "[";
-  for (const Cell& cell : cells) json.append(json.size() > 1 ? "," : "").append(cell.json_);
+  for (const Entry& entry : entries) json.append(json.size() > 1 ? "," : "").append(entry.json_);
   return json + ']';
 }
 
-void Report::Add(const std::vector<Cell>& row) {
-  rows_.append(rows_.empty() ? "" : ",").append(Cell::Join(row));
+void Report::Add(const std::vector<Entry>& row) {
+  rows_.append(rows_.empty() ? "" : ",").append(Entry::Join(row));
 }
 
 Result<BatchPtr> Report::ToBatch() const {

@@ -49,24 +49,24 @@ Result<int64_t> PrintRows(OutputFormat format, arrow::RecordBatchReader& rows);
 class Report {
  public:
   /// A value of any column's type; a time is its milliseconds.
-  class Cell {
+  class Entry {
    public:
     // NOLINTBEGIN(google-explicit-constructor): rows are written as lists of plain values.
     template <typename T>
       requires std::is_arithmetic_v<T>
-    Cell(T number) : json_(Format("{}", number)) {}
+    Entry(T number) : json_(Format("{}", number)) {}
     template <typename T>
-    Cell(const std::optional<T>& value) : json_(value ? Cell(*value).json_ : "null") {}
+    Entry(const std::optional<T>& value) : json_(value ? Entry(*value).json_ : "null") {}
     template <typename T>
-    Cell(const std::vector<T>& list) : json_(Join({list.begin(), list.end()})) {}
-    Cell(std::string_view text);
-    Cell(const std::string& text) : Cell(std::string_view(text)) {}
-    Cell(const char* text) : Cell(std::string_view(text)) {}
+    Entry(const std::vector<T>& list) : json_(Join({list.begin(), list.end()})) {}
+    Entry(std::string_view text);
+    Entry(const std::string& text) : Entry(std::string_view(text)) {}
+    Entry(const char* text) : Entry(std::string_view(text)) {}
     // NOLINTEND(google-explicit-constructor)
 
    private:
     friend class Report;
-    static std::string Join(const std::vector<Cell>& cells);
+    static std::string Join(const std::vector<Entry>& entries);
 
     std::string json_;
   };
@@ -74,7 +74,7 @@ class Report {
   /// `columns` is as in SQL: "name STRING, rows BIGINT, time TIMESTAMP_LTZ(3)".
   explicit Report(std::string_view columns) : columns_(columns) {}
 
-  void Add(const std::vector<Cell>& row);
+  void Add(const std::vector<Entry>& row);
 
   Result<BatchPtr> ToBatch() const;
   Status Print(OutputFormat format) const;

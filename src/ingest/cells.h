@@ -33,9 +33,9 @@ enum class CellKind : uint8_t {
 };
 
 /// One value. Its text is UTF-8 and lies in an Arena.
-struct Cell {
-  Cell() = default;
-  Cell(std::string_view text, CellKind kind)
+struct TextCell {
+  TextCell() = default;
+  TextCell(std::string_view text, CellKind kind)
       : data(text.data()), size(static_cast<uint32_t>(text.size())), kind(kind) {}
 
   std::string_view text() const { return {data, size}; }
@@ -48,20 +48,20 @@ struct Cell {
 
 /// Cells, and for each the line on which its record starts.
 struct CellSpan {
-  std::span<const Cell> cells;
+  std::span<const TextCell> cells;
   std::span<const int64_t> lines;
 
   size_t size() const { return cells.size(); }
 };
 
 struct CellList {
-  void Add(Cell cell, int64_t line) {
+  void Add(TextCell cell, int64_t line) {
     cells.push_back(cell);
     lines.push_back(line);
   }
   CellSpan view() const { return {cells, lines}; }
 
-  std::vector<Cell> cells;
+  std::vector<TextCell> cells;
   std::vector<int64_t> lines;
 };
 
@@ -83,7 +83,7 @@ struct Grid {
   CellSpan column(size_t index) const { return {columns[index], lines}; }
 
   std::vector<std::string> names;
-  std::vector<std::vector<Cell>> columns;
+  std::vector<std::vector<TextCell>> columns;
   std::vector<int64_t> lines;
 
   // For change feeds only.

@@ -10,9 +10,9 @@
 namespace tarn::ingest {
 namespace {
 
-using Cells = std::vector<Cell>;
+using Cells = std::vector<TextCell>;
 
-bool IsOneOf(const Cell& cell, std::initializer_list<std::string_view> words) {
+bool IsOneOf(const TextCell& cell, std::initializer_list<std::string_view> words) {
   return std::ranges::any_of(words, [&](std::string_view word) { return cell.text() == word; });
 }
 
@@ -25,9 +25,9 @@ bool HasAny(const Grid& grid, size_t row, std::initializer_list<std::string_view
 }
 
 // Such as "shop.public.orders", from those of its parts that the event has; empty without the last.
-std::string FullName(std::initializer_list<Cell> parts) {
+std::string FullName(std::initializer_list<TextCell> parts) {
   std::string name;
-  for (const Cell& part : parts) {
+  for (const TextCell& part : parts) {
     if (!part.is_null()) name.append(name.empty() ? "" : ".").append(part.text());
   }
   return std::rbegin(parts)->is_null() ? "" : name;
@@ -44,7 +44,7 @@ class ChangeList {
       : feed_(feed), settings_(settings), arena_(arena) {}
 
   // Says whether the event is to be taken. The other calls are about this event.
-  Result<bool> Begin(int64_t line, const std::string& table, const Cell& schema) {
+  Result<bool> Begin(int64_t line, const std::string& table, const TextCell& schema) {
     line_ = line;
     schema_ = schema;
     const std::string& wanted = settings_.options.source_table;
@@ -58,7 +58,7 @@ class ChangeList {
     return true;
   }
 
-  Status Add(RowKind kind, const Cell& image, std::string_view member) {
+  Status Add(RowKind kind, const TextCell& image, std::string_view member) {
     if (image.kind != CellKind::kObject) {
       return Invalid(
           "line {}: the event has no row in '{}'; have {} send whole rows, or remove the line",
@@ -71,7 +71,7 @@ class ChangeList {
   }
 
   // `before` need only have the columns that changed.
-  Status AddUpdate(const Cell& before, const Cell& after, std::string_view member) {
+  Status AddUpdate(const TextCell& before, const TextCell& after, std::string_view member) {
     if (before.kind == CellKind::kObject) {
       ARROW_RETURN_NOT_OK(Add(RowKind::kUpdateBefore, before, member));
     }
@@ -85,7 +85,7 @@ class ChangeList {
         line_);
   }
 
-  Status Unknown(int64_t line, const Cell& event) const {
+  Status Unknown(int64_t line, const TextCell& event) const {
     return Invalid("line {}: {} is not a {} event that Tarn knows; remove it, or pass --format",
                    line, Quote(event.text()), NameOf(feed_));
   }
@@ -129,7 +129,7 @@ class ChangeList {
   const Settings& settings_;
   Arena& arena_;
   int64_t line_ = 0;
-  Cell schema_;
+  TextCell schema_;
   CellList images_;
   std::vector<RowKind> kinds_;
   Cells schemas_;
@@ -161,7 +161,7 @@ Status ReadDebezium(CellSpan records, Grid events, Arena& arena, ChangeList& cha
   const Cells namespaces = Member(sources, "schema");
   const Cells tables = Member(sources, "table");
   for (size_t row = 0; row < records.size(); ++row) {
-    const Cell& op = ops[row];
+    const TextCell& op = ops[row];
     if (payloads[row].is_null() || IsOneOf(op, {"m"})) continue;
     if (op.is_null() && !HasAny(events, row, {"before", "after"}) &&
         HasAny(events, row, {"ddl", "tableChanges", "event_count", "ts_ms"})) {
@@ -198,7 +198,7 @@ Status ReadCanal(CellSpan records, const Grid& events, Arena& arena, ChangeList&
   ARROW_ASSIGN_OR_RAISE(const JsonItems old,
                         SplitArrays({Member(events, "old"), records.lines}, arena));
   for (size_t row = 0; row < records.size(); ++row) {
-    const Cell& type = types[row];
+    const TextCell& type = types[row];
     const bool truncates = IsOneOf(type, {"TRUNCATE"});
     const bool has_no_rows = IsOneOf(is_ddl[row], {"true"}) || IsOneOf(type, {"QUERY"});
     if (records.cells[row].is_null() || (has_no_rows && !truncates)) continue;
@@ -212,9 +212,9 @@ Status ReadCanal(CellSpan records, const Grid& events, Arena& arena, ChangeList&
     }
     const RowKind kind = IsOneOf(type, {"DELETE"}) ? RowKind::kDelete : RowKind::kInsert;
     for (int32_t i = 0; data.offsets[row] + i < data.offsets[row + 1]; ++i) {
-      const Cell& image = data.values.cells[data.offsets[row] + i];
+      const TextCell& image = data.values.cells[data.offsets[row] + i];
       const int32_t at = old.offsets[row] + i;
-      const Cell before = at < old.offsets[row + 1] ? old.values.cells[at] : Cell();
+      const TextCell before = at < old.offsets[row + 1] ? old.values.cells[at] : TextCell();
       ARROW_RETURN_NOT_OK(IsOneOf(type, {"UPDATE"}) ? changes.AddUpdate(before, image, "data")
                                                     : changes.Add(kind, image, "data"));
     }
@@ -229,7 +229,7 @@ Status ReadMaxwell(CellSpan records, const Grid& events, ChangeList& changes) {
   const Cells data = Member(events, "data");
   const Cells old = Member(events, "old");
   for (size_t row = 0; row < records.size(); ++row) {
-    const Cell& type = types[row];
+    const TextCell& type = types[row];
     if (records.cells[row].is_null() || type.text().starts_with("table-") ||
         type.text().starts_with("database-") ||
         IsOneOf(type, {"bootstrap-start", "bootstrap-complete", "heartbeat"})) {

@@ -54,7 +54,8 @@ Result<ArrayPtr> ParseTexts(const ArrayPtr& array, const Target& target, const S
     const bool is_null =
         texts.IsNull(row) || (target.use == Target::Use::kValue &&
                               std::ranges::find(nulls, texts.GetView(row)) != nulls.end());
-    cells.Add(is_null ? Cell() : Cell(texts.GetView(row), CellKind::kString), first_row + row);
+    cells.Add(is_null ? TextCell() : TextCell(texts.GetView(row), CellKind::kString),
+              first_row + row);
   }
   const Notation notation{.decimal = settings.decimal,
                           .date_order = settings.date_order,

@@ -59,10 +59,10 @@ Type CommonType(const Type& left, const Type& right) {
   return common;
 }
 
-Type Settled(Type type) {
+Type StoredType(Type type) {
   if (IsUndecided(type)) return TextType();
   if (type.id == TypeId::kBigInt) type.precision = 0;
-  for (Field& child : type.children) child.type = Settled(std::move(child.type));
+  for (Field& child : type.children) child.type = StoredType(std::move(child.type));
   return type;
 }
 

@@ -7,7 +7,7 @@ namespace tarn::ingest {
 
 inline Type TextType() { return {.id = TypeId::kVarChar, .precision = Type::kUnbounded}; }
 
-// Two types exist only between inference and Settled().
+// Two types exist only between inference and StoredType().
 
 /// Of a column that has shown no value yet.
 inline Type UndecidedType() { return {.id = TypeId::kVarChar}; }
@@ -24,6 +24,6 @@ inline bool HasDate(const Type& type) { return type.id == TypeId::kDate || IsTim
 Type CommonType(const Type& left, const Type& right);
 
 /// The type to store.
-Type Settled(Type type);
+Type StoredType(Type type);
 
 }  // namespace tarn::ingest

@@ -38,7 +38,7 @@ class ValueParser {
 
   // For a type that StoredRange covers.
   template <typename T>
-  std::optional<T> Exact(const Cell& cell, const StoredRange& range) {
+  std::optional<T> Exact(const TextCell& cell, const StoredRange& range) {
     std::optional<Int128> value;
     const bool counts_days = notation_.dates_as_days && type_.id == TypeId::kDate;
     if (!IsNumeric(type_) && !(counts_days && cell.kind == CellKind::kNumber)) {
@@ -53,7 +53,7 @@ class ValueParser {
   }
 
   template <typename T>
-  std::optional<T> Real(const Cell& cell) {
+  std::optional<T> Real(const TextCell& cell) {
     if (T plain = 0; Mark(cell) != ',' && ParsePlain(cell.text(), plain)) return plain;
     const std::optional<LocalNumber> number = Number(cell);
     if (const std::optional<T> value = number ? number->Nearest<T>() : std::nullopt) return value;
@@ -62,7 +62,7 @@ class ValueParser {
   }
 
   // What to do about a value that does not fit.
-  std::string Remedy(const Cell& cell) {
+  std::string Remedy(const TextCell& cell) {
     const std::string_view text = TrimSpaces(cell.text());
     const bool numeric = IsNumeric(type_);
     const std::optional<LocalNumber> number = ScanLocalNumber(text, Mark(cell), buffer_);
@@ -87,14 +87,16 @@ class ValueParser {
   }
 
  private:
-  char Mark(const Cell& cell) const {
+  char Mark(const TextCell& cell) const {
     return cell.kind == CellKind::kNumber ? kPlainNumbers : notation_.decimal;
   }
 
   // Among decimal commas, a point would be misread.
-  bool MayBeKeySpelling(const Cell& cell) const { return notation_.are_keys && Mark(cell) != ','; }
+  bool MayBeKeySpelling(const TextCell& cell) const {
+    return notation_.are_keys && Mark(cell) != ',';
+  }
 
-  std::optional<LocalNumber> Number(const Cell& cell) {
+  std::optional<LocalNumber> Number(const TextCell& cell) {
     auto number = ScanLocalNumber(TrimSpaces(cell.text()), Mark(cell), buffer_);
     if (number && number->has_leading_zero() && !notation_.drop_leading_zeros) number.reset();
     return number;
@@ -132,9 +134,9 @@ class Converter {
       case TypeId::kBigInt:
         return Integers<int64_t>();
       case TypeId::kFloat:
-        return Fixed<float>([&](const Cell& cell) { return parser_.Real<float>(cell); });
+        return Fixed<float>([&](const TextCell& cell) { return parser_.Real<float>(cell); });
       case TypeId::kDouble:
-        return Fixed<double>([&](const Cell& cell) { return parser_.Real<double>(cell); });
+        return Fixed<double>([&](const TextCell& cell) { return parser_.Real<double>(cell); });
       case TypeId::kDecimal:
         return Exacts<Int128>();
       case TypeId::kChar:
@@ -175,14 +177,14 @@ class Converter {
     if (notation_.misfits_are_null) return Status::OK();
     Type shown = type_;
     shown.nullable = true;
-    const Cell& cell = cells_.cells[row];
+    const TextCell& cell = cells_.cells[row];
     return Invalid("{}: {} does not fit the type {}; {}", Place(row), Quote(cell.text()),
                    ToString(shown), parser_.Remedy(cell));
   }
 
   // For a cell of a type other than text that gave no value.
   Status NullOrMisfit(size_t row) {
-    const Cell& cell = cells_.cells[row];
+    const TextCell& cell = cells_.cells[row];
     const std::string_view text = TrimSpaces(cell.text());
     const bool marker = notation_.markers_are_null && (IsNullMarker(text) || text == "NaN");
     if (!cell.is_null() && !text.empty() && !marker) return Misfit(row);
@@ -201,7 +203,7 @@ class Converter {
     ARROW_ASSIGN_OR_RAISE(const BufferPtr buffer, arrow::AllocateBuffer(cells_.size() * sizeof(T)));
     T* const values = buffer->mutable_data_as<T>();
     for (size_t row = 0; row < cells_.size(); ++row) {
-      const Cell& cell = cells_.cells[row];
+      const TextCell& cell = cells_.cells[row];
       const std::optional<T> value = cell.is_null() ? std::nullopt : parse(cell);
       values[row] = value.value_or(T{});
       if (!value) ARROW_RETURN_NOT_OK(NullOrMisfit(row));
@@ -211,7 +213,7 @@ class Converter {
 
   template <typename T>
   Result<DataPtr> Integers() {
-    return Fixed<T>([&, range = StoredRange(type_)](const Cell& cell) -> std::optional<T> {
+    return Fixed<T>([&, range = StoredRange(type_)](const TextCell& cell) -> std::optional<T> {
       if (T plain = 0; ParsePlain(cell.text(), plain)) return plain;
       return parser_.Exact<T>(cell, range);
     });
@@ -220,13 +222,13 @@ class Converter {
   template <typename T>
   Result<DataPtr> Exacts() {
     const StoredRange range(type_);
-    return Fixed<T>([&](const Cell& cell) { return parser_.Exact<T>(cell, range); });
+    return Fixed<T>([&](const TextCell& cell) { return parser_.Exact<T>(cell, range); });
   }
 
   Result<DataPtr> Booleans() {
     ARROW_ASSIGN_OR_RAISE(const BufferPtr bits, arrow::AllocateEmptyBitmap(cells_.size()));
     for (size_t row = 0; row < cells_.size(); ++row) {
-      const Cell& cell = cells_.cells[row];
+      const TextCell& cell = cells_.cells[row];
       const std::optional<bool> value =
           cell.is_null() ? std::nullopt : ParseBoolean(TrimSpaces(cell.text()));
       if (!value) ARROW_RETURN_NOT_OK(NullOrMisfit(row));
@@ -239,7 +241,7 @@ class Converter {
   template <typename Decode>
   Result<DataPtr> Variable(const Decode& decode) {
     size_t total = 0;
-    for (const Cell& cell : cells_.cells) total += cell.size;
+    for (const TextCell& cell : cells_.cells) total += cell.size;
     ARROW_ASSIGN_OR_RAISE(const BufferPtr bytes, arrow::AllocateBuffer(total));
     ARROW_ASSIGN_OR_RAISE(const BufferPtr offsets,
                           arrow::AllocateBuffer((cells_.size() + 1) * sizeof(int32_t)));
@@ -260,7 +262,7 @@ class Converter {
   }
 
   Result<DataPtr> Texts() {
-    return Variable([&](const Cell& cell) -> std::optional<std::string_view> {
+    return Variable([&](const TextCell& cell) -> std::optional<std::string_view> {
       const bool may_be_too_long = std::cmp_greater(cell.size, type_.precision);
       if (may_be_too_long && CountCodePoints(cell.text()) > type_.precision) return std::nullopt;
       return cell.text();
@@ -269,7 +271,7 @@ class Converter {
 
   Result<DataPtr> Binaries() {
     std::string bytes;
-    return Variable([&](const Cell& cell) -> std::optional<std::string_view> {
+    return Variable([&](const TextCell& cell) -> std::optional<std::string_view> {
       const bool decoded = cell.size % 4 == 0 && absl::Base64Unescape(cell.text(), &bytes);
       if (!decoded || std::ssize(bytes) > type_.precision) return std::nullopt;
       return bytes;
@@ -277,10 +279,10 @@ class Converter {
   }
 
   // The cells as JSON values that open with one of `brackets`, or null. Text may hold the JSON.
-  Result<std::vector<Cell>> AsJson(std::string_view brackets) {
-    std::vector<Cell> values(cells_.size());
+  Result<std::vector<TextCell>> AsJson(std::string_view brackets) {
+    std::vector<TextCell> values(cells_.size());
     for (size_t row = 0; row < cells_.size(); ++row) {
-      const Cell& cell = cells_.cells[row];
+      const TextCell& cell = cells_.cells[row];
       const std::string_view text = TrimSpaces(cell.text());
       if (cell.is_null() || text.empty() || brackets.find(text[0]) == std::string_view::npos) {
         ARROW_RETURN_NOT_OK(NullOrMisfit(row));
@@ -299,7 +301,7 @@ class Converter {
 
   // `parents`, if given, are the rows' own cells: a null row's members are null too.
   Result<DataPtr> Child(CellSpan cells, const std::string& name, const Type& type,
-                        std::span<const Cell> parents = {}) const {
+                        std::span<const TextCell> parents = {}) const {
     for (size_t row = 0; !type.nullable && row < cells.size(); ++row) {
       if (!cells.cells[row].is_null() || (!parents.empty() && parents[row].is_null())) continue;
       return Invalid("{} {}, column {}: a value is null, which the type {} forbids; give it one",
@@ -309,7 +311,7 @@ class Converter {
   }
 
   Result<DataPtr> Arrays() {
-    ARROW_ASSIGN_OR_RAISE(const std::vector<Cell> arrays, AsJson("["));
+    ARROW_ASSIGN_OR_RAISE(const std::vector<TextCell> arrays, AsJson("["));
     ARROW_ASSIGN_OR_RAISE(JsonItems items, InColumn(SplitArrays({arrays, cells_.lines}, arena_)));
     ARROW_ASSIGN_OR_RAISE(DataPtr values,
                           Child(items.values.view(), name_, type_.children[0].type));
@@ -317,7 +319,7 @@ class Converter {
   }
 
   Result<DataPtr> Maps() {
-    ARROW_ASSIGN_OR_RAISE(const std::vector<Cell> maps, AsJson("{["));
+    ARROW_ASSIGN_OR_RAISE(const std::vector<TextCell> maps, AsJson("{["));
     ARROW_ASSIGN_OR_RAISE(JsonItems items, InColumn(SplitEntries({maps, cells_.lines}, arena_)));
     Type key_type = type_.children[0].type;
     key_type.nullable = false;
@@ -334,15 +336,15 @@ class Converter {
   }
 
   Result<DataPtr> Rows() {
-    ARROW_ASSIGN_OR_RAISE(const std::vector<Cell> objects, AsJson("{"));
+    ARROW_ASSIGN_OR_RAISE(const std::vector<TextCell> objects, AsJson("{"));
     ARROW_ASSIGN_OR_RAISE(const Grid grid, InColumn(SplitObjects({objects, cells_.lines}, arena_)));
     std::vector<std::string> names;
     for (const Field& member : type_.children) names.push_back(member.name);
-    std::vector<std::vector<Cell>> members(names.size(), std::vector<Cell>(objects.size()));
+    std::vector<std::vector<TextCell>> members(names.size(), std::vector<TextCell>(objects.size()));
     for (size_t i = 0; i < grid.names.size(); ++i) {
       const std::optional<size_t> member = FindName(names, grid.names[i]);
       for (size_t row = 0; row < objects.size(); ++row) {
-        const Cell& cell = grid.columns[i][row];
+        const TextCell& cell = grid.columns[i][row];
         if (cell.is_null()) continue;
         if (!member || !members[*member][row].is_null()) {
           return Invalid("{}: the type {} has no place for {}; remove it or correct its name{}",

@@ -25,11 +25,11 @@ size_t ClosingQuote(std::string_view text, size_t from, char quote) {
   return at;
 }
 
-bool IsEmpty(const Cell& cell) {
+bool IsEmpty(const TextCell& cell) {
   return cell.size == 0 || (cell.kind == CellKind::kBare && TrimSpaces(cell.text()).empty());
 }
 
-Status WrongWidth(std::span<const Cell> fields, int64_t line, const CsvLayout& layout) {
+Status WrongWidth(std::span<const TextCell> fields, int64_t line, const CsvLayout& layout) {
   const size_t width = layout.names.size();
   const std::string header = layout.header_line > 0
                                  ? Format("the header on line {}", layout.header_line)
@@ -55,13 +55,13 @@ Status WrongWidth(std::span<const Cell> fields, int64_t line, const CsvLayout& l
       line, fields.size(), header, width, Quote(spare[0].text()));
 }
 
-bool HasWidth(std::span<const Cell> fields, const CsvLayout& layout) {
+bool HasWidth(std::span<const TextCell> fields, const CsvLayout& layout) {
   const size_t width = layout.names.size();
   return fields.size() >= width && fields.size() <= width + layout.spare_fields &&
          std::ranges::all_of(fields.subspan(width), IsEmpty);
 }
 
-Status CheckFieldSizes(std::span<const Cell> fields, int64_t line, const CsvLayout& layout) {
+Status CheckFieldSizes(std::span<const TextCell> fields, int64_t line, const CsvLayout& layout) {
   for (size_t i = 0; i < layout.names.size(); ++i) {
     if (fields[i].size <= kMaxFieldBytes) continue;
     return Invalid(
@@ -89,7 +89,7 @@ size_t CsvRecordEnd(std::string_view text, size_t from, const CsvDialect& dialec
   return kNone;
 }
 
-Status CsvScanner::Next(std::vector<Cell>& fields) {
+Status CsvScanner::Next(std::vector<TextCell>& fields) {
   fields.clear();
   const char separator = dialect_.separator;
   const char line_end = dialect_.line_end;
@@ -106,7 +106,7 @@ Status CsvScanner::Next(std::vector<Cell>& fields) {
       if (at == end_ || *at == line_end) {
         while (at != start && at[-1] == '\r') --at;
       }
-      const Cell cell({start, at}, at == start ? CellKind::kNull : CellKind::kBare);
+      const TextCell cell({start, at}, at == start ? CellKind::kNull : CellKind::kBare);
       fields.push_back(cell);  // Inlined, unlike emplace_back().
     }
     if (at_ == end_) return Status::OK();
@@ -121,7 +121,7 @@ Status CsvScanner::Next(std::vector<Cell>& fields) {
   }
 }
 
-Status CsvScanner::ReadQuoted(const char* opening, std::vector<Cell>& fields) {
+Status CsvScanner::ReadQuoted(const char* opening, std::vector<TextCell>& fields) {
   const char quote = *opening;
   const std::string_view rest(opening, end_);
   const size_t closing = ClosingQuote(rest, 1, quote);
@@ -153,11 +153,11 @@ Status CsvScanner::ReadQuoted(const char* opening, std::vector<Cell>& fields) {
   return Status::OK();
 }
 
-bool IsBlank(std::span<const Cell> fields) {
+bool IsBlank(std::span<const TextCell> fields) {
   // A lone DOS end-of-file mark is as good as nothing.
   if (fields.size() == 1 && fields[0].text() == "\x1A") return true;
   return std::ranges::all_of(
-      fields, [](const Cell& cell) { return cell.kind != CellKind::kQuoted && IsEmpty(cell); });
+      fields, [](const TextCell& cell) { return cell.kind != CellKind::kQuoted && IsEmpty(cell); });
 }
 
 Result<CsvRows> ParseCsv(std::string_view text, int64_t first_line, const CsvLayout& layout,
@@ -168,15 +168,15 @@ Result<CsvRows> ParseCsv(std::string_view text, int64_t first_line, const CsvLay
   CsvRows rows{.grid = {.names = layout.names}};
   Grid& grid = rows.grid;
   grid.columns.resize(width);
-  for (std::vector<Cell>& column : grid.columns) column.reserve(most_rows);
+  for (std::vector<TextCell>& column : grid.columns) column.reserve(most_rows);
   grid.lines.reserve(most_rows);
 
-  std::vector<Cell> fields;
+  std::vector<TextCell> fields;
   for (CsvScanner scanner(text, first_line, layout.dialect, arena); !scanner.done();) {
     const int64_t line = scanner.line();
     ARROW_RETURN_NOT_OK(scanner.Next(fields));
     if (layout.all_quoted) {
-      for (Cell& cell : fields) cell.kind = cell.size == 0 ? CellKind::kNull : CellKind::kBare;
+      for (TextCell& cell : fields) cell.kind = cell.size == 0 ? CellKind::kNull : CellKind::kBare;
     }
     if (IsBlank(fields)) {
       if (!layout.keep_blank_rows) {

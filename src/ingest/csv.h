@@ -33,10 +33,10 @@ class CsvScanner {
   const char* position() const { return at_; }
 
   /// Replaces `fields` with the next record's. An empty unquoted field is null.
-  Status Next(std::vector<Cell>& fields);
+  Status Next(std::vector<TextCell>& fields);
 
  private:
-  Status ReadQuoted(const char* opening, std::vector<Cell>& fields);
+  Status ReadQuoted(const char* opening, std::vector<TextCell>& fields);
 
   const char* at_;
   const char* end_;
@@ -46,7 +46,7 @@ class CsvScanner {
 };
 
 /// Whether a record has nothing but separators and spaces.
-bool IsBlank(std::span<const Cell> fields);
+bool IsBlank(std::span<const TextCell> fields);
 
 /// How one file is laid out.
 struct CsvLayout {

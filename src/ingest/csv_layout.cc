@@ -19,7 +19,7 @@ constexpr size_t kSampleRecords = 200;
 constexpr size_t kMostTitleRecords = 50;
 
 struct Record {
-  std::vector<Cell> fields;
+  std::vector<TextCell> fields;
   size_t filled = 0;
   bool after_blank = false;
   int64_t line = 0;
@@ -37,19 +37,19 @@ struct Reading {
   std::span<const Record> from_header() const { return std::span(records).subspan(header); }
 };
 
-bool IsFilled(const Cell& cell) { return !TrimSpaces(cell.text()).empty(); }
+bool IsFilled(const TextCell& cell) { return !TrimSpaces(cell.text()).empty(); }
 
-bool IsNumber(const Cell& cell) {
+bool IsNumber(const TextCell& cell) {
   const std::string_view text = TrimSpaces(cell.text());
   return IsLocalNumber(text, '.') || IsLocalNumber(text, ',');
 }
 
-bool IsValue(const Cell& cell) {
+bool IsValue(const TextCell& cell) {
   const std::optional<DateTimeText> date = ScanDateTime(TrimSpaces(cell.text()));
   return date ? !date->time.irregular : IsNumber(cell);
 }
 
-bool IsYear(const Cell& cell) {
+bool IsYear(const TextCell& cell) {
   const int64_t year = ParseInt(cell.text()).value_or(0);
   return year >= 1800 && year <= 2200;
 }
@@ -79,14 +79,14 @@ std::vector<Record> SplitSample(std::string_view sample, bool whole, size_t from
 }
 
 size_t CountExpected(const Record& record, const Settings& settings) {
-  return std::ranges::count_if(record.fields, [&](const Cell& cell) {
+  return std::ranges::count_if(record.fields, [&](const TextCell& cell) {
     return FindName(settings.expected, cell.text()).has_value();
   });
 }
 
 // Whether some column has a word in the first record and only numbers or dates below it.
 bool HeadsValues(std::span<const Record> records) {
-  const std::vector<Cell>& names = records[0].fields;
+  const std::vector<TextCell>& names = records[0].fields;
   for (size_t i = 0; i < names.size(); ++i) {
     if (!IsFilled(names[i]) || IsValue(names[i])) continue;
     size_t values = 0;
@@ -102,7 +102,7 @@ bool HeadsValues(std::span<const Record> records) {
 
 bool HasValues(const Record& record) {
   return std::ranges::any_of(record.fields,
-                             [](const Cell& cell) { return IsValue(cell) && !IsYear(cell); });
+                             [](const TextCell& cell) { return IsValue(cell) && !IsYear(cell); });
 }
 
 // Whether the records above `candidate` are a title, and it the header.
@@ -121,7 +121,7 @@ bool StandsBelowTitle(std::span<const Record> records, size_t candidate, const S
   if (!above_is_title) return false;
   if (expected > 0) return true;
   // A header with names missing, as pandas writes for an index, is no title.
-  if (!IsFilled(above[0].fields.empty() ? Cell() : above[0].fields[0]) && !header.after_blank) {
+  if (!IsFilled(above[0].fields.empty() ? TextCell() : above[0].fields[0]) && !header.after_blank) {
     return above[0].filled + 1 < header.filled && HeadsValues(records.subspan(candidate));
   }
   return header.after_blank || std::ranges::all_of(above, IsComment) ||
@@ -201,7 +201,7 @@ bool IsPadded(std::span<const Record> records) {
 bool IsAllQuoted(std::span<const Record> records) {
   const auto quoted = [](const Record& record) {
     const auto bare = std::ranges::find_if(
-        record.fields, [](const Cell& cell) { return cell.kind != CellKind::kQuoted; });
+        record.fields, [](const TextCell& cell) { return cell.kind != CellKind::kQuoted; });
     return bare == record.fields.end() || (bare + 1 == record.fields.end() && bare->is_null());
   };
   const auto has_number = [](const Record& record) {
@@ -228,7 +228,7 @@ Result<std::vector<std::string>> ReadNames(std::span<const Record> records,
         header.line, Quote(std::ranges::find_if(header.fields, IsValue)->text()), header.line - 1);
   }
   std::vector<std::string> names;
-  for (const Cell& cell : header.fields) {
+  for (const TextCell& cell : header.fields) {
     if (cell.text().find('\0') != std::string_view::npos) {
       return Invalid("it is not text in a known encoding; pass --format or --encoding");
     }
@@ -311,7 +311,7 @@ Result<CsvLayout> DetectCsvLayout(std::string_view sample, bool whole, char line
       ARROW_ASSIGN_OR_RAISE(layout.names, ReadNames(records, settings));
       layout.header_line = records[0].line;
       layout.text_quoted = std::ranges::none_of(
-          records[0].fields, [](const Cell& cell) { return cell.kind == CellKind::kBare; });
+          records[0].fields, [](const TextCell& cell) { return cell.kind == CellKind::kBare; });
       layout.lines_before = records[0].next_line - 1;
       layout.bytes_before = records[0].end;
       records = records.subspan(1);

@@ -51,13 +51,13 @@ constexpr std::array<LogicalType, 13> kLogicalTypes = {{
 // One JSON object, for reading schemas, where speed does not matter.
 class Object {
  public:
-  static Result<Object> Of(const Cell& cell, int64_t line, Arena& arena) {
+  static Result<Object> Of(const TextCell& cell, int64_t line, Arena& arena) {
     ARROW_ASSIGN_OR_RAISE(Grid grid, SplitObjects({{&cell, 1}, {&line, 1}}, arena));
     return Object(std::move(grid), arena);
   }
 
   const std::vector<std::string>& names() const { return grid_.names; }
-  Cell Get(std::string_view name) const { return Member(grid_, name)[0]; }
+  TextCell Get(std::string_view name) const { return Member(grid_, name)[0]; }
   std::string_view Text(std::string_view name) const { return Get(name).text(); }
   Result<Object> Child(std::string_view name) const {
     return Of(Get(name), grid_.lines[0], *arena_);
@@ -67,7 +67,7 @@ class Object {
     ARROW_ASSIGN_OR_RAISE(const JsonItems items,
                           SplitArrays({Member(grid_, name), grid_.lines}, *arena_));
     std::vector<Object> children;
-    for (const Cell& item : items.values.cells) {
+    for (const TextCell& item : items.values.cells) {
       ARROW_ASSIGN_OR_RAISE(Object child, Of(item, grid_.lines[0], *arena_));
       children.push_back(std::move(child));
     }
@@ -179,7 +179,7 @@ Type MySqlType(std::string_view declared) {
   return DecimalType(ParseInt(sizes[0]).value_or(38), ParseInt(sizes[1]).value_or(0));
 }
 
-Result<std::vector<Column>> ReadSchema(const Cell& cell, int64_t line, InputFormat feed,
+Result<std::vector<Column>> ReadSchema(const TextCell& cell, int64_t line, InputFormat feed,
                                        Arena& arena) {
   ARROW_ASSIGN_OR_RAISE(const Object schema, Object::Of(cell, line, arena));
   if (feed == InputFormat::kDebezium) return DebeziumColumns(schema);
@@ -209,8 +209,8 @@ std::string DecodeTime(int64_t count, const Column& column) {
 }
 
 // Nothing if the value is not in the column's coding; it is then read as it is.
-Result<std::optional<std::string>> DecodeValue(const Cell& cell, const Column& column, int64_t line,
-                                               Arena& arena) {
+Result<std::optional<std::string>> DecodeValue(const TextCell& cell, const Column& column,
+                                               int64_t line, Arena& arena) {
   if (column.coding == Coding::kVariableDecimal) {
     ARROW_ASSIGN_OR_RAISE(const Object parts, Object::Of(cell, line, arena));
     return DecodeDecimal(parts.Text("value"), ParseInt(parts.Text("scale")).value_or(0));
@@ -233,7 +233,7 @@ Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Gr
     const size_t i = std::ranges::find(grid.names, column.field.name) - grid.names.begin();
     if (i == grid.names.size() || column.coding == Coding::kPlain) continue;
     for (size_t row = first; row < end; ++row) {
-      Cell& cell = grid.columns[i][row];
+      TextCell& cell = grid.columns[i][row];
       if (cell.is_null()) continue;
       ARROW_ASSIGN_OR_RAISE(const auto text, DecodeValue(cell, column, grid.lines[row], arena));
       if (text) cell = {arena.Copy(*text), CellKind::kString};
@@ -261,7 +261,7 @@ Status RefusePlaceholders(const Grid& grid) {
 
 }  // namespace
 
-Status ApplySchemas(std::span<const Cell> schemas, InputFormat feed, Grid& grid, Arena& arena) {
+Status ApplySchemas(std::span<const TextCell> schemas, InputFormat feed, Grid& grid, Arena& arena) {
   // Every event repeats its schema, so each run of equal ones is read once.
   for (size_t first = 0, end = 0; first < schemas.size(); first = end) {
     while (end < schemas.size() && schemas[end].text() == schemas[first].text()) ++end;

@@ -174,7 +174,7 @@ Result<CommitSummary> Importer::TryLoad(std::span<const SourcePtr> sources) {
                         MakePlan(sources, definition_, RulesFor(sources), *settings_));
   if (plan.fields.empty()) return CommitSummary{};
   for (size_t i = 0; ChangesTable(plan) && i < sources.size(); ++i) {
-    ARROW_RETURN_NOT_OK(Rehearse(*sources[i], plan.targets[i], *settings_));
+    ARROW_RETURN_NOT_OK(CheckValuesFit(*sources[i], plan.targets[i], *settings_));
   }
   if (!options_->dry_run) ARROW_RETURN_NOT_OK(ChangeTable(plan));
   Result<CommitSummary> commit =

@@ -10,32 +10,35 @@ namespace {
 
 using enum NumberShape::Trait;
 
-constexpr std::array kValueLooks = {Look::kNumber, Look::kBoolean, Look::kMoment, Look::kTime,
-                                    Look::kObject, Look::kArray,   Look::kText};
+constexpr std::array kValueKinds = {ValueKind::kNumber, ValueKind::kBoolean, ValueKind::kDateTime,
+                                    ValueKind::kTime,   ValueKind::kObject,  ValueKind::kArray,
+                                    ValueKind::kText};
 
-std::string Example(const Tally& tally) {
-  return Format("{} on line {}", Quote(tally.text), tally.line);
+std::string Example(const Occurrences& occurrences) {
+  return Format("{} on line {}", Quote(occurrences.text), occurrences.line);
 }
 
 bool MarkersAreNull(const Context& context) {
   return !context.is_key && context.settings->options.nulls.empty();
 }
 
-// The look that all values share, else kText; kNull if there is none to judge by.
-Look CommonLook(const Profile& profile, const Context& context) {
-  Look common = Look::kNull;
-  for (const Look look : kValueLooks) {
-    if (profile[look]) common = common == Look::kNull ? look : Look::kText;
+// The kind that all values share, else kText; kNull if there is none to judge by.
+ValueKind CommonKind(const Profile& profile, const Context& context) {
+  ValueKind common = ValueKind::kNull;
+  for (const ValueKind kind : kValueKinds) {
+    if (profile[kind]) common = common == ValueKind::kNull ? kind : ValueKind::kText;
   }
-  if (common == Look::kNull) {
-    return profile[Look::kQuotedMarker] || profile[Look::kSpecial] ? Look::kText : Look::kNull;
+  if (common == ValueKind::kNull) {
+    return profile[ValueKind::kQuotedMarker] || profile[ValueKind::kSpecial] ? ValueKind::kText
+                                                                             : ValueKind::kNull;
   }
   const bool text_in_disguise =
-      profile[Look::kQuotedMarker] || (profile[Look::kMarker] && !MarkersAreNull(context)) ||
-      (profile[Look::kSpecial] && (common != Look::kNumber || context.is_key)) ||
-      (profile[Look::kEmpty] && context.is_key) ||
-      (profile[Look::kQuotedEmpty] && (context.is_key || context.quoted_empty_is_text));
-  return text_in_disguise ? Look::kText : common;
+      profile[ValueKind::kQuotedMarker] ||
+      (profile[ValueKind::kMarker] && !MarkersAreNull(context)) ||
+      (profile[ValueKind::kSpecial] && (common != ValueKind::kNumber || context.is_key)) ||
+      (profile[ValueKind::kEmpty] && context.is_key) ||
+      (profile[ValueKind::kQuotedEmpty] && (context.is_key || context.quoted_empty_is_text));
+  return text_in_disguise ? ValueKind::kText : common;
 }
 
 Result<char> ChooseMark(const Profile& profile, const Context& context) {
@@ -57,7 +60,7 @@ Result<char> ChooseMark(const Profile& profile, const Context& context) {
       Example(profile.either_mark));
 }
 
-Result<DateOrder> ChooseOrder(const MomentShape& shape, const Context& context) {
+Result<DateOrder> ChooseOrder(const DateTimeShape& shape, const Context& context) {
   if (context.settings->date_order != DateOrder::kUnknown) return context.settings->date_order;
   if (shape.short_year) {
     return Invalid(
@@ -92,7 +95,8 @@ Type NumberType(const Profile& profile, const NumberShape& shape, bool wants_exa
   if (whole && shape.Has(kPlus) && !shape.Has(kNegative)) return TextType();  // Telephones.
   const bool has_fractions = shape.least_scale != NumberShape().least_scale;
   if (shape.Has(kLikeACode) && !has_fractions && !profile.json_numbers) return TextType();
-  if (profile[Look::kSpecial]) return shape.Has(kBeyondDouble) ? TextType() : Type{TypeId::kDouble};
+  if (profile[ValueKind::kSpecial])
+    return shape.Has(kBeyondDouble) ? TextType() : Type{TypeId::kDouble};
   if (whole && shape.Has(kBeyondBigInt))
     return profile.json_numbers ? ExactType(shape) : TextType();
   if (whole) return shape.Has(kBeyondDouble) ? LongIntegerType() : Type{TypeId::kBigInt};
@@ -121,7 +125,7 @@ Result<Type> InferNumber(const Profile& profile, const Context& context) {
   return NumberType(profile, mark == ',' ? profile.comma : point, context.wants_exact);
 }
 
-Result<Type> InferMoment(const MomentShape& shape, const Context& context) {
+Result<Type> InferDateTime(const DateTimeShape& shape, const Context& context) {
   const bool order_given = context.settings->date_order != DateOrder::kUnknown;
   if ((shape.short_year && !order_given) || (shape.zoned && shape.unzoned)) return TextType();
   if (shape.fraction_digits > 6 && shape.beyond_nanoseconds) return TextType();
@@ -140,7 +144,7 @@ Type InferBoolean(const Profile& profile, const Context& context) {
 // Inside a nested value only ISO dates are dates, so nothing there is ambiguous.
 Result<Field> InferChild(std::string name, const Profile& profile, const Context& context) {
   Field child{.name = std::move(name), .type = TextType()};
-  if (profile.moments.not_iso) return child;
+  if (profile.dates.not_iso) return child;
   ARROW_ASSIGN_OR_RAISE(child.type, InferType(profile, {.settings = context.settings}));
   return child;
 }
@@ -157,13 +161,15 @@ Result<Type> InferRow(const Profile& profile, const Context& context) {
 }
 
 std::optional<std::string> ExplainOddValues(const Profile& profile) {
-  constexpr std::array<std::pair<Look, std::string_view>, 3> kKinds = {
-      {{Look::kNumber, "number"}, {Look::kMoment, "date"}, {Look::kBoolean, "truth value"}}};
+  constexpr std::array<std::pair<ValueKind, std::string_view>, 3> kKinds = {
+      {{ValueKind::kNumber, "number"},
+       {ValueKind::kDateTime, "date"},
+       {ValueKind::kBoolean, "truth value"}}};
   if (profile.cut_short || profile.point.Has(kLeadingZero)) return std::nullopt;
   for (const auto& [usual, noun] : kKinds) {
-    Tally odd;
-    for (const Look look : kValueLooks) {
-      if (look != usual) odd.Merge(profile[look]);
+    Occurrences odd;
+    for (const ValueKind kind : kValueKinds) {
+      if (kind != usual) odd.Merge(profile[kind]);
     }
     if (!odd || odd.count > profile[usual].count) continue;
     return Format("is text because {} is not a {}; if that stands for no value, pass it to --null",
@@ -174,29 +180,29 @@ std::optional<std::string> ExplainOddValues(const Profile& profile) {
 
 }  // namespace
 
-void Context::Learn(std::span<const Profile> columns) {
+void Context::NoteDecimalMarks(std::span<const Profile> columns) {
   for (const Profile& column : columns) {
-    if (column[Look::kText] || (column.point.unreadable && column.comma.unreadable)) continue;
+    if (column[ValueKind::kText] || (column.point.unreadable && column.comma.unreadable)) continue;
     file_has_points |= column.comma.unreadable && column.point.most_scale > 0;
     file_has_commas |= column.point.unreadable && column.comma.most_scale > 0;
   }
 }
 
 Result<Type> InferType(const Profile& profile, const Context& context) {
-  switch (CommonLook(profile, context)) {
-    case Look::kNull:
+  switch (CommonKind(profile, context)) {
+    case ValueKind::kNull:
       return UndecidedType();
-    case Look::kNumber:
+    case ValueKind::kNumber:
       return InferNumber(profile, context);
-    case Look::kBoolean:
+    case ValueKind::kBoolean:
       return InferBoolean(profile, context);
-    case Look::kMoment:
-      return InferMoment(profile.moments, context);
-    case Look::kTime:
+    case ValueKind::kDateTime:
+      return InferDateTime(profile.dates, context);
+    case ValueKind::kTime:
       return Type{.id = TypeId::kTime, .precision = 3};
-    case Look::kObject:
+    case ValueKind::kObject:
       return context.is_key ? TextType() : InferRow(profile, context);
-    case Look::kArray: {
+    case ValueKind::kArray: {
       if (context.is_key) return TextType();
       ARROW_ASSIGN_OR_RAISE(Field item, InferChild("", profile.items[0], context));
       return Type{.id = TypeId::kArray, .children = {std::move(item)}};
@@ -210,7 +216,7 @@ Result<Notation> ChooseNotation(const Profile& profile, const Type& type, const 
   Notation notation{.date_order = context.settings->date_order,
                     .markers_are_null = MarkersAreNull(context)};
   if (HasDate(type)) {
-    ARROW_ASSIGN_OR_RAISE(notation.date_order, ChooseOrder(profile.moments, context));
+    ARROW_ASSIGN_OR_RAISE(notation.date_order, ChooseOrder(profile.dates, context));
   } else if (IsNumeric(type)) {
     const Result<char> mark = ChooseMark(profile, context);
     // In a column of integers 1,234 has one reading.
@@ -222,27 +228,28 @@ Result<Notation> ChooseNotation(const Profile& profile, const Type& type, const 
 
 std::optional<std::string> ExplainText(const Profile& profile, const Context& context) {
   if (std::optional<std::string> odd = ExplainOddValues(profile)) return odd;
-  const Look look = CommonLook(profile, context);
-  const Tally& empty = profile[Look::kQuotedEmpty];
-  if (empty && context.quoted_empty_is_text && !profile[Look::kText] &&
-      (profile[Look::kNumber] || profile[Look::kMoment] || profile[Look::kBoolean])) {
+  const ValueKind kind = CommonKind(profile, context);
+  const Occurrences& empty = profile[ValueKind::kQuotedEmpty];
+  if (empty && context.quoted_empty_is_text && !profile[ValueKind::kText] &&
+      (profile[ValueKind::kNumber] || profile[ValueKind::kDateTime] ||
+       profile[ValueKind::kBoolean])) {
     return Format(R"(is text because line {} has "", which is empty text; --null '' makes it null)",
                   empty.line);
   }
-  const MomentShape& moments = profile.moments;
-  if (look == Look::kMoment && moments.short_year) {
+  const DateTimeShape& dates = profile.dates;
+  if (kind == ValueKind::kDateTime && dates.short_year) {
     return Format("is text because {} has a short year; pass --date-order to read dates",
-                  Example(moments.short_year));
+                  Example(dates.short_year));
   }
-  if (look == Look::kMoment && moments.zoned && moments.unzoned) {
+  if (kind == ValueKind::kDateTime && dates.zoned && dates.unzoned) {
     return Format("is text because {} has a time zone and {} has none; --type sets another type",
-                  Example(moments.zoned), Example(moments.unzoned));
+                  Example(dates.zoned), Example(dates.unzoned));
   }
-  if (look == Look::kNumber && profile.point.unreadable && profile.comma.unreadable) {
+  if (kind == ValueKind::kNumber && profile.point.unreadable && profile.comma.unreadable) {
     return Format("is text because {} and {} have different decimal marks",
                   Example(profile.comma.unreadable), Example(profile.point.unreadable));
   }
-  if (look == Look::kNumber && context.is_key && profile.point.most_scale > 0) {
+  if (kind == ValueKind::kNumber && context.is_key && profile.point.most_scale > 0) {
     return "is text, so that keys such as 1.1 and 1.10 stay apart; --type sets another type";
   }
   return std::nullopt;
@@ -254,7 +261,7 @@ std::string_view Describe(const Profile& profile, const Type& type, const Notati
     if (notation.decimal == ',' && shape.most_scale > 0) return "decimal commas";
     return shape.Has(kGrouped) ? "thousands separators" : "";
   }
-  if (!HasDate(type) || !profile.moments.not_iso || notation.date_order == DateOrder::kUnknown) {
+  if (!HasDate(type) || !profile.dates.not_iso || notation.date_order == DateOrder::kUnknown) {
     return "";
   }
   return notation.date_order == DateOrder::kDayFirst ? "the day first" : "the month first";

@@ -14,7 +14,7 @@ namespace tarn::ingest {
 /// What bears on a column besides its own values.
 struct Context {
   /// Notes the decimal marks that a file's columns prove.
-  void Learn(std::span<const Profile> columns);
+  void NoteDecimalMarks(std::span<const Profile> columns);
 
   const Settings* settings = nullptr;
   char separator = 0;  ///< 0 for JSON.
@@ -25,7 +25,7 @@ struct Context {
   bool file_has_commas = false;
 };
 
-/// The narrowest usual type that keeps every value. It may need to be Settled().
+/// The narrowest usual type that keeps every value. It may need to go through StoredType().
 Result<Type> InferType(const Profile& profile, const Context& context);
 
 /// How to read the column as `type`.

@@ -77,11 +77,12 @@ Status CannotUnpack(const Status& status) {
 
 }  // namespace
 
-Packing DetectPacking(std::string_view start) {
-  if (start.starts_with("\x1F\x8B")) return Packing::kGzip;
+Compression DetectCompression(std::string_view start) {
+  if (start.starts_with("\x1F\x8B")) return Compression::kGzip;
   const bool skippable_frame =
       start.size() >= 4 && (start[0] & 0xF0) == 0x50 && start.substr(1, 3) == "\x2A\x4D\x18";
-  return start.starts_with("\x28\xB5\x2F\xFD") || skippable_frame ? Packing::kZstd : Packing::kNone;
+  return start.starts_with("\x28\xB5\x2F\xFD") || skippable_frame ? Compression::kZstd
+                                                                  : Compression::kNone;
 }
 
 Result<bool> TextStream::ReadMore(size_t bytes, std::string& out) {
@@ -114,7 +115,8 @@ Result<Input> Input::Open(const std::string& file, const Settings& settings) {
     input.size_ = info->size;
   }
   ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(4));
-  input.packing_ = settings.packing == Packing::kDetect ? DetectPacking(start) : settings.packing;
+  input.compression_ = settings.compression == Compression::kDetect ? DetectCompression(start)
+                                                                    : settings.compression;
   return input;
 }
 
@@ -134,11 +136,11 @@ Result<FilePtr> Input::OpenStored() const {
 
 Result<std::shared_ptr<arrow::io::InputStream>> Input::Unpack(
     std::shared_ptr<arrow::io::InputStream> stored) const {
-  if (packing_ == Packing::kNone) return stored;
+  if (compression_ == Compression::kNone) return stored;
   // A stream does not own its codec.
   static const auto gzip = arrow::util::Codec::Create(arrow::Compression::GZIP);
   static const auto zstd = arrow::util::Codec::Create(arrow::Compression::ZSTD);
-  const auto& codec = packing_ == Packing::kGzip ? gzip : zstd;
+  const auto& codec = compression_ == Compression::kGzip ? gzip : zstd;
   ARROW_RETURN_NOT_OK(codec.status());
   return arrow::io::CompressedInputStream::Make(codec->get(), stored);
 }
@@ -163,7 +165,7 @@ Result<TextStream> Input::OpenText() const {
 
 Result<FilePtr> Input::OpenUnpacked(const Settings& settings) const {
   ARROW_ASSIGN_OR_RAISE(FilePtr file, OpenStored());
-  if (packing_ == Packing::kNone) return file;
+  if (compression_ == Compression::kNone) return file;
   ARROW_ASSIGN_OR_RAISE(const auto stored, arrow::io::RandomAccessFile::GetStream(file, 0, size_));
   ARROW_ASSIGN_OR_RAISE(const auto unpacked, Unpack(stored));
   return Spool([&](std::string& out) { return Append(*unpacked, kCopyBytes, out); }, settings);

@@ -43,7 +43,7 @@ class Input {
   /// For messages.
   const std::string& name() const { return name_; }
   int64_t size() const { return size_; }
-  Packing packing() const { return packing_; }
+  Compression compression() const { return compression_; }
 
   /// Up to `bytes` from the start, unpacked.
   Result<std::string> Peek(size_t bytes) const;
@@ -61,7 +61,7 @@ class Input {
   std::shared_ptr<Storage> storage_;
   std::shared_ptr<arrow::io::RandomAccessFile> held_;  // Instead of the two above.
   int64_t size_ = 0;
-  Packing packing_ = Packing::kNone;
+  Compression compression_ = Compression::kNone;
   std::string encoding_;  // Empty unless it was named.
 };
 
@@ -81,6 +81,6 @@ class Pipe {
   posix::Descriptor descriptor_;
 };
 
-Packing DetectPacking(std::string_view start);
+Compression DetectCompression(std::string_view start);
 
 }  // namespace tarn::ingest

@@ -83,7 +83,7 @@ class Splitter {
 
   // Calls `visit(name, cell)` for each member of an object, or each item of an array.
   template <typename Visit>
-  Status Split(const Cell& parent, int64_t line, const Visit& visit) {
+  Status Split(const TextCell& parent, int64_t line, const Visit& visit) {
     name_ = {};
     status_ = Status::OK();
     const error_code error = Walk(parent, visit);
@@ -114,12 +114,12 @@ class Splitter {
   }
 
   template <typename Visit>
-  error_code Walk(const Cell& parent, const Visit& visit) {
+  error_code Walk(const TextCell& parent, const Visit& visit) {
     ondemand::document document;
     SIMDJSON_TRY(
         parser_.iterate(parent.data, parent.size, parent.size + Arena::kPadding).get(document));
     parent_end_ = parent.data + parent.size;
-    Cell cell;
+    TextCell cell;
     if (parent.kind == CellKind::kObject) {
       ondemand::object object;
       SIMDJSON_TRY(document.get_object().get(object));
@@ -153,7 +153,7 @@ class Splitter {
     return simdjson::SUCCESS;
   }
 
-  error_code ReadValue(ondemand::value& value, Cell& cell) {
+  error_code ReadValue(ondemand::value& value, TextCell& cell) {
     std::string_view text = absl::StripTrailingAsciiWhitespace(value.raw_json_token());
     if (text.empty()) return simdjson::TAPE_ERROR;
     CellKind kind = CellKind::kString;
@@ -213,12 +213,12 @@ class GridBuilder {
     for (size_t row = 0; row < objects_.size(); ++row) {
       if (objects_.cells[row].kind != CellKind::kObject) continue;
       next_ = 0;
-      const auto place = [&](std::string_view name, const Cell& cell) -> Status {
+      const auto place = [&](std::string_view name, const TextCell& cell) -> Status {
         // Objects mostly list their members in one order.
         if (next_ == grid_.names.size() || grid_.names[next_] != name) {
           ARROW_RETURN_NOT_OK(Seek(name));
         }
-        Cell& slot = grid_.columns[next_++][row];
+        TextCell& slot = grid_.columns[next_++][row];
         if (slot.kind != CellKind::kAbsent) return Invalid("the name occurs twice; remove one");
         slot = cell;
         return Status::OK();
@@ -329,7 +329,7 @@ Result<JsonItems> SplitArrays(CellSpan arrays, Arena& arena) {
   JsonItems items{.offsets = {0}};
   Splitter splitter(arena);
   for (size_t row = 0; row < arrays.size(); ++row) {
-    const auto add = [&](std::string_view, const Cell& cell) {
+    const auto add = [&](std::string_view, const TextCell& cell) {
       items.values.Add(cell, arrays.lines[row]);
       return Status::OK();
     };
@@ -346,13 +346,13 @@ Result<JsonItems> SplitEntries(CellSpan maps, Arena& arena) {
   Splitter splitter(arena);
   Splitter pair_splitter(arena);
   for (size_t row = 0; row < maps.size(); ++row) {
-    const Cell& map = maps.cells[row];
+    const TextCell& map = maps.cells[row];
     const int64_t line = maps.lines[row];
-    const auto add = [&](std::string_view name, const Cell& cell) -> Status {
-      std::vector<Cell> pair = {{name, CellKind::kString}, cell};
+    const auto add = [&](std::string_view name, const TextCell& cell) -> Status {
+      std::vector<TextCell> pair = {{name, CellKind::kString}, cell};
       if (map.kind == CellKind::kArray) {
         pair.clear();
-        const auto take = [&](std::string_view part, const Cell& half) {
+        const auto take = [&](std::string_view part, const TextCell& half) {
           pair.insert(part == "key" ? pair.begin() : pair.end(), half);
           return Status::OK();
         };
@@ -371,9 +371,9 @@ Result<JsonItems> SplitEntries(CellSpan maps, Arena& arena) {
   return items;
 }
 
-std::vector<Cell> Member(const Grid& grid, std::string_view name) {
+std::vector<TextCell> Member(const Grid& grid, std::string_view name) {
   const auto found = std::ranges::find(grid.names, name);
-  if (found == grid.names.end()) return std::vector<Cell>(grid.lines.size());
+  if (found == grid.names.end()) return std::vector<TextCell>(grid.lines.size());
   return grid.columns[found - grid.names.begin()];
 }
 

@@ -53,6 +53,6 @@ Result<JsonItems> SplitArrays(CellSpan arrays, Arena& arena);
 Result<JsonItems> SplitEntries(CellSpan maps, Arena& arena);
 
 /// The column of that name, or absent cells.
-std::vector<Cell> Member(const Grid& grid, std::string_view name);
+std::vector<TextCell> Member(const Grid& grid, std::string_view name);
 
 }  // namespace tarn::ingest

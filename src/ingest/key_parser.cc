@@ -10,14 +10,14 @@
 
 namespace tarn {
 
-using ingest::Cell;
 using ingest::CellKind;
+using ingest::TextCell;
 
 struct KeyParser::Columns {
   Result<BatchPtr> Parse(std::span<const std::string_view> texts, bool strict) const {
     ingest::Arena arena;
-    std::vector<std::vector<Cell>> cells(fields.size());
-    std::vector<Cell> parts;
+    std::vector<std::vector<TextCell>> cells(fields.size());
+    std::vector<TextCell> parts;
     for (const std::string_view text : texts) {
       ARROW_RETURN_NOT_OK(Split(text, strict, arena, parts));
       for (size_t i = 0; i < fields.size(); ++i) cells[i].push_back(parts[i]);
@@ -37,9 +37,9 @@ struct KeyParser::Columns {
   }
 
   Status Split(std::string_view text, bool strict, ingest::Arena& arena,
-               std::vector<Cell>& parts) const {
+               std::vector<TextCell>& parts) const {
     if (text.size() > ingest::kMaxFieldBytes || !IsUtf8(text)) {
-      parts.assign(fields.size(), Cell());
+      parts.assign(fields.size(), TextCell());
       return strict ? Invalid("a key is too long, or is not UTF-8") : Status::OK();
     }
     if (fields.size() == 1) {

@@ -151,7 +151,7 @@ class Planner {
       plan_.deferred.push_back(names_[field]);
       return Status::OK();
     }
-    type = Settled(std::move(type));
+    type = StoredType(std::move(type));
     for (const Origin& origin : origins_[field])
       sources_[origin.source]->ExplainType(origin.column);
     return Status::OK();
@@ -161,12 +161,12 @@ class Planner {
     Field& column = plan_.fields[field];
     const Result<Type> needed = TypeInFiles(field, /*exact=*/column.type.id == TypeId::kDecimal);
     if (!needed.ok() || settings_.DeclaredType(column.name) != nullptr) return Status::OK();
-    Type wider = Settled(CommonType(column.type, *needed));
+    Type wider = StoredType(CommonType(column.type, *needed));
     wider.nullable = column.type.nullable;
     if (wider == column.type) return Status::OK();
     for (const Origin& origin : origins_[field]) {
       if ((!rules_.types_were_inferred || !IsText(wider)) &&
-          Rehearse(*sources_[origin.source], {{origin.column, column}}, settings_).ok()) {
+          CheckValuesFit(*sources_[origin.source], {{origin.column, column}}, settings_).ok()) {
         continue;
       }
       if (!rules_.may_widen(column, wider)) break;
@@ -225,7 +225,7 @@ Result<Plan> MakePlan(std::span<const SourcePtr> sources, const TableDefinition&
   return Planner(sources, rules, settings).Make(table);
 }
 
-Status Rehearse(Source& source, std::vector<Target> targets, const Settings& settings) {
+Status CheckValuesFit(Source& source, std::vector<Target> targets, const Settings& settings) {
   std::erase_if(targets, [&](const Target& target) { return source.SurelyFits(target); });
   if (targets.empty()) return Status::OK();
   ARROW_ASSIGN_OR_RAISE(BatchStream rows, source.Read(std::move(targets)));

@@ -39,6 +39,6 @@ Result<Plan> MakePlan(std::span<const SourcePtr> sources, const TableDefinition&
                       const PlanRules& rules, const Settings& settings);
 
 /// Reads those of the targets that might have a bad value, and fails on the first.
-Status Rehearse(Source& source, std::vector<Target> targets, const Settings& settings);
+Status CheckValuesFit(Source& source, std::vector<Target> targets, const Settings& settings);
 
 }  // namespace tarn::ingest

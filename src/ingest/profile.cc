@@ -89,18 +89,18 @@ class Profiler {
   void Add(CellSpan column) {
     size_t integer_digits = 0;
     for (size_t row = 0; row < column.size(); ++row) {
-      const Cell& cell = column.cells[row];
+      const TextCell& cell = column.cells[row];
       line_ = column.lines[row];
-      Look look = Look::kNumber;
+      ValueKind kind = ValueKind::kNumber;
       if (cell.kind != CellKind::kString && !cell.is_null() && IsSmallInteger(cell.text())) {
         integer_digits = std::max<size_t>(integer_digits, cell.size);
       } else {
-        look = Examine(cell);
+        kind = Examine(cell);
       }
       profile_.json_numbers |= cell.kind == CellKind::kNumber;
-      Tally& tally = profile_.looks[static_cast<size_t>(look)];
-      tally.Add(cell.text(), line_);
-      if (look == Look::kText && tally.count > kPlainlyText) {
+      Occurrences& occurrences = profile_.kinds[static_cast<size_t>(kind)];
+      occurrences.Add(cell.text(), line_);
+      if (kind == ValueKind::kText && occurrences.count > kPlainlyText) {
         profile_.cut_short = true;
         SkimRest(column, row);
         break;
@@ -115,36 +115,36 @@ class Profiler {
   // Nulls are always counted, since a key must have none.
   void SkimRest(CellSpan column, size_t row) {
     while (++row < column.size()) {
-      const Cell& cell = column.cells[row];
-      if (cell.is_null()) profile_.looks[0].Add({}, column.lines[row]);
+      const TextCell& cell = column.cells[row];
+      if (cell.is_null()) profile_.kinds[0].Add({}, column.lines[row]);
       if (cell.kind == CellKind::kBare && (cell.data[0] == ' ' || cell.text().back() == ' ')) {
         profile_.padded.Add(cell.text(), column.lines[row]);
       }
     }
   }
 
-  Look Examine(const Cell& cell) {
-    if (cell.is_null()) return Look::kNull;
-    if (cell.kind == CellKind::kObject) return Look::kObject;
-    if (cell.kind == CellKind::kArray) return Look::kArray;
+  ValueKind Examine(const TextCell& cell) {
+    if (cell.is_null()) return ValueKind::kNull;
+    if (cell.kind == CellKind::kObject) return ValueKind::kObject;
+    if (cell.kind == CellKind::kArray) return ValueKind::kArray;
     // JSON has its own way to write numbers and truth values, so its strings are neither.
     const bool is_string = cell.kind == CellKind::kString;
     const std::string_view text = is_string ? cell.text() : TrimSpaces(cell.text());
     if (text.size() != cell.size && cell.kind == CellKind::kBare) {
       profile_.padded.Add(cell.text(), line_);
     }
-    if (cell.size == 0 && cell.kind == CellKind::kQuoted) return Look::kQuotedEmpty;
-    if (text.empty()) return is_string ? Look::kText : Look::kEmpty;
-    if (!is_string && AddNumber(text, cell.kind == CellKind::kNumber)) return Look::kNumber;
+    if (cell.size == 0 && cell.kind == CellKind::kQuoted) return ValueKind::kQuotedEmpty;
+    if (text.empty()) return is_string ? ValueKind::kText : ValueKind::kEmpty;
+    if (!is_string && AddNumber(text, cell.kind == CellKind::kNumber)) return ValueKind::kNumber;
     if (IsNullMarker(text)) {
-      return cell.kind == CellKind::kQuoted ? Look::kQuotedMarker : Look::kMarker;
+      return cell.kind == CellKind::kQuoted ? ValueKind::kQuotedMarker : ValueKind::kMarker;
     }
-    if (!is_string && AddBoolean(text)) return Look::kBoolean;
-    if (AddMoment(text)) return Look::kMoment;
+    if (!is_string && AddBoolean(text)) return ValueKind::kBoolean;
+    if (AddDateTime(text)) return ValueKind::kDateTime;
     if (const auto time = ScanTime(text); time && time->fields == 3 && text[2] == ':') {
-      return time->fraction_digits <= 3 && !time->irregular ? Look::kTime : Look::kText;
+      return time->fraction_digits <= 3 && !time->irregular ? ValueKind::kTime : ValueKind::kText;
     }
-    return IsNonFinite(text) ? Look::kSpecial : Look::kText;
+    return IsNonFinite(text) ? ValueKind::kSpecial : ValueKind::kText;
   }
 
   bool AddNumber(std::string_view text, bool is_json) {
@@ -170,23 +170,23 @@ class Profiler {
     return true;
   }
 
-  bool AddMoment(std::string_view text) {
-    const std::optional<DateTimeText> moment = ScanDateTime(text);
-    if (!moment || moment->time.irregular) return false;
-    const std::optional<int32_t> day_first = moment->Days(DateOrder::kDayFirst);
+  bool AddDateTime(std::string_view text) {
+    const std::optional<DateTimeText> date = ScanDateTime(text);
+    if (!date || date->time.irregular) return false;
+    const std::optional<int32_t> day_first = date->Days(DateOrder::kDayFirst);
     const std::optional<int32_t> month_first =
-        moment->needs_order ? moment->Days(DateOrder::kMonthFirst) : day_first;
+        date->needs_order ? date->Days(DateOrder::kMonthFirst) : day_first;
     if (!day_first && !month_first) return false;
-    MomentShape& shape = profile_.moments;
+    DateTimeShape& shape = profile_.dates;
     if (!day_first) shape.not_day_first.Add(text, line_);
     if (!month_first) shape.not_month_first.Add(text, line_);
     if (day_first && month_first && day_first != month_first) shape.either_order.Add(text, line_);
-    if (moment->short_year) shape.short_year.Add(text, line_);
-    if (!moment->iso) shape.not_iso.Add(text, line_);
-    (moment->offset_seconds ? shape.zoned : shape.unzoned).Add(text, line_);
-    shape.beyond_nanoseconds |= moment->year < 1678 || moment->year > 2261;
-    shape.has_time |= moment->time.fields > 0;
-    shape.fraction_digits = std::max(shape.fraction_digits, moment->time.fraction_digits);
+    if (date->short_year) shape.short_year.Add(text, line_);
+    if (!date->iso) shape.not_iso.Add(text, line_);
+    (date->offset_seconds ? shape.zoned : shape.unzoned).Add(text, line_);
+    shape.beyond_nanoseconds |= date->year < 1678 || date->year > 2261;
+    shape.has_time |= date->time.fields > 0;
+    shape.fraction_digits = std::max(shape.fraction_digits, date->time.fraction_digits);
     return true;
   }
 
@@ -225,13 +225,13 @@ void MergeMembers(Profile& later, Profile& profile) {
 
 }  // namespace
 
-void Tally::Remember(std::string_view value, int64_t at) {
+void Occurrences::Remember(std::string_view value, int64_t at) {
   constexpr size_t kEnoughToQuote = 128;
   text = value.substr(0, kEnoughToQuote);
   line = at;
 }
 
-void Tally::Merge(const Tally& later) {
+void Occurrences::Merge(const Occurrences& later) {
   if (count == 0) Remember(later.text, later.line);
   count += later.count;
 }
@@ -244,7 +244,7 @@ void NumberShape::Merge(const NumberShape& later) {
   traits |= later.traits;
 }
 
-void MomentShape::Merge(const MomentShape& later) {
+void DateTimeShape::Merge(const DateTimeShape& later) {
   not_day_first.Merge(later.not_day_first);
   not_month_first.Merge(later.not_month_first);
   either_order.Merge(later.either_order);
@@ -260,8 +260,8 @@ void MomentShape::Merge(const MomentShape& later) {
 Result<Profile> Profile::Of(CellSpan column, Arena& arena) {
   Profile profile;
   Profiler(profile).Add(column);
-  if (profile[Look::kObject]) ARROW_RETURN_NOT_OK(AddMembers(column, arena, profile));
-  if (profile[Look::kArray]) {
+  if (profile[ValueKind::kObject]) ARROW_RETURN_NOT_OK(AddMembers(column, arena, profile));
+  if (profile[ValueKind::kArray]) {
     ARROW_ASSIGN_OR_RAISE(const JsonItems items, SplitArrays(column, arena));
     ARROW_ASSIGN_OR_RAISE(profile.items.emplace_back(), Of(items.values.view(), arena));
   }
@@ -269,14 +269,14 @@ Result<Profile> Profile::Of(CellSpan column, Arena& arena) {
 }
 
 void Profile::Merge(Profile later) {
-  for (size_t i = 0; i < looks.size(); ++i) looks[i].Merge(later.looks[i]);
+  for (size_t i = 0; i < kinds.size(); ++i) kinds[i].Merge(later.kinds[i]);
   cut_short |= later.cut_short;
   json_numbers |= later.json_numbers;
   padded.Merge(later.padded);
   point.Merge(later.point);
   comma.Merge(later.comma);
   either_mark.Merge(later.either_mark);
-  moments.Merge(later.moments);
+  dates.Merge(later.dates);
   has_true |= later.has_true;
   has_false |= later.has_false;
   has_uncertain_boolean |= later.has_uncertain_boolean;

@@ -13,11 +13,11 @@
 namespace tarn::ingest {
 
 /// How many values had some trait, and the first of them.
-struct Tally {
+struct Occurrences {
   void Add(std::string_view value, int64_t at) {
     if (count++ == 0) Remember(value, at);
   }
-  void Merge(const Tally& later);
+  void Merge(const Occurrences& later);
   explicit operator bool() const { return count > 0; }
 
   int64_t count = 0;
@@ -29,7 +29,7 @@ struct Tally {
 };
 
 /// What a value looks like, taken alone.
-enum class Look : uint8_t {
+enum class ValueKind : uint8_t {
   kNull,
   kEmpty,         ///< Nothing but spaces.
   kQuotedEmpty,   ///< `""` in CSV.
@@ -38,7 +38,7 @@ enum class Look : uint8_t {
   kSpecial,       ///< NaN or an infinity.
   kNumber,
   kBoolean,
-  kMoment,
+  kDateTime,
   kTime,
   kObject,
   kArray,
@@ -62,23 +62,23 @@ struct NumberShape {
   void Merge(const NumberShape& later);
   bool Has(Trait trait) const { return (traits & trait) != 0; }
 
-  Tally unreadable;
+  Occurrences unreadable;
   int32_t whole_digits = 0;
   int32_t least_scale = std::numeric_limits<int32_t>::max();  ///< Of those with a fraction.
   int32_t most_scale = 0;
   uint16_t traits = 0;
 };
 
-struct MomentShape {
-  void Merge(const MomentShape& later);
+struct DateTimeShape {
+  void Merge(const DateTimeShape& later);
 
-  Tally not_day_first;
-  Tally not_month_first;
-  Tally either_order;  ///< A different date in each order.
-  Tally short_year;
-  Tally not_iso;
-  Tally zoned;
-  Tally unzoned;
+  Occurrences not_day_first;
+  Occurrences not_month_first;
+  Occurrences either_order;  ///< A different date in each order.
+  Occurrences short_year;
+  Occurrences not_iso;
+  Occurrences zoned;
+  Occurrences unzoned;
   bool has_time = false;
   bool beyond_nanoseconds = false;  ///< Too far from 1970 to count in them.
   int32_t fraction_digits = 0;
@@ -89,18 +89,18 @@ struct Profile {
   static Result<Profile> Of(CellSpan column, Arena& arena);
   void Merge(Profile later);
 
-  const Tally& operator[](Look look) const { return looks[static_cast<size_t>(look)]; }
+  const Occurrences& operator[](ValueKind kind) const { return kinds[static_cast<size_t>(kind)]; }
 
-  std::array<Tally, static_cast<size_t>(Look::kText) + 1> looks;
+  std::array<Occurrences, static_cast<size_t>(ValueKind::kText) + 1> kinds;
   /// A column that is plainly text is not read to its end, and its counts are then too low.
   bool cut_short = false;
   bool json_numbers = false;
-  Tally padded;  ///< Unquoted text with spaces around it.
+  Occurrences padded;  ///< Unquoted text with spaces around it.
 
   NumberShape point;
   NumberShape comma;
-  Tally either_mark;  ///< A different number with each mark, as 1,234 is.
-  MomentShape moments;
+  Occurrences either_mark;  ///< A different number with each mark, as 1,234 is.
+  DateTimeShape dates;
   bool has_true = false;
   bool has_false = false;
   bool has_uncertain_boolean = false;

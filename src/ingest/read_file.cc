@@ -53,7 +53,7 @@ Target OwnColumn(const ProbedFile& file, size_t column) {
   const Type* declared = file.settings->DeclaredType(name);
   Type type = declared != nullptr
                   ? *declared
-                  : ingest::Settled(file.source->InferType(column).ValueOr(ingest::TextType()));
+                  : ingest::StoredType(file.source->InferType(column).ValueOr(ingest::TextType()));
   return {.column = column, .field = {.name = name, .type = std::move(type)}};
 }
 

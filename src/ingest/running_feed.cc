@@ -22,7 +22,8 @@ Status NotAFeed() {
 // `start` is the input's first bytes, as they came.
 Status CheckIsText(std::string_view start) {
   ARROW_ASSIGN_OR_RAISE(const InputFormat binary, DetectBinaryFormat(start));
-  const bool is_text = binary == InputFormat::kDetect && DetectPacking(start) == Packing::kNone;
+  const bool is_text =
+      binary == InputFormat::kDetect && DetectCompression(start) == Compression::kNone;
   return is_text ? Status::OK() : NotAFeed();
 }
 
@@ -92,7 +93,7 @@ class RunningFeed {
     const int64_t lines = CountOf(format_->line_end, text);
     const Input piece = Input::FromText(name_, std::move(text));
     ARROW_ASSIGN_OR_RAISE(const SourcePtr source,
-                          At(name_, OpenText(piece, *format_, importer_.settings(), &spellings_)));
+                          At(name_, OpenText(piece, *format_, importer_.settings(), &profiles_)));
     ARROW_ASSIGN_OR_RAISE(const CommitSummary commit, importer_.Load({&source, 1}));
     if (commit.committed && options_.on_commit) options_.on_commit(commit);
     buffer_.erase(0, std::exchange(end_, 0));
@@ -112,7 +113,7 @@ class RunningFeed {
   Importer& importer_;
   const Settings& settings_;
   std::optional<TextFormat> format_;
-  Spellings spellings_;
+  FeedProfiles profiles_;
   bool settled_ = false;
   std::string buffer_;  // What has not been committed.
   size_t end_ = 0;      // Of the whole records in it.

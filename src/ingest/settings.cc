@@ -49,10 +49,10 @@ Status ChooseContainer(const ReadOptions& options, Settings& settings) {
                               {"canal", kCanal},
                               {"maxwell", kMaxwell}},
                              settings.format));
-  ARROW_RETURN_NOT_OK(
-      Choose("--compression", options.compression,
-             {{"none", Packing::kNone}, {"gzip", Packing::kGzip}, {"zstd", Packing::kZstd}},
-             settings.packing));
+  ARROW_RETURN_NOT_OK(Choose(
+      "--compression", options.compression,
+      {{"none", Compression::kNone}, {"gzip", Compression::kGzip}, {"zstd", Compression::kZstd}},
+      settings.compression));
   return TextDecoder::Make(options.encoding).status();
 }
 

@@ -25,7 +25,7 @@ enum class InputFormat : uint8_t {
   kCanal,
   kMaxwell
 };
-enum class Packing : uint8_t { kDetect, kNone, kGzip, kZstd };
+enum class Compression : uint8_t { kDetect, kNone, kGzip, kZstd };
 
 constexpr bool IsChangeFeed(InputFormat format) { return format >= InputFormat::kDebezium; }
 
@@ -45,7 +45,7 @@ struct Settings {
   Runtime runtime;
 
   InputFormat format = InputFormat::kDetect;
-  Packing packing = Packing::kDetect;
+  Compression compression = Compression::kDetect;
   char separator = 0;
   std::optional<char> quote = '"';
   char line_end = 0;

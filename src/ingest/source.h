@@ -36,7 +36,7 @@ class Source : public std::enable_shared_from_this<Source> {
   /// The table that a change feed's events come from, if they say.
   virtual std::string_view source_table() const { return {}; }
 
-  /// A type that keeps every value of the column. It may need to be Settled().
+  /// A type that keeps every value of the column. It may need to go through StoredType().
   virtual Result<Type> InferType(size_t column) const = 0;
 
   /// The same, but a DECIMAL rather than a DOUBLE where the values are written in decimal.

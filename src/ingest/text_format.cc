@@ -104,8 +104,8 @@ Result<TextFormat> DetectTextFormat(const Input& input, const Settings& settings
 
   TextFormat format{.encoding = stream.decoder().encoding()};
   format.line_end = settings.line_end != 0 ? settings.line_end : DetectLineEnd(sample);
-  if (input.packing() != Packing::kNone) {
-    format.facts.emplace_back(input.packing() == Packing::kGzip ? "gzip" : "zstd");
+  if (input.compression() != Compression::kNone) {
+    format.facts.emplace_back(input.compression() == Compression::kGzip ? "gzip" : "zstd");
   }
   if (format.line_end == '\r') {
     format.facts.emplace_back("CR line ends");

@@ -74,7 +74,7 @@ struct ParsedBlock {
 };
 
 // What the first pass learns of some records.
-struct Survey {
+struct TextSummary {
   std::vector<std::string> names;
   std::vector<Profile> profiles;
   std::vector<Field> declared;
@@ -90,7 +90,7 @@ void ApplyOptions(const Settings& settings, Grid& grid) {
   if (!options.trim && options.nulls.empty()) return;
   for (size_t i = 0; i < grid.columns.size(); ++i) {
     const bool is_key = settings.IsKey(grid.names[i]);
-    for (Cell& cell : grid.columns[i]) {
+    for (TextCell& cell : grid.columns[i]) {
       if (options.trim && cell.kind == CellKind::kBare) {
         const std::string_view text = TrimSpaces(cell.text());
         cell = {text, text.empty() ? CellKind::kNull : CellKind::kBare};
@@ -102,7 +102,7 @@ void ApplyOptions(const Settings& settings, Grid& grid) {
 }
 
 bool EndsWithTotal(const Grid& grid) {
-  for (const std::vector<Cell>& column : grid.columns) {
+  for (const std::vector<TextCell>& column : grid.columns) {
     if (column.empty() || column.back().is_null()) continue;
     const std::string_view text = column.back().text();
     if (SameName(text, "total") || SameName(text, "totals") || SameName(text, "grand total")) {
@@ -117,32 +117,32 @@ class TextSource final : public Source {
   TextSource(Input input, TextFormat format, SettingsPtr settings)
       : input_(std::move(input)), format_(std::move(format)), settings_(std::move(settings)) {}
 
-  Status Inspect(Spellings* earlier) {
+  Status Inspect(FeedProfiles* earlier) {
     ARROW_ASSIGN_OR_RAISE(BlockReader reader, BlockReader::Open(input_, format_));
-    BlockPipeline<Survey> surveys(
+    BlockPipeline<TextSummary> summaries(
         std::move(reader), *settings_->runtime.executor,
-        [this](Block block, bool last) { return SurveyBlock(std::move(block), last); });
+        [this](Block block, bool last) { return SummarizeBlock(std::move(block), last); });
     while (true) {
-      ARROW_ASSIGN_OR_RAISE(std::optional<Survey> survey, surveys.Next());
-      if (!survey) break;
+      ARROW_ASSIGN_OR_RAISE(std::optional<TextSummary> summary, summaries.Next());
+      if (!summary) break;
       ARROW_RETURN_NOT_OK(settings_->CheckRunning());
-      ARROW_RETURN_NOT_OK(Merge(std::move(*survey)));
-      ReportProgress(/*inspecting=*/true, surveys.stream().stored_bytes_read(), survey_.rows);
+      ARROW_RETURN_NOT_OK(Merge(std::move(*summary)));
+      ReportProgress(/*inspecting=*/true, summaries.stream().stored_bytes_read(), summary_.rows);
     }
-    if (earlier != nullptr) Continue(*earlier);
+    if (earlier != nullptr) MergeWithEarlier(*earlier);
     context_ = {.settings = settings_.get(),
                 .separator = format_.is_csv() ? format_.csv.dialect.separator : '\0',
                 .quoted_empty_is_text = !format_.csv.text_quoted};
-    context_.Learn(survey_.profiles);
-    ReportFindings(surveys.stream().decoder());
+    context_.NoteDecimalMarks(summary_.profiles);
+    ReportFindings(summaries.stream().decoder());
     return Status::OK();
   }
 
   const std::string& name() const override { return input_.name(); }
-  const std::vector<std::string>& columns() const override { return survey_.names; }
+  const std::vector<std::string>& columns() const override { return summary_.names; }
   bool is_change_feed() const override { return IsChangeFeed(format_.kind); }
 
-  std::string_view source_table() const override { return survey_.table; }
+  std::string_view source_table() const override { return summary_.table; }
 
   Result<Type> InferType(size_t column) const override { return TypeOf(column, /*exact=*/false); }
   Result<Type> InferExactType(size_t column) const override {
@@ -150,25 +150,25 @@ class TextSource final : public Source {
   }
 
   bool HasNullMarkers(size_t column) const override {
-    return survey_.profiles[column][Look::kMarker].count > 0;
+    return summary_.profiles[column][ValueKind::kMarker].count > 0;
   }
 
   void ExplainType(size_t column) const override {
     if (!IsText(InferType(column).ValueOr(Type{}))) return;
-    if (const auto reason = ExplainText(survey_.profiles[column], ContextOf(column))) {
+    if (const auto reason = ExplainText(summary_.profiles[column], ContextOf(column))) {
       settings_->Notice(Format("{} {}", Place(column), *reason));
     }
   }
 
   bool SurelyFits(const Target& target) const override {
-    const Profile& profile = survey_.profiles[target.column];
+    const Profile& profile = summary_.profiles[target.column];
     const Type& type = target.field.type;
-    const bool may_lack_values = !format_.is_csv() || profile[Look::kNull];
+    const bool may_lack_values = !format_.is_csv() || profile[ValueKind::kNull];
     if (!type.nullable || (target.use == Target::Use::kKey && may_lack_values)) return false;
     if (type == TextType()) return true;
     const Result<Type> inferred = ingest::InferType(profile, ContextOf(target.column));
     // An order given for dates may be one that some do not have.
-    return inferred.ok() && Settled(*inferred) == type &&
+    return inferred.ok() && StoredType(*inferred) == type &&
            settings_->date_order == DateOrder::kUnknown;
   }
 
@@ -192,7 +192,7 @@ class TextSource final : public Source {
         });
     return [this, batches = std::move(batches), rows = int64_t{0}]() mutable -> Result<BatchPtr> {
       ARROW_ASSIGN_OR_RAISE(const std::optional<BatchPtr> batch, At(name(), batches->Next()));
-      if (!batch && rows != survey_.rows) {
+      if (!batch && rows != summary_.rows) {
         return Invalid("{}: it changed while it was read; try again when it is complete", name());
       }
       if (!batch) return nullptr;
@@ -203,45 +203,46 @@ class TextSource final : public Source {
   }
 
  private:
-  void Continue(Spellings& earlier) {
-    for (size_t i = 0; i < survey_.names.size(); ++i) {
-      Profile& all = earlier[survey_.names[i]];
-      Profile& piece = survey_.profiles[i];
+  void MergeWithEarlier(FeedProfiles& earlier) {
+    for (size_t i = 0; i < summary_.names.size(); ++i) {
+      Profile& all = earlier[summary_.names[i]];
+      Profile& piece = summary_.profiles[i];
       for (const auto shape : {&Profile::point, &Profile::comma}) {
         (all.*shape).Merge(piece.*shape);
         piece.*shape = all.*shape;
       }
-      constexpr auto kNumbers = static_cast<size_t>(Look::kNumber);  // Beside them NaN is one too.
-      all.looks[kNumbers].Merge(piece.looks[kNumbers]);
-      piece.looks[kNumbers] = all.looks[kNumbers];
+      constexpr auto kNumbers =
+          static_cast<size_t>(ValueKind::kNumber);  // Beside them NaN is one too.
+      all.kinds[kNumbers].Merge(piece.kinds[kNumbers]);
+      piece.kinds[kNumbers] = all.kinds[kNumbers];
       piece.json_numbers = all.json_numbers |= piece.json_numbers;
-      all.moments.Merge(piece.moments);
-      piece.moments = all.moments;
+      all.dates.Merge(piece.dates);
+      piece.dates = all.dates;
     }
   }
 
   Result<Type> TypeOf(size_t column, bool exact) const {
-    if (const auto declared = declared_.find(survey_.names[column]); declared != declared_.end()) {
+    if (const auto declared = declared_.find(summary_.names[column]); declared != declared_.end()) {
       return declared->second;
     }
     Context context = ContextOf(column);
     context.wants_exact = exact;
-    return At(Place(column), ingest::InferType(survey_.profiles[column], context));
+    return At(Place(column), ingest::InferType(summary_.profiles[column], context));
   }
 
   std::string Place(size_t column) const {
-    return Format("{}: column {}", name(), Quote(survey_.names[column]));
+    return Format("{}: column {}", name(), Quote(summary_.names[column]));
   }
 
   Context ContextOf(size_t column) const {
     Context context = context_;
-    context.is_key = settings_->IsKey(survey_.names[column]);
+    context.is_key = settings_->IsKey(summary_.names[column]);
     return context;
   }
 
   Result<Notation> NotationOf(const Target& target) const {
     ARROW_ASSIGN_OR_RAISE(Notation notation,
-                          ChooseNotation(survey_.profiles[target.column], target.field.type,
+                          ChooseNotation(summary_.profiles[target.column], target.field.type,
                                          ContextOf(target.column)));
     notation.drop_leading_zeros =
         is_change_feed() || settings_->DeclaredType(target.field.name) != nullptr;
@@ -272,24 +273,25 @@ class TextSource final : public Source {
     return parsed;
   }
 
-  Result<Survey> SurveyBlock(Block block, bool last) const {
+  Result<TextSummary> SummarizeBlock(Block block, bool last) const {
     Arena arena;
     ARROW_ASSIGN_OR_RAISE(ParsedBlock parsed, Parse(std::move(block), last, arena));
     Grid& grid = parsed.grid;
-    Survey survey{.declared = std::move(grid.declared),
-                  .table = std::move(grid.table),
-                  .other_table = std::move(grid.other_table),
-                  .rows = std::ssize(grid.lines),
-                  .blank_rows = parsed.blank_rows,
-                  .total_line = format_.is_csv() && EndsWithTotal(grid) ? grid.lines.back() : 0};
-    survey.profiles.reserve(grid.names.size());
+    TextSummary summary{
+        .declared = std::move(grid.declared),
+        .table = std::move(grid.table),
+        .other_table = std::move(grid.other_table),
+        .rows = std::ssize(grid.lines),
+        .blank_rows = parsed.blank_rows,
+        .total_line = format_.is_csv() && EndsWithTotal(grid) ? grid.lines.back() : 0};
+    summary.profiles.reserve(grid.names.size());
     for (size_t i = 0; i < grid.names.size(); ++i) {
       Result<Profile> profile = Profile::Of(grid.column(i), arena);
       if (!profile.ok()) return At(Format("column {}", Quote(grid.names[i])), profile.status());
-      survey.profiles.push_back(std::move(*profile));
+      summary.profiles.push_back(std::move(*profile));
     }
-    survey.names = std::move(grid.names);
-    return survey;
+    summary.names = std::move(grid.names);
+    return summary;
   }
 
   Result<BatchPtr> ConvertBlock(Block block, bool last, std::span<const Target> targets,
@@ -300,7 +302,7 @@ class TextSource final : public Source {
     Grid& grid = parsed.grid;
     const size_t rows = grid.lines.size();
     // A block of JSON has only the columns that it mentions, in its own order.
-    std::vector<std::vector<Cell>> columns(survey_.names.size());
+    std::vector<std::vector<TextCell>> columns(summary_.names.size());
     for (size_t i = 0; i < grid.names.size(); ++i) {
       const auto position = positions_.find(grid.names[i]);
       if (position == positions_.end()) return Invalid("it changed while it was read; try again");
@@ -308,7 +310,7 @@ class TextSource final : public Source {
     }
     arrow::ArrayVector arrays;
     for (size_t i = 0; i < targets.size(); ++i) {
-      std::vector<Cell>& cells = columns[targets[i].column];
+      std::vector<TextCell>& cells = columns[targets[i].column];
       cells.resize(rows);
       ARROW_ASSIGN_OR_RAISE(ArrayPtr array,
                             Convert({cells, grid.lines}, targets[i].field, notations[i], arena));
@@ -336,16 +338,16 @@ class TextSource final : public Source {
     return dropped;
   }
 
-  Status Merge(Survey later) {
+  Status Merge(TextSummary later) {
     for (size_t i = 0; i < later.names.size(); ++i) {
-      const auto [position, added] = positions_.try_emplace(later.names[i], survey_.names.size());
+      const auto [position, added] = positions_.try_emplace(later.names[i], summary_.names.size());
       if (added) {
-        survey_.names.push_back(std::move(later.names[i]));
-        survey_.profiles.emplace_back();
+        summary_.names.push_back(std::move(later.names[i]));
+        summary_.profiles.emplace_back();
       }
-      survey_.profiles[position->second].Merge(std::move(later.profiles[i]));
+      summary_.profiles[position->second].Merge(std::move(later.profiles[i]));
     }
-    if (survey_.names.size() > kMaxColumns) {
+    if (summary_.names.size() > kMaxColumns) {
       return Invalid("the objects have more than the limit of {} columns; nest some in an object",
                      kMaxColumns);
     }
@@ -353,11 +355,11 @@ class TextSource final : public Source {
       Type& type = declared_.try_emplace(field.name, field.type).first->second;
       type = CommonType(type, field.type);
     }
-    if (survey_.other_table.empty()) survey_.other_table = std::move(later.other_table);
-    survey_.rows += later.rows;
-    survey_.blank_rows += later.blank_rows;
-    if (later.rows > 0) survey_.total_line = later.total_line;
-    return NoteSourceTable(later.table, survey_.table);
+    if (summary_.other_table.empty()) summary_.other_table = std::move(later.other_table);
+    summary_.rows += later.rows;
+    summary_.blank_rows += later.blank_rows;
+    if (later.rows > 0) summary_.total_line = later.total_line;
+    return NoteSourceTable(later.table, summary_.table);
   }
 
   void ReportProgress(bool inspecting, int64_t bytes, int64_t rows) const {
@@ -367,37 +369,37 @@ class TextSource final : public Source {
 
   void ReportFindings(const TextDecoder& decoder) const {
     std::vector<std::string> facts = format_.facts;
-    if (survey_.blank_rows > 0) {
-      facts.push_back(Counted(survey_.blank_rows, "blank row") + " skipped");
+    if (summary_.blank_rows > 0) {
+      facts.push_back(Counted(summary_.blank_rows, "blank row") + " skipped");
     }
     if (!decoder.notice().empty()) facts.push_back(decoder.notice());
     if (!facts.empty()) settings_->Notice(Format("{}: {}", name(), JoinNames(facts)));
-    if (!survey_.other_table.empty()) {
+    if (!summary_.other_table.empty()) {
       settings_->Notice(Format("{}: passed over the events of tables other than {}, such as {}",
                                name(), Quote(settings_->options.source_table),
-                               Quote(survey_.other_table)));
+                               Quote(summary_.other_table)));
     }
-    if (survey_.total_line > 0) {
+    if (summary_.total_line > 0) {
       settings_->Notice(
           Format("{}: line {} looks like a total, and is read as a row like any other", name(),
-                 survey_.total_line));
+                 summary_.total_line));
     }
   }
 
   // Once for each column, however often it is read.
   void ReportNotations(std::span<const Target> targets, std::span<const Notation> notations) {
-    reported_.resize(survey_.names.size());
+    reported_.resize(summary_.names.size());
     std::map<std::string_view, std::vector<std::string>> columns_by_trait;
     for (size_t i = 0; i < targets.size(); ++i) {
       const size_t column = targets[i].column;
       if (reported_[column]) continue;
       reported_[column] = true;
-      const Profile& profile = survey_.profiles[column];
+      const Profile& profile = summary_.profiles[column];
       const Type& type = targets[i].field.type;
       const std::string_view trait = IsText(type) && profile.padded
                                          ? "spaces kept around text (--trim removes them)"
                                          : Describe(profile, type, notations[i]);
-      if (!trait.empty()) columns_by_trait[trait].push_back(survey_.names[column]);
+      if (!trait.empty()) columns_by_trait[trait].push_back(summary_.names[column]);
     }
     for (const auto& [trait, names] : columns_by_trait) {
       settings_->Notice(Format("{}: read {} with {}", name(), ListNames(names), trait));
@@ -408,7 +410,7 @@ class TextSource final : public Source {
   TextFormat format_;
   SettingsPtr settings_;
   // These do not change after Inspect().
-  Survey survey_;
+  TextSummary summary_;
   absl::flat_hash_map<std::string, size_t> positions_;
   absl::flat_hash_map<std::string, Type> declared_;
   Context context_;
@@ -419,7 +421,7 @@ class TextSource final : public Source {
 }  // namespace
 
 Result<SourcePtr> OpenText(const Input& input, TextFormat format, const SettingsPtr& settings,
-                           Spellings* earlier) {
+                           FeedProfiles* earlier) {
   auto source = std::make_shared<TextSource>(input, std::move(format), settings);
   ARROW_RETURN_NOT_OK(source->Inspect(earlier));
   return source;

@@ -11,11 +11,11 @@
 namespace tarn::ingest {
 
 /// How the numbers and dates of a running feed have been written so far, by column.
-using Spellings = std::map<std::string, Profile>;
+using FeedProfiles = std::map<std::string, Profile>;
 
 /// Makes the first pass. If the input is a piece of a feed, it is read in the light of `earlier`,
 /// and added to that.
 Result<SourcePtr> OpenText(const Input& input, TextFormat format, const SettingsPtr& settings,
-                           Spellings* earlier = nullptr);
+                           FeedProfiles* earlier = nullptr);
 
 }  // namespace tarn::ingest

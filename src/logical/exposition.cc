@@ -148,7 +148,7 @@ class ExpositionReader {
 
  private:
   Status ReadFile(const ingest::Input& input) {
-    ARROW_ASSIGN_OR_RAISE(ingest::TextStream stream, input.OpenText(settings_.encoding));
+    ARROW_ASSIGN_OR_RAISE(ingest::TextStream stream, input.OpenText());
     has_times_ = false;
     std::string text;
     int64_t line = 1;
@@ -166,6 +166,9 @@ class ExpositionReader {
       if (text.size() > kMaxLineBytes)
         return Invalid("{}, line {}: it is over 16 MB long", input.name(), line);
       if (batch_bytes_ += start; batch_bytes_ >= kTextBytesPerBatch) ARROW_RETURN_NOT_OK(Flush());
+    }
+    if (const std::string& notice = stream.decoder().notice(); !notice.empty()) {
+      settings_.Notice(Format("{}: {}", input.name(), notice));
     }
     return Status::OK();
   }

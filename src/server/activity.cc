@@ -4,9 +4,9 @@
 
 namespace tarn::server {
 
-Traffic::Seat Traffic::Admit(int64_t most) {
-  Seat seat(this);
-  if (++connections <= most) return seat;
+Traffic::ConnectionSlot Traffic::Admit(int64_t most) {
+  ConnectionSlot slot(this);
+  if (++connections <= most) return slot;
   ++refused;
   return nullptr;
 }

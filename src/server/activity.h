@@ -26,13 +26,13 @@ struct alignas(64) Traffic {
                                                         250'000, 1'000'000, 2'500'000, 10'000'000};
 
   /// Holds one of the places for connections until it is destroyed.
-  struct Leave {
+  struct FreeSlot {
     void operator()(Traffic* traffic) const { --traffic->connections; }
   };
-  using Seat = std::unique_ptr<Traffic, Leave>;
+  using ConnectionSlot = std::unique_ptr<Traffic, FreeSlot>;
 
   /// Null, and counted as refused, if `most` are taken.
-  Seat Admit(int64_t most);
+  ConnectionSlot Admit(int64_t most);
 
   /// Counts requests that were answered together.
   void Record(SteadyTime started, int64_t count, int64_t failed);
@@ -50,7 +50,7 @@ struct alignas(64) Traffic {
 struct SampleCounts {
   std::atomic<int64_t> stored{0};
   std::atomic<int64_t> invalid{0};
-  std::atomic<int64_t> exemplars{0};  ///< Not stored, like the next two.
+  std::atomic<int64_t> exemplars{0};  ///< Exemplars, histograms and metadata are not stored.
   std::atomic<int64_t> histograms{0};
   std::atomic<int64_t> metadata{0};
 };

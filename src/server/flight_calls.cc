@@ -16,14 +16,14 @@ constexpr std::chrono::milliseconds kFollowPulse(100);  // How often to look for
 constexpr int64_t kLeastRowBytes = 8;  // Columns of nulls take no bytes, however many rows.
 
 // The peer's next batch, once it is known to be well formed and within the limits.
-Result<BatchPtr> ReceiveBatch(const Hub& hub, const FlightPeer& peer) {
+Result<BatchPtr> ReceiveBatch(const ServerState& state, const FlightPeer& peer) {
   ARROW_ASSIGN_OR_RAISE(BatchPtr batch, peer.next());
   if (!batch) {
     // A client that died looks like one that has finished.
     if (peer.has_left()) return Cancelled("the client has left");
     return batch;
   }
-  if (const int64_t most = hub.settings.max_message_bytes / kLeastRowBytes;
+  if (const int64_t most = state.settings.max_message_bytes / kLeastRowBytes;
       batch->num_rows() > most) {
     return Invalid("a batch may have {} rows under this --max-message", most);
   }
@@ -37,14 +37,14 @@ Result<BatchPtr> ReceiveBatch(const Hub& hub, const FlightPeer& peer) {
   return batch;
 }
 
-Result<RowFeed> FollowFeed(Hub& hub, const Table& table, const FollowOptions& options,
+Result<RowFeed> FollowFeed(ServerState& state, const Table& table, const FollowOptions& options,
                            std::function<bool()> has_left) {
-  if (hub.settings.read_only && !options.consumer.empty()) return ReadOnlyError();
+  if (state.settings.read_only && !options.consumer.empty()) return ReadOnlyError();
   ARROW_ASSIGN_OR_RAISE(auto stream, table.Follow(options));
   ARROW_ASSIGN_OR_RAISE(SchemaPtr schema, WithChangeColumns(*stream->schema()));
-  auto next = [&hub, stream = std::move(stream),
+  auto next = [&state, stream = std::move(stream),
                has_left = std::move(has_left)]() -> Result<RowFeed::Chunk> {
-    while (!hub.draining && !has_left()) {
+    while (!state.draining && !has_left()) {
       const Result<ChangeBatch> changes = stream->Next(kFollowPulse);
       if (Is(changes.status(), ErrorKind::kTimedOut)) continue;
       ARROW_RETURN_NOT_OK(changes.status());
@@ -98,8 +98,8 @@ class JoinReplies {
 
 }  // namespace
 
-Result<SchemaPtr> SchemaOfFeed(Hub& hub, const GetRequest& request) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(request.table));
+Result<SchemaPtr> SchemaOfFeed(ServerState& state, const GetRequest& request) {
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
   if (request.follow) {
     FollowOptions options = request.changes;
     options.consumer.clear();
@@ -117,10 +117,11 @@ Result<SchemaPtr> SchemaOfFeed(Hub& hub, const GetRequest& request) {
   return reader->schema();
 }
 
-Result<RowFeed> OpenFeed(Hub& hub, const GetRequest& request, std::function<bool()> has_left) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(request.table));
+Result<RowFeed> OpenFeed(ServerState& state, const GetRequest& request,
+                         std::function<bool()> has_left) {
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
   if (request.follow)
-    return FollowFeed(hub, *served->table(), request.changes, std::move(has_left));
+    return FollowFeed(state, *served->table(), request.changes, std::move(has_left));
   ARROW_ASSIGN_OR_RAISE(const auto reader, served->table()->Scan(request.scan));
   return RowFeed{reader->schema(), [reader]() -> Result<RowFeed::Chunk> {
                    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, reader->Next());
@@ -128,10 +129,10 @@ Result<RowFeed> OpenFeed(Hub& hub, const GetRequest& request, std::function<bool
                  }};
 }
 
-Status PutRows(Hub& hub, const PutRequest& request, const FlightPeer& peer,
+Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& peer,
                const std::function<Status(std::string)>& acknowledge) {
-  if (hub.settings.read_only) return ReadOnlyError();
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(request.table));
+  if (state.settings.read_only) return ReadOnlyError();
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
   Table& table = *served->table();
   const auto committed = [&](int64_t snapshot, int64_t rows) {
     served->rows_written += rows;
@@ -142,18 +143,18 @@ Status PutRows(Hub& hub, const PutRequest& request, const FlightPeer& peer,
     ARROW_ASSIGN_OR_RAISE(writer, table.NewWriter({}));
   }
   while (true) {
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ReceiveBatch(hub, peer));
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ReceiveBatch(state, peer));
     if (!batch) break;
     if (served->retired()) return Conflict("the table {} was dropped", Quote(served->name()));
     const SteadyTime started = SteadyNow();
     int64_t snapshot = 0;
-    ARROW_RETURN_NOT_OK(hub.writes.Run(arrow::util::TotalBufferSize(*batch), peer.has_left, [&] {
+    ARROW_RETURN_NOT_OK(state.writes.Run(arrow::util::TotalBufferSize(*batch), peer.has_left, [&] {
       if (!writer)
         return (request.deletes ? table.Delete(batch) : table.Upsert(batch)).Value(&snapshot);
       return writer->Write(batch,
                            std::vector(request.deletes ? batch->num_rows() : 0, RowKind::kDelete));
     }));
-    hub.activity.traffic[Protocol::kFlight].Record(started, 1, 0);
+    state.activity.traffic[Protocol::kFlight].Record(started, 1, 0);
     if (!writer) ARROW_RETURN_NOT_OK(committed(snapshot, batch->num_rows()));
   }
   if (!writer) return Status::OK();
@@ -161,18 +162,18 @@ Status PutRows(Hub& hub, const PutRequest& request, const FlightPeer& peer,
   return committed(summary.snapshot, summary.rows_in);
 }
 
-Status JoinRows(Hub& hub, ExchangeRequest request, const FlightPeer& peer,
+Status JoinRows(ServerState& state, ExchangeRequest request, const FlightPeer& peer,
                 const std::function<Status(const SchemaPtr&)>& begin,
                 const std::function<Status(const arrow::RecordBatch&)>& send) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(request.table));
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
   ARROW_ASSIGN_OR_RAISE(const auto lookup, LookupForJoin(*served, request));
   ARROW_ASSIGN_OR_RAISE(const SchemaPtr input_schema, peer.schema());
-  Traffic& traffic = hub.activity.traffic[Protocol::kFlight];
+  Traffic& traffic = state.activity.traffic[Protocol::kFlight];
   const bool in_step = request.join.live_input;
   JoinReplies replies(traffic, send);
   const auto receive = [&]() -> Result<BatchPtr> {
     ARROW_RETURN_NOT_OK(replies.Send());
-    ARROW_ASSIGN_OR_RAISE(BatchPtr batch, ReceiveBatch(hub, peer));
+    ARROW_ASSIGN_OR_RAISE(BatchPtr batch, ReceiveBatch(state, peer));
     if (served->retired()) return Conflict("the table {} was dropped", Quote(served->name()));
     if (batch) in_step ? replies.Asked() : traffic.Record(SteadyNow(), 1, 0);
     return batch;
@@ -194,9 +195,9 @@ Status JoinRows(Hub& hub, ExchangeRequest request, const FlightPeer& peer,
   }
 }
 
-Result<std::string> AcknowledgeSnapshot(Hub& hub, const AcknowledgeRequest& request) {
-  if (hub.settings.read_only) return ReadOnlyError();
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(request.table));
+Result<std::string> AcknowledgeSnapshot(ServerState& state, const AcknowledgeRequest& request) {
+  if (state.settings.read_only) return ReadOnlyError();
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
   const std::shared_ptr<Consumers> consumers = served->table()->consumers();
   ARROW_ASSIGN_OR_RAISE(std::vector<ConsumerInfo> all, consumers->List());
   const auto consumer = std::ranges::find(all, request.consumer, &ConsumerInfo::name);

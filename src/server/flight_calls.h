@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "server/door.h"
 #include "server/flight_request.h"
+#include "server/server.h"
 #include "util/batch_stream.h"
 
 namespace tarn::server {
@@ -30,20 +30,21 @@ struct RowFeed {
 };
 
 /// The columns that OpenFeed() would give. It changes nothing.
-Result<SchemaPtr> SchemaOfFeed(Hub& hub, const GetRequest& request);
+Result<SchemaPtr> SchemaOfFeed(ServerState& state, const GetRequest& request);
 
-Result<RowFeed> OpenFeed(Hub& hub, const GetRequest& request, std::function<bool()> has_left);
+Result<RowFeed> OpenFeed(ServerState& state, const GetRequest& request,
+                         std::function<bool()> has_left);
 
 /// Writes the peer's batches, and calls `acknowledge` with JSON after each commit.
-Status PutRows(Hub& hub, const PutRequest& request, const FlightPeer& peer,
+Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& peer,
                const std::function<Status(std::string)>& acknowledge);
 
 /// Joins the peer's batches to a table. Unless it may read ahead, each gets exactly one in reply.
-Status JoinRows(Hub& hub, ExchangeRequest request, const FlightPeer& peer,
+Status JoinRows(ServerState& state, ExchangeRequest request, const FlightPeer& peer,
                 const std::function<Status(const SchemaPtr&)>& begin,
                 const std::function<Status(const arrow::RecordBatch&)>& send);
 
 /// Moves a consumer past a snapshot, never backwards, and returns its position as JSON.
-Result<std::string> AcknowledgeSnapshot(Hub& hub, const AcknowledgeRequest& request);
+Result<std::string> AcknowledgeSnapshot(ServerState& state, const AcknowledgeRequest& request);
 
 }  // namespace tarn::server

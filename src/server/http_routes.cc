@@ -60,24 +60,24 @@ bool MayBeAnotherSites(const HttpRequest& request) {
 
 HttpReply HttpRoutes::Answer(const HttpRequest& request) {
   const SteadyTime started = SteadyNow();
-  Result<HttpReply> routed = Contained([&] { return Route(request); });
+  Result<HttpReply> routed = CatchExceptions([&] { return Route(request); });
   const bool was_routed = routed.ok();
   HttpReply reply = was_routed
                         ? *std::move(routed)
                         : JsonError(HttpStatusOf(routed.status()), routed.status().message());
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
   const bool failed = !was_routed || (reply.status >= 400 && reply.status != 404);
-  hub_.activity.traffic[Protocol::kHttp].Record(started, 1, failed ? 1 : 0);
+  state_.activity.traffic[Protocol::kHttp].Record(started, 1, failed ? 1 : 0);
   return reply;
 }
 
 Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
-  if (!hub_.settings.Authorizes(request.header("Authorization"))) {
+  if (!state_.settings.Authorizes(request.header("Authorization"))) {
     HttpReply reply = JsonError(401, "send the token, as 'Authorization: Bearer' or as a password");
     reply.headers.emplace_back("WWW-Authenticate", "Basic realm=\"Tarn\"");
     return reply;
   }
-  if (hub_.settings.token.empty() && MayBeAnotherSites(request)) {
+  if (state_.settings.token.empty() && MayBeAnotherSites(request)) {
     return JsonError(403, "without --token-file, Host and Origin must name a loopback address");
   }
   if (std::string_view rest = request.path; absl::ConsumePrefix(&rest, "/v1/prometheus/")) {
@@ -85,7 +85,7 @@ Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
     if (write || absl::ConsumeSuffix(&rest, "/read")) {
       if (request.method != "POST") return OnlyMethod("POST");
       ARROW_ASSIGN_OR_RAISE(const std::string table, Unescape(rest));
-      return write ? RemoteWrite(hub_, table, request) : RemoteRead(hub_, table, request);
+      return write ? RemoteWrite(state_, table, request) : RemoteRead(state_, table, request);
     }
   }
   if (request.method != "GET" && request.method != "HEAD") return OnlyMethod("GET, HEAD");
@@ -102,18 +102,19 @@ Result<HttpReply> HttpRoutes::Get(std::string_view path) {
     }
   }
   if (path == "/health") {
-    if (hub_.draining) return HttpReply{503, kJsonType, "{\"status\":\"stopping\"}\n"};
+    if (state_.draining) return HttpReply{503, kJsonType, "{\"status\":\"stopping\"}\n"};
     return HttpReply{200, kJsonType, "{\"status\":\"ok\"}\n"};
   }
   if (path == "/metrics") {
     return HttpReply{200, "text/plain; version=0.0.4; charset=utf-8",
-                     MetricsText(hub_, *surveyor_.Latest())};
+                     MetricsText(state_, *status_cache_.Latest())};
   }
-  if (path == "/v1/status") return HttpReply{200, kJsonType, StatusJson(hub_, *surveyor_.Latest())};
+  if (path == "/v1/status")
+    return HttpReply{200, kJsonType, StatusJson(state_, *status_cache_.Latest())};
   if (path == "/") {
     // The page starts from data in a script element, which no name must be able to end.
     const std::string data =
-        absl::StrReplaceAll(StatusJson(hub_, *surveyor_.Latest()), {{"<", "\\u003c"}});
+        absl::StrReplaceAll(StatusJson(state_, *status_cache_.Latest()), {{"<", "\\u003c"}});
     return HttpReply{200, "text/html; charset=utf-8",
                      absl::StrReplaceAll(kPageHtml, {{"{{status}}", data}})};
   }
@@ -126,7 +127,7 @@ Result<HttpReply> HttpRoutes::Get(std::string_view path) {
 }
 
 Result<HttpReply> HttpRoutes::GetRow(std::string_view table, std::string_view key) {
-  RowFinder finder(hub_.warehouse, table);
+  RowFinder finder(state_.warehouse, table);
   ARROW_RETURN_NOT_OK(finder.Find({&key, 1}, Lookup::Wait::kYes));
   HttpReply reply{200, kJsonType};
   if (finder.found(0)) {

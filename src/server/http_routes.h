@@ -1,16 +1,16 @@
 // Which HTTP request does what.
 #pragma once
 
-#include "server/door.h"
 #include "server/http_message.h"
-#include "server/survey.h"
+#include "server/server.h"
+#include "server/warehouse_status.h"
 
 namespace tarn::server {
 
 /// Thread-safe. Calls wait for storage.
 class HttpRoutes {
  public:
-  explicit HttpRoutes(Hub& hub) : hub_(hub), surveyor_(hub.warehouse) {}
+  explicit HttpRoutes(ServerState& state) : state_(state), status_cache_(state.warehouse) {}
 
   /// Checks who is asking, answers, and counts the request.
   HttpReply Answer(const HttpRequest& request);
@@ -20,8 +20,8 @@ class HttpRoutes {
   Result<HttpReply> Get(std::string_view path);
   Result<HttpReply> GetRow(std::string_view table, std::string_view key);
 
-  Hub& hub_;
-  Surveyor surveyor_;
+  ServerState& state_;
+  WarehouseStatusCache status_cache_;
 };
 
 }  // namespace tarn::server

@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "server/door.h"
-#include "server/upkeep.h"
+#include "server/background_tasks.h"
+#include "server/server.h"
 
 namespace tarn::server {
 namespace {
@@ -38,22 +38,24 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-Result<std::unique_ptr<Door>> OpenDoor(Protocol protocol, Hub& hub, const Address& address) {
-  if (protocol == Protocol::kFlight) return OpenFlightDoor(hub, address);
-  return protocol == Protocol::kRedis ? OpenRedisDoor(hub, address) : OpenHttpDoor(hub, address);
+Result<std::unique_ptr<ProtocolServer>> StartServer(Protocol protocol, ServerState& state,
+                                                    const Address& address) {
+  if (protocol == Protocol::kFlight) return StartFlightServer(state, address);
+  return protocol == Protocol::kRedis ? StartRedisServer(state, address)
+                                      : StartHttpServer(state, address);
 }
 
-std::string Greeting(const Hub& hub) {
+std::string Greeting(const ServerState& state) {
   static constexpr std::array<std::string_view, 3> kPlain = {"grpc", "redis", "http"};
   static constexpr std::array<std::string_view, 3> kSecure = {"grpc+tls", "rediss", "https"};
-  std::string text = Format("Serving {}", hub.warehouse.root());
+  std::string text = Format("Serving {}", state.warehouse.root());
   for (const Protocol protocol : kProtocols) {
-    const std::optional<Address>& address = hub.settings.addresses[protocol];
+    const std::optional<Address>& address = state.settings.addresses[protocol];
     if (!address) continue;
     text += Format("\n  {:<6}  {}://{}", NameOf(protocol),
-                   (hub.settings.tls ? kSecure : kPlain)[static_cast<size_t>(protocol)],
-                   Address{address->host, hub.ports[protocol]}.Text());
-    if (!hub.settings.tls && !IsLoopback(address->host)) text += "  (not encrypted)";
+                   (state.settings.tls ? kSecure : kPlain)[static_cast<size_t>(protocol)],
+                   Address{address->host, state.ports[protocol]}.Text());
+    if (!state.settings.tls && !IsLoopback(address->host)) text += "  (not encrypted)";
   }
   return text + "\nReady. Press Ctrl-C to stop.";
 }
@@ -65,25 +67,25 @@ Status Serve(std::span<const std::string> words) {
   std::signal(SIGXFSZ, SIG_IGN);
   RaiseFileLimit();
 
-  Hub hub(std::move(settings));
-  ARROW_RETURN_NOT_OK(hub.warehouse.Prepare(/*create=*/!hub.settings.read_only));
-  std::vector<std::unique_ptr<Door>> doors;
+  ServerState state(std::move(settings));
+  ARROW_RETURN_NOT_OK(state.warehouse.Prepare(/*create=*/!state.settings.read_only));
+  std::vector<std::unique_ptr<ProtocolServer>> listeners;
   for (const Protocol protocol : kProtocols) {
-    const std::optional<Address>& address = hub.settings.addresses[protocol];
+    const std::optional<Address>& address = state.settings.addresses[protocol];
     if (!address) continue;
-    ARROW_ASSIGN_OR_RAISE(auto door, At(Format("--{} {}", NameOf(protocol), address->Text()),
-                                        OpenDoor(protocol, hub, *address)));
-    hub.ports[protocol] = door->port();
-    doors.push_back(std::move(door));
+    ARROW_ASSIGN_OR_RAISE(auto listener, At(Format("--{} {}", NameOf(protocol), address->Text()),
+                                            StartServer(protocol, state, *address)));
+    state.ports[protocol] = listener->port();
+    listeners.push_back(std::move(listener));
   }
-  Upkeep upkeep(hub);
-  if (!hub.settings.quiet) SayLine(Greeting(hub));
+  BackgroundTasks background_tasks(state);
+  if (!state.settings.quiet) SayLine(Greeting(state));
 
   int signal = 0;
   sigwait(&signals, &signal);
-  hub.draining = true;
-  upkeep.RequestStop();
-  if (!hub.settings.quiet) SayLine("Stopping once the requests under way are answered.");
+  state.draining = true;
+  background_tasks.RequestStop();
+  if (!state.settings.quiet) SayLine("Stopping once the requests under way are answered.");
   // Commits are atomic, so it is safe to cut the rest short. This thread ends with the process.
   std::thread([signals] {
     const timespec patience{.tv_sec = kStopPatience.count()};
@@ -92,7 +94,7 @@ Status Serve(std::span<const std::string> words) {
     _exit(kExitFailed);
   }).detach();
   std::vector<std::jthread> closing;
-  for (auto& door : doors) closing.emplace_back([&door] { door.reset(); });
+  for (auto& listener : listeners) closing.emplace_back([&listener] { listener.reset(); });
   return Status::OK();
 }
 
@@ -104,7 +106,8 @@ std::string_view Version() { return TARN_VERSION; }
 
 int main(int count, char** arguments) {
   const std::vector<std::string> words(arguments + std::min(count, 1), arguments + count);
-  const arrow::Status status = tarn::server::Contained([&] { return tarn::server::Serve(words); });
+  const arrow::Status status =
+      tarn::server::CatchExceptions([&] { return tarn::server::Serve(words); });
   if (status.ok()) return 0;
   tarn::server::SayLine("error: " + status.message());
   return tarn::server::kExitFailed;

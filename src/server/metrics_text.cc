@@ -38,11 +38,11 @@ class Exposition {
 
 double SecondsOfMs(int64_t ms) { return static_cast<double>(ms) / 1e3; }
 
-void ExposeDoors(const Hub& hub, Exposition& out) {
+void ExposeDoors(const ServerState& state, Exposition& out) {
   const auto each = [&](const auto& visit) {
     for (const Protocol protocol : kProtocols) {
-      if (!hub.settings.addresses[protocol]) continue;
-      visit(hub.activity.traffic[protocol], LabelText("protocol", NameOf(protocol)));
+      if (!state.settings.addresses[protocol]) continue;
+      visit(state.activity.traffic[protocol], LabelText("protocol", NameOf(protocol)));
     }
   };
   const auto count = [&](auto member, std::string_view name, std::string_view help) {
@@ -74,11 +74,11 @@ void ExposeDoors(const Hub& hub, Exposition& out) {
   });
 }
 
-void ExposeOpenTables(const Hub& hub, Exposition& out) {
+void ExposeOpenTables(const ServerState& state, Exposition& out) {
   std::vector<std::pair<std::string, LookupStats>> lookups;
   out.Family("tarn_rows_written_total",
              "Rows that Flight clients have committed, deletes included.");
-  for (const ServedTablePtr& table : hub.warehouse.OpenTables()) {
+  for (const ServedTablePtr& table : state.warehouse.OpenTables()) {
     const std::string label = LabelText("table", table->name());
     if (table->rows_written > 0) out.Sample(table->rows_written, label);
     if (const auto lookup = table->lookup()) lookups.emplace_back(label, lookup->stats());
@@ -98,17 +98,18 @@ void ExposeOpenTables(const Hub& hub, Exposition& out) {
   count(&LookupStats::snapshot, "tarn_lookup_snapshot", "The snapshot that lookups last used.");
 }
 
-void ExposeSurvey(const Survey& survey, Exposition& out) {
+void ExposeSurvey(const WarehouseStatus& warehouse_status, Exposition& out) {
   const auto each = [&](std::string_view name, std::string_view help, const auto& visit) {
     out.Family(name, help);
-    for (const Survey::Entry& table : survey.tables) {
+    for (const WarehouseStatus::Entry& table : warehouse_status.tables) {
       if (table.error.ok()) visit(table, LabelText("table", table.name));
     }
   };
-  using Entry = const Survey::Entry&;
+  using Entry = const WarehouseStatus::Entry&;
   using Labels = const std::string&;
   out.Family("tarn_table_readable", "1, or 0 for a table that cannot be opened or summed up.");
-  for (Entry table : survey.tables) out.Sample(table.error.ok(), LabelText("table", table.name));
+  for (Entry table : warehouse_status.tables)
+    out.Sample(table.error.ok(), LabelText("table", table.name));
   each("tarn_table_snapshot", "The latest snapshot.",
        [&](Entry table, Labels labels) { out.Sample(table.summary.latest_snapshot, labels); });
   each("tarn_table_sorted_runs", "The most in any bucket.",
@@ -132,8 +133,8 @@ void ExposeSurvey(const Survey& survey, Exposition& out) {
                 [](const ConsumerInfo& consumer) { return SecondsOfMs(consumer.lag_ms); });
 }
 
-void ExposeProcess(const Hub& hub, Exposition& out) {
-  const Activity& activity = hub.activity;
+void ExposeProcess(const ServerState& state, Exposition& out) {
+  const Activity& activity = state.activity;
   out.Family("tarn_remote_write_samples_total", "Samples that remote write has committed.")
       .Sample(activity.samples.stored);
   out.Family("tarn_remote_write_not_stored_total", "What remote write was sent and did not store.");
@@ -142,13 +143,13 @@ void ExposeProcess(const Hub& hub, Exposition& out) {
   out.Sample(activity.samples.histograms, "kind=\"native_histogram\"");
   out.Sample(activity.samples.metadata, "kind=\"metadata\"");
   out.Family("tarn_queued_write_bytes", "Of the writes that are being committed.")
-      .Sample(hub.writes.bytes());
+      .Sample(state.writes.bytes());
   out.Family("tarn_maintenance_rounds_total", "Rounds over the whole warehouse.")
       .Sample(activity.maintenance_rounds);
   out.Family("tarn_maintenance_failures_total", "Times that a service failed on a table.")
       .Sample(activity.maintenance_failures);
   out.Family("tarn_build_info", "Tarn's version.").Sample(1, LabelText("version", Version()));
-  out.Family("process_start_time_seconds", "Since 1970.").Sample(SecondsOfMs(hub.started_ms));
+  out.Family("process_start_time_seconds", "Since 1970.").Sample(SecondsOfMs(state.started_ms));
   int64_t mapped_pages = 0;
   int64_t resident_pages = 0;
   if (std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages) {
@@ -159,12 +160,12 @@ void ExposeProcess(const Hub& hub, Exposition& out) {
 
 }  // namespace
 
-std::string MetricsText(const Hub& hub, const Survey& survey) {
+std::string MetricsText(const ServerState& state, const WarehouseStatus& warehouse_status) {
   Exposition out;
-  ExposeDoors(hub, out);
-  ExposeOpenTables(hub, out);
-  ExposeSurvey(survey, out);
-  ExposeProcess(hub, out);
+  ExposeDoors(state, out);
+  ExposeOpenTables(state, out);
+  ExposeSurvey(warehouse_status, out);
+  ExposeProcess(state, out);
   return out.Take();
 }
 

@@ -3,15 +3,15 @@
 
 #include <string_view>
 
-#include "server/door.h"
 #include "server/http_message.h"
+#include "server/server.h"
 
 namespace tarn::server {
 
 /// Remote write 1.0 and 2.0. It replies once the samples are committed.
-HttpReply RemoteWrite(Hub& hub, std::string_view table, const HttpRequest& request);
+HttpReply RemoteWrite(ServerState& state, std::string_view table, const HttpRequest& request);
 
 /// Remote read, with the response type SAMPLES.
-HttpReply RemoteRead(Hub& hub, std::string_view table, const HttpRequest& request);
+HttpReply RemoteRead(ServerState& state, std::string_view table, const HttpRequest& request);
 
 }  // namespace tarn::server

@@ -91,8 +91,8 @@ const RedisSession::Spec* RedisSession::SpecOf(std::string_view name) {
   return nullptr;
 }
 
-RedisSession::RedisSession(Hub& hub, int64_t id)
-    : hub_(hub), id_(id), authenticated_(hub.settings.token.empty()) {}
+RedisSession::RedisSession(ServerState& state, int64_t id)
+    : state_(state), id_(id), authenticated_(state.settings.token.empty()) {}
 
 RedisSession::Words RedisSession::WordsOf(const Command& command) const {
   return std::span(words_).subspan(command.first_word, command.word_count);
@@ -105,7 +105,7 @@ bool RedisSession::IsRead(const Command& command) const {
 
 // Adds to commands_, unless the command is incomplete or empty.
 RespParse RedisSession::Parse(std::string_view input) {
-  const RespLimits limits = {static_cast<size_t>(hub_.settings.max_message_bytes),
+  const RespLimits limits = {static_cast<size_t>(state_.settings.max_message_bytes),
                              kMaxCommandWords};
   const auto first = static_cast<uint32_t>(words_.size());
   const RespParse parse = ParseCommand(input, authenticated_ ? limits : kLimitsBeforeAuth, words_);
@@ -150,8 +150,8 @@ RedisSession::Next RedisSession::Advance(Wait wait) {
   const bool broken = parse.state == RespParse::State::kBroken;
   if (broken) Fail(Format("ERR Protocol error: {}", parse.problem));
   if (count > 0 || broken) {
-    hub_.activity.traffic[Protocol::kRedis].Record(*started_, count + (broken ? 1 : 0),
-                                                   std::exchange(failures_, 0));
+    state_.activity.traffic[Protocol::kRedis].Record(*started_, count + (broken ? 1 : 0),
+                                                     std::exchange(failures_, 0));
   }
   started_.reset();
   if (broken || closing_) return Next::kClose;
@@ -165,7 +165,7 @@ RedisSession::Next RedisSession::Advance(Wait wait) {
 // It also takes the commands of a transaction, not all of which read.
 bool RedisSession::AnswerReads(std::span<Command> commands, Wait wait) {
   const size_t start = output_.size();
-  Result<bool> found = Contained([&] { return FindKeys(commands, wait); });
+  Result<bool> found = CatchExceptions([&] { return FindKeys(commands, wait); });
   if (found.ok() && !*found) return false;
   if (found.ok()) {
     for (const Command& command : commands) Reply(command);
@@ -228,7 +228,8 @@ RedisSession::TableBatch& RedisSession::BatchOf(std::string_view table) {
   }
   const bool quoted = table.size() > 1 && table.starts_with('"') && table.ends_with('"');
   const std::string_view name = quoted ? table.substr(1, table.size() - 2) : table;
-  return *tables_.emplace_back(new TableBatch{std::string(table), RowFinder(hub_.warehouse, name)});
+  return *tables_.emplace_back(
+      new TableBatch{std::string(table), RowFinder(state_.warehouse, name)});
 }
 
 std::optional<std::string> RedisSession::ProblemOf(const Command& command) const {
@@ -266,7 +267,7 @@ bool RedisSession::AnswerOther(const Command& command, std::string_view bytes, W
   } else if (!transaction_ || command.spec->verb >= Verb::kHello) {
     Reply(command);
   } else if (std::ssize(transaction_->commands) + std::ssize(bytes) >
-             hub_.settings.max_message_bytes) {
+             state_.settings.max_message_bytes) {
     Fail("ERR the transaction is longer than --max-message allows");
     transaction_->aborted = true;
   } else {
@@ -347,7 +348,7 @@ void RedisSession::ReplyRows(const Command& command) {
     reply_.Array(count);
     for (size_t i = 0; i < count; ++i) {
       reply_one(i);
-      if (std::cmp_less_equal(output_.size() - start, hub_.settings.max_message_bytes)) continue;
+      if (std::cmp_less_equal(output_.size() - start, state_.settings.max_message_bytes)) continue;
       output_.Truncate(start);
       return Fail("ERR the reply is longer than --max-message allows");
     }
@@ -435,7 +436,8 @@ void RedisSession::ReplyClient(Words words) {
 
 // With no token any password will do, so that a client's old settings keep working.
 bool RedisSession::Authenticate(std::string_view password) {
-  if (hub_.settings.token.empty() || hub_.settings.IsToken(password)) return authenticated_ = true;
+  if (state_.settings.token.empty() || state_.settings.IsToken(password))
+    return authenticated_ = true;
   Fail("WRONGPASS the password is not the server's token");
   return false;
 }

@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "server/door.h"
 #include "server/resp.h"
 #include "server/row_finder.h"
+#include "server/server.h"
 
 namespace tarn::server {
 
@@ -26,7 +26,7 @@ class RedisSession {
     kClose,
   };
 
-  RedisSession(Hub& hub, int64_t id);
+  RedisSession(ServerState& state, int64_t id);
 
   ByteBuffer& input() { return input_; }
   ByteBuffer& output() { return output_; }
@@ -88,7 +88,7 @@ class RedisSession {
   std::optional<std::string> ProblemOf(const Command& command) const;
   void Fail(std::string_view error);
 
-  Hub& hub_;
+  ServerState& state_;
   const int64_t id_;
   ByteBuffer input_;
   ByteBuffer output_;

@@ -12,7 +12,7 @@
 namespace tarn::server {
 namespace {
 
-constexpr size_t kMaxMatchers = 1000;  // In one request, like the next.
+constexpr size_t kMaxMatchers = 1000;  // Both limits are for one request.
 constexpr size_t kMaxQueries = 1000;
 
 struct LabelMatcher {
@@ -124,9 +124,9 @@ void EncodeSeries(const Series& series, ProtoWriter& out) {
   }
 }
 
-Result<HttpReply> AnswerRead(Hub& hub, std::string_view table, std::string_view message) {
+Result<HttpReply> AnswerRead(ServerState& state, std::string_view table, std::string_view message) {
   ARROW_ASSIGN_OR_RAISE(const std::vector<ReadQuery> queries, ReadQueries(message));
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.Open(table));
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(table));
   ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
   ProtoWriter response;
   ProtoWriter one_series;
@@ -142,7 +142,7 @@ Result<HttpReply> AnswerRead(Hub& hub, std::string_view table, std::string_view 
       EncodeSeries(series, one_series.Clear());
       result.Bytes(1, one_series.view());
       if (std::ssize(response.view()) + std::ssize(result.view()) <=
-          hub.settings.max_message_bytes) {
+          state.settings.max_message_bytes) {
         return Status::OK();
       }
       return Invalid(
@@ -157,12 +157,12 @@ Result<HttpReply> AnswerRead(Hub& hub, std::string_view table, std::string_view 
 
 }  // namespace
 
-HttpReply RemoteRead(Hub& hub, std::string_view table, const HttpRequest& request) {
+HttpReply RemoteRead(ServerState& state, std::string_view table, const HttpRequest& request) {
   ByteBuffer message;
-  if (auto refusal = ReadSnappyMessage(request, hub.settings.max_message_bytes, message)) {
+  if (auto refusal = ReadSnappyMessage(request, state.settings.max_message_bytes, message)) {
     return *std::move(refusal);
   }
-  Result<HttpReply> reply = AnswerRead(hub, table, message.view());
+  Result<HttpReply> reply = AnswerRead(state, table, message.view());
   return reply.ok() ? *std::move(reply) : PlainError(reply.status());
 }
 

@@ -152,12 +152,12 @@ class WriteDecoder {
   std::vector<Sample> samples_;
 };
 
-Status CommitSamples(Hub& hub, std::string_view table, DecodedWrite& decoded) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub.warehouse.OpenOrCreatePhysical(table));
+Status CommitSamples(ServerState& state, std::string_view table, DecodedWrite& decoded) {
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.OpenOrCreatePhysical(table));
   ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
   if (decoded.batch.samples() == 0) return Status::OK();
   const SteadyTime deadline = SteadyNow() + kQueuePatience;
-  return hub.writes.Run(
+  return state.writes.Run(
       decoded.row_bytes, [&] { return SteadyNow() > deadline; },
       [&] { return tables->WriteSamples(decoded.batch, &decoded.refused).status(); });
 }
@@ -177,9 +177,9 @@ void CountWrite(const DecodedWrite& decoded, SampleCounts& counts) {
   count_loudly(counts.histograms, decoded.histograms, "native histograms");
 }
 
-HttpReply StoreWrite(Hub& hub, std::string_view table, const HttpRequest& request,
+HttpReply StoreWrite(ServerState& state, std::string_view table, const HttpRequest& request,
                      int64_t& stored) {
-  if (hub.settings.read_only) return PlainError(403, ReadOnlyError().message());
+  if (state.settings.read_only) return PlainError(403, ReadOnlyError().message());
   const std::string name = MessageNameOf(request.header("Content-Type"));
   const bool version2 = name == kWriteMessage2;
   if (!version2 && name != kWriteMessage1) {
@@ -187,10 +187,10 @@ HttpReply StoreWrite(Hub& hub, std::string_view table, const HttpRequest& reques
                                   kWriteMessage2, Quote(name)));
   }
   DecodedWrite decoded;
-  const int64_t max_row_bytes = kRowBytesPerMessageByte * hub.settings.max_message_bytes;
+  const int64_t max_row_bytes = kRowBytesPerMessageByte * state.settings.max_message_bytes;
   {
     ByteBuffer message;
-    if (auto refusal = ReadSnappyMessage(request, hub.settings.max_message_bytes, message)) {
+    if (auto refusal = ReadSnappyMessage(request, state.settings.max_message_bytes, message)) {
       return *std::move(refusal);
     }
     if (!WriteDecoder(version2, max_row_bytes, decoded).Decode(message.view())) {
@@ -201,9 +201,9 @@ HttpReply StoreWrite(Hub& hub, std::string_view table, const HttpRequest& reques
   if (decoded.row_bytes > max_row_bytes) {
     return PlainError(413, "with their labels, the samples are more than --max-message allows");
   }
-  if (const Status status = CommitSamples(hub, table, decoded); !status.ok())
+  if (const Status status = CommitSamples(state, table, decoded); !status.ok())
     return PlainError(status);
-  CountWrite(decoded, hub.activity.samples);
+  CountWrite(decoded, state.activity.samples);
   stored = decoded.stored();
   if (decoded.refused.series > 0) {
     return PlainError(
@@ -220,9 +220,9 @@ HttpReply StoreWrite(Hub& hub, std::string_view table, const HttpRequest& reques
 
 }  // namespace
 
-HttpReply RemoteWrite(Hub& hub, std::string_view table, const HttpRequest& request) {
+HttpReply RemoteWrite(ServerState& state, std::string_view table, const HttpRequest& request) {
   int64_t stored = 0;
-  HttpReply reply = StoreWrite(hub, table, request, stored);
+  HttpReply reply = StoreWrite(state, table, request, stored);
   reply.headers = {{"X-Prometheus-Remote-Write-Samples-Written", std::to_string(stored)},
                    {"X-Prometheus-Remote-Write-Histograms-Written", "0"},
                    {"X-Prometheus-Remote-Write-Exemplars-Written", "0"}};

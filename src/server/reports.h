@@ -3,15 +3,15 @@
 
 #include <string>
 
-#include "server/door.h"
-#include "server/survey.h"
+#include "server/server.h"
+#include "server/warehouse_status.h"
 
 namespace tarn::server {
 
 /// What the status page shows.
-std::string StatusJson(const Hub& hub, const Survey& survey);
+std::string StatusJson(const ServerState& state, const WarehouseStatus& warehouse_status);
 
 /// In Prometheus's text format.
-std::string MetricsText(const Hub& hub, const Survey& survey);
+std::string MetricsText(const ServerState& state, const WarehouseStatus& warehouse_status);
 
 }  // namespace tarn::server

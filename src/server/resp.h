@@ -11,7 +11,7 @@
 namespace tarn::server {
 
 struct RespLimits {
-  size_t bytes = 0;  ///< Of one command, like the next.
+  size_t bytes = 0;  ///< Both limits are for one command.
   size_t words = 0;
 };
 

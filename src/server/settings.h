@@ -67,8 +67,8 @@ struct Settings {
   /// Takes a time that does not depend on where `given` differs from the token.
   bool IsToken(std::string_view given) const;
 
-  /// Whether the value of an Authorization header opens the door: the token as `Bearer`, or as the
-  /// password of `Basic`. Anything does if there is no token.
+  /// Whether the value of an Authorization header is accepted: the token as `Bearer`, or as
+  /// the password of `Basic`. Anything does if there is no token.
   bool Authorizes(std::string_view header) const;
 };
 

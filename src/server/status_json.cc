@@ -8,23 +8,24 @@ namespace {
 
 Json ErrorJson(const Status& status) { return status.ok() ? Json() : Json(status.message()); }
 
-Json DoorJson(const Hub& hub, Protocol protocol) {
-  const Traffic& traffic = hub.activity.traffic[protocol];
-  std::vector<double> rates = hub.activity.Rates(protocol);
+Json ProtocolJson(const ServerState& state, Protocol protocol) {
+  const Traffic& traffic = state.activity.traffic[protocol];
+  std::vector<double> rates = state.activity.Rates(protocol);
   for (double& rate : rates) rate = std::round(rate * 10) / 10;
-  Json door;
-  door["protocol"] = NameOf(protocol);
-  door["address"] = Address{hub.settings.addresses[protocol]->host, hub.ports[protocol]}.Text();
-  door["connections"] = traffic.connections.load();
-  door["requests"] = traffic.requests();
-  door["errors"] = traffic.errors.load();
-  door["rates"] = rates;
-  return door;
+  Json listener;
+  listener["protocol"] = NameOf(protocol);
+  listener["address"] =
+      Address{state.settings.addresses[protocol]->host, state.ports[protocol]}.Text();
+  listener["connections"] = traffic.connections.load();
+  listener["requests"] = traffic.requests();
+  listener["errors"] = traffic.errors.load();
+  listener["rates"] = rates;
+  return listener;
 }
 
-Json TableJson(const Hub& hub, const Survey::Entry& entry) {
+Json TableJson(const ServerState& state, const WarehouseStatus::Entry& entry) {
   const TableSummary& summary = entry.summary;
-  const ServedTablePtr served = hub.warehouse.Known(entry.name);
+  const ServedTablePtr served = state.warehouse.Known(entry.name);
   const std::shared_ptr<Lookup> lookup = served ? served->lookup() : nullptr;
   const LookupStats stats = lookup ? lookup->stats() : LookupStats();
   Json table;
@@ -80,29 +81,29 @@ Json EventJson(const MaintenanceEvent& event) {
 
 }  // namespace
 
-std::string StatusJson(const Hub& hub, const Survey& survey) {
-  const Settings& settings = hub.settings;
+std::string StatusJson(const ServerState& state, const WarehouseStatus& warehouse_status) {
+  const Settings& settings = state.settings;
   Json status;
   status["version"] = Version();
-  status["warehouse"] = hub.warehouse.root();
-  status["error"] = ErrorJson(survey.error);
+  status["warehouse"] = state.warehouse.root();
+  status["error"] = ErrorJson(warehouse_status.error);
   status["now_ms"] = Clock::System()->NowMs();
-  status["started_ms"] = hub.started_ms;
+  status["started_ms"] = state.started_ms;
   status["read_only"] = settings.read_only;
   status["maintenance_interval_ms"] =
       settings.maintenance_interval ? Json(settings.maintenance_interval->count()) : Json();
   int64_t cache_bytes = 0;
-  for (const CacheInfo::TableUse& table : survey.cache.tables) cache_bytes += table.bytes;
+  for (const CacheInfo::TableUse& table : warehouse_status.cache.tables) cache_bytes += table.bytes;
   status["cache_bytes"] = cache_bytes;
-  status["cache_budget_bytes"] = survey.cache.budget_bytes;
-  status["samples_stored"] = hub.activity.samples.stored.load();
+  status["cache_budget_bytes"] = warehouse_status.cache.budget_bytes;
+  status["samples_stored"] = state.activity.samples.stored.load();
   for (const char* list : {"doors", "tables", "maintenance"}) status[list] = Json::array();
   for (const Protocol protocol : kProtocols) {
-    if (settings.addresses[protocol]) status["doors"].push_back(DoorJson(hub, protocol));
+    if (settings.addresses[protocol]) status["doors"].push_back(ProtocolJson(state, protocol));
   }
-  for (const Survey::Entry& entry : survey.tables)
-    status["tables"].push_back(TableJson(hub, entry));
-  for (const MaintenanceEvent& event : hub.activity.Events()) {
+  for (const WarehouseStatus::Entry& entry : warehouse_status.tables)
+    status["tables"].push_back(TableJson(state, entry));
+  for (const MaintenanceEvent& event : state.activity.Events()) {
     status["maintenance"].push_back(EventJson(event));
   }
   return status.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);

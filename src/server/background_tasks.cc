@@ -1,4 +1,4 @@
-#include "server/upkeep.h"
+#include "server/background_tasks.h"
 
 #include <functional>
 #include <map>
@@ -24,17 +24,17 @@ std::jthread Repeat(std::chrono::milliseconds pause, Chore chore) {
 
 class Maintainer {
  public:
-  explicit Maintainer(Hub& hub) : hub_(&hub) {}
+  explicit Maintainer(ServerState& state) : state_(&state) {}
 
   void operator()(const std::stop_token& stop) {
-    const Result<std::vector<std::string>> names = hub_->warehouse.Discover();
+    const Result<std::vector<std::string>> names = state_->warehouse.Discover();
     if (!names.ok()) Note("", {.error = names.status()});
     for (const std::string& name : names.ValueOr(std::vector<std::string>())) {
       if (stop.stop_requested()) return;
-      const Status status = Contained([&] { return Maintain(name, stop); });
+      const Status status = CatchExceptions([&] { return Maintain(name, stop); });
       if (!status.ok() && !Is(status, ErrorKind::kNotFound)) Note(name, {.error = status});
     }
-    ++hub_->activity.maintenance_rounds;
+    ++state_->activity.maintenance_rounds;
     earlier_failures_ = std::exchange(failures_, {});
   }
 
@@ -42,7 +42,7 @@ class Maintainer {
   using Failures = std::map<std::pair<std::string, Service>, std::string>;
 
   Status Maintain(const std::string& name, const std::stop_token& stop) {
-    ARROW_ASSIGN_OR_RAISE(const ServedTablePtr table, hub_->warehouse.Open(name));
+    ARROW_ASSIGN_OR_RAISE(const ServedTablePtr table, state_->warehouse.Open(name));
     ARROW_ASSIGN_OR_RAISE(auto reports, table->table()->maintenance()->Run({.stop = stop}));
     for (ServiceReport& report : reports) Note(name, std::move(report));
     return Status::OK();
@@ -51,7 +51,7 @@ class Maintainer {
   void Note(const std::string& table, ServiceReport report) {
     if (Is(report.error, ErrorKind::kCancelled)) return;
     if (!report.error.ok()) {
-      ++hub_->activity.maintenance_failures;
+      ++state_->activity.maintenance_failures;
       // A table that fails in the same way every round is reported once.
       const std::pair key(table, report.service);
       failures_[key] = report.error.message();
@@ -64,26 +64,26 @@ class Maintainer {
       return;
     }
     report.explanation.clear();
-    hub_->activity.Add({Clock::System()->NowMs(), table, std::move(report)});
+    state_->activity.Add({Clock::System()->NowMs(), table, std::move(report)});
   }
 
-  Hub* hub_;
+  ServerState* state_;
   Failures failures_;
   Failures earlier_failures_;
 };
 
 }  // namespace
 
-Upkeep::Upkeep(Hub& hub) {
-  threads_.push_back(Repeat(seconds(1), [&hub](const auto&) { hub.activity.SampleRates(); }));
-  threads_.push_back(Repeat(seconds(IsLocal(hub.warehouse.root()) ? 1 : 10),
-                            [&hub](const auto&) { hub.warehouse.RetireStale(); }));
-  if (const auto interval = hub.settings.maintenance_interval) {
-    threads_.push_back(Repeat(*interval, Maintainer(hub)));
+BackgroundTasks::BackgroundTasks(ServerState& state) {
+  threads_.push_back(Repeat(seconds(1), [&state](const auto&) { state.activity.SampleRates(); }));
+  threads_.push_back(Repeat(seconds(IsLocal(state.warehouse.root()) ? 1 : 10),
+                            [&state](const auto&) { state.warehouse.RetireStale(); }));
+  if (const auto interval = state.settings.maintenance_interval) {
+    threads_.push_back(Repeat(*interval, Maintainer(state)));
   }
 }
 
-void Upkeep::RequestStop() {
+void BackgroundTasks::RequestStop() {
   for (std::jthread& thread : threads_) thread.request_stop();
 }
 

@@ -1,4 +1,4 @@
-#include "server/survey.h"
+#include "server/warehouse_status.h"
 
 #include <arrow/type.h>
 
@@ -9,7 +9,8 @@
 namespace tarn::server {
 namespace {
 
-Status SurveyTable(Warehouse& warehouse, const CacheInfo& cache, Survey::Entry& entry) {
+Status ReadTableStatus(Warehouse& warehouse, const CacheInfo& cache,
+                       WarehouseStatus::Entry& entry) {
   ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, warehouse.Open(entry.name));
   const std::shared_ptr<Table>& table = served->table();
   const auto cached = std::ranges::find(cache.tables, table->uri(), &CacheInfo::TableUse::uri);
@@ -26,23 +27,25 @@ Status SurveyTable(Warehouse& warehouse, const CacheInfo& cache, Survey::Entry& 
   return Status::OK();
 }
 
-Survey SurveyAll(Warehouse& warehouse) {
-  Survey survey;
+WarehouseStatus ReadWarehouseStatus(Warehouse& warehouse) {
+  WarehouseStatus warehouse_status;
   std::vector<std::string> names;
-  survey.error = warehouse.Discover().Value(&names) & DescribeCache("").Value(&survey.cache);
+  warehouse_status.error =
+      warehouse.Discover().Value(&names) & DescribeCache("").Value(&warehouse_status.cache);
   for (std::string& name : names) {
-    Survey::Entry& entry = survey.tables.emplace_back(Survey::Entry{.name = std::move(name)});
-    entry.error = SurveyTable(warehouse, survey.cache, entry);
+    WarehouseStatus::Entry& entry =
+        warehouse_status.tables.emplace_back(WarehouseStatus::Entry{.name = std::move(name)});
+    entry.error = ReadTableStatus(warehouse, warehouse_status.cache, entry);
   }
-  return survey;
+  return warehouse_status;
 }
 
 }  // namespace
 
-std::shared_ptr<const Survey> Surveyor::Latest() {
+std::shared_ptr<const WarehouseStatus> WarehouseStatusCache::Latest() {
   const MutexLock lock(mutex_);
   if (const SteadyTime started = SteadyNow(); !latest_ || started >= stale_at_) {
-    latest_ = std::make_shared<Survey>(SurveyAll(warehouse_));
+    latest_ = std::make_shared<WarehouseStatus>(ReadWarehouseStatus(warehouse_));
     const SteadyTime ended = SteadyNow();
     stale_at_ =
         ended + std::min<SteadyTime::duration>(20 * (ended - started), std::chrono::minutes(5));

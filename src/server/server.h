@@ -17,9 +17,9 @@ namespace tarn::server {
 /// Tarn's, such as "0.1.0".
 std::string_view Version();
 
-/// Outlives every Door. Each member is thread-safe.
-struct Hub {
-  explicit Hub(Settings given)
+/// Outlives every ProtocolServer. Each member is thread-safe.
+struct ServerState {
+  explicit ServerState(Settings given)
       : settings(std::move(given)),
         warehouse(settings.warehouse),
         writes(settings.max_queued_write_bytes) {}
@@ -38,15 +38,17 @@ inline constexpr std::chrono::seconds kDrainTime(10);
 
 /// Serves one protocol on threads of its own. Destroying it drains it: it stops accepting, answers
 /// the requests that it has, and closes the connections.
-class Door {
+class ProtocolServer {
  public:
-  virtual ~Door() = default;
+  virtual ~ProtocolServer() = default;
   virtual int port() const = 0;
 };
 
-Result<std::unique_ptr<Door>> OpenFlightDoor(Hub& hub, const Address& address);
-Result<std::unique_ptr<Door>> OpenRedisDoor(Hub& hub, const Address& address);
-Result<std::unique_ptr<Door>> OpenHttpDoor(Hub& hub, const Address& address);
+Result<std::unique_ptr<ProtocolServer>> StartFlightServer(ServerState& state,
+                                                          const Address& address);
+Result<std::unique_ptr<ProtocolServer>> StartRedisServer(ServerState& state,
+                                                         const Address& address);
+Result<std::unique_ptr<ProtocolServer>> StartHttpServer(ServerState& state, const Address& address);
 
 inline Status CannotListen() {
   return IoError("cannot listen: the port is taken, or the address is not this machine's");
@@ -56,7 +58,7 @@ inline Status ReadOnlyError() { return Invalid("this server was started with --r
 
 /// Calls `work` and turns an exception, such as for want of memory, into that one request's error.
 template <typename Work>
-auto Contained(const Work& work) -> decltype(work()) {
+auto CatchExceptions(const Work& work) -> decltype(work()) {
   try {
     return work();
   } catch (const std::exception& error) {

@@ -1,6 +1,6 @@
 // Sockets for RedisSession: an event loop for every other core, each with its share of the
-// connections. The rest are for commits, builds and the other doors. A session that has to wait for
-// storage moves to a pool for that one step, so it stalls no other.
+// connections. The rest are for commits, builds and the other protocols. A session that has to wait
+// for storage moves to a pool for that one step, so it stalls no other.
 #include <asio/as_tuple.hpp>
 #include <asio/co_spawn.hpp>
 #include <asio/executor_work_guard.hpp>
@@ -16,8 +16,8 @@
 #include <list>
 #include <thread>
 
-#include "server/door.h"
 #include "server/redis_session.h"
+#include "server/server.h"
 #include "util/log.h"
 
 namespace tarn::server {
@@ -40,8 +40,9 @@ constexpr std::chrono::seconds kLoginTime(10);
 
 class RedisConnection {
  public:
-  RedisConnection(Hub& hub, int64_t id, Socket socket, Traffic::Seat seat, asio::ssl::context* tls)
-      : hub_(hub), seat_(std::move(seat)), socket_(std::move(socket)), session_(hub, id) {
+  RedisConnection(ServerState& state, int64_t id, Socket socket, Traffic::ConnectionSlot slot,
+                  asio::ssl::context* tls)
+      : state_(state), slot_(std::move(slot)), socket_(std::move(socket)), session_(state, id) {
     if (tls != nullptr) tls_.emplace(socket_, *tls);
   }
 
@@ -55,7 +56,7 @@ class RedisConnection {
     ByteBuffer& output = session_.output();
     for (Next next = Next::kRead; next != Next::kClose;) {
       if (next == Next::kRead) {
-        if (hub_.draining && socket_.available() == 0) break;
+        if (state_.draining && socket_.available() == 0) break;
         char* room = input.Room(kReadBytes);
         const auto buffer = asio::buffer(room, input.room());
         reading_ = true;
@@ -110,7 +111,7 @@ class RedisConnection {
     const auto start = [this, &waiting](auto handler) {
       waiting.Submit([this, work = asio::make_work_guard(socket_.get_executor()),
                       resume = std::make_shared<decltype(handler)>(std::move(handler))] {
-        const Next next = Contained([this]() -> Result<Next> {
+        const Next next = CatchExceptions([this]() -> Result<Next> {
                             return session_.Advance(Lookup::Wait::kYes);
                           }).ValueOr(Next::kClose);
         asio::post(work.get_executor(), [resume, next] { (*resume)(next); });
@@ -119,8 +120,8 @@ class RedisConnection {
     return asio::async_initiate<decltype(kAwait), void(Next)>(start, kAwait);
   }
 
-  Hub& hub_;
-  const Traffic::Seat seat_;
+  ServerState& state_;
+  const Traffic::ConnectionSlot slot_;
   const SteadyTime opened_ = SteadyNow();
   Socket socket_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
@@ -137,7 +138,7 @@ struct EventLoop {
   std::jthread thread;
 };
 
-// Twice a second, and at once when the door closes.
+// Twice a second, and at once when the server stops.
 Coroutine WatchConnections(EventLoop& loop) {
   std::optional<SteadyTime> deadline;
   while (!loop.stopping || !loop.connections.empty()) {
@@ -151,15 +152,15 @@ Coroutine WatchConnections(EventLoop& loop) {
   }
 }
 
-class RedisDoor final : public Door {
+class RedisServer final : public ProtocolServer {
  public:
-  explicit RedisDoor(Hub& hub)
-      : hub_(hub),
+  explicit RedisServer(ServerState& state)
+      : state_(state),
         loops_(std::max(Executor::Default()->threads() / 2, 1)),
         acceptor_(loops_.front().context),
-        waiting_(Executor::Pool(static_cast<int>(hub.settings.max_connections))) {}
+        waiting_(Executor::Pool(static_cast<int>(state.settings.max_connections))) {}
 
-  ~RedisDoor() override {
+  ~RedisServer() override {
     // By way of the accepting loop, so that no other is handed a connection after it has stopped.
     asio::post(loops_.front().context, [this] {
       asio::error_code ignored;
@@ -178,7 +179,7 @@ class RedisDoor final : public Door {
 
   // Throws what asio does.
   void Start(const Address& address) {
-    if (const auto& identity = hub_.settings.tls) {
+    if (const auto& identity = state_.settings.tls) {
       tls_.emplace(asio::ssl::context::tls_server);
       TARN_CHECK(identity->Configure(tls_->native_handle()).ok());
     }
@@ -222,22 +223,22 @@ class RedisDoor final : public Door {
   }
 
   void Adopt(EventLoop& loop, int64_t id, Socket socket) {
-    Traffic::Seat seat =
-        hub_.activity.traffic[Protocol::kRedis].Admit(hub_.settings.max_connections);
-    if (!seat) {
+    Traffic::ConnectionSlot slot =
+        state_.activity.traffic[Protocol::kRedis].Admit(state_.settings.max_connections);
+    if (!slot) {
       constexpr std::string_view kFull = "-ERR max number of clients reached\r\n";
       asio::error_code ignored;
       if (!tls_) socket.write_some(asio::buffer(kFull), ignored);
       return;
     }
     const auto connection =
-        loop.connections.emplace(loop.connections.end(), hub_, id, std::move(socket),
-                                 std::move(seat), tls_ ? &*tls_ : nullptr);
+        loop.connections.emplace(loop.connections.end(), state_, id, std::move(socket),
+                                 std::move(slot), tls_ ? &*tls_ : nullptr);
     Spawn(loop, connection->Run(*waiting_),
           [&loop, connection] { loop.connections.erase(connection); });
   }
 
-  Hub& hub_;
+  ServerState& state_;
   std::optional<asio::ssl::context> tls_;
   std::deque<EventLoop> loops_;
   asio::basic_socket_acceptor<tcp, LoopExecutor> acceptor_;
@@ -247,11 +248,12 @@ class RedisDoor final : public Door {
 
 }  // namespace
 
-Result<std::unique_ptr<Door>> OpenRedisDoor(Hub& hub, const Address& address) {
+Result<std::unique_ptr<ProtocolServer>> StartRedisServer(ServerState& state,
+                                                         const Address& address) {
   try {
-    auto door = std::make_unique<RedisDoor>(hub);
-    door->Start(address);
-    return door;
+    auto listener = std::make_unique<RedisServer>(state);
+    listener->Start(address);
+    return listener;
   } catch (const std::system_error& error) {
     return IoError("cannot listen: {}", error.code().message());
   }

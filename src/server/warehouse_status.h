@@ -13,7 +13,7 @@
 
 namespace tarn::server {
 
-struct Survey {
+struct WarehouseStatus {
   struct Entry {
     std::string name;
     Status error;  ///< If it is not OK, the rest may be incomplete.
@@ -30,18 +30,18 @@ struct Survey {
   CacheInfo cache;  ///< The whole cache, which other processes share.
 };
 
-/// A survey reads every manifest, so it is reused for twenty times as long as it took, up to five
-/// minutes. Thread-safe.
-class Surveyor {
+/// Finding the status reads every manifest, so it is reused for twenty times as long as it took, up
+/// to five minutes. Thread-safe.
+class WarehouseStatusCache {
  public:
-  explicit Surveyor(Warehouse& warehouse) : warehouse_(warehouse) {}
+  explicit WarehouseStatusCache(Warehouse& warehouse) : warehouse_(warehouse) {}
 
-  std::shared_ptr<const Survey> Latest() TARN_EXCLUDES(mutex_);
+  std::shared_ptr<const WarehouseStatus> Latest() TARN_EXCLUDES(mutex_);
 
  private:
   Warehouse& warehouse_;
-  Mutex mutex_;  // One survey at a time.
-  std::shared_ptr<const Survey> latest_ TARN_GUARDED_BY(mutex_);
+  Mutex mutex_;  // One reading at a time.
+  std::shared_ptr<const WarehouseStatus> latest_ TARN_GUARDED_BY(mutex_);
   SteadyTime stale_at_ TARN_GUARDED_BY(mutex_);
 };
 

@@ -5,9 +5,9 @@
 #include <arrow/flight/server_middleware.h>
 #include <arrow/record_batch.h>
 
-#include "server/door.h"
 #include "server/flight_calls.h"
 #include "server/flight_limits.h"
+#include "server/server.h"
 #include "tarn/logical.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -42,7 +42,7 @@ Status ForFlight(const Status& status) {
 
 template <typename Work>
 Status AnswerCall(const Work& work) {
-  return ForFlight(Contained([&]() -> Status { return work(); }));
+  return ForFlight(CatchExceptions([&]() -> Status { return work(); }));
 }
 
 std::string RequestText(const flight::FlightDescriptor& descriptor) {
@@ -52,45 +52,45 @@ std::string RequestText(const flight::FlightDescriptor& descriptor) {
 
 class CallRecord final : public flight::ServerMiddleware {
  public:
-  explicit CallRecord(Traffic::Seat seat) : seat_(std::move(seat)) {}
+  explicit CallRecord(Traffic::ConnectionSlot slot) : slot_(std::move(slot)) {}
 
   std::string name() const override { return "tarn"; }
   void SendingHeaders(flight::AddCallHeaders*) override {}
   void CallCompleted(const Status& status) override {
-    seat_->Record(started_, 1, status.ok() ? 0 : 1);
+    slot_->Record(started_, 1, status.ok() ? 0 : 1);
   }
 
  private:
-  const Traffic::Seat seat_;
+  const Traffic::ConnectionSlot slot_;
   const SteadyTime started_ = SteadyNow();
 };
 
 // Every call passes here first.
-class CallGate final : public flight::ServerMiddlewareFactory {
+class CallAdmission final : public flight::ServerMiddlewareFactory {
  public:
-  explicit CallGate(Hub& hub) : hub_(hub) {}
+  explicit CallAdmission(ServerState& state) : state_(state) {}
 
   Status StartCall(const flight::CallInfo&, const CallContext& context,
                    std::shared_ptr<flight::ServerMiddleware>* middleware) override {
-    Traffic& traffic = hub_.activity.traffic[Protocol::kFlight];
+    Traffic& traffic = state_.activity.traffic[Protocol::kFlight];
     const flight::CallHeaders& headers = context.incoming_headers();
     const auto header = headers.find("authorization");
-    if (!hub_.settings.Authorizes(header == headers.end() ? "" : header->second)) {
+    if (!state_.settings.Authorizes(header == headers.end() ? "" : header->second)) {
       traffic.Record(SteadyNow(), 1, 1);
       return flight::MakeFlightError(FlightStatusCode::Unauthenticated,
                                      "send the header 'authorization: Bearer TOKEN'");
     }
-    Traffic::Seat seat = traffic.Admit(hub_.settings.max_connections);
-    if (!seat) {
+    Traffic::ConnectionSlot slot = traffic.Admit(state_.settings.max_connections);
+    if (!slot) {
       return flight::MakeFlightError(FlightStatusCode::Unavailable,
                                      "more calls are under way than --max-connections allows");
     }
-    *middleware = std::make_shared<CallRecord>(std::move(seat));
+    *middleware = std::make_shared<CallRecord>(std::move(slot));
     return Status::OK();
   }
 
  private:
-  Hub& hub_;
+  ServerState& state_;
 };
 
 // Arrow's stream of batches, with each chunk's note as its application metadata.
@@ -138,11 +138,11 @@ FlightPeer PeerOf(const CallContext& context, flight::FlightMessageReader& reade
           }};
 }
 
-class FlightDoor final : public Door, public flight::FlightServerBase {
+class FlightServer final : public ProtocolServer, public flight::FlightServerBase {
  public:
-  explicit FlightDoor(Hub& hub) : hub_(hub) {}
+  explicit FlightServer(ServerState& state) : state_(state) {}
 
-  ~FlightDoor() override {
+  ~FlightServer() override {
     if (!started_) return;
     const auto deadline = std::chrono::system_clock::now() + kDrainTime;
     if (const Status status = Shutdown(&deadline) & Wait(); !status.ok())
@@ -152,14 +152,14 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
   int port() const override { return FlightServerBase::port(); }
 
   Status Start(const Address& address) {
-    const auto& tls = hub_.settings.tls;
+    const auto& tls = state_.settings.tls;
     ARROW_ASSIGN_OR_RAISE(
         const auto location,
         flight::Location::Parse((tls ? "grpc+tls://" : "grpc://") + address.Text()));
     flight::FlightServerOptions options(location);
     if (tls) options.tls_certificates.push_back({tls->certificates, tls->key});
-    options.middleware.emplace_back("tarn", std::make_shared<CallGate>(hub_));
-    SetFlightLimits(hub_.settings, options);
+    options.middleware.emplace_back("tarn", std::make_shared<CallAdmission>(state_));
+    SetFlightLimits(state_.settings, options);
     started_ = Init(options).ok();
     return started_ ? Status::OK() : CannotListen();
   }
@@ -169,8 +169,8 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
                      std::unique_ptr<flight::FlightListing>* listing) override {
     return AnswerCall([&] {
       const std::string physical = criteria == nullptr ? "" : criteria->expression;
-      ARROW_ASSIGN_OR_RAISE(const auto names,
-                            physical.empty() ? hub_.warehouse.Discover() : LogicalNames(physical));
+      ARROW_ASSIGN_OR_RAISE(const auto names, physical.empty() ? state_.warehouse.Discover()
+                                                               : LogicalNames(physical));
       std::vector<flight::FlightInfo> all;
       for (const std::string& name : names) {
         const auto descriptor = flight::FlightDescriptor::Path({name});
@@ -199,7 +199,7 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
                    std::unique_ptr<flight::SchemaResult>* result) override {
     return AnswerCall([&] {
       ARROW_ASSIGN_OR_RAISE(const auto request, GetRequest::Parse(RequestText(descriptor)));
-      ARROW_ASSIGN_OR_RAISE(const SchemaPtr schema, SchemaOfFeed(hub_, request));
+      ARROW_ASSIGN_OR_RAISE(const SchemaPtr schema, SchemaOfFeed(state_, request));
       return flight::SchemaResult::Make(*schema).Value(result);
     });
   }
@@ -208,8 +208,8 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
                std::unique_ptr<flight::FlightDataStream>* stream) override {
     return AnswerCall([&] {
       ARROW_ASSIGN_OR_RAISE(const auto request, GetRequest::Parse(ticket.ticket));
-      ARROW_ASSIGN_OR_RAISE(RowFeed feed,
-                            OpenFeed(hub_, request, [&context] { return context.is_cancelled(); }));
+      ARROW_ASSIGN_OR_RAISE(
+          RowFeed feed, OpenFeed(state_, request, [&context] { return context.is_cancelled(); }));
       *stream = std::make_unique<FeedStream>(std::move(feed));
       return Status::OK();
     });
@@ -220,7 +220,7 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
     return AnswerCall([&] {
       ARROW_ASSIGN_OR_RAISE(const auto request,
                             PutRequest::Parse(RequestText(reader->descriptor())));
-      return PutRows(hub_, request, PeerOf(context, *reader), [&](const std::string& note) {
+      return PutRows(state_, request, PeerOf(context, *reader), [&](const std::string& note) {
         return writer->WriteMetadata(arrow::Buffer(note));
       });
     });
@@ -232,7 +232,7 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
       ARROW_ASSIGN_OR_RAISE(auto request,
                             ExchangeRequest::Parse(RequestText(reader->descriptor())));
       return JoinRows(
-          hub_, std::move(request), PeerOf(context, *reader),
+          state_, std::move(request), PeerOf(context, *reader),
           [&](const SchemaPtr& schema) { return writer->Begin(schema); },
           [&](const arrow::RecordBatch& rows) { return writer->WriteRecordBatch(rows); });
     });
@@ -252,7 +252,7 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
       }
       ARROW_ASSIGN_OR_RAISE(const auto request,
                             AcknowledgeRequest::Parse(action.body ? action.body->ToString() : ""));
-      ARROW_ASSIGN_OR_RAISE(std::string position, AcknowledgeSnapshot(hub_, request));
+      ARROW_ASSIGN_OR_RAISE(std::string position, AcknowledgeSnapshot(state_, request));
       std::vector<flight::Result> one = {{arrow::Buffer::FromString(std::move(position))}};
       *results = std::make_unique<flight::SimpleResultStream>(std::move(one));
       return Status::OK();
@@ -265,14 +265,14 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
   Result<flight::FlightInfo> InfoOf(const flight::FlightDescriptor& descriptor) {
     const std::string text = RequestText(descriptor);
     ARROW_ASSIGN_OR_RAISE(const auto request, GetRequest::Parse(text));
-    ARROW_ASSIGN_OR_RAISE(const SchemaPtr schema, SchemaOfFeed(hub_, request));
+    ARROW_ASSIGN_OR_RAISE(const SchemaPtr schema, SchemaOfFeed(state_, request));
     flight::FlightEndpoint here;
     here.ticket = flight::Ticket(text);
     return flight::FlightInfo::Make(*schema, descriptor, {here}, -1, -1);
   }
 
   Result<std::vector<std::string>> LogicalNames(std::string_view physical) {
-    ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, hub_.warehouse.Open(physical));
+    ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state_.warehouse.Open(physical));
     ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
     ARROW_ASSIGN_OR_RAISE(const auto all, tables->List());
     std::vector<std::string> names;
@@ -280,16 +280,17 @@ class FlightDoor final : public Door, public flight::FlightServerBase {
     return names;
   }
 
-  Hub& hub_;
+  ServerState& state_;
   bool started_ = false;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Door>> OpenFlightDoor(Hub& hub, const Address& address) {
-  auto door = std::make_unique<FlightDoor>(hub);
-  ARROW_RETURN_NOT_OK(door->Start(address));
-  return std::unique_ptr<Door>(std::move(door));
+Result<std::unique_ptr<ProtocolServer>> StartFlightServer(ServerState& state,
+                                                          const Address& address) {
+  auto listener = std::make_unique<FlightServer>(state);
+  ARROW_RETURN_NOT_OK(listener->Start(address));
+  return std::unique_ptr<ProtocolServer>(std::move(listener));
 }
 
 }  // namespace tarn::server

@@ -6,8 +6,8 @@
 
 #include <thread>
 
-#include "server/door.h"
 #include "server/http_routes.h"
+#include "server/server.h"
 
 namespace tarn::server {
 namespace {
@@ -24,20 +24,20 @@ constexpr std::string_view kHiddenPrefix = "Given ";  // No header that was sent
 // A connection past the limit is closed at once.
 class ConnectionThreads final : public httplib::TaskQueue {
  public:
-  explicit ConnectionThreads(Hub& hub)
-      : hub_(hub), pool_(Executor::Pool(static_cast<int>(hub.settings.max_connections))) {}
+  explicit ConnectionThreads(ServerState& state)
+      : state_(state), pool_(Executor::Pool(static_cast<int>(state.settings.max_connections))) {}
 
   bool enqueue(std::function<void()> serve) override {
-    std::shared_ptr seat =
-        hub_.activity.traffic[Protocol::kHttp].Admit(hub_.settings.max_connections);
-    if (seat) pool_->Submit([seat, serve = std::move(serve)] { serve(); });
-    return seat != nullptr;
+    std::shared_ptr slot =
+        state_.activity.traffic[Protocol::kHttp].Admit(state_.settings.max_connections);
+    if (slot) pool_->Submit([slot, serve = std::move(serve)] { serve(); });
+    return slot != nullptr;
   }
 
   void shutdown() override { pool_.reset(); }
 
  private:
-  Hub& hub_;
+  ServerState& state_;
   std::shared_ptr<Executor> pool_;
 };
 
@@ -48,17 +48,18 @@ std::unique_ptr<httplib::Server> MakeHttpServer(const std::optional<TlsIdentity>
   });
 }
 
-class HttpDoor final : public Door {
+class HttpServer final : public ProtocolServer {
  public:
-  explicit HttpDoor(Hub& hub) : hub_(hub), routes_(hub), server_(MakeHttpServer(hub.settings.tls)) {
-    server_->new_task_queue = [&hub] { return new ConnectionThreads(hub); };
+  explicit HttpServer(ServerState& state)
+      : state_(state), routes_(state), server_(MakeHttpServer(state.settings.tls)) {
+    server_->new_task_queue = [&state] { return new ConnectionThreads(state); };
     // The library's own choice, SO_REUSEPORT, would let a second server take the same port.
     server_->set_socket_options([](socket_t socket) {
       const int yes = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
     });
     server_->set_tcp_nodelay(true)
-        .set_payload_max_length(hub.settings.max_message_bytes)
+        .set_payload_max_length(state.settings.max_message_bytes)
         .set_read_timeout(kSilenceSeconds)
         .set_write_timeout(kSilenceSeconds)
         .set_keep_alive_timeout(kIdleSeconds)
@@ -91,7 +92,7 @@ class HttpDoor final : public Door {
     });
   }
 
-  ~HttpDoor() override { server_->stop(); }
+  ~HttpServer() override { server_->stop(); }
 
   int port() const override { return port_; }
 
@@ -118,7 +119,7 @@ class HttpDoor final : public Door {
                                const httplib::ContentReader& reader) const {
     const size_t length = request.get_header_value_u64("Content-Length");
     std::string body;
-    if (std::cmp_less_equal(length, hub_.settings.max_message_bytes)) {
+    if (std::cmp_less_equal(length, state_.settings.max_message_bytes)) {
       body.reserve(length);
       const auto append = [&](const char* bytes, size_t size) {
         body.append(bytes, size);
@@ -147,7 +148,7 @@ class HttpDoor final : public Door {
     if (reply.status != 204) response.set_content(std::move(reply.body), std::string(reply.type));
   }
 
-  Hub& hub_;
+  ServerState& state_;
   HttpRoutes routes_;
   const std::unique_ptr<httplib::Server> server_;
   int port_ = 0;
@@ -156,10 +157,11 @@ class HttpDoor final : public Door {
 
 }  // namespace
 
-Result<std::unique_ptr<Door>> OpenHttpDoor(Hub& hub, const Address& address) {
-  auto door = std::make_unique<HttpDoor>(hub);
-  ARROW_RETURN_NOT_OK(door->Start(address));
-  return std::unique_ptr<Door>(std::move(door));
+Result<std::unique_ptr<ProtocolServer>> StartHttpServer(ServerState& state,
+                                                        const Address& address) {
+  auto listener = std::make_unique<HttpServer>(state);
+  ARROW_RETURN_NOT_OK(listener->Start(address));
+  return std::unique_ptr<ProtocolServer>(std::move(listener));
 }
 
 }  // namespace tarn::server

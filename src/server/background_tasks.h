@@ -5,15 +5,15 @@
 #include <thread>
 #include <vector>
 
-#include "server/door.h"
+#include "server/server.h"
 
 namespace tarn::server {
 
 /// Samples request rates, retires dropped tables and runs maintenance, each on a thread of its own
 /// so that a long round or slow storage delays no other. Destroying it waits for them.
-class Upkeep {
+class BackgroundTasks {
  public:
-  explicit Upkeep(Hub& hub);
+  explicit BackgroundTasks(ServerState& state);
 
   /// No further maintenance task starts.
   void RequestStop();
