@@ -24,6 +24,7 @@ tarn_layer(services table)
 tarn_layer(engine lookup stream services)
 tarn_layer(ingest engine)
 tarn_layer(logical ingest)
+tarn_layer(metrics logical)
 
 list(TRANSFORM TARN_LAYERS REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
 add_library(tarn SHARED ${objects})

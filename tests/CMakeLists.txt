@@ -27,7 +27,7 @@ set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
 # One program per layer: tests/LAYER/*.cc gives bin/LAYER-test.
 add_custom_target(tarn_tests)
 add_dependencies(tarn_tests simulation-test)
-foreach(layer IN ITEMS util storage text format table lookup stream services engine ingest logical)
+foreach(layer IN ITEMS util storage text format table lookup stream services engine ingest logical metrics)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
     add_executable(${layer}-test ${sources})
@@ -40,7 +40,7 @@ endforeach()
 
 # The fuzz targets run briefly as a test and, where the build is instrumented, under libFuzzer.
 add_library(tarn_fuzz_targets STATIC fuzz/targets.cc ${PROJECT_SOURCE_DIR}/src/server/resp.cc)
-target_link_libraries(tarn_fuzz_targets PUBLIC tarn_test_support tarn_logical)
+target_link_libraries(tarn_fuzz_targets PUBLIC tarn_test_support tarn_metrics)
 add_executable(fuzz-test fuzz/targets_test.cc)
 target_link_libraries(fuzz-test PRIVATE tarn_fuzz_targets GTest::gtest_main)
 add_test(NAME fuzz COMMAND fuzz-test --gtest_brief=1)

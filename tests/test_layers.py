@@ -14,6 +14,7 @@ LAYERS = [
     ["engine"],
     ["ingest"],
     ["logical"],
+    ["metrics"],
     ["cli", "server", "python"],
 ]
 HEIGHT = {folder: height for height, row in enumerate(LAYERS) for folder in row}

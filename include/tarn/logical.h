@@ -105,8 +105,8 @@ struct Series {
 struct SeriesQuery {
   /// Names that no logical table has, or one that is not a metric, give nothing.
   std::vector<std::string> metrics;
-  int64_t first_ms = std::numeric_limits<int64_t>::min();  ///< Inclusive, like the next.
-  int64_t last_ms = std::numeric_limits<int64_t>::max();
+  int64_t first_ms = std::numeric_limits<int64_t>::min();  ///< Inclusive.
+  int64_t last_ms = std::numeric_limits<int64_t>::max();   ///< Inclusive.
   /// Asked once per series, with labels by name. Empty to take all.
   std::function<bool(std::string_view metric, std::span<const Label> labels)> wanted;
 };
@@ -213,13 +213,12 @@ class LogicalTables {
 
   /// The same, except that a metric whose table cannot take it is left out and counted in
   /// `refused`, unless that is null.
-  virtual arrow::Result<int64_t> WriteSamples(const SampleBatch& samples,
-                                              RefusedSamples* refused) = 0;
+  arrow::Result<int64_t> WriteSamples(const SampleBatch& samples, RefusedSamples* refused);
 
   /// Calls `visit` once for each series that has samples in the range, from one snapshot and in no
   /// set order, on the caller's thread, until it fails. All metrics are read in one pass.
-  virtual arrow::Status ReadSeries(const SeriesQuery& query,
-                                   const std::function<arrow::Status(const Series&)>& visit) = 0;
+  arrow::Status ReadSeries(const SeriesQuery& query,
+                           const std::function<arrow::Status(const Series&)>& visit);
 };
 
 }  // namespace tarn

@@ -23,6 +23,8 @@
 #include <variant>
 #include <vector>
 
+#include "tarn/predicate.h"
+
 namespace tarn {
 
 enum class CacheMode : uint8_t {
@@ -49,6 +51,7 @@ struct LookupOptions {
   /// The disk budget for all tables' lookup files together. By default the table's
   /// `lookup.cache-max-disk-size`, else as CacheInfo::budget_bytes.
   std::optional<int64_t> cache_bytes;
+  Predicate predicate;  ///< Rows must pass both this and `where`.
 };
 
 /// The answer to a batch of keys, all from one snapshot. It owns its memory.

@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "tarn/error.h"
+#include "tarn/predicate.h"
 #include "tarn/runtime.h"
 #include "tarn/table_info.h"
 #include "tarn/writer.h"
@@ -59,6 +60,7 @@ struct ScanOptions {
   std::string at;
   std::optional<int64_t> limit;
   bool current_schema = false;  ///< Read `at` under today's schema instead.
+  Predicate predicate;          ///< A condition as a tree. Rows must meet both it and `where`.
 };
 
 /// Thread-safe. A handle holds caches only: any number of handles and processes may use one

@@ -1,91 +1,110 @@
+// ScanQuery, and the scanning calls of StoredTable.
 #include "engine/scans.h"
 
 #include <arrow/record_batch.h>
 
 #include <algorithm>
 
-#include "table/scan.h"
-#include "util/packed.h"
+#include "engine/table.h"
+#include "table/filter_predicate.h"
 
 namespace tarn {
 namespace {
 
-constexpr RecordFormat kSplitFormat{"tarn split", 1};
+constexpr RecordFormat kSplitFormat{"tarn split", 2};
 
-// Small enough to share among threads, and large enough to be worth a task.
-constexpr int64_t kScanPieceBytes = 1 << 20;
+template <typename T>
+Result<T> BlamingExpiry(const PinnedView& source, Result<T> result) {
+  if (result.ok()) return result;
+  return BlameExpiry(source.view, source.snapshot, result.status());
+}
 
-struct Query {
-  TableView view;
-  SnapshotPtr snapshot;
-  Columns columns;
-  Filter filter;
-  std::optional<int64_t> limit;
-
-  static Result<Query> Make(PinnedView pinned, const ScanOptions& options) {
-    if (options.limit.value_or(0) < 0) return Invalid("the limit cannot be negative");
-    const Layout& layout = *pinned.view.layout;
-    ARROW_ASSIGN_OR_RAISE(Columns columns, layout.Resolve(options.columns));
-    ARROW_ASSIGN_OR_RAISE(Filter filter, Filter::Parse(options.where, layout.schema.fields));
-    return Query{std::move(pinned.view), std::move(pinned.snapshot), std::move(columns),
-                 std::move(filter), options.limit};
+Result<PinnedView> SourceOf(const std::shared_ptr<TableStore>& store, const ScanOptions& options) {
+  ARROW_ASSIGN_OR_RAISE(PinnedView source, ViewAt(store, options.at));
+  if (options.current_schema) {
+    ARROW_ASSIGN_OR_RAISE(source.view, CurrentView(store));
   }
-
-  static Result<Query> Make(std::shared_ptr<TableStore> store, const ScanOptions& options) {
-    ARROW_ASSIGN_OR_RAISE(PinnedView pinned, ViewAt(std::move(store), options.at));
-    if (options.current_schema) {
-      ARROW_ASSIGN_OR_RAISE(pinned.view.layout, pinned.view.store->LatestLayout());
-    }
-    return Make(std::move(pinned), options);
-  }
-
-  template <typename T>
-  Result<T> Explain(Result<T> result) const {
-    if (result.ok()) return result;
-    return BlameExpiry(view, snapshot, result.status());
-  }
-
-  Result<std::vector<Bucket>> Plan(int64_t piece_bytes) const {
-    return Explain(PlanScan(view, snapshot, filter, piece_bytes));
-  }
-
-  std::shared_ptr<arrow::RecordBatchReader> Read(std::vector<Bucket> pieces) const {
-    BatchStream rows = ReadPieces(view, std::move(pieces), columns, filter, limit);
-    return ToReader(
-        view.layout->SchemaOf(columns),
-        [query = *this, rows = std::move(rows)]() mutable { return query.Explain(rows()); });
-  }
-};
+  return source;
+}
 
 }  // namespace
 
-Result<std::shared_ptr<arrow::RecordBatchReader>> ScanTable(std::shared_ptr<TableStore> store,
-                                                            const ScanOptions& options) {
-  ARROW_ASSIGN_OR_RAISE(const Query query, Query::Make(std::move(store), options));
-  ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, query.Plan(kScanPieceBytes));
-  return query.Read(std::move(pieces));
+Result<std::vector<Bucket>> ScanQuery::Plan(int64_t piece_bytes) const {
+  return BlamingExpiry(source, PlanScan(source.view, source.snapshot, filter, piece_bytes));
 }
 
-Result<int64_t> CountTable(std::shared_ptr<TableStore> store, const ScanOptions& options) {
-  ARROW_ASSIGN_OR_RAISE(const Query query, Query::Make(std::move(store), options));
+BatchStream ScanQuery::Read(std::vector<Bucket> pieces) const {
+  BatchStream rows = ReadPieces(source.view, std::move(pieces), columns, filter, limit, convert);
+  return [from = source, rows = std::move(rows)]() mutable { return BlamingExpiry(from, rows()); };
+}
+
+Result<BatchStream> ScanQuery::PlanAndRead() const {
+  // Small enough to share among threads, and large enough to be worth a task.
+  constexpr int64_t kPieceBytes = 1 << 20;
+  ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, Plan(kPieceBytes));
+  return Read(std::move(pieces));
+}
+
+Result<ScanQuery> StoredTable::TranslateScan(PinnedView source, const ScanOptions& options,
+                                             ScanOutput /*output*/) const {
+  ScanQuery query{std::move(source)};
+  const Layout& layout = *query.source.view.layout;
+  ARROW_ASSIGN_OR_RAISE(query.columns, layout.Resolve(options.columns));
+  ARROW_ASSIGN_OR_RAISE(query.condition,
+                        ParseCondition(options.where, layout.schema.fields, options.predicate));
+  ARROW_ASSIGN_OR_RAISE(query.filter, Filter::Bind(query.condition, layout.schema.fields));
+  query.schema = layout.SchemaOf(query.columns);
+  return query;
+}
+
+Result<ScanQuery> StoredTable::MakeQuery(Result<PinnedView> source, const ScanOptions& options,
+                                         ScanOutput output) const {
+  ARROW_RETURN_NOT_OK(source);
+  if (options.limit.value_or(0) < 0) return Invalid("the limit cannot be negative");
+  ARROW_ASSIGN_OR_RAISE(ScanQuery query, TranslateScan(*std::move(source), options, output));
+  ARROW_ASSIGN_OR_RAISE(const Filter in_scope, BindKeyScope(query.source.view));
+  query.filter = in_scope.And(query.filter);
+  query.limit = options.limit;
+  return query;
+}
+
+Result<std::shared_ptr<arrow::RecordBatchReader>> StoredTable::Scan(
+    const ScanOptions& options) const {
+  ARROW_ASSIGN_OR_RAISE(const ScanQuery query, MakeQuery(SourceOf(store_, options), options));
+  ARROW_ASSIGN_OR_RAISE(BatchStream rows, query.PlanAndRead());
+  return ToReader(query.schema, std::move(rows));
+}
+
+Result<int64_t> StoredTable::Count(const ScanOptions& options) const {
+  ARROW_ASSIGN_OR_RAISE(ScanQuery query,
+                        MakeQuery(SourceOf(store_, options), options, ScanOutput::kCount));
   ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, query.Plan(0));
-  ARROW_ASSIGN_OR_RAISE(const int64_t rows,
-                        query.Explain(CountRows(query.view, std::move(pieces), query.filter)));
-  return std::min(rows, options.limit.value_or(rows));
+  int64_t count = 0;
+  if (!query.convert) {
+    query.columns.clear();
+    if (query.filter.keeps_all()) count = TakeCountedPieces(*query.source.view.layout, pieces);
+  }
+  BatchStream rest = query.Read(std::move(pieces));
+  ARROW_RETURN_NOT_OK(ForEachBatch(rest, [&](const BatchPtr& batch) {
+    count += batch->num_rows();
+    return Status::OK();
+  }));
+  return std::min(count, options.limit.value_or(count));
 }
 
-Result<std::vector<std::string>> SplitScan(std::shared_ptr<TableStore> store,
-                                           const ScanOptions& options) {
+Result<std::vector<std::string>> StoredTable::PlanSplits(const ScanOptions& options) const {
   if (options.limit) return Invalid("a scan in splits cannot have a limit");
-  ARROW_ASSIGN_OR_RAISE(const Query query, Query::Make(std::move(store), options));
+  ARROW_ASSIGN_OR_RAISE(const ScanQuery query, MakeQuery(SourceOf(store_, options), options));
+  const auto& [view, snapshot] = query.source;
   ARROW_ASSIGN_OR_RAISE(const std::vector<Bucket> pieces,
-                        query.Plan(query.view.options().Number("source.split.target-size")));
+                        query.Plan(view.options().Number("source.split.target-size")));
   std::string head;
-  PackInt(IdOf(query.snapshot), head);
-  PackInt(query.view.layout->schema.id, head);
-  PackBytes(options.where, head);
-  PackInt(std::ssize(options.columns), head);
-  for (const std::string& column : options.columns) PackBytes(column, head);
+  PackPredicate(key_scope_, head);
+  PackInt(IdOf(snapshot), head);
+  PackInt(view.layout->schema.id, head);
+  PackPredicate(query.condition, head);
+  PackInt(query.schema->num_fields(), head);
+  for (const auto& column : query.schema->fields()) PackBytes(column->name(), head);
 
   std::vector<std::string> splits;
   for (const Bucket& piece : pieces) {
@@ -97,25 +116,27 @@ Result<std::vector<std::string>> SplitScan(std::shared_ptr<TableStore> store,
   return splits;
 }
 
-Result<std::shared_ptr<arrow::RecordBatchReader>> ScanOneSplit(std::shared_ptr<TableStore> store,
-                                                               std::string_view split) {
+Result<std::shared_ptr<arrow::RecordBatchReader>> StoredTable::ScanSplit(
+    std::string_view split) const {
   const Result<std::string_view> body = kSplitFormat.Unwrap(split);
   if (!body.ok()) return Invalid("not a split from PlanSplits(): {}", body.status().message());
   Unpacker parts(*body);
+  ARROW_ASSIGN_OR_RAISE(const Predicate key_scope, UnpackPredicate(parts));
+  if (key_scope != key_scope_) return Invalid("not a split from this table's PlanSplits()");
   const auto snapshot = std::make_shared<const Snapshot>(Snapshot{.id = parts.Int()});
   const int64_t schema_id = parts.Int();
-  ScanOptions options{.where = std::string(parts.Bytes())};
+  ScanOptions options;
+  ARROW_ASSIGN_OR_RAISE(options.predicate, UnpackPredicate(parts));
   options.columns.resize(parts.Count());
   for (std::string& column : options.columns) column = parts.Bytes();
   const std::string_view files = parts.Bytes();
   if (!parts.ok()) return Invalid("the split is cut short");
 
-  ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, store->LayoutOf(schema_id));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LayoutOf(schema_id));
   ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, ParseBuckets(*layout, files));
-  ARROW_ASSIGN_OR_RAISE(
-      const Query query,
-      Query::Make(PinnedView{{std::move(store), std::move(layout)}, snapshot}, options));
-  return query.Read(std::move(pieces));
+  ARROW_ASSIGN_OR_RAISE(const ScanQuery query,
+                        MakeQuery(PinnedView{{store_, layout}, snapshot}, options));
+  return ToReader(query.schema, query.Read(std::move(pieces)));
 }
 
 }  // namespace tarn

@@ -1,22 +1,32 @@
-// Table's scanning calls.
+// A scan of one snapshot, in terms of the stored columns.
 #pragma once
 
-#include <memory>
-#include <string>
+#include <optional>
 #include <vector>
 
-#include "table/store.h"
-#include "tarn/table.h"
+#include "table/scan.h"
+#include "tarn/predicate.h"
 
 namespace tarn {
 
-Result<std::shared_ptr<arrow::RecordBatchReader>> ScanTable(std::shared_ptr<TableStore> store,
-                                                            const ScanOptions& options);
-Result<int64_t> CountTable(std::shared_ptr<TableStore> store, const ScanOptions& options);
+/// Whether a scan's caller wants the rows, or only how many there are.
+enum class ScanOutput : bool { kRows, kCount };
 
-Result<std::vector<std::string>> SplitScan(std::shared_ptr<TableStore> store,
-                                           const ScanOptions& options);
-Result<std::shared_ptr<arrow::RecordBatchReader>> ScanOneSplit(std::shared_ptr<TableStore> store,
-                                                               std::string_view split);
+struct ScanQuery {
+  PinnedView source;
+  Columns columns;
+  Filter filter;
+  BatchConverter convert;  ///< Empty if the caller takes the rows as they are stored.
+  std::optional<int64_t> limit;
+
+  // In the caller's terms.
+  SchemaPtr schema;
+  Predicate condition;
+
+  // If files are missing because the snapshot has expired meanwhile, these fail with kExpired.
+  Result<std::vector<Bucket>> Plan(int64_t piece_bytes) const;
+  BatchStream Read(std::vector<Bucket> pieces) const;
+  Result<BatchStream> PlanAndRead() const;
+};
 
 }  // namespace tarn

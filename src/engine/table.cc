@@ -1,12 +1,10 @@
 #include "engine/table.h"
 
-#include <absl/strings/str_replace.h>
 #include <arrow/record_batch.h>
 
 #include <algorithm>
 
 #include "engine/reports.h"
-#include "engine/scans.h"
 #include "engine/writes.h"
 #include "lookup/open.h"
 #include "services/check.h"
@@ -38,10 +36,11 @@ Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableS
         before->type.id != TypeId::kBigInt) {
       continue;
     }
-    const std::string where =
-        Format(R"("{0}" > {1} OR "{0}" < -{1})",
-               absl::StrReplaceAll(before->name, {{"\"", "\"\""}}), int64_t{1} << 53);
-    ARROW_ASSIGN_OR_RAISE(const int64_t rounded, table.Count({.where = where}));
+    constexpr int64_t kMostExact = int64_t{1} << 53;
+    const Predicate too_large =
+        Predicate::Or({Predicate::Compare(before->name, Predicate::kGreater, kMostExact),
+                       Predicate::Compare(before->name, Predicate::kLess, -kMostExact)});
+    ARROW_ASSIGN_OR_RAISE(const int64_t rounded, table.Count({.predicate = too_large}));
     if (rounded == 0) continue;
     return Invalid(
         "cannot change column {} from BIGINT to DOUBLE, which would round some of its "
@@ -66,151 +65,151 @@ Status CheckHoldsNoTables(Storage& storage, const std::string& root) {
   return Status::OK();
 }
 
-class PlainTable final : public Table {
- public:
-  PlainTable(std::shared_ptr<TableStore> store, Access access)
-      : store_(std::move(store)), access_(access) {}
-
-  const std::string& uri() const override { return store_->root(); }
-
-  Result<TableDefinition> Definition() const override {
-    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LatestLayout());
-    const TableSchema& schema = layout->schema;
-    return TableDefinition{layout->arrow_schema, schema.primary_keys, schema.partition_keys,
-                           schema.options};
-  }
-
-  Result<int64_t> LatestSnapshot() const override { return store_->timeline().Latest().Map(IdOf); }
-
-  Status Alter(const SchemaChange& change) override {
-    for (int lost = 0;; ++lost) {
-      ARROW_ASSIGN_OR_RAISE(const TableView view,
-                            ChangesOnlyTuning(change) ? CurrentView(store_) : ViewForWriting());
-      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->timeline().Latest());
-      ARROW_ASSIGN_OR_RAISE(const LayoutPtr next,
-                            ChangeTable(*view.layout, change, latest != nullptr));
-      ARROW_RETURN_NOT_OK(CheckServiceOptions(*next));
-      const TableSchema& old = view.layout->schema;
-      ARROW_RETURN_NOT_OK(CheckNoneRounded(*this, old, next->schema));
-      if (next->schema.fields == old.fields && next->schema.options == old.options)
-        return Status::OK();
-      Status added = store_->AddSchema(next->schema);
-      if (!Is(added, ErrorKind::kConflict) || lost >= view.options().Number("commit.max-retries")) {
-        return added;
-      }
-      BackOff(store_->runtime(), lost);
-    }
-  }
-
-  Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
-    // Most often the table is as it was, which the commit checks in passing.
-    if (const TableView known{store_, store_->LastSeenLayout()}; CheckAccess(known).ok()) {
-      Result<int64_t> written = writes_->Write(known, rows, kinds, /*from_memory=*/true);
-      const ErrorKind kind = KindOf(written.status());
-      if (kind != ErrorKind::kInvalid && kind != ErrorKind::kUnsupported) return written;
-      ARROW_ASSIGN_OR_RAISE(const LayoutPtr latest, store_->LatestLayout());
-      if (latest == known.layout) return written;
-    }
-    ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
-    return writes_->Write(view, rows, kinds, /*from_memory=*/false);
-  }
-
-  Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override {
-    ARROW_ASSIGN_OR_RAISE(TableView view, ViewForWriting());
-    return writes_->NewWriter(std::move(view), options);
-  }
-
-  Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override {
-    ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
-    return writes_->FinishCommit(view, tarn::CommitPrepared(view, prepared));
-  }
-
-  Result<std::shared_ptr<arrow::Int64Array>> Route(const BatchPtr& rows) const override {
-    ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
-    return RouteRows(view, *rows);
-  }
-
-  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(
-      const ScanOptions& options) const override {
-    return ScanTable(store_, options);
-  }
-  Result<int64_t> Count(const ScanOptions& options) const override {
-    return CountTable(store_, options);
-  }
-  Result<std::vector<std::string>> PlanSplits(const ScanOptions& options) const override {
-    return SplitScan(store_, options);
-  }
-  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(
-      std::string_view split) const override {
-    return ScanOneSplit(store_, split);
-  }
-
-  Result<std::shared_ptr<Lookup>> NewLookup(const LookupOptions& options) const override {
-    return OpenLookup(store_, options);
-  }
-  Result<std::unique_ptr<ChangeStream>> Follow(const FollowOptions& options) const override {
-    return tarn::Follow(store_, options);
-  }
-  std::shared_ptr<Consumers> consumers() const override { return ConsumersOf(store_); }
-  void WaitForUpkeep() override { writes_->WaitForUpkeep(); }
-  std::shared_ptr<Maintenance> maintenance() const override {
-    writes_->WaitForUpkeep();
-    return MaintenanceOf(store_);
-  }
-
-  Result<TagInfo> AddTag(std::string_view name, std::string_view at) override {
-    const Timeline& timeline = store_->timeline();
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, timeline.Resolve(at));
-    if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
-    ARROW_RETURN_NOT_OK(timeline.AddTag(name, *snapshot));
-    return TagInfo{std::string(name), InfoOf(*snapshot)};
-  }
-
-  Status RemoveTag(std::string_view name) override { return tarn::RemoveTag(store_, name); }
-
-  Result<std::vector<TagInfo>> Tags() const override {
-    ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, store_->timeline().Tags());
-    std::vector<TagInfo> infos;
-    for (const Tag& tag : tags) infos.push_back({tag.name, InfoOf(*tag.snapshot)});
-    return infos;
-  }
-
-  Result<std::vector<SnapshotInfo>> Log() const override {
-    writes_->WaitForUpkeep();
-    return ListSnapshots(store_->timeline());
-  }
-  Result<std::vector<DataFileInfo>> Files(std::string_view at) const override {
-    writes_->WaitForUpkeep();
-    return ListDataFiles(store_, at);
-  }
-  Result<TableSummary> Summarize() const override { return SummarizeTable(store_); }
-  Result<CheckReport> Check() const override {
-    writes_->WaitForUpkeep();
-    return CheckTable(store_);
-  }
-
- private:
-  Status CheckAccess(const TableView& view) const {
-    if (access_ == Access::kOwner || !view.options().Has(kRoleOption)) return Status::OK();
-    return Invalid("{} holds logical tables and cannot be changed directly; name one as TABLE#NAME",
-                   uri());
-  }
-
-  Result<TableView> ViewForWriting() const {
-    ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(store_));
-    ARROW_RETURN_NOT_OK(CheckAccess(view));
-    return view;
-  }
-
-  const std::shared_ptr<TableStore> store_;
-  const Access access_;
-  const std::shared_ptr<Writes> writes_ = std::make_shared<Writes>();
-};
-
 }  // namespace
 
-std::shared_ptr<Table> TableOn(std::shared_ptr<TableStore> store, Access access) {
-  return std::make_shared<PlainTable>(std::move(store), access);
+StoredTable::StoredTable(std::shared_ptr<TableStore> store, Access access)
+    : store_(std::move(store)), writes_(std::make_shared<Writes>()), access_(access) {}
+
+StoredTable::StoredTable(const StoredTable& whole, Access access, Predicate key_scope)
+    : store_(whole.store_), writes_(whole.writes_), access_(access), key_scope_(std::move(key_scope)) {}
+
+Result<Filter> StoredTable::BindKeyScope(const TableView& view) const {
+  return Filter::Bind(key_scope_, view.layout->schema.fields);
+}
+
+Result<TableDefinition> StoredTable::Definition() const {
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LatestLayout());
+  const TableSchema& schema = layout->schema;
+  return TableDefinition{layout->arrow_schema, schema.primary_keys, schema.partition_keys,
+                         schema.options};
+}
+
+
+Result<int64_t> StoredTable::LatestSnapshot() const { return store_->timeline().Latest().Map(IdOf); }
+
+
+Status StoredTable::Alter(const SchemaChange& change) {
+  for (int lost = 0;; ++lost) {
+    ARROW_ASSIGN_OR_RAISE(const TableView view,
+                          ChangesOnlyTuning(change) ? CurrentView(store_) : ViewForWriting());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr next,
+                          ChangeTable(*view.layout, change, latest != nullptr));
+    ARROW_RETURN_NOT_OK(CheckServiceOptions(*next));
+    const TableSchema& old = view.layout->schema;
+    ARROW_RETURN_NOT_OK(CheckNoneRounded(*this, old, next->schema));
+    if (next->schema.fields == old.fields && next->schema.options == old.options)
+      return Status::OK();
+    Status added = store_->AddSchema(next->schema);
+    if (!Is(added, ErrorKind::kConflict) || lost >= view.options().Number("commit.max-retries")) {
+      return added;
+    }
+    BackOff(store_->runtime(), lost);
+  }
+}
+
+
+Result<int64_t> StoredTable::Write(const BatchPtr& rows, std::span<const RowKind> kinds) {
+  // Most often the table is as it was, which the commit checks in passing.
+  if (const TableView known{store_, store_->LastSeenLayout()}; CheckAccess(known).ok()) {
+    Result<int64_t> written = writes_->Write(known, rows, kinds, /*from_memory=*/true);
+    const ErrorKind kind = KindOf(written.status());
+    if (kind != ErrorKind::kInvalid && kind != ErrorKind::kUnsupported) return written;
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr latest, store_->LatestLayout());
+    if (latest == known.layout) return written;
+  }
+  ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
+  return writes_->Write(view, rows, kinds, /*from_memory=*/false);
+}
+
+
+Result<std::unique_ptr<Writer>> StoredTable::NewWriter(const WriteOptions& options) {
+  ARROW_ASSIGN_OR_RAISE(TableView view, ViewForWriting());
+  ARROW_ASSIGN_OR_RAISE(Filter scope, BindKeyScope(view));
+  return writes_->NewWriter(std::move(view), options, std::move(scope));
+}
+
+
+Result<CommitSummary> StoredTable::CommitPrepared(std::span<const std::string> prepared) {
+  ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
+  return writes_->FinishCommit(view, tarn::CommitPrepared(view, prepared));
+}
+
+
+Result<std::shared_ptr<arrow::Int64Array>> StoredTable::Route(const BatchPtr& rows) const {
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
+  return RouteRows(view, *rows);
+}
+
+
+Result<std::shared_ptr<Lookup>> StoredTable::NewLookup(const LookupOptions& options) const {
+  return OpenLookup(store_, options);
+}
+
+Result<std::unique_ptr<ChangeStream>> StoredTable::Follow(const FollowOptions& options) const {
+  ARROW_ASSIGN_OR_RAISE(const Filter scope, BindKeyScope({store_, store_->LastSeenLayout()}));
+  return tarn::Follow(store_, options, scope);
+}
+
+std::shared_ptr<Consumers> StoredTable::consumers() const { return ConsumersOf(store_); }
+
+void StoredTable::WaitForUpkeep() { writes_->WaitForUpkeep(); }
+
+std::shared_ptr<Maintenance> StoredTable::maintenance() const {
+  writes_->WaitForUpkeep();
+  return MaintenanceOf(store_);
+}
+
+
+Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) {
+  const Timeline& timeline = store_->timeline();
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, timeline.Resolve(at));
+  if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
+  ARROW_RETURN_NOT_OK(timeline.AddTag(name, *snapshot));
+  return TagInfo{std::string(name), InfoOf(*snapshot)};
+}
+
+
+Status StoredTable::RemoveTag(std::string_view name) { return tarn::RemoveTag(store_, name); }
+
+
+Result<std::vector<TagInfo>> StoredTable::Tags() const {
+  ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, store_->timeline().Tags());
+  std::vector<TagInfo> infos;
+  for (const Tag& tag : tags) infos.push_back({tag.name, InfoOf(*tag.snapshot)});
+  return infos;
+}
+
+
+Result<std::vector<SnapshotInfo>> StoredTable::Log() const {
+  writes_->WaitForUpkeep();
+  return ListSnapshots(store_->timeline());
+}
+
+Result<std::vector<DataFileInfo>> StoredTable::Files(std::string_view at) const {
+  writes_->WaitForUpkeep();
+  return ListDataFiles(store_, at);
+}
+
+Result<TableSummary> StoredTable::Summarize() const { return SummarizeTable(store_); }
+
+Result<CheckReport> StoredTable::Check() const {
+  writes_->WaitForUpkeep();
+  return CheckTable(store_);
+}
+
+
+Status StoredTable::CheckAccess(const TableView& view) const {
+  if (access_ == Access::kOwner || !view.options().Has(kRoleOption)) return Status::OK();
+  return Invalid("{} holds logical tables and cannot be changed directly; name one as TABLE#NAME",
+                 uri());
+}
+
+
+Result<TableView> StoredTable::ViewForWriting() const {
+  ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(store_));
+  ARROW_RETURN_NOT_OK(CheckAccess(view));
+  return view;
 }
 
 Result<std::shared_ptr<TableStore>> CreateStore(std::string_view uri,
@@ -227,12 +226,12 @@ Result<std::shared_ptr<Table>> Table::Create(std::string_view uri,
                                              const TableDefinition& definition,
                                              const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(auto store, CreateStore(uri, definition, runtime));
-  return TableOn(std::move(store), Access::kUser);
+  return std::make_shared<StoredTable>(std::move(store), Access::kUser);
 }
 
 Result<std::shared_ptr<Table>> Table::Open(std::string_view uri, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(uri, runtime));
-  return TableOn(std::move(store), Access::kUser);
+  return std::make_shared<StoredTable>(std::move(store), Access::kUser);
 }
 
 Status Table::Drop(std::string_view uri, const Runtime& runtime) {

@@ -4,15 +4,74 @@
 #include <memory>
 #include <string_view>
 
+#include "engine/scans.h"
 #include "table/store.h"
 #include "tarn/table.h"
 
 namespace tarn {
 
+class Writes;
+
 /// A table with the option `tarn.logical.role` takes rows and column changes only from its owner.
 enum class Access : bool { kUser, kOwner };
 
-std::shared_ptr<Table> TableOn(std::shared_ptr<TableStore> store, Access access);
+/// Thread-safe. A handle on a table's rows as they are stored, or on one range of its keys.
+class StoredTable : public Table {
+ public:
+  StoredTable(std::shared_ptr<TableStore> store, Access access);
+
+  /// A handle that shares `whole`'s commits and upkeep. Its scans, streams, syncs and conditional
+  /// writes see only the rows that `key_scope` keeps, which may name the key's columns alone.
+  StoredTable(const StoredTable& whole, Access access, Predicate key_scope);
+
+  const std::shared_ptr<TableStore>& store() const { return store_; }
+
+  const std::string& uri() const override { return store_->root(); }
+  Result<TableDefinition> Definition() const override;
+  Result<int64_t> LatestSnapshot() const override;
+  Status Alter(const SchemaChange& change) override;
+
+  Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override;
+  Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override;
+  Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override;
+  Result<std::shared_ptr<arrow::Int64Array>> Route(const BatchPtr& rows) const override;
+
+  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(const ScanOptions& options) const override;
+  Result<int64_t> Count(const ScanOptions& options) const override;
+  Result<std::vector<std::string>> PlanSplits(const ScanOptions& options) const override;
+  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(
+      std::string_view split) const override;
+  Result<std::shared_ptr<Lookup>> NewLookup(const LookupOptions& options) const override;
+  Result<std::unique_ptr<ChangeStream>> Follow(const FollowOptions& options) const override;
+  std::shared_ptr<Consumers> consumers() const override;
+
+  void WaitForUpkeep() override;
+  std::shared_ptr<Maintenance> maintenance() const override;
+  Result<TagInfo> AddTag(std::string_view name, std::string_view at) override;
+  Status RemoveTag(std::string_view name) override;
+  Result<std::vector<TagInfo>> Tags() const override;
+  Result<std::vector<SnapshotInfo>> Log() const override;
+  Result<std::vector<DataFileInfo>> Files(std::string_view at) const override;
+  Result<TableSummary> Summarize() const override;
+  Result<CheckReport> Check() const override;
+
+ private:
+  /// The scan in terms of the stored columns, without its limit and the scope. A table that shows
+  /// other columns than it stores overrides this.
+  virtual Result<ScanQuery> TranslateScan(PinnedView source, const ScanOptions& options,
+                                          ScanOutput output) const;
+
+  Result<ScanQuery> MakeQuery(Result<PinnedView> source, const ScanOptions& options,
+                              ScanOutput output = ScanOutput::kRows) const;
+  Result<Filter> BindKeyScope(const TableView& view) const;
+  Status CheckAccess(const TableView& view) const;
+  Result<TableView> ViewForWriting() const;
+
+  const std::shared_ptr<TableStore> store_;
+  const std::shared_ptr<Writes> writes_;
+  const Access access_;
+  const Predicate key_scope_;
+};
 
 /// The first half of Table::Create().
 Result<std::shared_ptr<TableStore>> CreateStore(std::string_view uri,

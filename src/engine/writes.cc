@@ -168,9 +168,9 @@ Result<Written> Writes::CommitGroup(std::span<Request* const> group) {
 }
 
 Result<std::unique_ptr<Writer>> Writes::NewWriter(TableView view, const WriteOptions& options,
-                                                  Filter sync_scope) {
+                                                  Filter key_scope) {
   ARROW_ASSIGN_OR_RAISE(TableWriter writer,
-                        TableWriter::Make(view, {options, std::move(sync_scope), queue_->indexes}));
+                        TableWriter::Make(view, {options, std::move(key_scope), queue_->indexes}));
   return std::make_unique<OneCommitWriter>(shared_from_this(), std::move(view), std::move(writer));
 }
 

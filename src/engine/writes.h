@@ -21,9 +21,9 @@ class Writes : public std::enable_shared_from_this<Writes> {
   Result<int64_t> Write(const TableView& view, const BatchPtr& rows, std::span<const RowKind> kinds,
                         bool from_memory);
 
-  /// `sync_scope` is as in WriterSetup.
+  /// `key_scope` is as in WriterSetup.
   Result<std::unique_ptr<Writer>> NewWriter(TableView view, const WriteOptions& options,
-                                            Filter sync_scope = {});
+                                            Filter key_scope = {});
 
   /// Makes a commit visible where reads skip level 0, then starts the upkeep that it calls for.
   Result<CommitSummary> FinishCommit(const TableView& view, Result<Written> written);

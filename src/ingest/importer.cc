@@ -2,7 +2,6 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
 #include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
 
@@ -50,10 +49,6 @@ TableDefinition Define(const Plan& plan, const ImportOptions& options) {
           .key = plan.key,
           .partition_by = plan.partition_by,
           .options = options.table_options};
-}
-
-std::string InSql(std::string_view column) {
-  return '"' + absl::StrReplaceAll(column, {{"\"", "\"\""}}) + '"';
 }
 
 bool ChangesTable(const Plan& plan) {
@@ -236,8 +231,8 @@ void Importer::UndoChange(const Plan& plan) {
     }
     SchemaChange change;
     for (const std::string& name : NewColumns(plan)) {
-      const std::string where = InSql(name) + " IS NOT NULL";
-      ARROW_ASSIGN_OR_RAISE(const int64_t rows, table_->Count({.where = where}));
+      const Predicate has_value = Predicate::Not(Predicate::IsNull(name));
+      ARROW_ASSIGN_OR_RAISE(const int64_t rows, table_->Count({.predicate = has_value}));
       if (rows == 0) change.drop.push_back(name);
     }
     return change.drop.empty() ? Status::OK() : table_->Alter(change);

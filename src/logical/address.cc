@@ -1,14 +1,11 @@
 #include "logical/address.h"
 
 #include <absl/strings/match.h>
-#include <absl/strings/strip.h>
 #include <arrow/type.h>
 
 #include <algorithm>
 
-#include "engine/table.h"
 #include "ingest/destination.h"
-#include "logical/exposition.h"
 #include "logical/physical.h"
 #include "storage/path.h"
 #include "util/text.h"
@@ -17,7 +14,7 @@ namespace tarn {
 namespace logical {
 namespace {
 
-// Also one that is damaged or partly dropped.
+// Whether a table is there, even one that is damaged or partly dropped.
 Result<bool> IsTableAt(Storage& storage, std::string_view uri) {
   const Result<std::string> root = NormalizeLocation(uri);
   if (!root.ok()) return false;
@@ -25,16 +22,10 @@ Result<bool> IsTableAt(Storage& storage, std::string_view uri) {
   return !files.empty();
 }
 
-// Moves the options that are not a logical table's own out of `options`.
-OptionMap TakePhysicalOptions(OptionMap& options) {
-  OptionMap physical = std::exchange(options, {});
-  if (auto own = physical.extract(std::string(kRetentionOption))) options.insert(std::move(own));
-  return physical;
-}
-
 Result<std::shared_ptr<Table>> CreateLogical(const std::string& uri, const std::string& name,
                                              TableDefinition definition, const Runtime& runtime) {
-  const OptionMap options = TakePhysicalOptions(definition.options);
+  OptionMap options = definition.options;  // Those of the physical table.
+  definition.options = TakeRetention(options);
   ARROW_RETURN_NOT_OK(Descriptor::Define(name, definition));  // Before anything is stored.
   ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTables::OpenOrCreate(uri, options, runtime));
   ARROW_RETURN_NOT_OK(CheckHasOptions(*tables->physical(), options));
@@ -56,8 +47,8 @@ Result<ImportSummary> ImportLogical(const std::string& uri, const std::string& n
                                     const Runtime& runtime) {
   if (!options.partition_by.empty()) return Unsupported("a logical table cannot be partitioned");
   const OptionMap all_options = options.table_options;
-  const OptionMap physical_options = TakePhysicalOptions(options.table_options);
-  const OptionMap own_options = std::exchange(options.table_options, {});
+  OptionMap physical_options = std::exchange(options.table_options, {});
+  const OptionMap own_options = TakeRetention(physical_options);
   ARROW_RETURN_NOT_OK(RetentionOf(own_options));
   const ingest::Destination destination{
       .open = [&]() -> Result<std::shared_ptr<Table>> {
@@ -96,6 +87,16 @@ Status CheckHasOptions(const Table& table, const OptionMap& given) {
   return Status::OK();
 }
 
+Result<ImportSummary> ImportRows(const TableAddress& address, std::span<const std::string> files,
+                                 const ImportOptions& options, const Runtime& runtime) {
+  const auto& [table, name] = address;
+  if (name) return ImportLogical(table, *name, files, options, runtime);
+  if (LogicalTables::Open(table, runtime).ok()) {
+    return Invalid("{} holds logical tables; name the one to import into, as TABLE#NAME", table);
+  }
+  return Import(table, files, options, runtime);
+}
+
 }  // namespace logical
 
 Result<TableAddress> ResolveAddress(std::string_view address, const Runtime& runtime) {
@@ -123,7 +124,7 @@ Result<std::shared_ptr<Table>> OpenTable(std::string_view address, const Runtime
   ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
   ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(parts.table, runtime));
   ARROW_ASSIGN_OR_RAISE(const std::string role, logical::RoleOf(*store));
-  if (!parts.logical && role != "physical") return TableOn(std::move(store), Access::kUser);
+  if (!parts.logical && role != "physical") return std::make_shared<StoredTable>(std::move(store), Access::kUser);
   ARROW_ASSIGN_OR_RAISE(const auto physical, logical::Physical::On(std::move(store)));
   return parts.logical ? physical->OpenLogical(*parts.logical) : physical->physical();
 }
@@ -164,27 +165,6 @@ Status DropTable(std::string_view address, const Runtime& runtime) {
     if (!Is(dropped, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(dropped);
   }
   return Status::OK();
-}
-
-Result<ImportSummary> ImportInto(std::string_view address, std::span<const std::string> files,
-                                 const ImportOptions& options, const Runtime& runtime) {
-  ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
-  const auto is_prom = [](std::string_view file) {
-    return absl::StripSuffix(absl::StripSuffix(file, ".gz"), ".zst").ends_with(".prom");
-  };
-  if (options.read.format.empty() ? !files.empty() && std::ranges::all_of(files, is_prom)
-                                  : absl::EqualsIgnoreCase(options.read.format, "prometheus")) {
-    if (!parts.logical) return logical::ImportExposition(parts.table, files, options, runtime);
-    return Invalid("--format prometheus makes a logical table per metric; name only {}",
-                   parts.table);
-  }
-  if (parts.logical)
-    return logical::ImportLogical(parts.table, *parts.logical, files, options, runtime);
-  if (LogicalTables::Open(parts.table, runtime).ok()) {
-    return Invalid("{} holds logical tables; name the one to import into, as TABLE#NAME",
-                   parts.table);
-  }
-  return Import(parts.table, files, options, runtime);
 }
 
 }  // namespace tarn

@@ -9,4 +9,8 @@ namespace tarn::logical {
 /// Refuses options that were given for a new table, and that the existing one lacks.
 Status CheckHasOptions(const Table& table, const OptionMap& given);
 
+/// ImportInto() for every format but `prometheus`.
+Result<ImportSummary> ImportRows(const TableAddress& address, std::span<const std::string> files,
+                                 const ImportOptions& options, const Runtime& runtime);
+
 }  // namespace tarn::logical

@@ -3,7 +3,6 @@
 #include <arrow/type.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "format/cast.h"
 #include "format/cast_text.h"
@@ -167,25 +166,6 @@ int Descriptor::Find(std::string_view column) const {
   return found == fields.end() ? -1 : static_cast<int>(found - fields.begin());
 }
 
-Result<Columns> Descriptor::Resolve(std::span<const std::string> names) const {
-  Columns columns(names.empty() ? fields.size() : 0);
-  std::iota(columns.begin(), columns.end(), 0);
-  for (const std::string& given : names) {
-    const int column = Find(given);
-    if (column < 0) {
-      std::vector<std::string> known;
-      for (const Field& field : fields) known.push_back(field.name);
-      const std::string hint = DidYouMean(given, known);
-      return Invalid("the table has no column {}{}", Quote(given),
-                     hint.empty() ? "; it has " + Quote(JoinNames(known)) : hint);
-    }
-    if (std::ranges::count(columns, column) > 0)
-      return Invalid("column {} is given twice", Quote(given));
-    columns.push_back(column);
-  }
-  return columns;
-}
-
 Columns Descriptor::Key() const {
   Columns key = tags;
   if (time >= 0) key.push_back(time);
@@ -195,6 +175,14 @@ Columns Descriptor::Key() const {
 std::string_view Descriptor::StoredIn(int column) const {
   if (!InKey(column)) return places[column].slot;
   return column == time ? kTimeColumn : kKeyColumn;
+}
+
+std::vector<std::string> Descriptor::StoredIn(std::span<const int> columns) const {
+  std::vector<std::string> names;
+  for (const int column : columns) {
+    if (std::ranges::count(names, StoredIn(column)) == 0) names.emplace_back(StoredIn(column));
+  }
+  return names;
 }
 
 SchemaPtr Descriptor::SchemaOf(std::span<const int> columns, bool all_nullable) const {
@@ -241,6 +229,12 @@ Result<std::optional<std::chrono::milliseconds>> RetentionOf(const OptionMap& op
       return Invalid("option {} is {}, but must be a duration such as '30 d'", name, Quote(value));
     }
   }
+  return retention;
+}
+
+OptionMap TakeRetention(OptionMap& options) {
+  OptionMap retention;
+  retention.insert(options.extract(std::string(kRetentionOption)));
   return retention;
 }
 

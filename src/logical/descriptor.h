@@ -46,7 +46,7 @@ struct Descriptor {
 
   static Result<Descriptor> Define(std::string_view name, const TableDefinition& definition);
 
-  /// A column that the stored rows lack, and which is therefore made nullable.
+  /// Adds a column. It is made nullable, since the stored rows lack it.
   Status Add(Field field, SemanticType semantic_type);
   Status Alter(const SchemaChange& change);
 
@@ -55,12 +55,16 @@ struct Descriptor {
 
   /// The column with this name, or -1.
   int Find(std::string_view column) const;
-  /// The columns with these names, or all for none. An unknown name gets a suggestion.
-  Result<Columns> Resolve(std::span<const std::string> names) const;
+  Result<Columns> Resolve(std::span<const std::string> names) const {
+    return ResolveColumns(fields, names);
+  }
 
   bool InKey(int column) const { return places[column].semantic_type != SemanticType::kField; }
+  bool IsTag(int column) const { return places[column].semantic_type == SemanticType::kTag; }
   Columns Key() const;  ///< The tags, then the time.
+  /// The physical column that holds one column; and, without repeats, those that hold several.
   std::string_view StoredIn(int column) const;
+  std::vector<std::string> StoredIn(std::span<const int> columns) const;
   SchemaPtr SchemaOf(std::span<const int> columns, bool all_nullable = false) const;
   TableDefinition Definition() const;
   bool SameColumns(const Descriptor& other) const {
@@ -77,6 +81,9 @@ Type SlotType(Type type);
 
 /// The value of kRetentionOption, if it is set. kInvalid for a bad value or any other option.
 Result<std::optional<std::chrono::milliseconds>> RetentionOf(const OptionMap& options);
+
+/// Moves kRetentionOption, if it is set, out of `options`. The rest are the physical table's.
+OptionMap TakeRetention(OptionMap& options);
 
 // The physical table starts with these columns, which are its key.
 inline constexpr int kIdPosition = 0;

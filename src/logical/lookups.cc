@@ -4,28 +4,20 @@
 
 #include <algorithm>
 #include <atomic>
-#include <ctime>
-#include <numeric>
 
-#include "format/cast.h"
 #include "format/cast_text.h"
 #include "logical/rows.h"
 #include "logical/tables.h"
 #include "logical/tag_key.h"
 #include "lookup/cells.h"
 #include "lookup/epoch.h"
+#include "lookup/given_keys.h"
 #include "lookup/open.h"
-#include "storage/path.h"
+#include "lookup/refresher.h"
 #include "util/text.h"
 
 namespace tarn::logical {
 namespace {
-
-int64_t CoarseNowMs() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-}
 
 Result<ArrayPtr> WithNullsAt(const ArrayPtr& array, absl::FunctionRef<bool(int64_t row)> is_null) {
   std::vector<RowRef> rows(array->length());
@@ -58,23 +50,25 @@ Status KeepMatches(std::span<const uint32_t> kept, LookupResult& result) {
   return Status::OK();
 }
 
-// How to look up under one descriptor. Immutable.
-class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
+// Turns keys into stored ones, and stored rows into answers, under one descriptor. Immutable.
+class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
  public:
-  static Result<std::shared_ptr<const LookupRoute>> Make(Physical& physical,
-                                                         const DescriptorPtr& table,
-                                                         const LookupOptions& options,
-                                                         const LookupRoute* previous) {
+  static Result<std::shared_ptr<const LookupTranslator>> Make(Physical& physical,
+                                                              const DescriptorPtr& table,
+                                                              const LookupOptions& options,
+                                                              const LookupTranslator* previous) {
     ARROW_ASSIGN_OR_RAISE(const Columns columns, table->Resolve(options.columns));
     ARROW_ASSIGN_OR_RAISE(Columns by,
                           options.by.empty() ? table->Key() : table->Resolve(options.by));
-    ARROW_ASSIGN_OR_RAISE(Filter filter, Filter::Parse(options.where, table->fields));
-    auto route = std::make_shared<LookupRoute>(table, columns, std::move(by), std::move(filter));
-    ARROW_RETURN_NOT_OK(route->Connect(physical, options, previous));
-    return route;
+    ARROW_ASSIGN_OR_RAISE(Filter filter,
+                          Filter::Parse(options.where, table->fields, options.predicate));
+    auto translator =
+        std::make_shared<LookupTranslator>(table, columns, std::move(by), std::move(filter));
+    ARROW_RETURN_NOT_OK(translator->OpenStored(physical, options, previous));
+    return translator;
   }
 
-  LookupRoute(DescriptorPtr table, const Columns& columns, Columns by, Filter filter)
+  LookupTranslator(DescriptorPtr table, const Columns& columns, Columns by, Filter filter)
       : table_(std::move(table)),
         by_(std::move(by)),
         by_key_(std::ranges::is_permutation(by_, table_->Key())),
@@ -88,18 +82,15 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
   const Descriptor& table() const { return *table_; }
   const SchemaPtr& schema() const { return schema_; }
   const SchemaPtr& key_schema() const { return key_schema_; }
-  const std::shared_ptr<Lookup>& stored() const { return stored_; }
+  ScopedLookup& stored() const { return *stored_; }
 
-  Status CheckKeySize(size_t size) const {
-    if (size == by_.size()) return Status::OK();
-    return Invalid("a key has {} columns ({}), not {}", by_.size(),
-                   JoinNames(key_schema_->field_names()), size);
-  }
-
-  Result<LookupResult> Probe(const arrow::ArrayVector& keys, Lookup::Wait wait) const {
+  // Unless the caller is `caught_up`, all keys are left pending.
+  Result<LookupResult> Probe(const arrow::ArrayVector& keys, Lookup::Wait wait,
+                             bool caught_up) const {
     std::vector<ArrayPtr> given(table_->fields.size());
     ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector stored_keys, StoredKeys(keys, given));
-    ARROW_ASSIGN_OR_RAISE(LookupResult result, stored_->Probe(stored_keys, wait));
+    ARROW_ASSIGN_OR_RAISE(LookupResult result, caught_up ? stored_->ProbeCurrent(stored_keys, wait)
+                                                         : stored_->LeavePending(stored_keys));
     // A row's key is the one that was asked for, so it is neither fetched nor decoded.
     if (!by_key_) given.clear();
     const bool all_found = result.found->true_count() == result.found->length();
@@ -121,15 +112,17 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
 
   Result<Lookup::Outcome> ProbeOne(std::span<const Cell> key, LookupRow& row,
                                    Lookup::Wait wait) const {
-    ARROW_RETURN_NOT_OK(CheckKeySize(key.size()));
     thread_local Scratch scratch;
-    if (!by_key_ || !filter_.keeps_all() || !Pack(key, scratch))
-      return ProbeAsBatch(key, row, wait);
+    if (!by_key_ || !filter_.keeps_all() || !PackKey(key, scratch)) {
+      return ProbeOneAsBatch(*key_schema_, key, row, [&](const arrow::ArrayVector& keys) {
+        return Probe(keys, wait, /*caught_up=*/true);
+      });
+    }
     const std::array<Cell, 3> stored_key{
         table_->id, std::string_view(scratch.packed),
         table_->time < 0 ? int64_t{0} : scratch.key[key_position_[table_->time]]};
     ARROW_ASSIGN_OR_RAISE(const Lookup::Outcome outcome,
-                          stored_->ProbeOne(stored_key, scratch.row, wait));
+                          stored_->ProbeOneCurrent(stored_key, scratch.row, wait));
     row.snapshot = scratch.row.snapshot;
     if (outcome != Lookup::Outcome::kFound) return outcome;
     row.cells.resize(needed_.size());
@@ -154,7 +147,8 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
     std::vector<char> bytes;
   };
 
-  Status Connect(Physical& physical, const LookupOptions& options, const LookupRoute* previous) {
+  Status OpenStored(Physical& physical, const LookupOptions& options,
+                    const LookupTranslator* previous) {
     key_position_.assign(table_->fields.size(), -1);
     for (int i = 0; i < std::ssize(by_); ++i) key_position_[by_[i]] = i;
     const auto tags =
@@ -164,79 +158,68 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
           "a logical table is looked up by all of its tags or by none; "
           "scan it with a condition instead");
     }
-    stored_options_ = options;
-    stored_options_.where = by_key_ ? "" : Format("{} = {}", kIdColumn, table_->id);
-    stored_options_.by.clear();
-    if (!by_key_) {
-      stored_options_.by = RowDecoder(table_, by_, false).Sources();
-      stored_options_.by.insert(stored_options_.by.begin(), kIdColumn);
+    Columns fetched = needed_;
+    if (by_key_) {
+      std::erase_if(fetched, [&](int column) { return table_->InKey(column); });
+      stored_key_ = {kIdColumn, kKeyColumn, kTimeColumn};
+    } else {
+      stored_key_ = table_->StoredIn(by_);
+      stored_key_.insert(stored_key_.begin(), kIdColumn);
     }
-
-    // The past may lack slots that were added since.
-    ARROW_ASSIGN_OR_RAISE(const PinnedView pinned, ViewAt(physical.store(), options.at));
-    std::vector<std::string>& sources = stored_options_.columns = decoder_.Sources(!by_key_);
-    std::erase_if(sources,
-                  [&](const auto& name) { return pinned.view.layout->schema.Find(name) < 0; });
-    if (sources.empty()) sources = {kIdColumn};
+    stored_columns_ = table_->StoredIn(fetched);
+    if (!options.at.empty()) {  // The past lacks the slots that were added since.
+      ARROW_ASSIGN_OR_RAISE(const PinnedView past, ViewAt(physical.store(), options.at));
+      std::erase_if(stored_columns_,
+                    [&](const auto& name) { return past.view.layout->schema.Find(name) < 0; });
+    }
+    if (stored_columns_.empty()) stored_columns_ = {kIdColumn};
     for (const int column : needed_) {
-      const auto source = std::ranges::find(sources, table_->StoredIn(column));
-      source_position_.push_back(
-          source == sources.end() ? -1 : static_cast<int>(source - sources.begin()));
+      const auto source = std::ranges::find(stored_columns_, table_->StoredIn(column));
+      source_position_.push_back(source == stored_columns_.end()
+                                     ? -1
+                                     : static_cast<int>(source - stored_columns_.begin()));
     }
-    if (previous != nullptr && previous->stored_options_.columns == sources &&
-        previous->stored_options_.by == stored_options_.by) {
+    if (previous != nullptr && previous->by_key_ == by_key_ &&
+        previous->stored_key_ == stored_key_ && previous->stored_columns_ == stored_columns_) {
       stored_ = previous->stored_;
       return Status::OK();
     }
-    return OpenLookup(physical.store(), stored_options_).Value(&stored_);
+    return OpenScopedLookup(physical.store(),
+                            {.columns = stored_columns_,
+                             .at = options.at,
+                             .by = by_key_ ? std::vector<std::string>() : stored_key_,
+                             .cache = options.cache,
+                             .refresh_interval = options.refresh_interval,
+                             .cache_bytes = options.cache_bytes},
+                            {RowsOf({&table_->id, 1}), physical.metadata().store()})
+        .Value(&stored_);
   }
 
   // Also sets `given`, by column, to the keys in the table's types.
   Result<arrow::ArrayVector> StoredKeys(const arrow::ArrayVector& keys,
                                         std::vector<ArrayPtr>& given) const {
-    ARROW_RETURN_NOT_OK(CheckKeySize(keys.size()));
-    if (std::ranges::any_of(
-            keys, [&](const ArrayPtr& it) { return !it || it->length() != keys[0]->length(); })) {
-      return Invalid("the key columns must be arrays of one length");
-    }
+    ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector cast, CastKeys(table_->fields, by_, keys));
     const int64_t rows = keys[0]->length();
     ArrayPtr ids = Int64ArrayOf(std::vector<int64_t>(rows, table_->id));
     for (size_t i = 0; i < keys.size(); ++i) {
-      const Field& field = table_->fields[by_[i]];
-      Result<ArrayPtr> cast = CastProbe(keys[i], field.type);
-      if (!cast.ok()) return At("column " + Quote(field.name), cast.status());
-      const arrow::Array& values = *(given[by_[i]] = *std::move(cast));
-      if (values.null_count() == 0) continue;
+      given[by_[i]] = cast[i];
+      if (cast[i]->null_count() == 0) continue;
       // A value that does not fit must not pass for a tag that is null. No row has a null id.
-      const auto misfits = [&](int64_t row) { return values.IsNull(row) && keys[i]->IsValid(row); };
+      const auto misfits = [&](int64_t row) {
+        return cast[i]->IsNull(row) && keys[i]->IsValid(row);
+      };
       ARROW_ASSIGN_OR_RAISE(ids, WithNullsAt(ids, misfits));
     }
-
     arrow::ArrayVector stored = {std::move(ids)};
-    const auto add = [&](std::string_view name) -> Result<ArrayPtr> {
-      if (name == kKeyColumn) {
-        std::vector<ArrayPtr> tags;
-        for (const int tag : table_->tags) tags.push_back(given[tag]);
-        return EncodeTags(tags, rows);
-      }
-      if (name == kTimeColumn) {
-        return table_->time >= 0 ? StoredTimes(given[table_->time])
-                                 : Int64ArrayOf(std::vector<int64_t>(rows));
-      }
-      return given[*std::ranges::find(by_, name,
-                                      [&](int column) { return table_->StoredIn(column); })];
-    };
-    static const auto* const kStoredKey =
-        new std::vector<std::string>{kIdColumn, kKeyColumn, kTimeColumn};
-    for (const std::string& name :
-         std::span(by_key_ ? *kStoredKey : stored_options_.by).subspan(1)) {
-      ARROW_ASSIGN_OR_RAISE(stored.emplace_back(), add(name));
+    for (const std::string& name : std::span(stored_key_).subspan(1)) {
+      ARROW_ASSIGN_OR_RAISE(stored.emplace_back(), PhysicalColumn(*table_, name, given, rows));
     }
     return stored;
   }
 
-  // False for a key that takes Arrow's casts to make sense of.
-  bool Pack(std::span<const Cell> key, Scratch& scratch) const {
+  // Sets the key and its packed tags in `scratch`. False for a key that needs the batch path.
+  bool PackKey(std::span<const Cell> key, Scratch& scratch) const {
+    if (key.size() != by_.size()) return false;
     scratch.key.assign(key.begin(), key.end());
     scratch.packed.clear();
     for (const int column : key_in_order_) {
@@ -261,22 +244,6 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
     return true;
   }
 
-  Result<Lookup::Outcome> ProbeAsBatch(std::span<const Cell> key, LookupRow& row,
-                                       Lookup::Wait wait) const {
-    arrow::ArrayVector keys(key.size());
-    bool parsed = true;
-    for (int i = 0; i < std::ssize(key); ++i) {
-      ARROW_ASSIGN_OR_RAISE(keys[i], KeyArrayOf(key[i], key_schema_->field(i)->type()));
-      parsed &= keys[i]->IsValid(0) || std::holds_alternative<std::monostate>(key[i]);
-    }
-    ARROW_ASSIGN_OR_RAISE(const LookupResult result, Probe(keys, wait));
-    if (!result.pending.empty()) return Lookup::Outcome::kPending;
-    row.snapshot = result.snapshot;
-    if (!parsed || result.found->true_count() == 0) return Lookup::Outcome::kAbsent;
-    FillRow(*result.rows, 0, row);
-    return Lookup::Outcome::kFound;
-  }
-
   const DescriptorPtr table_;
   const Columns by_;
   const bool by_key_;
@@ -286,111 +253,101 @@ class LookupRoute : public std::enable_shared_from_this<LookupRoute> {
   const SchemaPtr schema_;
   const SchemaPtr key_schema_;
   const Columns key_in_order_;
-  std::vector<int> key_position_;     // By column: where it is in a key, or -1.
-  std::vector<int> source_position_;  // For each of needed_: where it is in a stored row, or -1.
-  LookupOptions stored_options_;
-  std::shared_ptr<Lookup> stored_;
+  std::vector<int> key_position_;        // By column: where it is in a key, or -1.
+  std::vector<int> source_position_;     // For each of needed_: where it is in a stored row, or -1.
+  std::vector<std::string> stored_key_;  // Physical columns; the first is the id.
+  std::vector<std::string> stored_columns_;
+  std::shared_ptr<ScopedLookup> stored_;
 };
 
-// Follows the metadata by the rule that the physical lookup follows the rows by: at once after a
-// commit of this process, and within the refresh interval after another's.
+// It has no clock of its own. The physical table's refresher says when the metadata has changed,
+// and the next call then reads this table's descriptor.
 class LogicalLookup final : public Lookup {
  public:
-  LogicalLookup(std::shared_ptr<Physical> physical, LogicalTableInfo table,
-                const LookupOptions& options)
-      : physical_(std::move(physical)),
-        table_(std::move(table)),
-        options_(options),
-        interval_ms_(options.refresh_interval              ? options.refresh_interval->count()
-                     : IsLocal(physical_->store()->root()) ? 100
-                                                           : 5000),
-        commits_(physical_->metadata().store()->commit_count()) {}
+  LogicalLookup(std::shared_ptr<Physical> physical, LogicalTableInfo table, LookupOptions options)
+      : physical_(std::move(physical)), table_(std::move(table)), options_(std::move(options)) {}
 
-  SchemaPtr schema() const override { return Share()->schema(); }
-  SchemaPtr key_schema() const override { return Share()->key_schema(); }
+  SchemaPtr schema() const override { return SharedTranslator()->schema(); }
+  SchemaPtr key_schema() const override { return SharedTranslator()->key_schema(); }
 
   Result<LookupResult> Probe(const arrow::ArrayVector& keys, Wait wait) override {
-    const bool fresh = IsFresh();
-    if (!fresh && wait == Wait::kYes) ARROW_RETURN_NOT_OK(CatchUp());
     const ReadPin pin;
-    ARROW_ASSIGN_OR_RAISE(LookupResult result,
-                          route_.load(std::memory_order_acquire)->Probe(keys, wait));
-    if (fresh || wait == Wait::kYes) return result;
-    ARROW_RETURN_NOT_OK(KeepMatches({}, result));
-    result.pending.resize(keys[0]->length());
-    std::iota(result.pending.begin(), result.pending.end(), 0);
-    return result;
+    ARROW_ASSIGN_OR_RAISE(const bool caught_up, CatchUp(pin, wait));
+    return Current(pin).Probe(keys, wait, caught_up);
   }
 
   Result<Outcome> ProbeOne(std::span<const Cell> key, LookupRow& row, Wait wait) override {
-    if (!IsFresh()) {
-      if (wait != Wait::kYes) return Outcome::kPending;
-      ARROW_RETURN_NOT_OK(CatchUp());
-    }
     const ReadPin pin;
-    return route_.load(std::memory_order_acquire)->ProbeOne(key, row, wait);
+    ARROW_ASSIGN_OR_RAISE(const bool caught_up, CatchUp(pin, wait));
+    return caught_up ? Current(pin).ProbeOne(key, row, wait) : Outcome::kPending;
   }
 
   Result<int64_t> Refresh() override {
-    ARROW_RETURN_NOT_OK(Update());
-    return Share()->stored()->Refresh();
+    Result<int64_t> snapshot = SharedTranslator()->stored().Refresh();
+    ARROW_RETURN_NOT_OK(ReadDescriptor());  // First, since it names a drop as the cause.
+    return snapshot;
   }
 
-  Status Warm() override { return Share()->stored()->Warm(); }
-  LookupStats stats() const override { return Share()->stored()->stats(); }
+  Status Warm() override { return SharedTranslator()->stored().Warm(); }
+  LookupStats stats() const override { return SharedTranslator()->stored().stats(); }
 
-  Status Update() TARN_EXCLUDES(mutex_) {
+  // Replaces the translator if the table's columns have changed.
+  Status ReadDescriptor() TARN_EXCLUDES(mutex_) {
     const MutexLock lock(mutex_);
-    return UpdateLocked();
+    // A new translator may have a new refresher, whose stamp only counts for a later reading.
+    while (true) {
+      const uint64_t commits = physical_->metadata().store()->commit_count();
+      const uint64_t stamp = owner_ ? owner_->stored().refresher().metadata_stamp() : 0;
+      ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical_->Current(table_));
+      if (owner_ && owner_->table().SameColumns(*table)) {
+        seen_commits_ = commits;
+        seen_stamp_ = stamp;
+        return Status::OK();
+      }
+      ARROW_ASSIGN_OR_RAISE(auto next,
+                            LookupTranslator::Make(*physical_, table, options_, owner_.get()));
+      current_ = next.get();
+      Retire(std::exchange(owner_, std::move(next)));
+    }
   }
 
  private:
-  // Acquire: whoever sees these values also sees the route that was published before them.
-  bool IsFresh() const {
-    return commits_.load(std::memory_order_acquire) ==
-               seen_commits_.load(std::memory_order_acquire) &&
-           CoarseNowMs() - checked_ms_.load(std::memory_order_acquire) < interval_ms_;
+  const LookupTranslator& Current(const ReadPin&) const {
+    return *current_.load(std::memory_order_acquire);
   }
 
-  Status CatchUp() TARN_EXCLUDES(mutex_) {
-    const MutexLock lock(mutex_);
-    if (IsFresh()) return Status::OK();
-    Status status = UpdateLocked();
-    if (!Is(status, ErrorKind::kIo) || commits_ != seen_commits_) return status;
-    checked_ms_ = CoarseNowMs();  // In an outage, the physical lookup decides what is answered.
-    return Status::OK();
-  }
-
-  Status UpdateLocked() TARN_REQUIRES(mutex_) {
-    const uint64_t commits = commits_;
-    const int64_t now_ms = CoarseNowMs();
-    ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical_->Current(table_));
-    if (!owner_ || !owner_->table().SameColumns(*table)) {
-      ARROW_ASSIGN_OR_RAISE(auto next,
-                            LookupRoute::Make(*physical_, table, options_, owner_.get()));
-      route_ = next.get();
-      if (auto old = std::exchange(owner_, std::move(next))) Retire(std::move(old));
-    }
-    seen_commits_ = commits;
-    checked_ms_ = now_ms;
-    return Status::OK();
-  }
-
-  std::shared_ptr<const LookupRoute> Share() const {
+  // Current() for long work.
+  std::shared_ptr<const LookupTranslator> SharedTranslator() const {
     const ReadPin pin;
-    return route_.load(std::memory_order_acquire)->shared_from_this();
+    return Current(pin).shared_from_this();
   }
 
+  // As ScopedLookup::CatchUp(), for the rows and then for the columns.
+  Result<bool> CatchUp(const ReadPin& pin, Wait wait) {
+    ScopedLookup& stored = Current(pin).stored();
+    Result<bool> caught_up = stored.CatchUp(wait);
+    if (caught_up.ok() && !*caught_up) return false;
+    // Whoever sees a stamp also sees the translator that was published before it.
+    if (stored.refresher().metadata_stamp() == seen_stamp_) [[likely]]
+      return caught_up;
+    if (wait != Wait::kYes) return false;
+
+    // In an outage the old columns serve on, unless this process may have changed them.
+    const bool may_serve_on = seen_commits_ == physical_->metadata().store()->commit_count();
+    if (may_serve_on && Is(stored.refresher().failure(), ErrorKind::kIo)) return caught_up;
+    const Status status = ReadDescriptor();
+    if (!may_serve_on || !Is(status, ErrorKind::kIo)) ARROW_RETURN_NOT_OK(status);
+    return caught_up;
+  }
+
+  std::atomic<const LookupTranslator*> current_{nullptr};
+  std::atomic<uint64_t> seen_stamp_{0};    // The refresher's, before the descriptor was read.
+  std::atomic<uint64_t> seen_commits_{0};  // This process's to the metadata, at the same time.
   const std::shared_ptr<Physical> physical_;
   const LogicalTableInfo table_;
   const LookupOptions options_;
-  const int64_t interval_ms_;
-  const std::atomic<uint64_t>& commits_;
-  std::atomic<uint64_t> seen_commits_{0};
-  std::atomic<int64_t> checked_ms_{0};
-  std::atomic<const LookupRoute*> route_{nullptr};
   Mutex mutex_;
-  std::shared_ptr<const LookupRoute> owner_ TARN_GUARDED_BY(mutex_);  // Of route_.
+  std::shared_ptr<const LookupTranslator> owner_ TARN_GUARDED_BY(mutex_);  // Of current_.
 };
 
 }  // namespace
@@ -399,7 +356,7 @@ Result<std::shared_ptr<Lookup>> OpenLogicalLookup(std::shared_ptr<Physical> phys
                                                   LogicalTableInfo table,
                                                   const LookupOptions& options) {
   auto lookup = std::make_shared<LogicalLookup>(std::move(physical), std::move(table), options);
-  ARROW_RETURN_NOT_OK(lookup->Update());
+  ARROW_RETURN_NOT_OK(lookup->ReadDescriptor());
   return lookup;
 }
 

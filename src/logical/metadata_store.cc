@@ -89,7 +89,7 @@ TableDefinition MetadataStore::Definition() {
 
 MetadataStore::MetadataStore(std::shared_ptr<TableStore> store,
                              std::shared_ptr<MetadataCache> cache)
-    : store_(std::move(store)), table_(TableOn(store_, Access::kOwner)), cache_(std::move(cache)) {}
+    : store_(std::move(store)), table_(std::make_shared<StoredTable>(store_, Access::kOwner)), cache_(std::move(cache)) {}
 
 MetadataStore::~MetadataStore() { cache_->Clear(this); }
 
@@ -223,6 +223,14 @@ Result<OptionMap> MetadataStore::Defaults(const SnapshotPtr& snapshot) const {
   Descriptor defaults;
   if (!entries.empty()) ARROW_RETURN_NOT_OK(At(store_->root(), ReadEntry(entries[0], defaults)));
   return std::move(defaults.options);
+}
+
+Status MetadataStore::SetDefaults(OptionMap options) {
+  const Entry entry = OptionsEntry({.options = std::move(options)});
+  return Change([&](Transaction& transaction) {
+    transaction.PutEntry(entry);
+    return Status::OK();
+  });
 }
 
 MetadataStore::Range MetadataStore::Exactly(std::string key) {

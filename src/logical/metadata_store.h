@@ -84,6 +84,7 @@ class MetadataStore {
   Result<int64_t> NextId(const SnapshotPtr& snapshot) const;
   /// The options that the physical table gives to all.
   Result<OptionMap> Defaults(const SnapshotPtr& snapshot) const;
+  Status SetDefaults(OptionMap options);
 
   static Range Exactly(std::string key);
   static Range StartingWith(std::string_view prefix);

@@ -1,15 +1,11 @@
 #include "logical/physical.h"
 
-#include <absl/strings/str_join.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 
 #include <algorithm>
 #include <array>
 
-#include "engine/table.h"
-#include "format/cast.h"
-#include "logical/metadata_keys.h"
 #include "logical/rows.h"
 #include "logical/slots.h"
 #include "logical/tables.h"
@@ -60,8 +56,10 @@ Result<std::optional<Descriptor>> WithColumns(const Descriptor& current,
   return next;
 }
 
-Result<std::optional<Descriptor>> Defined(const LogicalDefinition& wanted,
-                                          const Descriptor* current) {
+// `current`, which is null for a new table, with all that `wanted` asks for; nothing if it has
+// that.
+Result<std::optional<Descriptor>> WithDefinition(const LogicalDefinition& wanted,
+                                                 const Descriptor* current) {
   const TableDefinition& definition = wanted.definition;
   if (current == nullptr) return Descriptor::Define(wanted.name, definition);
   if (!definition.schema) return Invalid("a table needs a schema");
@@ -89,9 +87,9 @@ Result<std::optional<Descriptor>> Defined(const LogicalDefinition& wanted,
   return next;
 }
 
-// The table that `given` needs, and its rows as that table takes them.
-Result<std::optional<Descriptor>> FitTo(const LogicalRows& given, const Descriptor* current,
-                                        CheckedRows& checked) {
+// The same for the columns of `given`. It sets `checked` to the rows as that table takes them.
+Result<std::optional<Descriptor>> WithColumnsFor(const LogicalRows& given,
+                                                 const Descriptor* current, CheckedRows& checked) {
   if (!given.rows) return Invalid("the rows are a null pointer");
   std::optional<Descriptor> next;
   if (current == nullptr) {
@@ -147,11 +145,8 @@ Result<std::shared_ptr<Physical>> Physical::OpenOrCreate(std::string_view uri, O
   if (!Is(existing.status(), ErrorKind::kNotFound)) return existing;
 
   ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));
-  Descriptor defaults;
-  if (auto retention = options.extract(std::string(kRetentionOption))) {
-    defaults.options.insert(std::move(retention));
-  }
-  ARROW_RETURN_NOT_OK(RetentionOf(defaults.options));
+  const OptionMap defaults = TakeRetention(options);
+  ARROW_RETURN_NOT_OK(RetentionOf(defaults));
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, PhysicalDefinition(std::move(options)));
   ARROW_RETURN_NOT_OK(DefineTable(root, definition));  // Before anything is stored.
 
@@ -169,56 +164,48 @@ Result<std::shared_ptr<Physical>> Physical::OpenOrCreate(std::string_view uri, O
     return Invalid("{} is left from an earlier table; remove it with `tarn drop {}`",
                    stored->root(), root);
   }
-  if (!defaults.options.empty()) {
-    ARROW_RETURN_NOT_OK(metadata.Change([&](MetadataStore::Transaction& transaction) {
-      transaction.PutEntry(OptionsEntry(defaults));
-      return Status::OK();
-    }));
-  }
+  if (!defaults.empty()) ARROW_RETURN_NOT_OK(metadata.SetDefaults(defaults));
   ARROW_ASSIGN_OR_RAISE(auto store, CreateOrOpen(root, definition, runtime));
   return On(std::move(store));
 }
 
 Physical::Physical(std::shared_ptr<TableStore> store, std::shared_ptr<TableStore> metadata)
-    : store_(std::move(store)), metadata_(std::move(metadata), MetadataCache::Shared()) {}
-
-std::shared_ptr<Table> Physical::physical() { return PhysicalTableOf(shared_from_this()); }
+    : rows_(std::move(store), Access::kOwner),
+      metadata_(std::move(metadata), MetadataCache::Shared()) {}
 
 Result<std::vector<LogicalTableInfo>> Physical::List() {
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, metadata_.Latest());
   return metadata_.List(snapshot);
 }
 
-Result<DescriptorPtr> Physical::Named(std::string_view name) {
+Result<DescriptorPtr> Physical::FindLatest(std::string_view name) {
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, metadata_.Latest());
   ARROW_ASSIGN_OR_RAISE(const auto found, metadata_.Find(snapshot, {&name, 1}));
-  if (found[0]) return found[0];
+  return found[0];
+}
+
+Result<DescriptorPtr> Physical::GetLatest(std::string_view name) {
+  ARROW_ASSIGN_OR_RAISE(DescriptorPtr found, FindLatest(name));
+  if (found) return found;
   return NotFound("{} has no logical table {}; `tarn logical list` shows those that it has",
-                  store_->root(), Quote(name));
+                  store()->root(), Quote(name));
 }
 
-Status Physical::Dropped(std::string_view name) const {
-  return NotFound("logical table {} of {} was dropped", Quote(name), store_->root());
-}
-
-Result<Physical::Held> Physical::Hold(const LogicalTableInfo& table) {
-  auto guard = metadata_.locks().Lock({table.id}, TableLocks::Mode::kShared);
-  if (!guard.ok()) return Dropped(table.name);
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, metadata_.Latest());
-  const std::string_view name = table.name;
-  ARROW_ASSIGN_OR_RAISE(const auto found, metadata_.Find(snapshot, {&name, 1}));
-  if (found[0] && found[0]->id == table.id) return Held{found[0], *std::move(guard)};
-  metadata_.locks().Remove(table.id);  // By another process.
-  return Dropped(name);
+Status Physical::DroppedError(std::string_view name) const {
+  return NotFound("logical table {} of {} was dropped", Quote(name), store()->root());
 }
 
 Result<DescriptorPtr> Physical::Current(const LogicalTableInfo& table) {
-  ARROW_ASSIGN_OR_RAISE(Held held, Hold(table));
-  return std::move(held.table);
+  const auto guard = metadata_.locks().Lock({table.id}, TableLocks::Mode::kShared);
+  if (!guard.ok()) return DroppedError(table.name);
+  ARROW_ASSIGN_OR_RAISE(DescriptorPtr found, FindLatest(table.name));
+  if (found && found->id == table.id) return found;
+  metadata_.locks().Remove(table.id);  // Another process has dropped it.
+  return DroppedError(table.name);
 }
 
 Result<std::shared_ptr<Table>> Physical::OpenLogical(std::string_view name) {
-  ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, Named(name));
+  ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, GetLatest(name));
   return LogicalTableOf(shared_from_this(), {table->name, table->id});
 }
 
@@ -226,9 +213,9 @@ Result<std::shared_ptr<Table>> Physical::Create(std::string_view name,
                                                 const TableDefinition& definition) {
   const auto create = [&](size_t, const Descriptor* current) -> Result<std::optional<Descriptor>> {
     if (current == nullptr) return Descriptor::Define(name, definition);
-    return AlreadyExists("{} already has a logical table {}", store_->root(), Quote(name));
+    return AlreadyExists("{} already has a logical table {}", store()->root(), Quote(name));
   };
-  ARROW_ASSIGN_OR_RAISE(const auto tables, Apply({&name, 1}, create));
+  ARROW_ASSIGN_OR_RAISE(const auto tables, CommitDefinitions({&name, 1}, create));
   return LogicalTableOf(shared_from_this(), {tables[0]->name, tables[0]->id});
 }
 
@@ -236,26 +223,26 @@ Status Physical::Define(std::span<const LogicalDefinition> tables) {
   std::vector<std::string_view> names;
   for (const LogicalDefinition& table : tables) names.push_back(table.name);
   const auto define = [&](size_t i, const Descriptor* current) {
-    auto next = Defined(tables[i], current);
+    auto next = WithDefinition(tables[i], current);
     return next.ok() ? std::move(next) : InTable(names[i], next.status());
   };
-  return Ensure(names, define).status();
+  return RedefineIfNeeded(names, define).status();
 }
 
 Status Physical::Alter(const LogicalTableInfo& table, const SchemaChange& change) {
   const std::string_view name = table.name;
   const auto alter = [&](size_t, const Descriptor* current) -> Result<std::optional<Descriptor>> {
-    if (current == nullptr || current->id != table.id) return Dropped(name);
+    if (current == nullptr || current->id != table.id) return DroppedError(name);
     Descriptor next = *current;
     ARROW_RETURN_NOT_OK(next.Alter(change));
     if (next.SameColumns(*current) && next.options == current->options) return std::nullopt;
     return next;
   };
-  return Apply({&name, 1}, alter).status();
+  return CommitDefinitions({&name, 1}, alter).status();
 }
 
 Result<std::vector<LogicalColumnInfo>> Physical::Describe(std::string_view name) {
-  ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, Named(name));
+  ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, GetLatest(name));
   std::vector<LogicalColumnInfo> columns;
   for (int i = 0; i < std::ssize(table->fields); ++i) {
     columns.push_back({table->fields[i].name, ToString(table->fields[i].type),
@@ -266,7 +253,7 @@ Result<std::vector<LogicalColumnInfo>> Physical::Describe(std::string_view name)
 
 Result<bool> Physical::Drop(std::string_view name) {
   bool existed = false;
-  ARROW_RETURN_NOT_OK(metadata_.Change([&](MetadataStore::Transaction& transaction) {
+  ARROW_RETURN_NOT_OK(ChangeTables([&](MetadataStore::Transaction& transaction) {
     ARROW_ASSIGN_OR_RAISE(const auto found, metadata_.Find(transaction.snapshot(), {&name, 1}));
     existed = found[0] != nullptr;
     if (existed) transaction.Remove(*found[0]);
@@ -280,11 +267,11 @@ Result<int64_t> Physical::Write(std::span<const LogicalRows> rows) {
   for (const LogicalRows& given : rows) names.push_back(given.table);
   std::vector<CheckedRows> checked(rows.size());
   const auto fit = [&](size_t i, const Descriptor* current) {
-    auto next = FitTo(rows[i], current, checked[i]);
+    auto next = WithColumnsFor(rows[i], current, checked[i]);
     return next.ok() ? std::move(next) : InTable(names[i], next.status());
   };
-  ARROW_ASSIGN_OR_RAISE(const auto tables, Ensure(names, fit));
-  if (rows.empty()) return Commit(nullptr, {});
+  ARROW_ASSIGN_OR_RAISE(const auto tables, RedefineIfNeeded(names, fit));
+  if (rows.empty()) return rows_.LatestSnapshot();
 
   std::vector<RowKind> kinds;
   for (const LogicalRows& given : rows) {
@@ -293,20 +280,14 @@ Result<int64_t> Physical::Write(std::span<const LogicalRows> rows) {
     kinds.resize(end, RowKind::kInsert);
   }
   ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ToPhysical(tables, checked));
-  return Commit(batch, kinds);
+  return rows_.Write(batch, kinds);
 }
 
-Result<int64_t> Physical::Commit(const BatchPtr& rows, std::span<const RowKind> kinds) {
-  if (!rows) return store_->timeline().Latest().Map(IdOf);
-  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
-  return writes_->Write(view, rows, kinds, /*from_memory=*/false);
-}
-
-Result<std::vector<DescriptorPtr>> Physical::Ensure(std::span<const std::string_view> names,
-                                                    Extend extend) {
+Result<std::vector<DescriptorPtr>> Physical::RedefineIfNeeded(
+    std::span<const std::string_view> names, Redefine redefine) {
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, metadata_.Latest());
   ARROW_ASSIGN_OR_RAISE(std::vector<DescriptorPtr> tables, metadata_.Find(snapshot, names));
-  const auto will_do = [&]() -> Result<bool> {
+  const auto needs_no_change = [&]() -> Result<bool> {
     std::vector<int64_t> ids;
     for (const DescriptorPtr& table : tables) {
       if (!table) return false;
@@ -315,29 +296,29 @@ Result<std::vector<DescriptorPtr>> Physical::Ensure(std::span<const std::string_
     const auto guard = metadata_.locks().Lock(std::move(ids), TableLocks::Mode::kShared);
     if (!guard.ok()) return false;  // One was dropped just now.
     for (size_t i = 0; i < tables.size(); ++i) {
-      ARROW_ASSIGN_OR_RAISE(const std::optional<Descriptor> next, extend(i, tables[i].get()));
+      ARROW_ASSIGN_OR_RAISE(const std::optional<Descriptor> next, redefine(i, tables[i].get()));
       if (next) return false;
     }
     return true;
   };
-  ARROW_ASSIGN_OR_RAISE(const bool unchanged, will_do());
-  return unchanged ? tables : Apply(names, extend);
+  ARROW_ASSIGN_OR_RAISE(const bool unchanged, needs_no_change());
+  return unchanged ? tables : CommitDefinitions(names, redefine);
 }
 
-Result<std::vector<DescriptorPtr>> Physical::Apply(std::span<const std::string_view> names,
-                                                   Extend extend) {
+Result<std::vector<DescriptorPtr>> Physical::CommitDefinitions(
+    std::span<const std::string_view> names, Redefine redefine) {
   std::vector<DescriptorPtr> tables;
-  ARROW_RETURN_NOT_OK(metadata_.Change([&](MetadataStore::Transaction& transaction) {
+  ARROW_RETURN_NOT_OK(ChangeTables([&](MetadataStore::Transaction& transaction) {
     ARROW_ASSIGN_OR_RAISE(tables, metadata_.Find(transaction.snapshot(), names));
     // A name that comes several times collects its changes where it first came.
     absl::flat_hash_map<std::string_view, size_t> first_of;
     std::vector<std::optional<Descriptor>> changed(names.size());
     for (size_t i = 0; i < names.size(); ++i) {
       std::optional<Descriptor>& so_far = changed[first_of.try_emplace(names[i], i).first->second];
-      ARROW_ASSIGN_OR_RAISE(auto next, extend(i, so_far ? &*so_far : tables[i].get()));
+      ARROW_ASSIGN_OR_RAISE(auto next, redefine(i, so_far ? &*so_far : tables[i].get()));
       if (next) so_far = std::move(next);
     }
-    ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(store_));
+    ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(store()));
     SlotAssigner slots(std::move(view));
     for (size_t i = 0; i < names.size(); ++i) {
       if (std::optional<Descriptor>& next = changed[i]) {
@@ -352,10 +333,15 @@ Result<std::vector<DescriptorPtr>> Physical::Apply(std::span<const std::string_v
   return tables;
 }
 
-Result<Filter> Physical::RowsOf(std::span<const int64_t> ids) {
-  const Field id{.name = kIdColumn, .type = {.id = TypeId::kBigInt}};
-  static_assert(kIdPosition == 0);
-  return Filter::Parse(Format("{} IN ({})", kIdColumn, absl::StrJoin(ids, ",")), {&id, 1});
+Status Physical::ChangeTables(absl::FunctionRef<Status(MetadataStore::Transaction&)> work) {
+  Status status = metadata_.Change(work);
+  // So that this process's lookups refresh before they answer. A failed change may have landed too.
+  store()->CountCommit();
+  return status;
+}
+
+Predicate RowsOf(std::span<const int64_t> ids) {
+  return Predicate::In(kIdColumn, {ids.begin(), ids.end()});
 }
 
 }  // namespace logical

@@ -15,9 +15,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/writes.h"
+#include "engine/table.h"
 #include "logical/metadata_store.h"
-#include "table/filter.h"
 #include "tarn/logical.h"
 
 namespace tarn::logical {
@@ -52,48 +51,41 @@ class Physical final : public LogicalTables, public std::enable_shared_from_this
   Result<std::vector<LogicalColumnInfo>> Describe(std::string_view name) override;
   Result<bool> Drop(std::string_view name) override;
   Result<int64_t> Write(std::span<const LogicalRows> rows) override;
-  using LogicalTables::WriteSamples;
-  Result<int64_t> WriteSamples(const SampleBatch& samples, RefusedSamples* refused) override;
-  Status ReadSeries(const SeriesQuery& query,
-                    const std::function<Status(const Series&)>& visit) override;
 
-  const std::shared_ptr<TableStore>& store() const { return store_; }
+  const std::shared_ptr<TableStore>& store() const { return rows_.store(); }
   MetadataStore& metadata() { return metadata_; }
-  Writes& writes() const { return *writes_; }
 
-  /// A table as it is now, which no change of its columns can overtake while this lives.
-  struct Held {
-    DescriptorPtr table;
-    TableLocks::Guard guard;
-  };
-  /// kNotFound once the table is dropped, whatever has its name then.
-  Result<Held> Hold(const LogicalTableInfo& table);
+  /// The handle that takes rows in the physical form. All logical tables share its commits.
+  StoredTable& rows() { return rows_; }
+
+  /// The table's descriptor as it is now; it waits for a change that is being committed. kNotFound
+  /// once the table is dropped, whatever has its name then.
   Result<DescriptorPtr> Current(const LogicalTableInfo& table);
 
   Status Alter(const LogicalTableInfo& table, const SchemaChange& change);
 
   /// What names[index] must become, given what it is (null if there is no such table); nothing if
-  /// it will do. It may be called again, and the last call is the one that counts.
-  using Extend =
+  /// it needs no change. It may be called again, and the last call is the one that counts.
+  using Redefine =
       absl::FunctionRef<Result<std::optional<Descriptor>>(size_t index, const Descriptor* current)>;
 
-  /// Makes those changes in one commit, and gives each name's table.
-  Result<std::vector<DescriptorPtr>> Ensure(std::span<const std::string_view> names, Extend extend);
-
-  /// Commits rows in the physical form, together with those of concurrent calls.
-  Result<int64_t> Commit(const BatchPtr& rows, std::span<const RowKind> kinds);
-
-  /// Keeps the physical rows of these tables, of which there is at least one.
-  static Result<Filter> RowsOf(std::span<const int64_t> ids);
+  /// Makes those changes, if there are any, in one commit. Returns each name's table.
+  Result<std::vector<DescriptorPtr>> RedefineIfNeeded(std::span<const std::string_view> names,
+                                                      Redefine redefine);
 
  private:
-  Result<DescriptorPtr> Named(std::string_view name);
-  Result<std::vector<DescriptorPtr>> Apply(std::span<const std::string_view> names, Extend extend);
-  Status Dropped(std::string_view name) const;
+  Result<DescriptorPtr> FindLatest(std::string_view name);  // Null if there is none.
+  Result<DescriptorPtr> GetLatest(std::string_view name);   // kNotFound if there is none.
+  Result<std::vector<DescriptorPtr>> CommitDefinitions(std::span<const std::string_view> names,
+                                                       Redefine redefine);
+  Status ChangeTables(absl::FunctionRef<Status(MetadataStore::Transaction&)> work);
+  Status DroppedError(std::string_view name) const;
 
-  const std::shared_ptr<TableStore> store_;
-  const std::shared_ptr<Writes> writes_ = std::make_shared<Writes>();
+  StoredTable rows_;
   MetadataStore metadata_;
 };
+
+/// Keeps the physical rows of these logical tables. For one table, that is its key scope.
+Predicate RowsOf(std::span<const int64_t> ids);
 
 }  // namespace tarn::logical

@@ -34,14 +34,6 @@ Status CheckNulls(const Descriptor& table, int column, const ArrayPtr& values, i
   return Status::OK();
 }
 
-Result<ArrayPtr> KeysOf(const Descriptor& table, const CheckedRows& rows) {
-  std::vector<ArrayPtr> tags;
-  for (const int column : table.tags) {
-    if (column < std::ssize(rows.columns)) tags.push_back(rows.columns[column]);
-  }
-  return EncodeTags(tags, rows.rows);
-}
-
 Result<ArrayPtr> TimesAs(const std::shared_ptr<arrow::DataType>& type, ArrayPtr stored) {
   if (type->id() == arrow::Type::DATE32) {
     ARROW_ASSIGN_OR_RAISE(stored, arrow::compute::Cast(*stored, arrow::int32()));
@@ -114,17 +106,34 @@ Result<CheckedRows> CheckedRows::Make(const Descriptor& table, const BatchPtr& g
   return checked;
 }
 
-Result<BatchPtr> ToPhysical(const Descriptor& table, const CheckedRows& rows) {
-  std::map<std::string_view, ArrayPtr> slots;
-  for (int column = 0; column < std::ssize(rows.columns); ++column) {
-    if (table.InKey(column) || !rows.columns[column]) continue;
-    slots[table.places[column].slot] = rows.columns[column];
+Result<ArrayPtr> PhysicalColumn(const Descriptor& table, std::string_view name,
+                                std::span<const ArrayPtr> columns, int64_t rows) {
+  if (name == kKeyColumn) {
+    std::vector<ArrayPtr> tags;
+    for (const int column : table.tags) {
+      if (column < std::ssize(columns)) tags.push_back(columns[column]);
+    }
+    return EncodeTags(tags, rows);
   }
-  ARROW_ASSIGN_OR_RAISE(ArrayPtr keys, KeysOf(table, rows));
-  ARROW_ASSIGN_OR_RAISE(ArrayPtr times, table.time >= 0
-                                            ? StoredTimes(rows.columns[table.time])
-                                            : Int64ArrayOf(std::vector<int64_t>(rows.rows)));
-  return PhysicalBatch(Int64ArrayOf(std::vector<int64_t>(rows.rows, table.id)), std::move(keys),
+  if (name != kTimeColumn) {
+    return columns[std::ranges::find(table.places, name, &Place::slot) - table.places.begin()];
+  }
+  if (table.time < 0) return Int64ArrayOf(std::vector<int64_t>(rows));
+  const ArrayPtr& times = columns[table.time];
+  if (times->type_id() != arrow::Type::DATE32) return times->View(arrow::int64());
+  ARROW_ASSIGN_OR_RAISE(const ArrayPtr days, times->View(arrow::int32()));
+  return arrow::compute::Cast(*days, arrow::int64());
+}
+
+Result<BatchPtr> ToPhysical(const Descriptor& table, const CheckedRows& checked) {
+  const auto& [rows, columns] = checked;
+  std::map<std::string_view, ArrayPtr> slots;
+  for (int column = 0; column < std::ssize(columns); ++column) {
+    if (!table.InKey(column) && columns[column]) slots[table.places[column].slot] = columns[column];
+  }
+  ARROW_ASSIGN_OR_RAISE(ArrayPtr keys, PhysicalColumn(table, kKeyColumn, columns, rows));
+  ARROW_ASSIGN_OR_RAISE(ArrayPtr times, PhysicalColumn(table, kTimeColumn, columns, rows));
+  return PhysicalBatch(Int64ArrayOf(std::vector<int64_t>(rows, table.id)), std::move(keys),
                        std::move(times), slots);
 }
 
@@ -147,9 +156,11 @@ Result<BatchPtr> ToPhysical(std::span<const DescriptorPtr> tables,
       slot.arrays.push_back(rows[i].columns[column]);
       slot.starts.push_back(ids.size());
     }
-    ARROW_ASSIGN_OR_RAISE(keys.emplace_back(), KeysOf(table, rows[i]));
+    ARROW_ASSIGN_OR_RAISE(keys.emplace_back(),
+                          PhysicalColumn(table, kKeyColumn, rows[i].columns, rows[i].rows));
     if (table.time >= 0) {
-      ARROW_ASSIGN_OR_RAISE(const ArrayPtr stored, StoredTimes(rows[i].columns[table.time]));
+      ARROW_ASSIGN_OR_RAISE(const ArrayPtr stored,
+                            PhysicalColumn(table, kTimeColumn, rows[i].columns, rows[i].rows));
       const auto* values = stored->data()->GetValues<int64_t>(1);
       times.insert(times.end(), values, values + stored->length());
     }
@@ -191,27 +202,10 @@ ArrayPtr Int64ArrayOf(std::vector<int64_t> values) {
   return std::make_shared<arrow::Int64Array>(rows, arrow::Buffer::FromVector(std::move(values)));
 }
 
-Result<ArrayPtr> StoredTimes(const ArrayPtr& times) {
-  if (times->type_id() != arrow::Type::DATE32) return times->View(arrow::int64());
-  ARROW_ASSIGN_OR_RAISE(const ArrayPtr days, times->View(arrow::int32()));
-  return arrow::compute::Cast(*days, arrow::int64());
-}
-
 RowDecoder::RowDecoder(DescriptorPtr table, Columns columns, bool all_nullable)
     : table_(std::move(table)),
       columns_(std::move(columns)),
       schema_(table_->SchemaOf(columns_, all_nullable)) {}
-
-std::vector<std::string> RowDecoder::Sources(bool with_key) const {
-  std::vector<std::string> names;
-  for (const int column : columns_) {
-    const std::string_view name = table_->StoredIn(column);
-    if ((with_key || !table_->InKey(column)) && std::ranges::count(names, name) == 0) {
-      names.emplace_back(name);
-    }
-  }
-  return names;
-}
 
 Result<BatchPtr> RowDecoder::Decode(const arrow::RecordBatch& physical,
                                     std::span<const ArrayPtr> known) const {

@@ -20,9 +20,13 @@ struct CheckedRows {
                                   std::span<const RowKind> kinds);
 };
 
+/// The values for `__key`, `__time` or one of the table's slots. `columns` are as in CheckedRows.
+Result<ArrayPtr> PhysicalColumn(const Descriptor& table, std::string_view name,
+                                std::span<const ArrayPtr> columns, int64_t rows);
+
 /// The physical form of rows of one table, with a slot for each field that was given.
 /// `table` may have gained columns since the rows were checked.
-Result<BatchPtr> ToPhysical(const Descriptor& table, const CheckedRows& rows);
+Result<BatchPtr> ToPhysical(const Descriptor& table, const CheckedRows& checked);
 
 /// The same for rows of many tables, as one batch.
 Result<BatchPtr> ToPhysical(std::span<const DescriptorPtr> tables,
@@ -34,9 +38,6 @@ BatchPtr PhysicalBatch(ArrayPtr ids, ArrayPtr keys, ArrayPtr times,
 
 ArrayPtr Int64ArrayOf(std::vector<int64_t> values);
 
-/// A time column as `__time` holds it.
-Result<ArrayPtr> StoredTimes(const ArrayPtr& times);
-
 /// Makes some of a logical table's columns from physical rows. Immutable.
 class RowDecoder {
  public:
@@ -44,11 +45,8 @@ class RowDecoder {
 
   const SchemaPtr& schema() const { return schema_; }
 
-  /// The physical columns that Decode() reads.
-  std::vector<std::string> Sources(bool with_key = true) const;
-
-  /// Takes the sources by name; a slot that is not there holds nulls. `known`, if given, has one
-  /// entry per column of the table, and those that are not null are used as they are.
+  /// Takes physical columns by name; a slot that is not there holds nulls. `known`, if given, has
+  /// one entry per column of the table, and those that are not null are used as they are.
   Result<BatchPtr> Decode(const arrow::RecordBatch& physical,
                           std::span<const ArrayPtr> known = {}) const;
 

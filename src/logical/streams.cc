@@ -3,21 +3,19 @@
 
 #include "logical/rows.h"
 #include "logical/tables.h"
-#include "stream/follow.h"
+#include "tarn/stream.h"
 #include "util/text.h"
 
 namespace tarn::logical {
 namespace {
 
-std::string ConsumerPrefix(int64_t id) { return Format("logical-{}-", id); }
-
 class LogicalStream final : public ChangeStream {
  public:
   LogicalStream(std::shared_ptr<Physical> physical, const DescriptorPtr& table,
-                const Columns& columns, std::unique_ptr<ChangeStream> stored)
+                std::unique_ptr<ChangeStream> stored)
       : physical_(std::move(physical)),
         table_(table),
-        decoder_(table, columns, /*all_nullable=*/true),
+        decoder_(table, *table->Resolve({}), /*all_nullable=*/true),
         stored_(std::move(stored)) {}
 
   const SchemaPtr& schema() const override { return decoder_.schema(); }
@@ -83,20 +81,16 @@ class LogicalConsumers final : public Consumers {
 
 }  // namespace
 
-Result<std::unique_ptr<ChangeStream>> FollowLogical(std::shared_ptr<Physical> physical,
-                                                    const LogicalTableInfo& table,
-                                                    FollowOptions options) {
-  ARROW_ASSIGN_OR_RAISE(const DescriptorPtr descriptor, physical->Current(table));
-  ARROW_ASSIGN_OR_RAISE(const Columns columns, descriptor->Resolve({}));
-  ARROW_ASSIGN_OR_RAISE(const Filter own_rows, Physical::RowsOf({&table.id, 1}));
-  if (!options.consumer.empty()) options.consumer.insert(0, ConsumerPrefix(table.id));
-  ARROW_ASSIGN_OR_RAISE(auto stored, Follow(physical->store(), options, own_rows));
-  return std::make_unique<LogicalStream>(std::move(physical), descriptor, columns,
-                                         std::move(stored));
+std::unique_ptr<ChangeStream> DecodeStream(std::shared_ptr<Physical> physical,
+                                           const DescriptorPtr& table,
+                                           std::unique_ptr<ChangeStream> stored) {
+  return std::make_unique<LogicalStream>(std::move(physical), table, std::move(stored));
 }
 
-std::shared_ptr<Consumers> LogicalConsumersOf(const Physical& physical, int64_t id) {
-  return std::make_shared<LogicalConsumers>(ConsumersOf(physical.store()), id);
+std::string ConsumerPrefix(int64_t id) { return Format("logical-{}-", id); }
+
+std::shared_ptr<Consumers> LogicalConsumersOf(Physical& physical, int64_t id) {
+  return std::make_shared<LogicalConsumers>(physical.rows().consumers(), id);
 }
 
 }  // namespace tarn::logical

@@ -6,9 +6,7 @@
 
 #include <algorithm>
 
-#include "engine/table.h"
 #include "logical/rows.h"
-#include "logical/scans.h"
 #include "tarn/stream.h"
 #include "util/text.h"
 
@@ -17,18 +15,16 @@ namespace logical {
 namespace {
 
 // The physical table. It is also the base of a logical one, whose history and files are these.
-class PhysicalTable : public Table {
+class PhysicalTable : public StoredTable {
  public:
-  explicit PhysicalTable(std::shared_ptr<Physical> physical)
-      : physical_(std::move(physical)), plain_(TableOn(physical_->store(), Access::kUser)) {}
+  PhysicalTable(std::shared_ptr<Physical> physical, Access access, Predicate key_scope)
+      : StoredTable(physical->rows(), access, std::move(key_scope)),
+        physical_(std::move(physical)) {}
 
   const std::shared_ptr<Physical>& physical() const { return physical_; }
 
-  const std::string& uri() const override { return plain_->uri(); }
-  Result<int64_t> LatestSnapshot() const override { return plain_->LatestSnapshot(); }
-
   Result<TableDefinition> Definition() const override {
-    ARROW_ASSIGN_OR_RAISE(TableDefinition definition, plain_->Definition());
+    ARROW_ASSIGN_OR_RAISE(TableDefinition definition, StoredTable::Definition());
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, physical_->metadata().Latest());
     ARROW_ASSIGN_OR_RAISE(OptionMap defaults, physical_->metadata().Defaults(snapshot));
     definition.options.merge(defaults);
@@ -37,81 +33,35 @@ class PhysicalTable : public Table {
 
   Status Alter(const SchemaChange& change) override {
     SchemaChange rest = change;
-    Descriptor defaults;
-    if (auto retention = rest.set_options.extract(std::string(kRetentionOption))) {
-      defaults.options.insert(std::move(retention));
-    }
+    const OptionMap defaults = TakeRetention(rest.set_options);
     const bool resets = std::erase(rest.reset_options, kRetentionOption) > 0;
-    ARROW_RETURN_NOT_OK(RetentionOf(defaults.options));
+    ARROW_RETURN_NOT_OK(RetentionOf(defaults));
     for (const auto& [name, value] : rest.set_options)
       ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
     for (const auto& name : rest.reset_options) ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
-    ARROW_RETURN_NOT_OK(plain_->Alter(rest));
-    if (!resets && defaults.options.empty()) return Status::OK();
-    return physical_->metadata().Change([&](MetadataStore::Transaction& transaction) {
-      transaction.PutEntry(OptionsEntry(defaults));
-      return Status::OK();
-    });
+    ARROW_RETURN_NOT_OK(StoredTable::Alter(rest));
+    if (!resets && defaults.empty()) return Status::OK();
+    return physical_->metadata().SetDefaults(defaults);
   }
 
-  Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
-    return plain_->Write(rows, kinds);
-  }
-  Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override {
-    return plain_->NewWriter(options);
-  }
-  Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override {
-    return plain_->CommitPrepared(prepared);
-  }
-  Result<std::shared_ptr<arrow::Int64Array>> Route(const BatchPtr& rows) const override {
-    return plain_->Route(rows);
-  }
-  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(
-      const ScanOptions& options) const override {
-    return plain_->Scan(options);
-  }
-  Result<int64_t> Count(const ScanOptions& options) const override {
-    return plain_->Count(options);
-  }
-  Result<std::vector<std::string>> PlanSplits(const ScanOptions& options) const override {
-    return plain_->PlanSplits(options);
-  }
-  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(
-      std::string_view split) const override {
-    return plain_->ScanSplit(split);
-  }
-  Result<std::shared_ptr<Lookup>> NewLookup(const LookupOptions& options) const override {
-    return plain_->NewLookup(options);
-  }
-  Result<std::unique_ptr<ChangeStream>> Follow(const FollowOptions& options) const override {
-    return plain_->Follow(options);
-  }
-  std::shared_ptr<Consumers> consumers() const override { return plain_->consumers(); }
-  void WaitForUpkeep() override { physical_->writes().WaitForUpkeep(); }
   std::shared_ptr<Maintenance> maintenance() const override {
-    physical_->writes().WaitForUpkeep();
-    return MaintenanceOfAll(physical_);
+    return PhysicalMaintenanceOf(physical_);
   }
-  Result<TagInfo> AddTag(std::string_view name, std::string_view at) override {
-    return plain_->AddTag(name, at);
+
+  void WaitForUpkeep() override {
+    StoredTable::WaitForUpkeep();
+    physical_->metadata().table().WaitForUpkeep();
   }
-  Status RemoveTag(std::string_view name) override { return plain_->RemoveTag(name); }
-  Result<std::vector<TagInfo>> Tags() const override { return plain_->Tags(); }
-  Result<std::vector<SnapshotInfo>> Log() const override { return plain_->Log(); }
-  Result<std::vector<DataFileInfo>> Files(std::string_view at) const override {
-    return plain_->Files(at);
-  }
-  Result<TableSummary> Summarize() const override { return plain_->Summarize(); }
 
   Result<CheckReport> Check() const override {
-    ARROW_ASSIGN_OR_RAISE(CheckReport report, plain_->Check());
+    ARROW_ASSIGN_OR_RAISE(CheckReport report, StoredTable::Check());
     ARROW_ASSIGN_OR_RAISE(CheckReport of_metadata, physical_->metadata().table().Check());
     std::ranges::move(of_metadata.damage, std::back_inserter(report.damage));
     report.files += of_metadata.files;
     if (!of_metadata.damage.empty()) return report;
     const Status status = CheckDescriptors();
     if (!Is(status, ErrorKind::kCorrupt)) ARROW_RETURN_NOT_OK(status);
-    if (!status.ok()) report.damage.push_back({MetadataRoot(plain_->uri()), status.message()});
+    if (!status.ok()) report.damage.push_back({MetadataRoot(store()->root()), status.message()});
     return report;
   }
 
@@ -123,7 +73,7 @@ class PhysicalTable : public Table {
     std::vector<std::string_view> names;
     for (const LogicalTableInfo& table : listed) names.push_back(table.name);
     ARROW_ASSIGN_OR_RAISE(const auto tables, metadata.Find(snapshot, names));
-    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, physical_->store()->LatestLayout());
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store()->LatestLayout());
     for (const DescriptorPtr& table : tables) {
       for (int column = 0; column < std::ssize(table->fields); ++column) {
         if (layout->schema.Find(table->StoredIn(column)) >= 0) continue;
@@ -135,7 +85,6 @@ class PhysicalTable : public Table {
   }
 
   const std::shared_ptr<Physical> physical_;
-  const std::shared_ptr<Table> plain_;
 };
 
 Result<BatchPtr> Encode(const Descriptor& table, const BatchPtr& rows,
@@ -168,12 +117,13 @@ class LogicalWriter final : public Writer {
   const std::unique_ptr<Writer> writer_;
 };
 
+// One table's range of the physical keys, with rows translated on their way in and out.
 class LogicalTable final : public PhysicalTable {
  public:
   LogicalTable(std::shared_ptr<Physical> physical, LogicalTableInfo info)
-      : PhysicalTable(std::move(physical)),
+      : PhysicalTable(std::move(physical), Access::kOwner, RowsOf({&info.id, 1})),
         info_(std::move(info)),
-        uri_(Format("{}#{}", PhysicalTable::uri(), info_.name)) {}
+        uri_(Format("{}#{}", store()->root(), info_.name)) {}
 
   const std::string& uri() const override { return uri_; }
 
@@ -185,26 +135,21 @@ class LogicalTable final : public PhysicalTable {
   Status Alter(const SchemaChange& change) override { return physical()->Alter(info_, change); }
 
   Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
-    BatchPtr encoded;
-    {  // The rows suit every later descriptor, so the commit needs no lock.
-      ARROW_ASSIGN_OR_RAISE(const Physical::Held held, physical()->Hold(info_));
-      ARROW_ASSIGN_OR_RAISE(encoded, Encode(*held.table, rows, kinds));
-    }
-    return physical()->Commit(encoded, kinds);
+    ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical()->Current(info_));
+    // The rows suit every later descriptor, so the commit needs no lock.
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr encoded, Encode(*table, rows, kinds));
+    return StoredTable::Write(encoded, kinds);
   }
 
   Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override {
     ARROW_ASSIGN_OR_RAISE(DescriptorPtr table, physical()->Current(info_));
-    ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(physical()->store()));
-    ARROW_ASSIGN_OR_RAISE(Filter own_rows, Physical::RowsOf({&info_.id, 1}));
-    ARROW_ASSIGN_OR_RAISE(
-        auto writer, physical()->writes().NewWriter(std::move(view), options, std::move(own_rows)));
+    ARROW_ASSIGN_OR_RAISE(auto writer, StoredTable::NewWriter(options));
     return std::make_unique<LogicalWriter>(physical(), std::move(table), std::move(writer));
   }
 
   Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override {
     ARROW_RETURN_NOT_OK(physical()->Current(info_));
-    return TableOn(physical()->store(), Access::kOwner)->CommitPrepared(prepared);
+    return StoredTable::CommitPrepared(prepared);
   }
 
   // All of a logical table's rows are in one bucket.
@@ -212,34 +157,32 @@ class LogicalTable final : public PhysicalTable {
     if (!rows) return Invalid("the rows are a null pointer");
     const ArrayPtr ids = Int64ArrayOf(std::vector<int64_t>(rows->num_rows(), info_.id));
     const SchemaPtr schema = arrow::schema({arrow::field(kIdColumn, ids->type())});
-    return PhysicalTable::Route(arrow::RecordBatch::Make(schema, ids->length(), {ids}));
+    return StoredTable::Route(arrow::RecordBatch::Make(schema, ids->length(), {ids}));
   }
 
-  Result<std::shared_ptr<arrow::RecordBatchReader>> Scan(
-      const ScanOptions& options) const override {
-    return ScanLogical(*physical(), info_, options);
-  }
-  Result<int64_t> Count(const ScanOptions& options) const override {
-    return CountLogical(*physical(), info_, options);
-  }
-  Result<std::vector<std::string>> PlanSplits(const ScanOptions& options) const override {
-    return SplitLogicalScan(*physical(), info_, options);
-  }
-  Result<std::shared_ptr<arrow::RecordBatchReader>> ScanSplit(
-      std::string_view split) const override {
-    return ScanLogicalSplit(*physical(), info_, split);
-  }
   Result<std::shared_ptr<Lookup>> NewLookup(const LookupOptions& options) const override {
     return OpenLogicalLookup(physical(), info_, options);
   }
+
   Result<std::unique_ptr<ChangeStream>> Follow(const FollowOptions& options) const override {
-    return FollowLogical(physical(), info_, options);
+    ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical()->Current(info_));
+    FollowOptions of_physical = options;
+    if (!options.consumer.empty()) of_physical.consumer.insert(0, ConsumerPrefix(info_.id));
+    ARROW_ASSIGN_OR_RAISE(auto stored, StoredTable::Follow(of_physical));
+    return DecodeStream(physical(), table, std::move(stored));
   }
+
   std::shared_ptr<Consumers> consumers() const override {
     return LogicalConsumersOf(*physical(), info_.id);
   }
 
  private:
+  Result<ScanQuery> TranslateScan(PinnedView source, const ScanOptions& options,
+                                  ScanOutput output) const override {
+    ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical()->Current(info_));
+    return TranslateLogicalScan(table, std::move(source), options, output);
+  }
+
   const LogicalTableInfo info_;
   const std::string uri_;
 };
@@ -250,8 +193,8 @@ std::shared_ptr<Table> LogicalTableOf(std::shared_ptr<Physical> physical, Logica
   return std::make_shared<LogicalTable>(std::move(physical), std::move(table));
 }
 
-std::shared_ptr<Table> PhysicalTableOf(std::shared_ptr<Physical> physical) {
-  return std::make_shared<PhysicalTable>(std::move(physical));
+std::shared_ptr<Table> Physical::physical() {
+  return std::make_shared<PhysicalTable>(shared_from_this(), Access::kUser, Predicate());
 }
 
 }  // namespace logical

@@ -2,27 +2,31 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "logical/physical.h"
 
 namespace tarn::logical {
 
 std::shared_ptr<Table> LogicalTableOf(std::shared_ptr<Physical> physical, LogicalTableInfo table);
-std::shared_ptr<Table> PhysicalTableOf(std::shared_ptr<Physical> physical);
+
+/// StoredTable::TranslateScan() for a logical table. `table` was read after the snapshot.
+Result<ScanQuery> TranslateLogicalScan(const DescriptorPtr& table, PinnedView source,
+                                       const ScanOptions& options, ScanOutput output);
 
 Result<std::shared_ptr<Lookup>> OpenLogicalLookup(std::shared_ptr<Physical> physical,
                                                   LogicalTableInfo table,
                                                   const LookupOptions& options);
 
-Result<std::unique_ptr<ChangeStream>> FollowLogical(std::shared_ptr<Physical> physical,
-                                                    const LogicalTableInfo& table,
-                                                    FollowOptions options);
+/// The changes of `stored`, which has only this table's rows, under the table's own columns.
+std::unique_ptr<ChangeStream> DecodeStream(std::shared_ptr<Physical> physical,
+                                           const DescriptorPtr& table,
+                                           std::unique_ptr<ChangeStream> stored);
 
-/// A logical table's consumers are the physical table's, under names that start with its id.
-std::shared_ptr<Consumers> LogicalConsumersOf(const Physical& physical, int64_t id);
+/// A logical table's consumers are the physical table's, under names that start with this.
+std::string ConsumerPrefix(int64_t id);
+std::shared_ptr<Consumers> LogicalConsumersOf(Physical& physical, int64_t id);
 
 /// The physical table's maintenance, with retention, purges and that of the metadata.
-std::shared_ptr<Maintenance> MaintenanceOfAll(std::shared_ptr<Physical> physical);
+std::shared_ptr<Maintenance> PhysicalMaintenanceOf(std::shared_ptr<Physical> physical);
 
 }  // namespace tarn::logical

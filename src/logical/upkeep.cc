@@ -11,9 +11,8 @@
 
 #include "format/cast_text.h"
 #include "logical/metadata_keys.h"
-#include "logical/scans.h"
 #include "logical/tables.h"
-#include "services/services.h"
+#include "tarn/maintenance.h"
 #include "tarn/stream.h"
 
 namespace tarn::logical {
@@ -59,15 +58,15 @@ Status ApplyRetention(Physical& physical, bool dry_run, const std::stop_token& s
   ARROW_ASSIGN_OR_RAISE(const PinnedView pinned, ViewAt(physical.store(), ""));
   ARROW_ASSIGN_OR_RAISE(const auto groups, TablesByFirstKept(physical.metadata(),
                                                              pinned.view.runtime().clock->NowMs()));
-  ARROW_ASSIGN_OR_RAISE(const auto writer, physical.writes().NewWriter(pinned.view, {}));
+  ARROW_ASSIGN_OR_RAISE(const auto writer, physical.rows().NewWriter({}));
   int64_t expired = 0;
   for (const auto& [first_kept, ids] : groups) {
-    ARROW_ASSIGN_OR_RAISE(const Filter tables, Physical::RowsOf(ids));
-    const Filter old =
-        Filter::InRanges(kTimePosition, {{std::numeric_limits<int64_t>::min(), first_kept}});
-    ARROW_ASSIGN_OR_RAISE(BatchStream keys,
-                          ScanPhysical(pinned.view, pinned.snapshot,
-                                       pinned.view.layout->primary_key, tables.And(old)));
+    const Layout& layout = *pinned.view.layout;
+    const Predicate too_old = Predicate::And(
+        {RowsOf(ids), Predicate::Compare(kTimeColumn, Predicate::kLess, first_kept)});
+    ScanQuery query{pinned, layout.primary_key};
+    ARROW_ASSIGN_OR_RAISE(query.filter, Filter::Bind(too_old, layout.schema.fields));
+    ARROW_ASSIGN_OR_RAISE(BatchStream keys, query.PlanAndRead());
     while (!stop.stop_requested()) {
       ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, keys());
       if (!batch) break;
@@ -86,20 +85,21 @@ Status ApplyRetention(Physical& physical, bool dry_run, const std::stop_token& s
 }
 
 // The dropped tables whose rows are still to be removed.
-class Purge {
+class DroppedTables {
  public:
-  static Result<Purge> Load(Physical& physical) {
-    Purge purge(physical);
-    ARROW_ASSIGN_OR_RAISE(purge.snapshot_, physical.metadata().Latest());
-    ARROW_ASSIGN_OR_RAISE(purge.ids_, physical.metadata().ListIds(purge.snapshot_, kDroppedPrefix));
-    return purge;
+  static Result<DroppedTables> Load(Physical& physical) {
+    DroppedTables dropped(physical);
+    ARROW_ASSIGN_OR_RAISE(dropped.snapshot_, physical.metadata().Latest());
+    ARROW_ASSIGN_OR_RAISE(dropped.ids_,
+                          physical.metadata().ListIds(dropped.snapshot_, kDroppedPrefix));
+    return dropped;
   }
 
   size_t tables() const { return ids_.size(); }
 
   // Keeps the tables that exist or are created meanwhile. That also removes the rows which a slow
-  // writer gave to a table after its purge.
-  Status AddTo(CompactOptions& options) const {
+  // writer gave to a table after its own were removed.
+  Status LeaveOutOf(CompactOptions& options) const {
     if (ids_.empty()) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(auto live, physical_->metadata().ListIds(snapshot_, kRegionPrefix));
     ARROW_ASSIGN_OR_RAISE(const int64_t next_id, physical_->metadata().NextId(snapshot_));
@@ -119,8 +119,8 @@ class Purge {
     return Status::OK();
   }
 
-  // After the compaction.
-  Status Finish() const {
+  // Call it after the compaction. Removes the tables' consumers, and takes them off the queue.
+  Status Forget() const {
     if (ids_.empty()) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(const auto all, physical_->store()->timeline().Consumers());
     for (size_t i = 0; i < ids_.size() && !all.empty(); ++i) {
@@ -138,7 +138,7 @@ class Purge {
   }
 
  private:
-  explicit Purge(Physical& physical) : physical_(&physical) {}
+  explicit DroppedTables(Physical& physical) : physical_(&physical) {}
 
   Physical* physical_;
   SnapshotPtr snapshot_;
@@ -149,7 +149,7 @@ class PhysicalMaintenance final : public Maintenance {
  public:
   explicit PhysicalMaintenance(std::shared_ptr<Physical> physical)
       : physical_(std::move(physical)),
-        rows_(MaintenanceOf(physical_->store())),
+        rows_(physical_->rows().maintenance()),
         metadata_(physical_->metadata().table().maintenance()) {}
 
   Result<std::vector<ServiceReport>> Run(const MaintenanceOptions& options) override {
@@ -174,8 +174,8 @@ class PhysicalMaintenance final : public Maintenance {
       return Unsupported("rows of logical tables cannot be filtered by a compaction");
     ServiceReport retention;
     ARROW_RETURN_NOT_OK(ApplyRetention(*physical_, /*dry_run=*/false, options.stop, retention));
-    ARROW_ASSIGN_OR_RAISE(const Purge purge, Purge::Load(*physical_));
-    ARROW_ASSIGN_OR_RAISE(ServiceReport report, CompactWithout(purge, options));
+    ARROW_ASSIGN_OR_RAISE(const DroppedTables dropped, DroppedTables::Load(*physical_));
+    ARROW_ASSIGN_OR_RAISE(ServiceReport report, CompactWithout(dropped, options));
     std::ranges::move(retention.explanation, std::back_inserter(report.explanation));
     ARROW_RETURN_NOT_OK(metadata_->Compact({.stop = options.stop}));
     return report;
@@ -213,15 +213,15 @@ class PhysicalMaintenance final : public Maintenance {
   }
 
   Status PurgeDropped(const MaintenanceOptions& options, ServiceReport& report) const {
-    ARROW_ASSIGN_OR_RAISE(const Purge purge, Purge::Load(*physical_));
-    if (purge.tables() == 0) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const DroppedTables dropped, DroppedTables::Load(*physical_));
+    if (dropped.tables() == 0) return Status::OK();
     report.explanation.push_back(
-        Format("remove the rows of {} dropped logical tables", purge.tables()));
+        Format("remove the rows of {} dropped logical tables", dropped.tables()));
     if (options.dry_run) {
       ++report.tasks;
       return Status::OK();
     }
-    const Result<ServiceReport> done = CompactWithout(purge, {.stop = options.stop});
+    const Result<ServiceReport> done = CompactWithout(dropped, {.stop = options.stop});
     if (Is(done.status(), ErrorKind::kCancelled)) return Status::OK();
     ARROW_RETURN_NOT_OK(done);
     for (const auto count : {&ServiceReport::tasks, &ServiceReport::tasks_committed,
@@ -231,10 +231,10 @@ class PhysicalMaintenance final : public Maintenance {
     return Status::OK();
   }
 
-  Result<ServiceReport> CompactWithout(const Purge& purge, CompactOptions options) const {
-    ARROW_RETURN_NOT_OK(purge.AddTo(options));
+  Result<ServiceReport> CompactWithout(const DroppedTables& dropped, CompactOptions options) const {
+    ARROW_RETURN_NOT_OK(dropped.LeaveOutOf(options));
     ARROW_ASSIGN_OR_RAISE(ServiceReport report, rows_->Compact(options));
-    ARROW_RETURN_NOT_OK(purge.Finish());
+    ARROW_RETURN_NOT_OK(dropped.Forget());
     return report;
   }
 
@@ -245,7 +245,7 @@ class PhysicalMaintenance final : public Maintenance {
 
 }  // namespace
 
-std::shared_ptr<Maintenance> MaintenanceOfAll(std::shared_ptr<Physical> physical) {
+std::shared_ptr<Maintenance> PhysicalMaintenanceOf(std::shared_ptr<Physical> physical) {
   return std::make_shared<PhysicalMaintenance>(std::move(physical));
 }
 

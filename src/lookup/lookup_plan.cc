@@ -43,18 +43,6 @@ LookupPlan::KeyParts PartsOf(const LookupPlan& plan, const Columns& columns) {
   return {PositionsIn(plan.primary_key, columns), plan.layout().TypesOf(columns)};
 }
 
-LookupPlan::Projection Project(const LookupPlan& plan, Columns columns) {
-  LookupPlan::Projection projection{.columns = std::move(columns)};
-  arrow::FieldVector fields;
-  for (const int column : projection.columns) {
-    fields.push_back(plan.layout().arrow_schema->field(column)->WithNullable(true));
-    const auto part = std::ranges::find(plan.primary_key, column) - plan.primary_key.begin();
-    projection.sources.push_back({plan.format.SlotOf(column), static_cast<int>(part)});
-  }
-  projection.schema = arrow::schema(std::move(fields));
-  return projection;
-}
-
 std::vector<int> PlainWidths(const LookupPlan& plan) {
   std::vector<int> widths;
   for (const auto& field : plan.key_schema->fields()) {
@@ -77,8 +65,8 @@ Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   std::ranges::sort(stored);
   ARROW_ASSIGN_OR_RAISE(plan.merger, Merger::Make(plan.view.layout, std::move(stored)));
   plan.format = RowFormat(layout, plan.merger->columns());
-  plan.merger_input = Project(plan, plan.merger->columns());
-  plan.both_keys = Project(plan, Union(plan.primary_key, plan.key));
+  plan.merger_input = plan.Project(plan.merger->columns());
+  plan.both_keys = plan.Project(Union(plan.primary_key, plan.key));
   if (!plan.secondary && plan.filter.keeps_all()) plan.plain_key_widths = PlainWidths(plan);
   return Status::OK();
 }
@@ -105,16 +93,29 @@ Result<PlanPtr> LookupPlan::Make(TableView view, const LookupOptions& options) {
   plan->secondary = !std::ranges::is_permutation(plan->key, layout.primary_key);
   plan->full_cache = plan->secondary || options.cache == CacheMode::kFull;
   ARROW_ASSIGN_OR_RAISE(const Columns output, layout.Resolve(options.columns));
-  ARROW_ASSIGN_OR_RAISE(plan->filter, Filter::Parse(options.where, layout.schema.fields));
+  ARROW_ASSIGN_OR_RAISE(plan->filter,
+                        Filter::Parse(options.where, layout.schema.fields, options.predicate));
 
   if (layout.keyed()) {
     const Columns needed = Union(Union(Union({}, output), plan->key), plan->filter.Columns());
     ARROW_RETURN_NOT_OK(PlanLookupFiles(*plan, needed));
   }
-  plan->output = Project(*plan, output);
-  plan->output_and_key = Project(*plan, Union(output, plan->key));
-  plan->filter_input = Project(*plan, plan->filter.Columns());
+  plan->output = plan->Project(output);
+  plan->output_and_key = plan->Project(Union(output, plan->key));
+  plan->filter_input = plan->Project(plan->filter.Columns());
   return plan;
+}
+
+LookupPlan::Projection LookupPlan::Project(Columns columns) const {
+  Projection projection{.columns = std::move(columns)};
+  arrow::FieldVector fields;
+  for (const int column : projection.columns) {
+    fields.push_back(layout().arrow_schema->field(column)->WithNullable(true));
+    const auto part = std::ranges::find(primary_key, column) - primary_key.begin();
+    projection.sources.push_back({format.SlotOf(column), static_cast<int>(part)});
+  }
+  projection.schema = arrow::schema(std::move(fields));
+  return projection;
 }
 
 bool LookupPlan::MayMatchPartition(std::span<const ColumnStats> stats) const {

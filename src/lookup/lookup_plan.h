@@ -71,6 +71,9 @@ struct LookupPlan {
 
   const Layout& layout() const { return *view.layout; }
 
+  /// `columns` must be in the key or in `format`. The result is valid while the plan lives.
+  Projection Project(Columns columns) const;
+
   /// Whether the filter leaves room for rows in partitions with these statistics.
   bool MayMatchPartition(std::span<const ColumnStats> stats) const;
 };

@@ -5,17 +5,15 @@
 #include <arrow/record_batch.h>
 
 #include <array>
-#include <limits>
 #include <numeric>
 
-#include "format/cast.h"
 #include "lookup/batch_probe.h"
-#include "lookup/cells.h"
+#include "lookup/given_keys.h"
 #include "lookup/refresher.h"
 #include "lookup/secondary_index.h"
 #include "lookup/single_probe.h"
 #include "table/scan.h"
-#include "util/text.h"
+#include "table/stored_column.h"
 
 namespace tarn {
 namespace {
@@ -52,35 +50,10 @@ class KeyCounts {
   std::array<Line, kThreads + 1> lines_;  // The last is for all further threads.
 };
 
-Status CheckKeySize(const LookupPlan& plan, size_t given) {
-  if (given == plan.key.size()) return Status::OK();
-  return Invalid("a key has {} column{} ({}), not {}", plan.key.size(),
-                 plan.key.size() == 1 ? "" : "s", JoinNames(plan.key_schema->field_names()), given);
-}
-
-Result<arrow::ArrayVector> CastKeys(const LookupPlan& plan, const arrow::ArrayVector& keys) {
-  constexpr int64_t kMostKeys = std::numeric_limits<int32_t>::max();
-  ARROW_RETURN_NOT_OK(CheckKeySize(plan, keys.size()));
-  arrow::ArrayVector cast;
-  cast.reserve(keys.size());
-  for (const ArrayPtr& column : keys) {
-    const Field& field = plan.layout().schema.fields[plan.key[cast.size()]];
-    if (column == nullptr || column->length() != keys.front()->length()) {
-      return Invalid("the key columns must be arrays of one length");
-    }
-    if (column->length() > kMostKeys) return Invalid("at most {} keys fit in a batch", kMostKeys);
-    Result<ArrayPtr> converted = CastProbe(column, field.type);
-    if (!converted.ok()) return At(Format("key column {}", Quote(field.name)), converted.status());
-    cast.push_back(*std::move(converted));
-  }
-  return cast;
-}
-
-// For no keys, or for keys that all have to wait.
-Result<LookupResult> NoAnswers(const Version& version, int64_t keys) {
+// The result for no keys, or for keys that all have to wait.
+Result<LookupResult> AllPending(const Version& version, const SchemaPtr& schema, int64_t keys) {
   LookupResult result{.pending = std::vector<uint32_t>(keys), .snapshot = version.snapshot_id()};
   std::iota(result.pending.begin(), result.pending.end(), 0);
-  const SchemaPtr& schema = version.plan().output.schema;
   arrow::ArrayVector columns;
   for (const auto& field : schema->fields()) {
     ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), arrow::MakeArrayOfNull(field->type(), keys));
@@ -91,10 +64,43 @@ Result<LookupResult> NoAnswers(const Version& version, int64_t keys) {
   return result;
 }
 
-class TableLookup final : public Lookup {
+// The columns that a Lookup takes from a shared Refresher, whose own plan returns them all.
+// Thread-safe. Its results are valid while the caller's ReadPin lives.
+class OwnOutput {
  public:
-  TableLookup(const TableStore& store, LookupOptions options)
-      : root_(store.root()), runtime_(store.runtime()), options_(std::move(options)) {}
+  ~OwnOutput() { delete current_.load(); }
+
+  // Null unless the last Make() was for the plan of `version`.
+  const LookupPlan::Projection* Find(const Version& version) const {
+    const ForPlan* current = current_.load(std::memory_order_acquire);
+    return current && current->plan == version.shared_plan() ? &current->projection : nullptr;
+  }
+
+  Result<const LookupPlan::Projection*> Make(const Version& version,
+                                             std::span<const std::string> names) {
+    ARROW_ASSIGN_OR_RAISE(Columns columns, version.plan().layout().Resolve(names));
+    const auto* made =
+        new ForPlan{version.shared_plan(), version.plan().Project(std::move(columns))};
+    Retire(std::unique_ptr<const ForPlan>(current_.exchange(made)));
+    return &made->projection;
+  }
+
+ private:
+  struct ForPlan {
+    PlanPtr plan;
+    LookupPlan::Projection projection;
+  };
+  std::atomic<const ForPlan*> current_{nullptr};  // Owning.
+};
+
+class TableLookup final : public ScopedLookup {
+ public:
+  TableLookup(const TableStore& store, LookupOptions options, LookupScope scope, bool shares)
+      : shares_refresher_(shares),
+        root_(store.root()),
+        runtime_(store.runtime()),
+        options_(std::move(options)),
+        scope_(std::move(scope)) {}
 
   ~TableLookup() override {
     if (State* state = state_.load(); state != nullptr && !state->IsInherited()) delete state;
@@ -103,78 +109,115 @@ class TableLookup final : public Lookup {
   Status Start(std::shared_ptr<TableStore> store) {
     State* inherited = state_.load();
     if (inherited != nullptr && !inherited->IsInherited()) return Status::OK();
-    auto state = std::make_unique<State>(std::move(store), options_);
-    ARROW_RETURN_NOT_OK(state->refresher.Start());
+    auto state = std::make_unique<State>();
+    ARROW_ASSIGN_OR_RAISE(state->refresher,
+                          shares_refresher_
+                              ? Refresher::OpenShared(store, options_, scope_.metadata)
+                              : Refresher::Open(std::move(store), options_, scope_.metadata));
     if (state_.compare_exchange_strong(inherited, state.get())) std::ignore = state.release();
     return Status::OK();
   }
 
+  const Refresher& refresher() const override { return *state_.load()->refresher; }
+
   SchemaPtr schema() const override {
     const ReadPin pin;
-    return state_.load()->refresher.Current(pin).plan().output.schema;
+    const Version& version = refresher().Current(pin);
+    return OutputFor(version).ValueOr(&version.plan().output)->schema;
   }
 
   SchemaPtr key_schema() const override {
     const ReadPin pin;
-    return state_.load()->refresher.Current(pin).plan().key_schema;
+    return refresher().Current(pin).plan().key_schema;
+  }
+
+  Result<bool> CatchUp(Wait wait) override {
+    if (state_.load()->IsInherited()) [[unlikely]] {
+      if (wait != Wait::kYes) return false;
+      ARROW_RETURN_NOT_OK(ReopenAfterFork());
+    }
+    Refresher& refresher = *state_.load()->refresher;
+    if (refresher.IsFresh()) return true;
+    return refresher.CatchUp(wait);
   }
 
   Result<LookupResult> Probe(const arrow::ArrayVector& keys, Wait wait) override {
     ARROW_ASSIGN_OR_RAISE(const bool ready, CatchUp(wait));
+    return ready ? ProbeCurrent(keys, wait) : LeavePending(keys);
+  }
+
+  Result<LookupResult> LeavePending(const arrow::ArrayVector& keys) const override {
+    const ReadPin pin;
+    const Version& version = refresher().Current(pin);
+    const LookupPlan& plan = version.plan();
+    ARROW_RETURN_NOT_OK(CastKeys(plan.layout().schema.fields, plan.key, keys));
+    return AllPending(version, schema(), keys.front()->length());
+  }
+
+  Result<LookupResult> ProbeCurrent(const arrow::ArrayVector& keys, Wait wait) override {
     State& state = *state_.load();
     // With short retention, the files of the version in use may be deleted under it.
     constexpr int kAttempts = 8;
     for (int attempt = 1;; ++attempt) {
       const ReadPin pin;
-      const Version& version = state.refresher.Current(pin);
+      const Version& version = state.refresher->Current(pin);
       const LookupPlan& plan = version.plan();
-      ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector cast, CastKeys(plan, keys));
+      ARROW_ASSIGN_OR_RAISE(const auto cast, CastKeys(plan.layout().schema.fields, plan.key, keys));
+      ARROW_ASSIGN_OR_RAISE(const LookupPlan::Projection* output, OutputFor(version));
       const int64_t size = cast.front()->length();
-      if (!ready || size == 0) return NoAnswers(version, size);
+      if (size == 0) return AllPending(version, output->schema, size);
 
-      const ProbeContext context{version, state.refresher.loader(), wait, attempt == 1};
-      Result<LookupResult> result = plan.secondary ? version.index->Probe(context, cast)
-                                                   : ProbeBatch(context, cast, plan.output);
+      const ProbeContext context{version, state.refresher->loader(), wait, attempt == 1};
+      Result<LookupResult> result =
+          plan.secondary ? version.index->Probe(context, cast) : ProbeBatch(context, cast, *output);
       if (result.ok()) {
-        if (wait == Wait::kAllOrNone && !result->pending.empty()) return NoAnswers(version, size);
-        ARROW_RETURN_NOT_OK(Count(state, pin, size, *result));
+        if (wait == Wait::kAllOrNone && !result->pending.empty()) {
+          return AllPending(version, output->schema, size);
+        }
+        ARROW_RETURN_NOT_OK(CountAnswers(state, pin, size, *result));
         return result;
       }
       if (wait != Wait::kYes || !Is(result.status(), ErrorKind::kNotFound)) return result;
       if (!plan.follows) return BlameExpiry(plan.view, version.snapshot(), result.status());
-      if (attempt == kAttempts || !state.refresher.Refresh().ok()) return result;
+      if (attempt == kAttempts || !state.refresher->Refresh().ok()) return result;
     }
   }
 
   Result<Outcome> ProbeOne(std::span<const Cell> key, LookupRow& row, Wait wait) override {
     State& state = *state_.load(std::memory_order_acquire);
-    if (!state.IsInherited() && state.refresher.IsFresh()) [[likely]] {
-      if (const Outcome outcome = TryWarm(state, key, row); outcome != Outcome::kPending) {
-        return outcome;
-      }
+    if (state.IsInherited() || !state.refresher->IsFresh()) [[unlikely]] {
+      return CatchUpAndProbeOne(key, row, wait);
     }
-    return ProbeOneSlowly(key, row, wait);
+    return ProbeOneIn(state, key, row, wait);
+  }
+
+  Result<Outcome> ProbeOneCurrent(std::span<const Cell> key, LookupRow& row, Wait wait) override {
+    return ProbeOneIn(*state_.load(std::memory_order_acquire), key, row, wait);
   }
 
   Result<int64_t> Refresh() override {
-    ARROW_RETURN_NOT_OK(LeaveParent());
-    Refresher& refresher = state_.load()->refresher;
-    ARROW_RETURN_NOT_OK(refresher.Refresh());
+    ARROW_RETURN_NOT_OK(ReopenAfterFork());
+    ARROW_RETURN_NOT_OK(state_.load()->refresher->Refresh());
     const ReadPin pin;
-    return refresher.Current(pin).snapshot_id();
+    return refresher().Current(pin).snapshot_id();
   }
 
   Status Warm() override {
     ARROW_RETURN_NOT_OK(Refresh());
-    Refresher& refresher = state_.load()->refresher;
-    const std::shared_ptr<const Version> version = refresher.Share();
+    Refresher& refresher = *state_.load()->refresher;
+    const std::shared_ptr<const Version> version = refresher.SharedVersion();
     const LookupPlan& plan = version->plan();
     if (!plan.layout().keyed()) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const Filter scope,
+                          Filter::Bind(scope_.keys, plan.layout().schema.fields));
     const int64_t since_ms = plan.directory->NowMs();
     return version->LoadAll([&](std::span<const NamedPartition> partitions) {
       std::vector<ServedFile> files;
       for (const auto& [name, partition] : partitions) {
-        for (const ServedFile* file : partition->Files()) files.push_back(*file);
+        for (const ServedFile* file : partition->Files()) {
+          ARROW_ASSIGN_OR_RAISE(const bool in_scope, FileMayMatch(plan.view, *file->meta, scope));
+          if (in_scope) files.push_back(*file);
+        }
       }
       return refresher.loader().BuildAll(plan, files, since_ms);
     });
@@ -185,97 +228,109 @@ class TableLookup final : public Lookup {
     const State& state = *state_.load();
     if (state.IsInherited()) return stats;
     state.counts.AddTo(stats);
-    state.refresher.AddTo(stats);
+    state.refresher->AddTo(stats);
     return stats;
   }
 
  private:
+  // What a forked child must make again.
   struct State {
-    State(std::shared_ptr<TableStore> store, const LookupOptions& options)
-        : refresher(std::move(store), options) {}
-
-    // Then its locks may be held by threads that are gone, so it is only read, and never freed.
+    // If so, its locks may be held by threads that are gone, so it is only read, and never freed.
     bool IsInherited() const { return forks != fork_count.load(std::memory_order_relaxed); }
 
     const uint32_t forks = fork_count;
-    Refresher refresher;
+    std::shared_ptr<Refresher> refresher;
+    OwnOutput own_output;
     KeyCounts counts;
   };
 
-  // In a forked child, opens the table again.
-  Status LeaveParent() {
+  Status ReopenAfterFork() {
     if (!state_.load()->IsInherited()) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(root_, runtime_));
     return Start(std::move(store));
   }
 
-  // Whether the current version may be used; never false with Wait::kYes.
-  Result<bool> CatchUp(Wait wait) {
-    if (wait != Wait::kYes && state_.load()->IsInherited()) return false;
-    ARROW_RETURN_NOT_OK(LeaveParent());
-    Refresher& refresher = state_.load()->refresher;
-    if (refresher.IsFresh()) return true;
-    return refresher.CatchUp(wait);
+  // The columns to return, or null if OutputFor() has yet to work them out.
+  const LookupPlan::Projection* KnownOutput(const State& state, const Version& version) const {
+    return shares_refresher_ ? state.own_output.Find(version) : &version.plan().output;
   }
 
-  [[gnu::always_inline]] static Outcome TryWarm(State& state, std::span<const Cell> key,
-                                                LookupRow& row) {
+  Result<const LookupPlan::Projection*> OutputFor(const Version& version) const {
+    State& state = *state_.load();
+    if (const auto* known = KnownOutput(state, version)) return known;
+    return state.own_output.Make(version, options_.columns);
+  }
+
+  // kPending if the key needs the batch path.
+  [[gnu::always_inline]] Outcome TryWarm(State& state, std::span<const Cell> key,
+                                         LookupRow& row) const {
     const ReadPin pin;
-    const Outcome outcome = ProbeSingle(state.refresher.Current(pin), key, row);
+    const Version& version = state.refresher->Current(pin);
+    const LookupPlan::Projection* output = KnownOutput(state, version);
+    if (output == nullptr) return Outcome::kPending;
+    const Outcome outcome = ProbeSingle(version, *output, key, row);
     if (outcome == Outcome::kFound) {
       state.counts.Add(pin, 1, 0);
     } else if (outcome == Outcome::kAbsent) {
-      if (state.refresher.failing()) return Outcome::kPending;
+      if (state.refresher->failing()) return Outcome::kPending;
       state.counts.Add(pin, 0, 1);
     }
     return outcome;
   }
 
-  [[gnu::noinline]] Result<Outcome> ProbeOneSlowly(std::span<const Cell> key, LookupRow& row,
-                                                   Wait wait) {
-    ARROW_ASSIGN_OR_RAISE(const bool ready, CatchUp(wait));
-    if (!ready) return Outcome::kPending;
-    State& state = *state_.load();
-    if (const Outcome outcome = TryWarm(state, key, row); outcome != Outcome::kPending) {
+  [[gnu::always_inline]] Result<Outcome> ProbeOneIn(State& state, std::span<const Cell> key,
+                                                    LookupRow& row, Wait wait) {
+    const Outcome outcome = TryWarm(state, key, row);
+    if (outcome != Outcome::kPending) [[likely]]
       return outcome;
-    }
-    arrow::ArrayVector columns;
-    {
-      const ReadPin pin;
-      const LookupPlan& plan = state.refresher.Current(pin).plan();
-      ARROW_RETURN_NOT_OK(CheckKeySize(plan, key.size()));
-      for (int part = 0; const Cell& cell : key) {
-        ARROW_ASSIGN_OR_RAISE(columns.emplace_back(),
-                              KeyArrayOf(cell, plan.key_schema->field(part++)->type()));
-      }
-    }
-    ARROW_ASSIGN_OR_RAISE(const LookupResult result, Probe(columns, wait));
-    if (!result.pending.empty()) return Outcome::kPending;
-    row.snapshot = result.snapshot;
-    if (!result.found->Value(0)) return Outcome::kAbsent;
-    FillRow(*result.rows, 0, row);
-    return Outcome::kFound;
+    return ProbeOneSlowly(key, row, wait);
   }
 
-  static Status Count(State& state, const ReadPin& pin, int64_t keys, const LookupResult& result) {
+  [[gnu::noinline]] Result<Outcome> CatchUpAndProbeOne(std::span<const Cell> key, LookupRow& row,
+                                                       Wait wait) {
+    ARROW_ASSIGN_OR_RAISE(const bool ready, CatchUp(wait));
+    return ready ? ProbeOneCurrent(key, row, wait) : Outcome::kPending;
+  }
+
+  [[gnu::noinline]] Result<Outcome> ProbeOneSlowly(std::span<const Cell> key, LookupRow& row,
+                                                   Wait wait) {
+    return ProbeOneAsBatch(*key_schema(), key, row,
+                           [&](const auto& keys) { return ProbeCurrent(keys, wait); });
+  }
+
+  // Fails if there is a miss that cannot be trusted.
+  static Status CountAnswers(State& state, const ReadPin& pin, int64_t keys,
+                             const LookupResult& result) {
     const int64_t unanswered = result.found->false_count();
     const int64_t misses = unanswered - std::ssize(result.pending);
-    if (misses > 0 && state.refresher.failing()) ARROW_RETURN_NOT_OK(state.refresher.failure());
+    if (misses > 0 && state.refresher->failing()) ARROW_RETURN_NOT_OK(state.refresher->failure());
     state.counts.Add(pin, keys - unanswered, misses);
     return Status::OK();
   }
 
+  std::atomic<State*> state_{nullptr};  // Owning.
+  const bool shares_refresher_;
   const std::string root_;
   const Runtime runtime_;
   const LookupOptions options_;
-  std::atomic<State*> state_{nullptr};  // Owning.
+  const LookupScope scope_;
 };
 
 }  // namespace
 
 Result<std::shared_ptr<Lookup>> OpenLookup(std::shared_ptr<TableStore> store,
                                            const LookupOptions& options) {
-  auto lookup = std::make_shared<TableLookup>(*store, options);
+  auto lookup = std::make_shared<TableLookup>(*store, options, LookupScope(), /*shares=*/false);
+  ARROW_RETURN_NOT_OK(lookup->Start(std::move(store)));
+  return lookup;
+}
+
+Result<std::shared_ptr<ScopedLookup>> OpenScopedLookup(std::shared_ptr<TableStore> store,
+                                                       LookupOptions options, LookupScope scope) {
+  TARN_CHECK(options.where.empty() && options.predicate == Predicate());
+  const bool shares = options.at.empty() && options.by.empty();
+  if (!options.by.empty()) options.predicate = scope.keys;  // Its index holds only those rows.
+  auto lookup = std::make_shared<TableLookup>(*store, std::move(options), std::move(scope), shares);
   ARROW_RETURN_NOT_OK(lookup->Start(std::move(store)));
   return lookup;
 }

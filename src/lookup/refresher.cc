@@ -1,17 +1,20 @@
 #include "lookup/refresher.h"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 
 #include "lookup/secondary_index.h"
 #include "util/log.h"
+#include "util/packed.h"
 
 namespace tarn {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr int64_t kNanosInAMs = 1'000'000;
-constexpr int64_t kInUseNs = 1000 * kNanosInAMs;
+constexpr int64_t kNsPerMs = 1'000'000;
+constexpr int64_t kInUseNs = 1000 * kNsPerMs;
 
 // What a commit builds before it is acknowledged: a few hundredths of a second's work.
 constexpr int64_t kMostBytesPrepared = 4 << 20;
@@ -22,7 +25,7 @@ int64_t IntervalNs(const Layout& layout, const LookupOptions& options) {
   const milliseconds usual(layout.root.starts_with('/') ? 100 : 5000);
   const milliseconds interval = options.refresh_interval.value_or(
       layout.options.Has(kOption) ? layout.options.Duration(kOption) : usual);
-  return std::clamp(interval, milliseconds(0), kLongest).count() * kNanosInAMs;
+  return std::clamp(interval, milliseconds(0), kLongest).count() * kNsPerMs;
 }
 
 // Ids are reused after a rollback, and when a table is dropped and made again.
@@ -31,14 +34,80 @@ bool SameCommit(const Snapshot& left, const Snapshot& right) {
          left.time_ms == right.time_ms;
 }
 
+// The refreshers that scopes share. Thread-safe.
+class SharedRefreshers {
+ public:
+  using Key = std::tuple<std::string, Storage*, Clock*, Executor*, std::string, CacheMode,
+                         std::optional<milliseconds>, std::optional<int64_t>>;
+
+  static Key KeyOf(const TableStore& store, const LookupOptions& options) {
+    const Runtime& runtime = store.runtime();
+    return {store.root(),
+            runtime.storage.get(),
+            runtime.clock.get(),
+            runtime.executor.get(),
+            runtime.cache_directory,
+            options.cache,
+            options.refresh_interval,
+            options.cache_bytes};
+  }
+
+  // Null if there is none.
+  std::shared_ptr<Refresher> Find(const Key& key) TARN_EXCLUDES(mutex_) {
+    const MutexLock lock(mutex_);
+    const auto found = refreshers_.find(key);
+    return found == refreshers_.end() ? nullptr : found->second.lock();
+  }
+
+  // False if another thread has added one first.
+  bool Add(const Key& key, const std::shared_ptr<Refresher>& refresher) TARN_EXCLUDES(mutex_) {
+    const MutexLock lock(mutex_);
+    std::erase_if(refreshers_, [](const auto& entry) { return entry.second.expired(); });
+    return refreshers_.emplace(key, refresher).second;
+  }
+
+ private:
+  Mutex mutex_;
+  std::map<Key, std::weak_ptr<Refresher>> refreshers_ TARN_GUARDED_BY(mutex_);
+};
+
 }  // namespace
 
-Refresher::Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options)
-    : follows_(options.at.empty()),
+Result<std::shared_ptr<Refresher>> Refresher::Open(std::shared_ptr<TableStore> store,
+                                                   const LookupOptions& options,
+                                                   std::shared_ptr<TableStore> metadata) {
+  std::shared_ptr<Refresher> refresher(
+      new Refresher(std::move(store), options, std::move(metadata)));
+  ARROW_RETURN_NOT_OK(refresher->Start());
+  return refresher;
+}
+
+Result<std::shared_ptr<Refresher>> Refresher::OpenShared(
+    const std::shared_ptr<TableStore>& store, const LookupOptions& options,
+    const std::shared_ptr<TableStore>& metadata) {
+  auto& shared = PerProcess<SharedRefreshers>();
+  const SharedRefreshers::Key key = SharedRefreshers::KeyOf(*store, options);
+  const LookupOptions whole_table{.cache = options.cache,
+                                  .refresh_interval = options.refresh_interval,
+                                  .cache_bytes = options.cache_bytes};
+  while (true) {
+    if (std::shared_ptr<Refresher> running = shared.Find(key)) {
+      ARROW_RETURN_NOT_OK(running->Refresh());
+      return running;
+    }
+    ARROW_ASSIGN_OR_RAISE(auto opened, Open(store, whole_table, metadata));
+    if (shared.Add(key, opened)) return opened;
+  }
+}
+
+Refresher::Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options,
+                     std::shared_ptr<TableStore> metadata)
+    : follows_(options.at.empty() || metadata != nullptr),
       commits_(store->commit_count()),
       store_(std::move(store)),
+      metadata_(std::move(metadata)),
       options_(options),
-      loader_([this] { AfterBuild(); }) {}
+      loader_([this] { EndFinishedStandIns(); }) {}
 
 Refresher::~Refresher() {
   observer_.reset();
@@ -56,9 +125,10 @@ Status Refresher::Start() {
   ARROW_ASSIGN_OR_RAISE(Advanced first, StartAt(plan, std::move(pinned.snapshot)));
   ARROW_RETURN_NOT_OK(
       loader_.BuildAll(*plan, std::exchange(first.worth_building, {}), plan->directory->NowMs()));
-  ARROW_RETURN_NOT_OK(Adopt(std::move(first)));
-  RecordCheck(started_ns, Status::OK());
-  if (follows_) observer_.emplace(store_->root(), [this] { PrepareForCommit(); });
+  ARROW_RETURN_NOT_OK(Serve(std::move(first)));
+  ARROW_RETURN_NOT_OK(CheckMetadata());
+  RecordRefresh(started_ns, Status::OK());
+  if (plan->follows) observer_.emplace(store_->root(), [this] { PrepareForCommit(); });
   return Status::OK();
 }
 
@@ -94,18 +164,27 @@ Status Refresher::Refresh() {
 Status Refresher::RefreshLocked() {
   const int64_t started_ns = NowNs();
   const uint64_t commits = commits_.load();
-  const Status status = At(Format("cannot refresh lookups in {}", store_->root()), MoveToLatest(0));
+  Status status = options_.at.empty() ? MoveToLatest(0) : Status::OK();
+  status &= CheckMetadata();  // Also after a failure: it is how a scope learns of a drop.
+  status = At(Format("cannot refresh lookups in {}", store_->root()), status);
   if (status.ok()) seen_commits_ = commits;
-  RecordCheck(started_ns, status);
+  RecordRefresh(started_ns, status);
   return status;
 }
 
-void Refresher::RecordCheck(int64_t started_ns, const Status& outcome) {
+Status Refresher::CheckMetadata() {
+  if (metadata_ == nullptr) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, metadata_->timeline().Latest());
+  metadata_stamp_ = latest ? Checksum(latest->delta.name) : 0;
+  return Status::OK();
+}
+
+void Refresher::RecordRefresh(int64_t started_ns, const Status& outcome) {
   const int64_t interval_ns = IntervalNs(owner_->plan().layout(), options_);
   const MutexLock lock(status_mutex_);
   if (!outcome.ok() && failure_.ok()) LogWarning(outcome.message());
   failure_ = outcome;
-  failing_ = !outcome.ok();
+  failing_ = !outcome.ok() && options_.at.empty();  // A miss in a fixed snapshot stays true.
   failures_ += outcome.ok() ? 0 : 1;
   if (outcome.ok()) confirmed_ns_ = started_ns;
   // A failure may have been slow, and must not be followed by the next at once.
@@ -114,7 +193,7 @@ void Refresher::RecordCheck(int64_t started_ns, const Status& outcome) {
   early_ns_ = from_ns + interval_ns / 2;
 }
 
-Result<bool> Refresher::Descends(const SnapshotPtr& latest) const {
+Result<bool> Refresher::ContinuesHistory(const SnapshotPtr& latest) const {
   const SnapshotPtr& current = owner_->snapshot();
   if (current == nullptr || latest == nullptr) return current == latest;
   if (latest->id <= current->id) return SameCommit(*current, *latest);
@@ -124,8 +203,9 @@ Result<bool> Refresher::Descends(const SnapshotPtr& latest) const {
   return SameCommit(*current, **stored);
 }
 
-// It may even be another table in the same place, of which the store knows nothing.
-Result<Advanced> Refresher::StartAnew() {
+// For a history or a schema that does not continue the one served. The table is opened again,
+// since it may even be another one in the same place.
+Result<Advanced> Refresher::Reload() {
   ARROW_ASSIGN_OR_RAISE(auto reopened, TableStore::Open(store_->root(), store_->runtime()));
   ARROW_ASSIGN_OR_RAISE(PinnedView latest, ViewAt(std::move(reopened), ""));
   latest_known_ = IdOf(latest.snapshot);
@@ -143,11 +223,11 @@ Status Refresher::MoveToLatest(int64_t bytes_to_build) {
   if (!dropped) ARROW_RETURN_NOT_OK(pinned);
   PinnedView latest = std::move(pinned).ValueOr(PinnedView());
   latest_known_ = IdOf(latest.snapshot);
-  ARROW_ASSIGN_OR_RAISE(const bool descends, Descends(latest.snapshot));
+  ARROW_ASSIGN_OR_RAISE(const bool continues, ContinuesHistory(latest.snapshot));
 
   Advanced advanced;
-  if (dropped || !descends || latest.view.layout->schema.id != plan.layout().schema.id) {
-    ARROW_ASSIGN_OR_RAISE(advanced, StartAnew());
+  if (dropped || !continues || latest.view.layout->schema.id != plan.layout().schema.id) {
+    ARROW_ASSIGN_OR_RAISE(advanced, Reload());
   } else if (IdOf(latest.snapshot) != owner_->snapshot_id()) {
     ARROW_ASSIGN_OR_RAISE(advanced, AdvanceTo(*owner_, std::move(latest.snapshot)));
   } else {
@@ -159,12 +239,12 @@ Status Refresher::MoveToLatest(int64_t bytes_to_build) {
     bytes_to_build -= file.meta->size;
     loader_.BuildOrLog(advanced.version->plan(), file);
   }
-  ARROW_RETURN_NOT_OK(Adopt(std::move(advanced)));
+  ARROW_RETURN_NOT_OK(Serve(std::move(advanced)));
   ++refreshes_;
   return Status::OK();
 }
 
-Status Refresher::Adopt(Advanced advanced) {
+Status Refresher::Serve(Advanced advanced) {
   Version& version = *advanced.version;
   for (const ServedFile& file : advanced.worth_building) {
     const bool has_stand_in =
@@ -191,14 +271,14 @@ void Refresher::Publish(std::shared_ptr<const Version> version) {
   Retire(std::exchange(owner_, std::move(version)));
 }
 
-// Any failure is left for the next call to meet and report.
+// If this fails, the next call tries again and reports it.
 void Refresher::PrepareForCommit() {
   if (NowNs() >= in_use_until_ns_.load(std::memory_order_relaxed)) return;
   const MutexLock lock(mutex_);
   std::ignore = MoveToLatest(kMostBytesPrepared);
 }
 
-void Refresher::AfterBuild() {
+void Refresher::EndFinishedStandIns() {
   const MutexLock lock(mutex_);
   if (owner_->partitions_with_stand_ins.empty()) return;
   auto version = std::make_shared<Version>(*owner_, owner_->snapshot());
@@ -229,7 +309,7 @@ void Refresher::AddTo(LookupStats& stats) const {
   stats.snapshot_lag = std::max<int64_t>(latest_known_ - stats.snapshot, 0);
   const MutexLock lock(status_mutex_);
   stats.failed_refreshes = failures_;
-  stats.refresh_age_ms = follows_ ? (NowNs() - confirmed_ns_) / kNanosInAMs : 0;
+  stats.refresh_age_ms = options_.at.empty() ? (NowNs() - confirmed_ns_) / kNsPerMs : 0;
   stats.refresh_error = failure_;
 }
 

@@ -1,4 +1,4 @@
-// Keeps a Lookup's Version up with the table.
+// Keeps a Version up with the table, for one Lookup or for all the scopes of a table.
 //
 // No timer runs, so an idle Lookup costs nothing. Each call reads the clock instead. Half way
 // through the refresh interval it starts a refresh in the background; past the end, or after a
@@ -23,17 +23,24 @@ namespace tarn {
 /// Thread-safe.
 class Refresher {
  public:
-  Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options);
-  ~Refresher();
+  /// Loads the first version. `metadata` is as in LookupScope, or null.
+  static Result<std::shared_ptr<Refresher>> Open(std::shared_ptr<TableStore> store,
+                                                 const LookupOptions& options,
+                                                 std::shared_ptr<TableStore> metadata);
 
-  /// Loads the first version. Call it once, before anything else.
-  Status Start() TARN_EXCLUDES(mutex_);
+  /// Refreshes and returns the process's refresher for all rows and columns of this table, under
+  /// this runtime and the cache and interval in `options`. It is opened if there is none.
+  static Result<std::shared_ptr<Refresher>> OpenShared(const std::shared_ptr<TableStore>& store,
+                                                       const LookupOptions& options,
+                                                       const std::shared_ptr<TableStore>& metadata);
+
+  ~Refresher();
 
   /// Valid while the pin lives.
   const Version& Current(const ReadPin&) const { return *current_.load(std::memory_order_acquire); }
 
-  /// The same, for long work: a pin would keep evicted files on the disk meanwhile.
-  std::shared_ptr<const Version> Share() TARN_EXCLUDES(mutex_) {
+  /// Current() for long work, since a pin would keep evicted files on the disk meanwhile.
+  std::shared_ptr<const Version> SharedVersion() TARN_EXCLUDES(mutex_) {
     const MutexLock lock(mutex_);
     return owner_;
   }
@@ -50,6 +57,9 @@ class Refresher {
 
   Status Refresh() TARN_EXCLUDES(mutex_);
 
+  /// Tells apart the metadata table's snapshots. Each refresh sets it, after it has moved the rows.
+  uint64_t metadata_stamp() const { return metadata_stamp_.load(std::memory_order_acquire); }
+
   /// Whether the last refresh failed, so that a miss cannot be trusted; and why.
   bool failing() const { return failing_.load(std::memory_order_relaxed); }
   Status failure() const TARN_EXCLUDES(status_mutex_);
@@ -57,6 +67,9 @@ class Refresher {
   void AddTo(LookupStats& stats) const TARN_EXCLUDES(status_mutex_);
 
  private:
+  Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options,
+            std::shared_ptr<TableStore> metadata);
+
   // A few milliseconds coarse, but it takes no system call and does not stall the processor.
   static int64_t NowNs() {
     timespec now{};
@@ -70,28 +83,32 @@ class Refresher {
            seen_commits_.load(std::memory_order_acquire);
   }
 
+  Status Start() TARN_EXCLUDES(mutex_);
+  Status CheckMetadata();
   Status RefreshLocked() TARN_REQUIRES(mutex_);
   Status MoveToLatest(int64_t bytes_to_build) TARN_REQUIRES(mutex_);
-  Result<bool> Descends(const SnapshotPtr& latest) const TARN_REQUIRES(mutex_);
-  Result<Advanced> StartAnew() TARN_REQUIRES(mutex_);
-  Status Adopt(Advanced advanced) TARN_REQUIRES(mutex_);
+  Result<bool> ContinuesHistory(const SnapshotPtr& latest) const TARN_REQUIRES(mutex_);
+  Result<Advanced> Reload() TARN_REQUIRES(mutex_);
+  Status Serve(Advanced advanced) TARN_REQUIRES(mutex_);
   void Publish(std::shared_ptr<const Version> version) TARN_REQUIRES(mutex_);
-  void RecordCheck(int64_t started_ns, const Status& outcome) TARN_REQUIRES(mutex_)
+  void RecordRefresh(int64_t started_ns, const Status& outcome) TARN_REQUIRES(mutex_)
       TARN_EXCLUDES(status_mutex_);
   void PrepareForCommit() TARN_EXCLUDES(mutex_);
-  void AfterBuild() TARN_EXCLUDES(mutex_);
+  void EndFinishedStandIns() TARN_EXCLUDES(mutex_);
 
   // Read by every call, and written once per refresh.
-  const bool follows_;
+  const bool follows_;  // The rows, or at least the metadata.
   std::atomic<bool> failing_{false};
   std::atomic<bool> refreshing_early_{false};
   const std::atomic<uint64_t>& commits_;
   std::atomic<uint64_t> seen_commits_{0};
-  std::atomic<int64_t> early_ns_{0};
-  std::atomic<int64_t> due_ns_{0};
+  std::atomic<int64_t> early_ns_{0};  // When a call starts a refresh in the background.
+  std::atomic<int64_t> due_ns_{0};    // When a call waits for one.
+  std::atomic<uint64_t> metadata_stamp_{0};
   std::atomic<const Version*> current_{nullptr};
 
   const std::shared_ptr<TableStore> store_;  // The owner of commits_.
+  const std::shared_ptr<TableStore> metadata_;
   const LookupOptions options_;
 
   Mutex mutex_;  // One refresh at a time. Readers take it only to wait for one.

@@ -143,20 +143,22 @@ class PlainKey {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as f
   std::array<char, 2 * kMostText + 8 * kMostParts> encoded_;
 };
 
-[[gnu::noinline]] void Prepare(const LookupPlan& plan, size_t bytes, LookupRow& row) {
-  row.schema = plan.output.schema;
-  row.cells.resize(plan.output.sources.size());
+[[gnu::noinline]] void Prepare(const LookupPlan::Projection& output, size_t bytes, LookupRow& row) {
+  row.schema = output.schema;
+  row.cells.resize(output.sources.size());
   if (row.bytes.size() < bytes) row.bytes.resize(2 * bytes);
 }
 
-[[gnu::always_inline]] inline void Deliver(const LookupPlan& plan, const PlainKey& key,
-                                           const char* packed, LookupRow& row) {
-  const auto& sources = plan.output.sources;
+[[gnu::always_inline]] inline void Deliver(const LookupPlan& plan,
+                                           const LookupPlan::Projection& output,
+                                           const PlainKey& key, const char* packed,
+                                           LookupRow& row) {
+  const auto& sources = output.sources;
   const size_t size = RowFormat::SizeOf(packed);
   const size_t bytes = size + key.text().size() + kRowSlack;
-  if (row.schema != plan.output.schema || row.cells.size() != sources.size() ||
-      row.bytes.size() < bytes) [[unlikely]] {
-    Prepare(plan, bytes, row);
+  if (row.schema != output.schema || row.cells.size() != sources.size() || row.bytes.size() < bytes)
+      [[unlikely]] {
+    Prepare(output, bytes, row);
   }
   char* copy = row.bytes.data();
   for (size_t at = 0; at < size; at += kRowSlack) std::memcpy(copy + at, packed + at, kRowSlack);
@@ -172,8 +174,9 @@ class PlainKey {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as f
 }
 
 template <typename Kernel>
-[[gnu::always_inline]] inline Outcome ProbeWith(const Version& version, std::span<const Cell> cells,
-                                                LookupRow& row) {
+[[gnu::always_inline]] inline Outcome ProbeWith(const Version& version,
+                                                const LookupPlan::Projection& output,
+                                                std::span<const Cell> cells, LookupRow& row) {
   const LookupPlan& plan = version.plan();
   const RowFormat& format = plan.format;
   PlainKey plain;
@@ -208,14 +211,16 @@ template <typename Kernel>
   }
   row.snapshot = version.snapshot_id();
   if (newest == nullptr || format.IsRetraction(newest)) return Outcome::kAbsent;
-  Deliver(plan, plain, newest, row);
+  Deliver(plan, output, plain, newest, row);
   return Outcome::kFound;
 }
 
 }  // namespace
 
-Outcome ProbeSingle(const Version& version, std::span<const Cell> key, LookupRow& row) {
-  return WithKernel([&]<typename Kernel>(Kernel) { return ProbeWith<Kernel>(version, key, row); });
+Outcome ProbeSingle(const Version& version, const LookupPlan::Projection& output,
+                    std::span<const Cell> key, LookupRow& row) {
+  return WithKernel(
+      [&]<typename Kernel>(Kernel) { return ProbeWith<Kernel>(version, output, key, row); });
 }
 
 }  // namespace tarn

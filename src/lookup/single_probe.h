@@ -10,6 +10,7 @@ namespace tarn {
 
 /// kPending if it takes the batch path to answer: the key is unusual, or it meets a cold file,
 /// damage, or versions to fold. The caller holds a ReadPin.
-Lookup::Outcome ProbeSingle(const Version& version, std::span<const Cell> key, LookupRow& row);
+Lookup::Outcome ProbeSingle(const Version& version, const LookupPlan::Projection& output,
+                            std::span<const Cell> key, LookupRow& row);
 
 }  // namespace tarn

@@ -266,11 +266,6 @@ Result<StreamPosition> StartOf(const TableStore& store, const FollowOptions& opt
 }  // namespace
 
 Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
-                                             const FollowOptions& options) {
-  return Follow(std::move(store), options, Filter());
-}
-
-Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
                                              const FollowOptions& options,
                                              const Filter& key_scope) {
   if (options.poll_interval.count() <= 0) return Invalid("poll_interval must be positive");

@@ -9,11 +9,8 @@
 
 namespace tarn {
 
-Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
-                                             const FollowOptions& options);
-
-/// Only the rows that `key_scope` keeps, which may mention the key's columns alone. Columns that
-/// are added to the table meanwhile are ignored, and do not end the stream.
+/// Only the rows that `key_scope` keeps, which may mention the key's columns alone. If it leaves
+/// any out, columns that are added to the table meanwhile are ignored, and do not end the stream.
 Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
                                              const FollowOptions& options, const Filter& key_scope);
 

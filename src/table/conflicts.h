@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "table/commit.h"
+#include "table/filter.h"
 
 namespace tarn {
 
@@ -42,7 +43,9 @@ class ConflictCheck {
   SnapshotPtr passed_;
 };
 
-/// kConflict if a snapshot after `since`, up to `latest`, may have changed rows.
-Status CheckRowsUnchanged(const Timeline& timeline, int64_t since, const SnapshotPtr& latest);
+/// kConflict if a snapshot after `since`, up to `latest`, may have changed a row whose key is in
+/// `key_scope`.
+Status CheckRowsUnchanged(const TableView& view, const Filter& key_scope, int64_t since,
+                          const SnapshotPtr& latest);
 
 }  // namespace tarn

@@ -11,6 +11,7 @@
 
 #include "format/column_view.h"
 #include "table/filter_node.h"
+#include "table/filter_predicate.h"
 
 namespace tarn {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 using Node = Filter::Node;
 using Mask = std::vector<uint8_t>;
 
-bool Before(const Value& left, const Value& right) { return Compare(left, right) < 0; }
+bool IsBefore(const Value& left, const Value& right) { return Compare(left, right) < 0; }
 
 // The least value that SQL finds equal to `value`.
 Value LeastEqual(const Value& value) { return value == Value(0.0) ? Value(-0.0) : value; }
@@ -49,7 +50,7 @@ void RenumberColumns(Node& node, std::span<const int> positions) {
   for (Node& child : node.children) RenumberColumns(child, positions);
 }
 
-// Nothing stands for TRUE.
+// `node` without its tests of other columns. Nothing if what is left is always true.
 std::optional<Node> Restricted(const Node& node, std::span<const int> columns) {
   if (node.kind != Node::kAll && node.kind != Node::kAny) {
     const auto is_known = [&](int it) { return it < 0 || std::ranges::count(columns, it) > 0; };
@@ -66,14 +67,15 @@ std::optional<Node> Restricted(const Node& node, std::span<const int> columns) {
   return result;
 }
 
-std::optional<std::vector<Value>> Listed(const Node& node, int column) {
+// See Filter::ValuesOf().
+std::optional<std::vector<Value>> ListedValues(const Node& node, int column) {
   if (node.kind != Node::kAll && node.kind != Node::kAny) {
     return node.column == column ? node.listed : std::nullopt;
   }
   std::optional<std::vector<Value>> values;
   if (node.kind == Node::kAny) values.emplace();
   for (const Node& child : node.children) {
-    std::optional<std::vector<Value>> listed = Listed(child, column);
+    std::optional<std::vector<Value>> listed = ListedValues(child, column);
     if (node.kind == Node::kAny) {
       if (!listed) return std::nullopt;
       values->insert(values->end(), listed->begin(), listed->end());
@@ -84,45 +86,46 @@ std::optional<std::vector<Value>> Listed(const Node& node, int column) {
   return values;
 }
 
-bool MayHold(const Node& node, int64_t rows, absl::FunctionRef<ColumnStats(int)> stats_of) {
-  const auto may_hold = [&](const Node& child) { return MayHold(child, rows, stats_of); };
-  if (node.kind == Node::kAll) return std::ranges::all_of(node.children, may_hold);
-  if (node.kind == Node::kAny) return std::ranges::any_of(node.children, may_hold);
+bool MayBeTrue(const Node& node, int64_t rows, absl::FunctionRef<ColumnStats(int)> stats_of) {
+  const auto may_be_true = [&](const Node& child) { return MayBeTrue(child, rows, stats_of); };
+  if (node.kind == Node::kAll) return std::ranges::all_of(node.children, may_be_true);
+  if (node.kind == Node::kAny) return std::ranges::any_of(node.children, may_be_true);
   const ColumnStats stats = stats_of(node.column);
   if (node.kind == Node::kIsNull && !node.negated) return stats.null_count != 0;
   if (stats.null_count == rows) return false;
-  return node.kind != Node::kIn || node.set.Meets(stats.min, stats.max);
+  return node.kind != Node::kIn || node.set.Overlaps(stats.min, stats.max);
 }
 
-// Keys order as their values do in Compare(), by the plain operators.
-int64_t KeyOf(std::integral auto value) { return value; }
-Int128 KeyOf(Int128 value) { return value; }
-std::string_view KeyOf(std::string_view value) { return value; }
-int64_t KeyOf(double value) {
+// A stand-in for a value, which the plain operators order as Compare() orders the values.
+int64_t SortKeyOf(std::integral auto value) { return value; }
+Int128 SortKeyOf(Int128 value) { return value; }
+std::string_view SortKeyOf(std::string_view value) { return value; }
+int64_t SortKeyOf(double value) {
   if (std::isnan(value)) return std::numeric_limits<int64_t>::max();
   const auto bits = std::bit_cast<int64_t>(value);
   return bits < 0 ? bits ^ std::numeric_limits<int64_t>::max() : bits;
 }
 
 template <typename T>
-auto KeyOfEdge(const Value& edge) {
+auto SortKeyOfEdge(const Value& edge) {
   if constexpr (std::is_same_v<T, std::string_view>) {
     return std::string_view(std::get<std::string>(edge));
   } else if constexpr (std::is_same_v<T, Int128>) {
     return std::get<Int128>(edge);
   } else {
-    return KeyOf(std::get<std::conditional_t<std::is_floating_point_v<T>, double, int64_t>>(edge));
+    return SortKeyOf(
+        std::get<std::conditional_t<std::is_floating_point_v<T>, double, int64_t>>(edge));
   }
 }
 
 template <typename T>
 void MarkMembers(const ColumnView<T>& column, const ValueSet& set, std::span<uint8_t> mask) {
-  std::vector<decltype(KeyOf(column[0]))> edges;
+  std::vector<decltype(SortKeyOf(column[0]))> edges;
   edges.reserve(set.edges.size());
-  for (const Value& edge : set.edges) edges.push_back(KeyOfEdge<T>(edge));
+  for (const Value& edge : set.edges) edges.push_back(SortKeyOfEdge<T>(edge));
   const auto mark = [&, column, inside = set.starts_inside ? 1 : 0](const auto& edges_passed) {
     for (size_t row = 0; row < mask.size(); ++row) {
-      mask[row] = (inside + edges_passed(KeyOf(column[row]))) & 1;
+      mask[row] = (inside + edges_passed(SortKeyOf(column[row]))) & 1;
     }
   };
   if (edges.size() == 1) {
@@ -137,7 +140,7 @@ void MarkMembers(const ColumnView<T>& column, const ValueSet& set, std::span<uin
 }
 
 // On a mismatch only the last `%` takes more text, which keeps the work quadratic at worst.
-bool FitsPattern(std::string_view text, std::u16string_view pattern) {
+bool MatchesPattern(std::string_view text, std::u16string_view pattern) {
   const auto after_character = [&](size_t at) {
     for (++at; at < text.size() && (text[at] & 0xC0) == 0x80;) ++at;
     return at;
@@ -174,7 +177,7 @@ void ClearNulls(const arrow::Array& array, Mask& mask) {
   }
 }
 
-void MarkOrdered(const arrow::Array& left, const arrow::Array& right, int orders, Mask& mask) {
+void MarkComparison(const arrow::Array& left, const arrow::Array& right, int orders, Mask& mask) {
   for (int64_t row = 0; row < left.length(); ++row) {
     const int order = Compare(LeastEqual(ValueAt(left, row)), LeastEqual(ValueAt(right, row)));
     mask[row] = (orders >> (order + 1)) & 1;
@@ -201,10 +204,10 @@ Mask Evaluate(const Node& node, int64_t rows,
   } else if (node.kind == Node::kLike) {
     const ColumnView<std::string_view> column(*array.data());
     for (int64_t row = 0; row < rows; ++row) {
-      mask[row] = FitsPattern(column[row], node.pattern) == node.negated ? 0 : 1;
+      mask[row] = MatchesPattern(column[row], node.pattern) == node.negated ? 0 : 1;
     }
   } else if (node.kind == Node::kOrdered) {
-    MarkOrdered(array, array_of(node.other_column), node.orders, mask);
+    MarkComparison(array, array_of(node.other_column), node.orders, mask);
   }
   ClearNulls(array, mask);
   if (node.kind == Node::kIsNull && !node.negated) {
@@ -229,11 +232,11 @@ ValueSet ValueSet::Above(const ParsedValue& bound) {
 
 ValueSet ValueSet::Of(std::vector<Value> values) {
   for (Value& value : values) value = LeastEqual(value);
-  std::ranges::sort(values, Before);
+  std::ranges::sort(values, IsBefore);
   ValueSet set;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (i > 0 && !Before(values[i - 1], values[i])) continue;
-    if (!set.edges.empty() && !Before(set.edges.back(), values[i])) {
+    if (i > 0 && !IsBefore(values[i - 1], values[i])) continue;
+    if (!set.edges.empty() && !IsBefore(set.edges.back(), values[i])) {
       set.edges.pop_back();  // The run goes on.
     } else {
       set.edges.push_back(values[i]);
@@ -253,28 +256,28 @@ ValueSet ValueSet::StartingWith(const std::string& prefix) {
   return set;
 }
 
-bool ValueSet::Meets(const Value& min, const Value& max) const {
-  const auto next = std::ranges::upper_bound(edges, min, Before);
+bool ValueSet::Overlaps(const Value& min, const Value& max) const {
+  const auto next = std::ranges::upper_bound(edges, min, IsBefore);
   if (((next - edges.begin()) % 2 == 0) == starts_inside) return true;
-  return next != edges.end() && (IsNull(max) || !Before(max, *next));
+  return next != edges.end() && (IsNull(max) || !IsBefore(max, *next));
 }
 
-Result<Filter> Filter::Parse(std::string_view text, std::span<const Field> fields) {
-  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) return Filter();
-  ARROW_ASSIGN_OR_RAISE(Node root, ParseCondition(text, fields));
-  return Filter(std::make_shared<Node>(std::move(root)));
+Result<Filter> Filter::Parse(std::string_view where, std::span<const Field> fields,
+                             const Predicate& also) {
+  ARROW_ASSIGN_OR_RAISE(const Predicate predicate, ParseCondition(where, fields, also));
+  return Bind(predicate, fields);
 }
 
 Filter Filter::InRanges(int column, std::vector<std::pair<Value, Value>> ranges) {
-  std::ranges::sort(ranges, Before, &std::pair<Value, Value>::first);
+  std::ranges::sort(ranges, IsBefore, &std::pair<Value, Value>::first);
   Node node = {.kind = Node::kIn, .column = column};
   std::vector<Value>& edges = node.set.edges;
   for (auto& [low, high] : ranges) {
-    if (!Before(low, high)) continue;
-    if (edges.empty() || Before(edges.back(), low)) {
+    if (!IsBefore(low, high)) continue;
+    if (edges.empty() || IsBefore(edges.back(), low)) {
       edges.push_back(std::move(low));
       edges.push_back(std::move(high));
-    } else if (Before(edges.back(), high)) {
+    } else if (IsBefore(edges.back(), high)) {
       edges.back() = std::move(high);
     }
   }
@@ -307,16 +310,16 @@ Filter Filter::Restrict(std::span<const int> columns) const {
 }
 
 std::optional<std::vector<Value>> Filter::ValuesOf(int column) const {
-  std::optional<std::vector<Value>> values = root_ ? Listed(*root_, column) : std::nullopt;
+  std::optional<std::vector<Value>> values = root_ ? ListedValues(*root_, column) : std::nullopt;
   if (!values) return values;
   if (std::ranges::count(*values, Value(0.0)) > 0) values->insert(values->end(), {-0.0, 0.0});
-  std::ranges::sort(*values, Before);
-  values->erase(std::ranges::unique(*values, std::not_fn(Before)).begin(), values->end());
+  std::ranges::sort(*values, IsBefore);
+  values->erase(std::ranges::unique(*values, std::not_fn(IsBefore)).begin(), values->end());
   return values;
 }
 
 bool Filter::MayMatch(int64_t rows, absl::FunctionRef<ColumnStats(int column)> stats) const {
-  return !root_ || MayHold(*root_, rows, stats);
+  return !root_ || MayBeTrue(*root_, rows, stats);
 }
 
 Result<std::vector<uint32_t>> Filter::Select(const arrow::RecordBatch& batch,

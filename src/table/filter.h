@@ -1,4 +1,4 @@
-// SQL conditions on rows, and what they imply for statistics.
+// A predicate that is bound to columns: it selects rows, and rules out files by their statistics.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -11,11 +11,12 @@
 #include <vector>
 
 #include "format/value.h"
+#include "tarn/predicate.h"
 #include "util/batch_stream.h"
 
 namespace tarn {
 
-/// Immutable and cheap to copy. Columns are positions in the fields that it was parsed against.
+/// Immutable and cheap to copy. Columns are positions in the fields that it was bound to.
 class Filter {
  public:
   struct Node;
@@ -23,8 +24,12 @@ class Filter {
   /// Keeps every row.
   Filter() = default;
 
-  /// Blank text keeps every row. An error names the position, and the column or the literal.
-  static Result<Filter> Parse(std::string_view text, std::span<const Field> fields);
+  /// Checks the predicate as tarn/predicate.h describes.
+  static Result<Filter> Bind(const Predicate& predicate, std::span<const Field> fields);
+
+  /// ParseCondition(), and then Bind().
+  static Result<Filter> Parse(std::string_view where, std::span<const Field> fields,
+                              const Predicate& also = {});
 
   /// Keeps the rows whose `column` is at least the first and below the second value of some range.
   static Filter InRanges(int column, std::vector<std::pair<Value, Value>> ranges);

@@ -1,6 +1,6 @@
-// The parsed form of a Filter. Private to filter*.cc.
+// The inner form of a Filter. Private to filter*.cc.
 //
-// NOT is pushed down to the leaves while parsing. A tree of AND and OR alone is true exactly
+// Binding pushes NOT down to the leaves. A tree of AND and OR alone is true exactly
 // when it would be true with "unknown" read as "false", so no third truth value is carried.
 #pragma once
 
@@ -28,7 +28,7 @@ struct ValueSet {
   static ValueSet StartingWith(const std::string& prefix);
 
   /// Whether a member may lie in [min, max]; a NULL bound is no bound.
-  bool Meets(const Value& min, const Value& max) const;
+  bool Overlaps(const Value& min, const Value& max) const;
 };
 
 struct Filter::Node {
@@ -40,7 +40,7 @@ struct Filter::Node {
     kLike,     ///< `column` matches `pattern`.
     kOrdered,  ///< `column` compares with `other_column` in one of the `orders`.
   };
-  enum Order : uint8_t { kLess = 1, kEqual = 2, kGreater = 4 };
+  enum Order : uint8_t { kLess = 1, kEqual = 2, kGreater = 4, kEveryOrder = 7 };
 
   Kind kind = kAll;
   std::vector<Node> children;
@@ -56,6 +56,7 @@ struct Filter::Node {
   static constexpr char16_t kAnyText = 0x101;
 };
 
-Result<Filter::Node> ParseCondition(std::string_view text, std::span<const Field> fields);
+/// kInvalid, with an example of how to write a value of the column's type.
+Status LiteralMismatch(const Field& column, std::string_view literal);
 
 }  // namespace tarn

@@ -1,35 +1,34 @@
+// From SQL text to a Predicate.
+//
 //   condition = conjunct {OR conjunct}
 //   conjunct  = factor {AND factor}
-//   factor    = {NOT} ( "(" condition ")" | predicate )
-//   predicate = operand comparison operand | column IS [NOT] (NULL | TRUE | FALSE)
+//   factor    = {NOT} ( "(" condition ")" | test )
+//   test      = operand comparison operand | column IS [NOT] (NULL | TRUE | FALSE)
 //             | column [NOT] (IN "(" literal {"," literal} ")" | BETWEEN operand AND operand
 //                             | LIKE string [ESCAPE string])
 //             | boolean column | TRUE | FALSE
-//
-// Each rule takes `negated`, and then gives the node that is true where its text is false.
 
 #include <absl/strings/match.h>
 
 #include <algorithm>
 
 #include "table/filter_node.h"
+#include "table/filter_predicate.h"
 #include "table/filter_tokens.h"
 #include "util/text.h"
 
 namespace tarn {
 namespace {
 
-using Node = Filter::Node;
 using Token = FilterToken;
 
 constexpr size_t kMaxConditionBytes = size_t{1} << 20;
-constexpr int kMaxDepth = 100;
-constexpr int kAllOrders = Node::kLess | Node::kEqual | Node::kGreater;
+constexpr int kMaxParentheses = 100;
 
 // A column, or else a literal.
 struct Operand {
   Token token;
-  int column = -1;
+  const Field* column = nullptr;
 };
 
 bool IsWord(const Token& token, std::string_view word) {
@@ -37,50 +36,26 @@ bool IsWord(const Token& token, std::string_view word) {
          absl::EqualsIgnoreCase(token.text, word);
 }
 
-int OrdersOf(const Token& token) {
-  if (IsWord(token, "=") || IsWord(token, "==")) return Node::kEqual;
-  if (IsWord(token, "!=") || IsWord(token, "<>")) return Node::kLess | Node::kGreater;
-  if (IsWord(token, "<")) return Node::kLess;
-  if (IsWord(token, "<=")) return Node::kLess | Node::kEqual;
-  if (IsWord(token, ">")) return Node::kGreater;
-  return IsWord(token, ">=") ? Node::kGreater | Node::kEqual : 0;
+std::optional<Predicate::Kind> ComparisonOf(const Token& token) {
+  if (IsWord(token, "=") || IsWord(token, "==")) return Predicate::kEqual;
+  if (IsWord(token, "!=") || IsWord(token, "<>")) return Predicate::kNotEqual;
+  if (IsWord(token, "<")) return Predicate::kLess;
+  if (IsWord(token, "<=")) return Predicate::kLessOrEqual;
+  if (IsWord(token, ">")) return Predicate::kGreater;
+  if (IsWord(token, ">=")) return Predicate::kGreaterOrEqual;
+  return std::nullopt;
 }
 
-int Mirrored(int orders) {
-  return (orders & Node::kEqual) | ((orders & Node::kLess) << 2) | ((orders & Node::kGreater) >> 2);
+// The same comparison with its sides swapped.
+Predicate::Kind Mirrored(Predicate::Kind comparison) {
+  if (comparison == Predicate::kLess) return Predicate::kGreater;
+  if (comparison == Predicate::kGreater) return Predicate::kLess;
+  if (comparison == Predicate::kLessOrEqual) return Predicate::kGreaterOrEqual;
+  return comparison == Predicate::kGreaterOrEqual ? Predicate::kLessOrEqual : comparison;
 }
 
-Node Constant(bool truth) { return {.kind = truth ? Node::kAll : Node::kAny}; }
-
-Node In(int column, ValueSet set, bool negated) {
-  set.starts_inside ^= negated;
-  return {.kind = Node::kIn, .column = column, .set = std::move(set)};
-}
-
-Node InList(int column, std::vector<Value> values, bool negated) {
-  Node node = In(column, ValueSet::Of(values), negated);
-  if (!negated) node.listed = std::move(values);
-  return node;
-}
-
-// Whether the two types' Values can be compared as they are.
-bool AreComparable(const Type& left, const Type& right) {
-  if (left.is_nested() || right.is_nested()) return false;
-  if (IsTimestamp(left) && NanosecondsPerUnit(left) != NanosecondsPerUnit(right)) return false;
-  return (left.id == right.id && left.scale == right.scale) ||
-         (IsInteger(left) && IsInteger(right)) || (IsFloat(left) && IsFloat(right)) ||
-         (IsText(left) && IsText(right)) || (IsBinary(left) && IsBinary(right));
-}
-
-std::string_view ExampleOf(const Type& type) {
-  if (type.id == TypeId::kBoolean) return "TRUE or FALSE";
-  if (type.id <= TypeId::kDecimal) return "a number";
-  if (IsText(type)) return "text in single quotes";
-  if (IsBinary(type)) return "bytes like X'00ff'";
-  if (type.id == TypeId::kDate) return "a date like '2024-05-14'";
-  if (type.id == TypeId::kTime) return "a time like '10:30:00'";
-  if (type.id == TypeId::kTimestamp) return "a time without a zone, like '2024-05-14 10:30:00'";
-  return type.is_nested() ? "IS NULL or IS NOT NULL" : "a time like '2024-05-14 10:30:00+02:00'";
+Result<Predicate> NegatedIf(bool negated, Result<Predicate> predicate) {
+  return negated ? std::move(predicate).Map(Predicate::Not) : std::move(predicate);
 }
 
 class Parser {
@@ -88,8 +63,8 @@ class Parser {
   Parser(std::string_view text, std::vector<Token> tokens, std::span<const Field> fields)
       : text_(text), tokens_(std::move(tokens)), fields_(fields) {}
 
-  Result<Node> ParseAll() {
-    ARROW_ASSIGN_OR_RAISE(Node root, Junction(/*is_or=*/true, /*negated=*/false, 0));
+  Result<Predicate> ParseAll() {
+    ARROW_ASSIGN_OR_RAISE(Predicate root, Junction(Predicate::kOr, 0));
     if (Peek().kind != Token::kEnd) return Expected("AND, OR or the end");
     return root;
   }
@@ -116,51 +91,53 @@ class Parser {
 
   Status Require(std::string_view word) { return Accept(word) ? Status::OK() : Expected(word); }
 
-  Result<Node> Junction(bool is_or, bool negated, int depth) {
-    Node node = {.kind = is_or == negated ? Node::kAll : Node::kAny};
-    while (node.children.empty() || Accept(is_or ? "OR" : "AND")) {
-      ARROW_ASSIGN_OR_RAISE(Node child,
-                            is_or ? Junction(false, negated, depth) : Factor(negated, depth));
-      node.children.push_back(std::move(child));
+  // A condition for kOr, and a conjunct for kAnd.
+  Result<Predicate> Junction(Predicate::Kind kind, int depth) {
+    const bool is_or = kind == Predicate::kOr;
+    Predicate junction{.kind = kind};
+    while (junction.children.empty() || Accept(is_or ? "OR" : "AND")) {
+      ARROW_ASSIGN_OR_RAISE(junction.children.emplace_back(),
+                            is_or ? Junction(Predicate::kAnd, depth) : Factor(depth));
     }
-    if (node.children.size() == 1) return std::move(node.children[0]);
-    return node;
+    if (junction.children.size() == 1) return std::move(junction.children[0]);
+    return junction;
   }
 
-  Result<Node> Factor(bool negated, int depth) {
+  Result<Predicate> Factor(int depth) {
+    bool negated = false;
     while (Accept("NOT")) negated = !negated;
-    if (!Accept("(")) return Predicate(negated);
-    if (depth == kMaxDepth) {
-      return Error(Peek(), Format("parentheses may nest at most {} deep", kMaxDepth));
+    if (!Accept("(")) return NegatedIf(negated, Test());
+    if (depth == kMaxParentheses) {
+      return Error(Peek(), Format("parentheses may nest at most {} deep", kMaxParentheses));
     }
-    ARROW_ASSIGN_OR_RAISE(Node node, Junction(true, negated, depth + 1));
+    ARROW_ASSIGN_OR_RAISE(Predicate inner, Junction(Predicate::kOr, depth + 1));
     ARROW_RETURN_NOT_OK(Require(")"));
-    return node;
+    return NegatedIf(negated, std::move(inner));
   }
 
-  Result<Node> Predicate(bool negated) {
+  Result<Predicate> Test() {
     ARROW_ASSIGN_OR_RAISE(const Operand left, NextOperand());
-    if (const int orders = OrdersOf(Peek()); orders != 0) {
+    if (const auto comparison = ComparisonOf(Peek())) {
       ++next_;
-      ARROW_ASSIGN_OR_RAISE(const Operand right, NextOperand());
-      return Comparison(left, orders, right, negated);
+      return ComparisonWithNext(left, *comparison);
     }
-    if (left.column < 0) {
-      if (IsWord(left.token, "TRUE")) return Constant(!negated);
-      if (IsWord(left.token, "FALSE")) return Constant(negated);
+    if (!left.column) {
+      if (IsWord(left.token, "TRUE")) return Predicate::And({});
+      if (IsWord(left.token, "FALSE")) return Predicate::Or({});
       return Error(left.token, Format("expected a column, but found {}", Quote(left.token.text)));
     }
-    if (Accept("IS")) return IsTest(left, negated != Accept("NOT"));
+    const bool has_is = Accept("IS");
     const bool has_not = Accept("NOT");
-    if (Accept("IN")) return List(left, negated != has_not);
-    if (Accept("BETWEEN")) return Between(left, negated != has_not);
-    if (Accept("LIKE")) return Like(left, negated != has_not);
+    if (has_is) return NegatedIf(has_not, IsTest(left));
+    if (Accept("IN")) return NegatedIf(has_not, List(left));
+    if (Accept("BETWEEN")) return NegatedIf(has_not, Between(left));
+    if (Accept("LIKE")) return NegatedIf(has_not, Like(left));
     if (has_not) return Expected("IN, BETWEEN or LIKE");
-    if (TypeOf(left).id == TypeId::kBoolean) return InList(left.column, {int64_t{1}}, negated);
+    if (left.column->type.id == TypeId::kBoolean) {
+      return Predicate::Compare(left.column->name, Predicate::kEqual, "true");
+    }
     return Expected("a comparison, IN, BETWEEN, LIKE or IS");
   }
-
-  const Type& TypeOf(const Operand& column) const { return fields_[column.column].type; }
 
   Result<Operand> NextOperand() {
     const Token& token = Peek();
@@ -187,18 +164,18 @@ class Parser {
         token.kind == Token::kQuotedName || (token.kind == Token::kWord && !IsWord(token, "NULL") &&
                                              !IsWord(token, "TRUE") && !IsWord(token, "FALSE"));
     if (!is_name) return Operand{token};
-    ARROW_ASSIGN_OR_RAISE(const int column, ColumnNamed(token));
+    ARROW_ASSIGN_OR_RAISE(const Field* column, ColumnNamed(token));
     return Operand{token, column};
   }
 
   // An unquoted name may differ in letter case, if that leaves no doubt.
-  Result<int> ColumnNamed(const Token& token) const {
-    std::vector<int> loose;
-    for (int i = 0; i < std::ssize(fields_); ++i) {
-      if (fields_[i].name == token.text) return i;
-      if (IsWord(token, fields_[i].name)) loose.push_back(i);
+  Result<const Field*> ColumnNamed(const Token& token) const {
+    std::vector<const Field*> in_other_case;
+    for (const Field& field : fields_) {
+      if (field.name == token.text) return &field;
+      if (IsWord(token, field.name)) in_other_case.push_back(&field);
     }
-    if (loose.size() == 1) return loose[0];
+    if (in_other_case.size() == 1) return in_other_case[0];
     std::vector<std::string> names;
     for (const Field& field : fields_) names.push_back(field.name);
     std::string hint = DidYouMean(token.text, names);
@@ -207,93 +184,71 @@ class Parser {
     return Error(token, Format("no column named {}{}", Quote(token.text), hint));
   }
 
-  // Nothing for NULL.
-  Result<std::optional<ParsedValue>> Literal(const Operand& column, const Operand& literal) const {
-    const Token& token = literal.token;
-    const Type& type = TypeOf(column);
-    if (literal.column < 0 && IsWord(token, "NULL")) return std::nullopt;
-    const bool suits = token.kind == Token::kString ||
-                       (token.kind == Token::kNumber && type.id <= TypeId::kDecimal) ||
-                       (token.kind == Token::kBytes && IsBinary(type)) ||
-                       (token.kind == Token::kWord && type.id == TypeId::kBoolean);
-    if (suits && literal.column < 0) {
-      if (std::optional<ParsedValue> value = ParseValue(type, token.text)) return value;
-    }
-    return Error(token, Format("column {} is {}, and {} is not; write {}",
-                               Quote(fields_[column.column].name), ToString(type),
-                               Quote(token.text), ExampleOf(type)));
+  // Checks `leaf` now, while an error can still be given the position of `token`.
+  Result<Predicate> Checked(Predicate leaf, const Token& token) const {
+    const Status status = Filter::Bind(leaf, fields_).status();
+    if (!status.ok()) return Error(token, status.message());
+    return leaf;
   }
 
-  Result<Node> Comparison(const Operand& left, int orders, const Operand& right,
-                          bool negated) const {
-    if (left.column < 0 && right.column < 0) {
+  // A literal must also be written as the column's type asks, so that 01001 is not taken for text.
+  Result<Predicate::Literal> LiteralFor(const Field& column, const Operand& literal) const {
+    const Token& token = literal.token;
+    if (!literal.column && IsWord(token, "NULL")) return Predicate::Literal();
+    const bool suits = token.kind == Token::kString ||
+                       (token.kind == Token::kNumber && column.type.id <= TypeId::kDecimal) ||
+                       (token.kind == Token::kBytes && IsBinary(column.type)) ||
+                       (token.kind == Token::kWord && column.type.id == TypeId::kBoolean);
+    if (suits && !literal.column && ParseValue(column.type, token.text)) return token.text;
+    return Error(token, LiteralMismatch(column, token.text).message());
+  }
+
+  Result<Predicate> ComparisonWithNext(Operand left, Predicate::Kind comparison) {
+    ARROW_ASSIGN_OR_RAISE(Operand right, NextOperand());
+    if (!left.column && !right.column) {
       return Error(left.token,
                    "a comparison needs a column; a column's name goes bare or in double quotes");
     }
-    if (left.column < 0) return Comparison(right, Mirrored(orders), left, negated);
-    if (negated) orders ^= kAllOrders;
-    if (right.column >= 0) {
-      if (!AreComparable(TypeOf(left), TypeOf(right))) {
-        return Error(left.token, Format("columns {} ({}) and {} ({}) cannot be compared",
-                                        Quote(left.token.text), ToString(TypeOf(left)),
-                                        Quote(right.token.text), ToString(TypeOf(right))));
-      }
-      return Node{.kind = Node::kOrdered,
-                  .column = left.column,
-                  .other_column = right.column,
-                  .orders = orders};
+    if (left.column && right.column) {
+      return Checked({comparison, left.column->name, {}, right.column->name}, left.token);
     }
-    ARROW_ASSIGN_OR_RAISE(const std::optional<ParsedValue> bound, Literal(left, right));
-    if (!bound) return Constant(false);
-    const bool has_less = (orders & Node::kLess) != 0;
-    if (has_less) orders ^= kAllOrders;
-    if (orders == Node::kGreater) return In(left.column, ValueSet::Above(*bound), has_less);
-    if (orders != Node::kEqual) return In(left.column, ValueSet::AtLeast(*bound), has_less);
-    std::vector<Value> values;
-    if (bound->fit == ParsedValue::kExact) values.push_back(bound->value);
-    return InList(left.column, std::move(values), has_less);
+    if (!left.column) {
+      std::swap(left, right);
+      comparison = Mirrored(comparison);
+    }
+    ARROW_ASSIGN_OR_RAISE(Predicate::Literal value, LiteralFor(*left.column, right));
+    return Predicate::Compare(left.column->name, comparison, std::move(value));
   }
 
-  Result<Node> IsTest(const Operand& left, bool negated) {
-    const Node is_null = {.kind = Node::kIsNull, .column = left.column};
-    if (Accept("NULL"))
-      return Node{.kind = Node::kIsNull, .column = left.column, .negated = negated};
+  Result<Predicate> IsTest(const Operand& left) {
+    const Predicate is_null = Predicate::IsNull(left.column->name);
+    if (Accept("NULL")) return is_null;
     if (!IsWord(Peek(), "TRUE") && !IsWord(Peek(), "FALSE")) return Expected("NULL, TRUE or FALSE");
-    ARROW_ASSIGN_OR_RAISE(const Operand truth, NextOperand());
-    ARROW_ASSIGN_OR_RAISE(Node test, Comparison(left, Node::kEqual, truth, negated));
-    if (!negated) return test;
-    return Node{.kind = Node::kAny, .children = {is_null, test}};
+    ARROW_ASSIGN_OR_RAISE(const Predicate equal, ComparisonWithNext(left, Predicate::kEqual));
+    return Predicate::And({Predicate::Not(is_null), equal});  // False for a null, not unknown.
   }
 
-  Result<Node> List(const Operand& left, bool negated) {
+  Result<Predicate> List(const Operand& left) {
     ARROW_RETURN_NOT_OK(Require("("));
-    std::vector<Value> values;
-    bool has_null = false;
-    for (bool more = true; more; more = Accept(",")) {
+    std::vector<Predicate::Literal> values;
+    while (values.empty() || Accept(",")) {
       ARROW_ASSIGN_OR_RAISE(const Operand item, NextOperand());
-      ARROW_ASSIGN_OR_RAISE(std::optional<ParsedValue> parsed, Literal(left, item));
-      has_null |= !parsed;
-      if (parsed && parsed->fit == ParsedValue::kExact) values.push_back(std::move(parsed->value));
+      ARROW_ASSIGN_OR_RAISE(values.emplace_back(), LiteralFor(*left.column, item));
     }
     ARROW_RETURN_NOT_OK(Require(")"));
-    if (has_null && negated) return Constant(false);  // No value is known to differ from NULL.
-    return InList(left.column, std::move(values), negated);
+    return Predicate::In(left.column->name, std::move(values));
   }
 
-  Result<Node> Between(const Operand& left, bool negated) {
-    ARROW_ASSIGN_OR_RAISE(const Operand low, NextOperand());
+  Result<Predicate> Between(const Operand& left) {
+    ARROW_ASSIGN_OR_RAISE(const auto low, ComparisonWithNext(left, Predicate::kGreaterOrEqual));
     ARROW_RETURN_NOT_OK(Require("AND"));
-    ARROW_ASSIGN_OR_RAISE(const Operand high, NextOperand());
-    ARROW_ASSIGN_OR_RAISE(Node above,
-                          Comparison(left, Node::kGreater | Node::kEqual, low, negated));
-    ARROW_ASSIGN_OR_RAISE(Node below, Comparison(left, Node::kLess | Node::kEqual, high, negated));
-    return Node{.kind = negated ? Node::kAny : Node::kAll,
-                .children = {std::move(above), std::move(below)}};
+    ARROW_ASSIGN_OR_RAISE(const auto high, ComparisonWithNext(left, Predicate::kLessOrEqual));
+    return Predicate::And({low, high});
   }
 
-  Result<std::u16string> Pattern() {
+  Result<Predicate> Like(const Operand& left) {
     if (Peek().kind != Token::kString) return Expected("a pattern in single quotes");
-    const Token& token = tokens_[next_++];
+    const Token& pattern = tokens_[next_++];
     std::string escape;
     if (Accept("ESCAPE")) {
       if (Peek().kind != Token::kString || Peek().text.size() != 1) {
@@ -301,37 +256,8 @@ class Parser {
       }
       escape = tokens_[next_++].text;
     }
-    std::u16string pattern;
-    for (size_t i = 0; i < token.text.size(); ++i) {
-      const char c = token.text[i];
-      if (escape.starts_with(c)) {
-        if (++i == token.text.size()) return Error(token, "the pattern ends in its escape");
-      } else if (c == '%' || c == '_') {
-        pattern += c == '%' ? Node::kAnyText : Node::kAnyCharacter;
-        continue;
-      }
-      pattern += static_cast<uint8_t>(token.text[i]);
-    }
-    return pattern;
-  }
-
-  // The pattern's fixed start is a range of values, which statistics can rule out.
-  Result<Node> Like(const Operand& left, bool negated) {
-    if (!IsText(TypeOf(left))) {
-      return Error(left.token, Format("LIKE needs text, but column {} is {}",
-                                      Quote(left.token.text), ToString(TypeOf(left))));
-    }
-    ARROW_ASSIGN_OR_RAISE(const std::u16string pattern, Pattern());
-    const auto wildcard =
-        std::ranges::find_if(pattern, [](char16_t c) { return c >= Node::kAnyCharacter; });
-    const std::string prefix(pattern.begin(), wildcard);
-    if (wildcard == pattern.end()) return InList(left.column, {prefix}, negated);
-    Node starts = In(left.column, ValueSet::StartingWith(prefix), negated);
-    if (*wildcard == Node::kAnyText && wildcard + 1 == pattern.end()) return starts;
-    Node matches = {
-        .kind = Node::kLike, .column = left.column, .negated = negated, .pattern = pattern};
-    if (negated || prefix.empty()) return matches;
-    return Node{.kind = Node::kAll, .children = {starts, matches}};
+    return Checked(Predicate::Like(left.column->name, pattern.text, escape),
+                   IsText(left.column->type) ? pattern : left.token);
   }
 
   std::string_view text_;
@@ -342,15 +268,19 @@ class Parser {
 
 }  // namespace
 
-Result<Node> ParseCondition(std::string_view text, std::span<const Field> fields) {
-  if (text.size() > kMaxConditionBytes) {
+Result<Predicate> ParseCondition(std::string_view where, std::span<const Field> fields,
+                                 const Predicate& also) {
+  if (where.find_first_not_of(" \t\r\n") == std::string_view::npos) return also;
+  if (where.size() > kMaxConditionBytes) {
     return Invalid(
         "a condition may be 1 MiB long, and this one has {} bytes; to fetch many "
         "keys, look them up or join",
-        text.size());
+        where.size());
   }
-  ARROW_ASSIGN_OR_RAISE(std::vector<Token> tokens, SplitCondition(text));
-  return Parser(text, std::move(tokens), fields).ParseAll();
+  ARROW_ASSIGN_OR_RAISE(std::vector<Token> tokens, SplitCondition(where));
+  ARROW_ASSIGN_OR_RAISE(Predicate parsed, Parser(where, std::move(tokens), fields).ParseAll());
+  if (also == Predicate()) return parsed;
+  return Predicate::And({std::move(parsed), also});
 }
 
 }  // namespace tarn

@@ -13,26 +13,26 @@ namespace {
 bool IsDigit(char c) { return absl::ascii_isdigit(c); }
 bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_' || (c & 0x80) != 0; }
 
-class Splitter {
+class Tokenizer {
  public:
-  explicit Splitter(std::string_view text) : text_(text) {}
+  explicit Tokenizer(std::string_view text) : text_(text) {}
 
   Result<FilterToken> Next() {
     while (absl::ascii_isspace(Peek())) ++at_;
     start_ = at_;
     const char first = Peek();
-    if (at_ == text_.size()) return Taken(FilterToken::kEnd);
+    if (at_ == text_.size()) return TokenSoFar(FilterToken::kEnd);
     if (first == '\'') return Quoted(FilterToken::kString);
     if (first == '"' || first == '`') return Quoted(FilterToken::kQuotedName);
     if (absl::ascii_toupper(first) == 'X' && Peek(1) == '\'') return Bytes();
     if (IsDigit(first) || (first == '.' && IsDigit(Peek(1)))) return Number();
     if (IsWordCharacter(first)) {
       while (IsWordCharacter(Peek())) ++at_;
-      return Taken(FilterToken::kWord);
+      return TokenSoFar(FilterToken::kWord);
     }
     const std::string_view pair = text_.substr(at_, 2);
     at_ += pair == "<=" || pair == ">=" || pair == "<>" || pair == "!=" || pair == "==" ? 2 : 1;
-    return Taken(FilterToken::kSymbol);
+    return TokenSoFar(FilterToken::kSymbol);
   }
 
  private:
@@ -40,17 +40,17 @@ class Splitter {
     return at_ + ahead < text_.size() ? text_[at_ + ahead] : '\0';
   }
 
-  FilterToken Taken(FilterToken::Kind kind) const {
+  FilterToken TokenSoFar(FilterToken::Kind kind) const {
     return {kind, std::string(text_.substr(start_, at_ - start_)), start_};
   }
 
-  // Takes all that clings to the digits, so that 2024-01-01 is refused whole.
+  // Takes every character that touches the digits, so that 2024-01-01 is refused whole.
   FilterToken Number() {
     while (IsWordCharacter(Peek()) || Peek() == '.' || Peek() == ':' ||
            ((Peek() == '-' || Peek() == '+') && IsDigit(Peek(1)))) {
       ++at_;
     }
-    return Taken(FilterToken::kNumber);
+    return TokenSoFar(FilterToken::kNumber);
   }
 
   // A doubled quote stands for one.
@@ -82,10 +82,10 @@ class Splitter {
 }  // namespace
 
 Result<std::vector<FilterToken>> SplitCondition(std::string_view condition) {
-  Splitter splitter(condition);
+  Tokenizer tokenizer(condition);
   std::vector<FilterToken> tokens;
   while (tokens.empty() || tokens.back().kind != FilterToken::kEnd) {
-    ARROW_ASSIGN_OR_RAISE(FilterToken token, splitter.Next());
+    ARROW_ASSIGN_OR_RAISE(FilterToken token, tokenizer.Next());
     tokens.push_back(std::move(token));
   }
   return tokens;

@@ -146,21 +146,27 @@ SchemaPtr Layout::SchemaOf(std::span<const int> columns) const {
   return ToArrow(FieldsOf(columns));
 }
 
-Result<Columns> Layout::Resolve(std::span<const std::string> names) const {
-  if (names.empty()) return all_columns;
-  Columns columns;
+Result<Columns> ResolveColumns(std::span<const Field> fields, std::span<const std::string> names) {
+  Columns columns(names.empty() ? fields.size() : 0);
+  std::iota(columns.begin(), columns.end(), 0);
   for (const std::string& name : names) {
-    const int column = schema.Find(name);
-    if (column < 0) {
-      const std::vector<std::string> known = NamesOf(all_columns);
+    const auto found = std::ranges::find(fields, name, &Field::name);
+    if (found == fields.end()) {
+      std::vector<std::string> known;
+      for (const Field& field : fields) known.push_back(field.name);
       const std::string hint = DidYouMean(name, known);
       return Invalid("the table has no column {}{}", Quote(name),
                      hint.empty() ? "; it has " + Quote(JoinNames(known)) : hint);
     }
+    const auto column = static_cast<int>(found - fields.begin());
     if (Contains(columns, column)) return Invalid("column {} is given twice", Quote(name));
     columns.push_back(column);
   }
   return columns;
+}
+
+Result<Columns> Layout::Resolve(std::span<const std::string> names) const {
+  return ResolveColumns(schema.fields, names);
 }
 
 Result<std::string> Layout::PartitionDirectory(std::string_view partition) const {

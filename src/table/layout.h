@@ -94,6 +94,9 @@ using LayoutPtr = std::shared_ptr<const Layout>;
 /// Whether a folder is named as BucketDirectory(), or another engine, names a bucket's.
 bool IsBucketFolder(std::string_view name);
 
+/// The columns with these names, or all for none. An unknown name gets a suggestion.
+Result<Columns> ResolveColumns(std::span<const Field> fields, std::span<const std::string> names);
+
 /// Where each of `wanted` is in `columns`, which holds them all.
 std::vector<int> PositionsIn(std::span<const int> columns, std::span<const int> wanted);
 

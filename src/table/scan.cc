@@ -53,16 +53,17 @@ class TailPrefetcher {
     }
   }
 
-  void Reach(size_t piece) {
+  // Starts on the files of `piece` and of those before it, and on a few that follow.
+  void PrefetchFor(size_t piece) {
     const size_t end = std::min(files_.size(), piece_ends_[piece] + kConcurrentRequests);
     for (size_t next = started_; next < end;) {
       // Whoever reads the file gets any error.
-      if (started_.compare_exchange_weak(next, next + 1)) std::ignore = Start(next++);
+      if (started_.compare_exchange_weak(next, next + 1)) std::ignore = PrefetchFile(next++);
     }
   }
 
  private:
-  Status Start(size_t i) const {
+  Status PrefetchFile(size_t i) const {
     const auto& [bucket, file] = files_[i];
     ARROW_ASSIGN_OR_RAISE(const std::string path, view_.layout->PathOf(bucket, *file));
     ARROW_ASSIGN_OR_RAISE(const auto handle, view_.store->storage().Open(path, file->size));
@@ -84,15 +85,15 @@ class ScanPlanner {
     if (layout_.buckets < 0 || layout_.bucket_key.empty()) return;
     if (const auto keys = Combinations(filter, layout_.bucket_key)) {
       const std::vector<Type> types = layout_.TypesOf(layout_.bucket_key);
-      hashes_.emplace();
-      for (const Row& key : *keys) hashes_->push_back(HashRow(types, key));
+      wanted_hashes_.emplace();
+      for (const Row& key : *keys) wanted_hashes_->push_back(HashRow(types, key));
     }
   }
 
   Result<std::vector<Bucket>> Plan(const SnapshotPtr& snapshot) {
     const auto add_all = [&](std::vector<Bucket> buckets) {
       for (Bucket& bucket : buckets)
-        ARROW_RETURN_NOT_OK(Add(VisiblePart(layout_, std::move(bucket))));
+        ARROW_RETURN_NOT_OK(AddBucket(VisiblePart(layout_, std::move(bucket))));
       return Status::OK();
     };
     if (const auto listed = Combinations(filter_, layout_.partition_key)) {
@@ -121,13 +122,14 @@ class ScanPlanner {
     };
   }
 
-  Status Add(const Bucket& bucket) {
-    if (hashes_ && bucket.total_buckets > 0 && std::ranges::none_of(*hashes_, [&](int32_t hash) {
+  Status AddBucket(const Bucket& bucket) {
+    if (wanted_hashes_ && bucket.total_buckets > 0 &&
+        std::ranges::none_of(*wanted_hashes_, [&](int32_t hash) {
           return BucketOfHash(hash, bucket.total_buckets) == bucket.id.bucket;
         })) {
       return Status::OK();
     }
-    open_bytes_ = piece_bytes_;
+    last_piece_bytes_ = piece_bytes_;
     if (!layout_.keyed() || bucket.files.size() == 1) {
       for (const FilePtr& file : bucket.files) ARROW_RETURN_NOT_OK(AddFiles(bucket, {file}));
       return Status::OK();
@@ -145,13 +147,13 @@ class ScanPlanner {
       ARROW_ASSIGN_OR_RAISE(wanted, FileMayMatch(view_, *files[i], filter));
     }
     if (!wanted) return Status::OK();
-    if (open_bytes_ >= piece_bytes_) {
+    if (last_piece_bytes_ >= piece_bytes_) {
       pieces_.push_back({bucket.id, bucket.total_buckets, {}, bucket.deletion_index});
-      open_bytes_ = 0;
+      last_piece_bytes_ = 0;
     }
     for (const FilePtr& file : files) {
       pieces_.back().files.push_back(file);
-      open_bytes_ += std::max(file->size, IsRemote(layout_, *file) ? kRemoteFileCost : 0);
+      last_piece_bytes_ += std::max(file->size, IsRemote(layout_, *file) ? kRemoteFileCost : 0);
     }
     return Status::OK();
   }
@@ -160,9 +162,9 @@ class ScanPlanner {
   const Layout& layout_;
   const Filter& filter_;
   const int64_t piece_bytes_;
-  std::optional<std::vector<int32_t>> hashes_;  // Of the only bucket keys wanted.
+  std::optional<std::vector<int32_t>> wanted_hashes_;  // Of the only bucket keys wanted.
   std::vector<Bucket> pieces_;
-  int64_t open_bytes_ = 0;
+  int64_t last_piece_bytes_ = 0;  // Once it reaches piece_bytes_, the next files start a new piece.
 };
 
 }  // namespace
@@ -173,7 +175,8 @@ Result<std::vector<Bucket>> PlanScan(const TableView& view, const SnapshotPtr& s
 }
 
 BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const Columns& columns,
-                       const Filter& filter, std::optional<int64_t> limit) {
+                       const Filter& filter, std::optional<int64_t> limit,
+                       const BatchConverter& convert) {
   const size_t count = pieces.size();
   const bool reads_all = filter.keeps_all() && columns.size() == view.layout->all_columns.size();
   const auto prefetcher =
@@ -182,9 +185,12 @@ BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const 
   const Pace pace = limit ? Pace::kFrugal : Pace::kEager;
   BatchStream rows = ConcatStreamsInParallel(
       count,
-      [view, pieces = std::move(pieces), columns, filter, prefetcher, pace](size_t i) {
-        if (prefetcher) prefetcher->Reach(i);
-        return ReadBucket(view, pieces[i], columns, filter, pace);
+      [view, pieces = std::move(pieces), columns, filter, convert, prefetcher,
+       pace](size_t i) -> Result<BatchStream> {
+        if (prefetcher) prefetcher->PrefetchFor(i);
+        ARROW_ASSIGN_OR_RAISE(BatchStream stored,
+                              ReadBucket(view, pieces[i], columns, filter, pace));
+        return convert ? MapStream(std::move(stored), convert) : std::move(stored);
       },
       view.runtime().executor);
   if (!limit) return rows;
@@ -198,19 +204,14 @@ BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const 
   };
 }
 
-Result<int64_t> CountRows(const TableView& view, std::vector<Bucket> pieces, const Filter& filter) {
+int64_t TakeCountedPieces(const Layout& layout, std::vector<Bucket>& pieces) {
   int64_t rows = 0;
   std::erase_if(pieces, [&](const Bucket& piece) {
-    const bool exact = filter.keeps_all() && piece.files.size() == 1 && !piece.deletion_index &&
-                       (!view.layout->keyed() || piece.files[0]->delete_rows == 0);
+    const bool exact = piece.files.size() == 1 && !piece.deletion_index &&
+                       (!layout.keyed() || piece.files[0]->delete_rows == 0);
     if (exact) rows += piece.files[0]->rows;
     return exact;
   });
-  BatchStream rest = ReadPieces(view, std::move(pieces), {}, filter, std::nullopt);
-  ARROW_RETURN_NOT_OK(ForEachBatch(rest, [&](const BatchPtr& batch) {
-    rows += batch->num_rows();
-    return Status::OK();
-  }));
   return rows;
 }
 

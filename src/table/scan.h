@@ -1,6 +1,7 @@
 // Planning and running a scan of one snapshot.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -14,12 +15,16 @@ namespace tarn {
 Result<std::vector<Bucket>> PlanScan(const TableView& view, const SnapshotPtr& snapshot,
                                      const Filter& filter, int64_t piece_bytes);
 
-/// Reads the pieces in parallel and gives their rows in order.
-BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const Columns& columns,
-                       const Filter& filter, std::optional<int64_t> limit);
+/// Changes a batch's columns, and may leave out rows. It is called from several threads at once.
+using BatchConverter = std::function<Result<BatchPtr>(const BatchPtr&)>;
 
-/// Reads only the pieces whose metadata does not give their count.
-Result<int64_t> CountRows(const TableView& view, std::vector<Bucket> pieces, const Filter& filter);
+/// Reads the pieces in parallel and gives their rows in order. `limit` counts converted rows.
+BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const Columns& columns,
+                       const Filter& filter, std::optional<int64_t> limit,
+                       const BatchConverter& convert = {});
+
+/// Removes the pieces whose metadata says how many rows a scan gives, and returns that number.
+int64_t TakeCountedPieces(const Layout& layout, std::vector<Bucket>& pieces);
 
 /// `status`, or kExpired if it is about a missing file and the snapshot that was `read` has gone.
 Status BlameExpiry(const TableView& view, const SnapshotPtr& read, Status status);

@@ -86,7 +86,7 @@ Result<Written> TableWriter::Commit() {
 Status TableWriter::CheckCondition(const SnapshotPtr& latest) {
   const std::optional<int64_t>& since = setup_.options.if_unchanged_since;
   if (!since) return Status::OK();
-  Status status = CheckRowsUnchanged(view_.store->timeline(), *since, latest);
+  Status status = CheckRowsUnchanged(view_, setup_.key_scope, *since, latest);
   refused_ = Is(status, ErrorKind::kConflict);
   return status;
 }
@@ -125,7 +125,7 @@ Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
   const auto precondition = [&](const SnapshotPtr& previous) {
     ARROW_RETURN_NOT_OK(CheckCondition(previous));
     if (options.sync) {
-      ARROW_RETURN_NOT_OK(CheckRowsUnchanged(view_.store->timeline(), IdOf(snapshot), previous));
+      ARROW_RETURN_NOT_OK(CheckRowsUnchanged(view_, setup_.key_scope, IdOf(snapshot), previous));
     }
     return buffer_.router().CheckIndexes(previous);
   };
@@ -169,7 +169,7 @@ Status TableWriter::WriteData(const SnapshotPtr& snapshot, bool has_rivals, Comm
   data_began_at_ = IdOf(snapshot);
   return buffer_.Write({.head_start = head_start,
                         .sync_with = options.sync ? &stored : nullptr,
-                        .sync_scope = setup_.sync_scope,
+                        .key_scope = setup_.key_scope,
                         .dry_run = options.dry_run,
                         .most_buckets = setup_.most_buckets},
                        data_.emplace(), counts_);

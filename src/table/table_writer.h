@@ -25,7 +25,7 @@ int64_t HeadStart(int64_t rows, const SnapshotPtr& latest);
 
 struct WriterSetup {
   WriteOptions options;
-  Filter sync_scope;  ///< A condition on the key. A sync leaves the other stored rows alone.
+  Filter key_scope;  ///< A sync or a conditional write takes no notice of rows outside it.
   std::shared_ptr<HashIndexCache> indexes;
   /// For a write that is over in a moment, under a schema that was not checked just now. It starts
   /// from the last snapshot seen, and fails with kInvalid if the table has been altered.

@@ -174,9 +174,9 @@ Result<BatchStream> WriteBuffer::MergedRows(uint32_t number, int64_t sequence, c
   const Bucket* stored = FindBucket(*flush.sync_with, router_->IdOf(number));
   ARROW_ASSIGN_OR_RAISE(BatchStream before,
                         MergeBucket(view_, stored != nullptr ? *stored : Bucket(), merger,
-                                    Merger::Retractions::kDrop, flush.sync_scope));
+                                    Merger::Retractions::kDrop, flush.key_scope));
   before = MapStream(std::move(before), [&](const BatchPtr& batch) -> Result<BatchPtr> {
-    ARROW_ASSIGN_OR_RAISE(const auto in_scope, flush.sync_scope.Select(*batch, layout.all_columns));
+    ARROW_ASSIGN_OR_RAISE(const auto in_scope, flush.key_scope.Select(*batch, layout.all_columns));
     return KeepRows(batch, in_scope);
   });
   BatchStream differences = DiffStreams(view_.layout, layout.all_columns, std::move(before),

@@ -38,7 +38,7 @@ class WriteBuffer {
     int64_t head_start = 0;
     /// If set, every bucket of the table; only the differences from them are written.
     const std::vector<Bucket>* sync_with = nullptr;
-    Filter sync_scope;  ///< Of those buckets' rows, the ones that count.
+    Filter key_scope;  ///< Of those buckets' rows, the ones that count.
     bool dry_run = false;
     /// With more buckets than this, it spills the changes as it goes.
     size_t most_buckets = SIZE_MAX;

@@ -121,36 +121,5 @@ TEST(LogicalConcurrencyTest, ThreadsThatShareAPhysicalTableAgreeWithTheirMaps) {
   }
 }
 
-TEST(LogicalConcurrencyTest, RacingCreatorsMakeOneTableWithEveryLabel) {
-  const Lake lake;
-  constexpr int kSenders = 8;
-  {
-    std::vector<std::jthread> threads;
-    for (int i = 0; i < kSenders; ++i) {
-      threads.emplace_back([&, i] {
-        const std::string label = Format("label{}", i);
-        SampleBatch batch;
-        for (const char* metric : {"up", "down"}) {
-          EXPECT_OK(batch.AddSeries(metric, std::array{Label{label, "x"}}));
-          batch.AddSample(1000, i);
-        }
-        const auto tables = LogicalTables::OpenOrCreate(Lake::kRoot, {}, lake.runtime());
-        ASSERT_OK(tables);
-        EXPECT_OK((*tables)->WriteSamples(batch));
-      });
-    }
-  }
-  const auto tables = lake.Open();
-  EXPECT_THAT(NamesIn(*tables), testing::ElementsAre("down", "up"));
-  int series = 0;
-  ASSERT_OK(tables->ReadSeries({.metrics = {"up", "down"}}, [&](const Series& one) {
-    EXPECT_EQ(one.labels.size(), 1);
-    EXPECT_EQ(one.labels[0].name, Format("label{}", one.values[0]));
-    ++series;
-    return Status::OK();
-  }));
-  EXPECT_EQ(series, 2 * kSenders);
-}
-
 }  // namespace
 }  // namespace tarn::logical

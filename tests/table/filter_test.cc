@@ -8,21 +8,24 @@
 #include <random>
 
 #include "support/testing.h"
+#include "table/filter_predicate.h"
 
 namespace tarn {
 namespace {
+
+using P = Predicate;
 
 class FilterTest : public testing::Test {
  protected:
   Result<Filter> Parse(std::string_view text) const { return Filter::Parse(text, fields_); }
 
   // The rows kept, as digits.
-  std::string Kept(std::string_view text) const {
+  std::string Kept(std::string_view text) const { return KeptBy(Must(Parse(text))); }
+  std::string KeptBy(const Filter& filter) const {
     std::vector<int> columns(fields_.size());
     std::iota(columns.begin(), columns.end(), 0);
     std::string kept;
-    for (const uint32_t row : Must(Must(Parse(text)).Select(*rows_, columns)))
-      kept += std::to_string(row);
+    for (const uint32_t row : Must(filter.Select(*rows_, columns))) kept += std::to_string(row);
     return kept;
   }
 
@@ -144,6 +147,68 @@ TEST_F(FilterTest, ListsTheValuesThatAColumnCanHave) {
   EXPECT_EQ(count("f = 0", 2), 2);
   EXPECT_THAT(Must(Parse("ok OR s = '' AND i < `a b`")).Columns(),
               testing::ElementsAre(0, 1, 8, 9));
+}
+
+TEST_F(FilterTest, TakesATreeWithTypedLiterals) {
+  const std::vector<std::pair<Predicate, std::string>> cases = {
+      {P(), "0123"},
+      {P::Or({}), ""},
+      {P::Compare("i", P::kEqual, INT64_MAX), "2"},
+      {P::Compare("i", P::kLess, 1.5), "0"},
+      {P::Compare("i", P::kEqual, 1.5), ""},
+      {P::Not(P::Compare("i", P::kEqual, {})), ""},
+      {P::In("i", {2, "1", {}}), "01"},
+      {P::In("i", {}), ""},
+      {P::Compare("f", P::kEqual, 0.1), "1"},
+      {P::Compare("f", P::kEqual, std::nan("")), "2"},
+      {P::Compare("f", P::kLessOrEqual, 0), "0"},
+      {P::Compare("d", P::kEqual, -0.01), "1"},
+      {P::Compare("d", P::kGreater, 1), "02"},
+      {P::Compare("day", P::kGreaterOrEqual, 0), "01"},
+      {P::Compare("day", P::kEqual, "1970-01-02"), "1"},
+      {P::Compare("ts", P::kNotEqual, 3'600'000), "02"},
+      {P::Compare("ok", P::kEqual, true), "02"},
+      {P::StartsWith("s", "50%"), "1"},
+      {P::Not(P::StartsWith("b", std::string(1, '\0'))), "12"},
+      {P::Like("s", "__!%%", "!"), "1"},
+      {{.kind = P::kLess, .column = "i", .other_column = "a b"}, "0"},
+      {P::Not(P::And({P::Not(P::IsNull("tags")), P::Compare("i", P::kGreater, 1), P()})), "03"}};
+  for (int i = 0; const auto& [predicate, kept] : cases) {
+    SCOPED_TRACE(i++);
+    std::string packed;
+    PackPredicate(predicate, packed);
+    Unpacker input(packed);
+    EXPECT_EQ(KeptBy(Must(Filter::Bind(predicate, fields_))), kept);
+    EXPECT_EQ(KeptBy(Must(Filter::Bind(Must(UnpackPredicate(input)), fields_))), kept);
+  }
+  EXPECT_TRUE(Must(Filter::Bind(P::And({P(), P::Not(P::Or({}))}), fields_)).keeps_all());
+}
+
+TEST_F(FilterTest, SaysWhatIsWrongWithATree) {
+  Predicate deep;
+  for (int i = 0; i <= kMaxPredicateDepth; ++i) deep = P::Not(std::move(deep));
+  const std::vector<std::pair<Predicate, std::string>> cases = {
+      {P::IsNull("tagz"), "no column 'tagz'; did you mean 'tags'"},
+      {P::Compare("s", P::kEqual, 1001), "column 's' is STRING, and '1001' is not"},
+      {P::Compare("day", P::kEqual, 1.5), "write a date"},
+      {P::In("i", {1, "x"}), "write a number"},
+      {P::StartsWith("i", "1"), "needs text or bytes"},
+      {P::Like("s", "a!", "!"), "ends in its escape"},
+      {P::Like("s", "a", "!!"), "one ASCII character"},
+      {{.column = "i", .values = {1}}, "on column 'i' has members that do not suit"},
+      {{.kind = P::kEqual, .column = "i"}, "do not suit"},
+      {{.kind = P::kNot}, "do not suit"},
+      {P::Compare("i", P::kLike, 1), "do not suit"},
+      {P::Compare("i", static_cast<P::Kind>(99), 1), "do not suit"},
+      {deep, "at most 1000 deep"}};
+  for (const auto& [predicate, message] : cases) {
+    EXPECT_ERROR(Filter::Bind(predicate, fields_), kInvalid, message);
+  }
+}
+
+TEST_F(FilterTest, ParsesSqlIntoTheTree) {
+  EXPECT_EQ(Must(P::Parse("2 < I AND s NOT IN ('a', NULL)", *rows_->schema())),
+            P::And({P::Compare("i", P::kGreater, "2"), P::Not(P::In("s", {"a", {}}))}));
 }
 
 // A random condition, and its truth for a row: 0 false, 1 unknown, 2 true.

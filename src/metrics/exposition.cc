@@ -1,7 +1,7 @@
-#include "logical/exposition.h"
-
+// Importing Prometheus's text exposition format.
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 #include <arrow/type.h>
@@ -11,10 +11,11 @@
 
 #include "ingest/input.h"
 #include "logical/address.h"
-#include "logical/samples.h"
+#include "metrics/samples.h"
 #include "util/text.h"
 
-namespace tarn::logical {
+namespace tarn {
+namespace metrics {
 namespace {
 
 constexpr size_t kMaxLineBytes = size_t{16} << 20;
@@ -216,8 +217,15 @@ Status CheckExpositionOptions(const ImportOptions& options) {
   return Status::OK();
 }
 
-}  // namespace
+bool IsExposition(std::span<const std::string> files, std::string_view format) {
+  if (!format.empty()) return absl::EqualsIgnoreCase(format, "prometheus");
+  return !files.empty() && std::ranges::all_of(files, [](std::string_view file) {
+    return absl::StripSuffix(absl::StripSuffix(file, ".gz"), ".zst").ends_with(".prom");
+  });
+}
 
+// Loads the files' samples into the physical table at `uri` as one commit, a logical table per
+// metric name. Samples without a time get the time of the call.
 Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std::string> files,
                                        const ImportOptions& options, const Runtime& runtime) {
   ARROW_RETURN_NOT_OK(CheckExpositionOptions(options));
@@ -228,7 +236,7 @@ Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std
   const auto existing = Physical::Open(uri, runtime);
   if (!Is(existing.status(), ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(existing);
   if (existing.ok())
-    ARROW_RETURN_NOT_OK(CheckHasOptions(*(*existing)->physical(), options.table_options));
+    ARROW_RETURN_NOT_OK(logical::CheckHasOptions(*(*existing)->physical(), options.table_options));
   std::vector<ingest::Input> inputs;
   for (const std::string& file : files) {
     ARROW_ASSIGN_OR_RAISE(ingest::Input input, ingest::Input::Open(file, settings));
@@ -255,8 +263,7 @@ Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std
   const auto write = [&](const SampleBatch& samples) {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, PrepareSamples(*physical, samples));
     if (!writer) {  // Now that the slot for the values is there.
-      ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(physical->store()));
-      ARROW_ASSIGN_OR_RAISE(writer, physical->writes().NewWriter(std::move(view), {}));
+      ARROW_ASSIGN_OR_RAISE(writer, physical->rows().NewWriter({}));
     }
     return writer->Write(rows, {});
   };
@@ -267,4 +274,17 @@ Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std
   return summary;
 }
 
-}  // namespace tarn::logical
+}  // namespace
+}  // namespace metrics
+
+Result<ImportSummary> ImportInto(std::string_view address, std::span<const std::string> files,
+                                 const ImportOptions& options, const Runtime& runtime) {
+  ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
+  if (!metrics::IsExposition(files, options.read.format)) {
+    return logical::ImportRows(parts, files, options, runtime);
+  }
+  if (!parts.logical) return metrics::ImportExposition(parts.table, files, options, runtime);
+  return Invalid("--format prometheus makes a logical table per metric; name only {}", parts.table);
+}
+
+}  // namespace tarn

@@ -1,4 +1,4 @@
-#include "logical/samples.h"
+#include "metrics/samples.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <arrow/array/array_binary.h>
@@ -9,9 +9,7 @@
 #include <algorithm>
 
 #include "format/cast_text.h"
-#include "format/column_view.h"
 #include "logical/rows.h"
-#include "logical/scans.h"
 #include "logical/tag_key.h"
 #include "util/text.h"
 
@@ -48,17 +46,19 @@ struct SampleBatch::Contents {
   }
 };
 
-namespace logical {
+namespace metrics {
 namespace {
 
 // `is_ascii` spares most series the checks of each text.
 Status CheckSeries(std::string_view metric, std::span<const Label> labels, bool is_ascii) {
   const auto check_name = [&](std::string_view what, std::string_view name) {
-    return is_ascii && !name.empty() && name.size() <= kMaxNameBytes ? Status::OK()
-                                                                     : CheckName(what, name);
+    return is_ascii && !name.empty() && name.size() <= logical::kMaxNameBytes
+               ? Status::OK()
+               : logical::CheckName(what, name);
   };
   ARROW_RETURN_NOT_OK(check_name("a metric", metric));
-  if (labels.size() > kMaxColumns - 2) return Invalid("a series has {} labels", labels.size());
+  if (labels.size() > logical::kMaxColumns - 2)
+    return Invalid("a series has {} labels", labels.size());
   bool is_sorted = true;
   for (size_t i = 0; i < labels.size(); ++i) {
     const auto& [name, value] = labels[i];
@@ -83,7 +83,162 @@ Field LabelField(std::string_view name) {
           .type = {.id = TypeId::kVarChar, .precision = Type::kUnbounded}};
 }
 
-// The column of the samples' values, or -1 if the table is not a metric.
+// Groups a batch's series by metric, and makes physical rows of them.
+class SampleEncoder {
+ public:
+  explicit SampleEncoder(const SampleBatch::Contents& samples)
+      : samples_(samples),
+        next_series_(samples.series.size()),
+        tag_numbers_(samples.labels.size()) {
+    absl::flat_hash_map<std::string_view, size_t> last_of;
+    last_of.reserve(samples.series.size() / 4);
+    for (size_t i = 0; i < samples.series.size(); ++i) {
+      if (samples.SamplesEnd(i) == samples.series[i].first_sample) continue;
+      const auto [last, is_new] = last_of.try_emplace(samples.View(samples.series[i].metric), i);
+      if (is_new) {
+        names_.push_back(last->first);
+        first_series_.push_back(i);
+      } else {
+        next_series_[std::exchange(last->second, i)] = i;
+      }
+    }
+  }
+
+  std::span<const std::string_view> names() const { return names_; }
+
+  void LeaveOut(size_t metric, const Status& why, RefusedSamples& refused) {
+    if (refused.series == 0) refused.first_problem = why.message();
+    for (size_t i = first_series_[metric];; i = next_series_[i]) {
+      const size_t count = samples_.SamplesEnd(i) - samples_.series[i].first_sample;
+      ++refused.series;
+      refused.samples += static_cast<int64_t>(count);
+      samples_left_out_ += count;
+      if (next_series_[i] == 0) break;
+    }
+    names_.erase(names_.begin() + static_cast<ptrdiff_t>(metric));
+    first_series_.erase(first_series_.begin() + static_cast<ptrdiff_t>(metric));
+  }
+
+  // A Physical::Redefine, which also finds each label's number.
+  Result<std::optional<Descriptor>> WithLabelsOf(size_t metric, const Descriptor* current) {
+    std::optional<Descriptor> next;
+    if (current == nullptr) {
+      static const auto* const kMetric = new TableDefinition{
+          arrow::schema({arrow::field(std::string(kSampleTimeColumn),
+                                      arrow::timestamp(arrow::TimeUnit::MILLI, "UTC")),
+                         arrow::field(std::string(kSampleValueColumn), arrow::float64())}),
+          {std::string(kSampleTimeColumn)}};
+      ARROW_ASSIGN_OR_RAISE(next, Descriptor::Define(names_[metric], *kMetric));
+      current = &*next;
+    } else if (ValueColumnOf(*current) < 0) {
+      return Invalid("logical table {} does not have the columns of a metric",
+                     Quote(names_[metric]));
+    }
+    for (size_t i = first_series_[metric];; i = next_series_[i]) {
+      int number = -1;
+      for (size_t label = samples_.series[i].first_label; label < samples_.LabelsEnd(i); ++label) {
+        const std::string_view name = samples_.View(samples_.labels[label].first);
+        number = FindTag(*current, name, number + 1);
+        if (number < 0) {
+          if (!next) current = &next.emplace(*current);
+          number = static_cast<int>(current->tags.size());
+          const Status added = next->Add(LabelField(name), SemanticType::kTag);
+          if (!added.ok()) return Invalid("metric {}: {}", Quote(names_[metric]), added.message());
+        }
+        tag_numbers_[label] = number;
+      }
+      if (next_series_[i] == 0) return next;
+    }
+  }
+
+  Result<BatchPtr> Encode(std::span<const DescriptorPtr> tables) {
+    const size_t rows = samples_.values.size() - samples_left_out_;
+    ids_.reserve(rows);
+    times_.reserve(rows);
+    values_.reserve(rows);
+    key_ends_.reserve(rows + 1);
+    keys_.reserve(samples_.text.size());
+    std::map<std::string_view, std::vector<uint8_t>> valid_by_slot;
+    for (size_t metric = 0; metric < tables.size(); ++metric) {
+      const Descriptor& table = *tables[metric];
+      const size_t start = ids_.size();
+      for (size_t i = first_series_[metric];; i = next_series_[i]) {
+        ARROW_RETURN_NOT_OK(EncodeSeries(i));
+        if (next_series_[i] == 0) break;
+      }
+      ids_.resize(values_.size(), table.id);
+      std::vector<uint8_t>& valid =
+          valid_by_slot[table.places[table.Find(kSampleValueColumn)].slot];
+      valid.resize((rows + 7) / 8);
+      for (size_t row = start; row < ids_.size(); ++row)
+        arrow::bit_util::SetBit(valid.data(), static_cast<int64_t>(row));
+    }
+    const auto values = arrow::Buffer::FromVector(std::move(values_));
+    std::map<std::string_view, ArrayPtr> slots;
+    for (auto& [slot, valid] : valid_by_slot) {
+      slots[slot] = std::make_shared<arrow::DoubleArray>(
+          rows, values, arrow::Buffer::FromVector(std::move(valid)));
+    }
+    auto keys =
+        std::make_shared<arrow::BinaryArray>(rows, arrow::Buffer::FromVector(std::move(key_ends_)),
+                                             arrow::Buffer::FromString(std::move(keys_)));
+    return logical::PhysicalBatch(logical::Int64ArrayOf(std::move(ids_)), std::move(keys),
+                                  logical::Int64ArrayOf(std::move(times_)), slots);
+  }
+
+ private:
+  // Labels mostly come in the order of the tags, so the search starts after the last one found.
+  static int FindTag(const Descriptor& table, std::string_view name, int from) {
+    const int count = static_cast<int>(table.tags.size());
+    for (int i = from; i < from + count; ++i) {
+      const int number = i < count ? i : i - count;
+      if (table.fields[table.tags[number]].name == name) return number;
+    }
+    return -1;
+  }
+
+  Status EncodeSeries(size_t i) {
+    tags_.clear();
+    for (size_t label = samples_.series[i].first_label; label < samples_.LabelsEnd(i); ++label) {
+      tags_.emplace_back(tag_numbers_[label], samples_.View(samples_.labels[label].second));
+    }
+    std::ranges::sort(tags_, {}, &std::pair<int, std::string_view>::first);
+    key_.clear();
+    for (const auto& [number, value] : tags_) logical::AppendTag(number, value, key_);
+    for (size_t sample = samples_.series[i].first_sample; sample < samples_.SamplesEnd(i);
+         ++sample) {
+      if (keys_.size() + key_.size() > kMaxKeyBytes) {
+        return Invalid(
+            "the labels, counted for each sample, take more than 1 GB; write smaller batches");
+      }
+      keys_ += key_;
+      key_ends_.push_back(static_cast<int32_t>(keys_.size()));
+      times_.push_back(samples_.times_ms[sample]);
+      values_.push_back(samples_.values[sample]);
+    }
+    return Status::OK();
+  }
+
+  static constexpr size_t kMaxKeyBytes = size_t{1} << 30;
+
+  const SampleBatch::Contents& samples_;
+  std::vector<std::string_view> names_;  // By metric.
+  std::vector<size_t> first_series_;     // By metric: its first series.
+  std::vector<size_t> next_series_;      // By series: its metric's next, or 0.
+  std::vector<int> tag_numbers_;         // By label: its tag's number.
+  size_t samples_left_out_ = 0;
+
+  std::vector<std::pair<int, std::string_view>> tags_;
+  std::string key_;
+  std::vector<int64_t> ids_;
+  std::string keys_;
+  std::vector<int32_t> key_ends_ = {0};
+  std::vector<int64_t> times_;
+  std::vector<double> values_;
+};
+
+}  // namespace
+
 int ValueColumnOf(const Descriptor& table) {
   if (table.time < 0) return -1;
   const Type& time = table.fields[table.time].type;
@@ -103,289 +258,31 @@ int ValueColumnOf(const Descriptor& table) {
   return value;
 }
 
-class SampleEncoder {
- public:
-  explicit SampleEncoder(const SampleBatch::Contents& samples)
-      : samples_(samples), next_(samples.series.size()), numbers_(samples.labels.size()) {
-    absl::flat_hash_map<std::string_view, size_t> last_of;
-    last_of.reserve(samples.series.size() / 4);
-    for (size_t i = 0; i < samples.series.size(); ++i) {
-      if (samples.SamplesEnd(i) == samples.series[i].first_sample) continue;
-      const auto [last, is_new] = last_of.try_emplace(samples.View(samples.series[i].metric), i);
-      if (is_new) {
-        names_.push_back(last->first);
-        first_.push_back(i);
-      } else {
-        next_[std::exchange(last->second, i)] = i;
-      }
-    }
-  }
-
-  std::span<const std::string_view> names() const { return names_; }
-
-  void LeaveOut(size_t metric, const Status& why, RefusedSamples& refused) {
-    if (refused.series == 0) refused.first_problem = why.message();
-    for (size_t i = first_[metric];; i = next_[i]) {
-      const size_t count = samples_.SamplesEnd(i) - samples_.series[i].first_sample;
-      ++refused.series;
-      refused.samples += static_cast<int64_t>(count);
-      left_out_ += count;
-      if (next_[i] == 0) break;
-    }
-    names_.erase(names_.begin() + static_cast<ptrdiff_t>(metric));
-    first_.erase(first_.begin() + static_cast<ptrdiff_t>(metric));
-  }
-
-  // Physical::Extend, which also finds each label's number.
-  Result<std::optional<Descriptor>> Extend(size_t metric, const Descriptor* current) {
-    std::optional<Descriptor> next;
-    if (current == nullptr) {
-      static const auto* const kMetric = new TableDefinition{
-          arrow::schema({arrow::field(std::string(kSampleTimeColumn),
-                                      arrow::timestamp(arrow::TimeUnit::MILLI, "UTC")),
-                         arrow::field(std::string(kSampleValueColumn), arrow::float64())}),
-          {std::string(kSampleTimeColumn)}};
-      ARROW_ASSIGN_OR_RAISE(next, Descriptor::Define(names_[metric], *kMetric));
-      current = &*next;
-    } else if (ValueColumnOf(*current) < 0) {
-      return Invalid("logical table {} does not have the columns of a metric",
-                     Quote(names_[metric]));
-    }
-    for (size_t i = first_[metric];; i = next_[i]) {
-      int number = -1;
-      for (size_t label = samples_.series[i].first_label; label < samples_.LabelsEnd(i); ++label) {
-        const std::string_view name = samples_.View(samples_.labels[label].first);
-        number = FindTag(*current, name, number + 1);
-        if (number < 0) {
-          if (!next) current = &next.emplace(*current);
-          number = static_cast<int>(current->tags.size());
-          const Status added = next->Add(LabelField(name), SemanticType::kTag);
-          if (!added.ok()) return Invalid("metric {}: {}", Quote(names_[metric]), added.message());
-        }
-        numbers_[label] = number;
-      }
-      if (next_[i] == 0) return next;
-    }
-  }
-
-  Result<BatchPtr> Encode(std::span<const DescriptorPtr> tables) {
-    const size_t rows = samples_.values.size() - left_out_;
-    ids_.reserve(rows);
-    times_.reserve(rows);
-    values_.reserve(rows);
-    key_ends_.reserve(rows + 1);
-    keys_.reserve(samples_.text.size());
-    std::map<std::string_view, std::vector<uint8_t>> valid_by_slot;
-    for (size_t metric = 0; metric < tables.size(); ++metric) {
-      const Descriptor& table = *tables[metric];
-      const size_t start = ids_.size();
-      for (size_t i = first_[metric];; i = next_[i]) {
-        ARROW_RETURN_NOT_OK(EncodeSeries(i));
-        if (next_[i] == 0) break;
-      }
-      ids_.resize(values_.size(), table.id);
-      std::vector<uint8_t>& valid =
-          valid_by_slot[table.places[table.Find(kSampleValueColumn)].slot];
-      valid.resize((rows + 7) / 8);
-      for (size_t row = start; row < ids_.size(); ++row)
-        arrow::bit_util::SetBit(valid.data(), static_cast<int64_t>(row));
-    }
-    const auto values = arrow::Buffer::FromVector(std::move(values_));
-    std::map<std::string_view, ArrayPtr> slots;
-    for (auto& [slot, valid] : valid_by_slot) {
-      slots[slot] = std::make_shared<arrow::DoubleArray>(
-          rows, values, arrow::Buffer::FromVector(std::move(valid)));
-    }
-    auto keys =
-        std::make_shared<arrow::BinaryArray>(rows, arrow::Buffer::FromVector(std::move(key_ends_)),
-                                             arrow::Buffer::FromString(std::move(keys_)));
-    return PhysicalBatch(Int64ArrayOf(std::move(ids_)), std::move(keys),
-                         Int64ArrayOf(std::move(times_)), slots);
-  }
-
- private:
-  // Labels mostly come in the order of the tags, so the search starts after the last one found.
-  static int FindTag(const Descriptor& table, std::string_view name, int from) {
-    const int count = static_cast<int>(table.tags.size());
-    for (int i = from; i < from + count; ++i) {
-      const int number = i < count ? i : i - count;
-      if (table.fields[table.tags[number]].name == name) return number;
-    }
-    return -1;
-  }
-
-  Status EncodeSeries(size_t i) {
-    tags_.clear();
-    for (size_t label = samples_.series[i].first_label; label < samples_.LabelsEnd(i); ++label) {
-      tags_.emplace_back(numbers_[label], samples_.View(samples_.labels[label].second));
-    }
-    std::ranges::sort(tags_, {}, &std::pair<int, std::string_view>::first);
-    key_.clear();
-    for (const auto& [number, value] : tags_) AppendTag(number, value, key_);
-    for (size_t sample = samples_.series[i].first_sample; sample < samples_.SamplesEnd(i);
-         ++sample) {
-      if (keys_.size() + key_.size() > kMaxKeyBytes) {
-        return Invalid(
-            "the labels, counted for each sample, take more than 1 GB; write smaller batches");
-      }
-      keys_ += key_;
-      key_ends_.push_back(static_cast<int32_t>(keys_.size()));
-      times_.push_back(samples_.times_ms[sample]);
-      values_.push_back(samples_.values[sample]);
-    }
-    return Status::OK();
-  }
-
-  static constexpr size_t kMaxKeyBytes = size_t{1} << 30;
-
-  const SampleBatch::Contents& samples_;
-  std::vector<std::string_view> names_;  // By metric, like the next.
-  std::vector<size_t> first_;            // Its first series.
-  std::vector<size_t> next_;             // By series: its metric's next, or 0.
-  std::vector<int> numbers_;             // By label.
-  size_t left_out_ = 0;                  // Samples.
-
-  std::vector<std::pair<int, std::string_view>> tags_;
-  std::string key_;
-  std::vector<int64_t> ids_;
-  std::string keys_;
-  std::vector<int32_t> key_ends_ = {0};
-  std::vector<int64_t> times_;
-  std::vector<double> values_;
-};
-
-// Cuts physical rows in key order into series.
-class SeriesCutter {
- public:
-  struct Metric {
-    DescriptorPtr table;
-    int value_position = 0;  // In the rows.
-  };
-
-  SeriesCutter(const absl::flat_hash_map<int64_t, Metric>& metrics, const SeriesQuery& query,
-               const std::function<Status(const Series&)>& visit)
-      : metrics_(metrics), query_(query), visit_(visit) {}
-
-  Status Add(const arrow::RecordBatch& rows) {
-    const arrow::ArrayVector& columns = rows.columns();
-    const ColumnView<int64_t> ids(*columns[kIdPosition]->data());
-    const ColumnView<std::string_view> keys(*columns[kKeyPosition]->data());
-    const ColumnView<int64_t> times(*columns[kTimePosition]->data());
-    for (int64_t row = 0; row < rows.num_rows(); ++row) {
-      if (metric_ == nullptr || ids[row] != metric_->table->id || keys[row] != key_) {
-        ARROW_RETURN_NOT_OK(Flush());
-        ARROW_RETURN_NOT_OK(Start(ids[row], keys[row]));
-      }
-      const auto& values =
-          static_cast<const arrow::DoubleArray&>(*columns[metric_->value_position]);
-      if (!wanted_ || values.IsNull(row)) continue;
-      times_.push_back(times[row]);
-      values_.push_back(values.Value(row));
-    }
-    return Status::OK();
-  }
-
-  Status Flush() {
-    if (times_.empty()) return Status::OK();
-    ARROW_RETURN_NOT_OK(visit_({metric_->table->name, labels_, times_, values_}));
-    times_.clear();
-    values_.clear();
-    return Status::OK();
-  }
-
- private:
-  Status Start(int64_t id, std::string_view key) {
-    metric_ = &metrics_.at(id);
-    const Descriptor& table = *metric_->table;
-    key_ = key;
-    decoded_ = key;
-    cells_.resize(table.tags.size());
-    ARROW_RETURN_NOT_OK(DecodeTags(table, decoded_, cells_));
-    labels_.clear();
-    for (size_t number = 0; number < cells_.size(); ++number) {
-      const auto* value = std::get_if<std::string_view>(&cells_[number]);
-      if (value != nullptr) labels_.push_back({table.fields[table.tags[number]].name, *value});
-    }
-    std::ranges::sort(labels_, {}, &Label::name);
-    wanted_ = !query_.wanted || query_.wanted(table.name, labels_);
-    return Status::OK();
-  }
-
-  const absl::flat_hash_map<int64_t, Metric>& metrics_;
-  const SeriesQuery& query_;
-  const std::function<Status(const Series&)>& visit_;
-
-  // The current series.
-  const Metric* metric_ = nullptr;
-  std::string key_;
-  std::string decoded_;
-  std::vector<Cell> cells_;
-  std::vector<Label> labels_;
-  bool wanted_ = false;
-  std::vector<int64_t> times_;
-  std::vector<double> values_;
-};
-
-}  // namespace
-
 Result<BatchPtr> PrepareSamples(Physical& physical, const SampleBatch& samples,
                                 RefusedSamples* refused) {
   SampleEncoder encoder(samples.contents());
   while (!encoder.names().empty()) {
-    std::optional<size_t> unfit;
-    const auto tables = physical.Ensure(encoder.names(), [&](size_t i, const Descriptor* current) {
-      auto next = encoder.Extend(i, current);
-      if (!next.ok()) unfit = i;
-      return next;
-    });
+    std::optional<size_t> refused_metric;
+    const auto tables =
+        physical.RedefineIfNeeded(encoder.names(), [&](size_t i, const Descriptor* current) {
+          auto next = encoder.WithLabelsOf(i, current);
+          if (!next.ok()) refused_metric = i;
+          return next;
+        });
     if (tables.ok()) return encoder.Encode(*tables);
-    if (!unfit || refused == nullptr) return tables.status();
-    encoder.LeaveOut(*unfit, tables.status(), *refused);
+    if (!refused_metric || refused == nullptr) return tables.status();
+    encoder.LeaveOut(*refused_metric, tables.status(), *refused);
   }
   return nullptr;
 }
 
-Result<int64_t> Physical::WriteSamples(const SampleBatch& samples, RefusedSamples* refused) {
-  ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, PrepareSamples(*this, samples, refused));
-  return Commit(rows, {});
+}  // namespace metrics
+
+Result<int64_t> LogicalTables::WriteSamples(const SampleBatch& samples, RefusedSamples* refused) {
+  auto& physical = dynamic_cast<logical::Physical&>(*this);
+  ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, metrics::PrepareSamples(physical, samples, refused));
+  return rows ? physical.rows().Write(rows, {}) : physical.rows().LatestSnapshot();
 }
-
-Status Physical::ReadSeries(const SeriesQuery& query,
-                            const std::function<Status(const Series&)>& visit) {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, store_->timeline().Latest());
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr of_metadata, metadata_.Latest());
-  const std::vector<std::string_view> names(query.metrics.begin(), query.metrics.end());
-  ARROW_ASSIGN_OR_RAISE(const auto tables, metadata_.Find(of_metadata, names));
-  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
-
-  Columns columns = view.layout->primary_key;
-  std::vector<int64_t> ids;
-  absl::flat_hash_map<int64_t, SeriesCutter::Metric> metrics;
-  for (const DescriptorPtr& table : tables) {
-    const int value = table ? ValueColumnOf(*table) : -1;
-    if (value < 0) continue;
-    ARROW_ASSIGN_OR_RAISE(const Columns slot,
-                          view.layout->Resolve({&table->places[value].slot, 1}));
-    columns = Union(std::move(columns), slot);
-    metrics[table->id] = {table, PositionsIn(columns, slot)[0]};
-    ids.push_back(table->id);
-  }
-  if (ids.empty()) return Status::OK();
-
-  ARROW_ASSIGN_OR_RAISE(const Filter of_metrics, RowsOf(ids));
-  ARROW_ASSIGN_OR_RAISE(
-      const Filter in_time,
-      Filter::Parse(Format("{} BETWEEN {} AND {}", kTimeColumn, query.first_ms, query.last_ms),
-                    view.layout->schema.fields));
-  ARROW_ASSIGN_OR_RAISE(BatchStream rows,
-                        ScanPhysical(view, snapshot, columns, of_metrics.And(in_time)));
-  SeriesCutter cutter(metrics, query, visit);
-  ARROW_RETURN_NOT_OK(
-      ForEachBatch(rows, [&](const BatchPtr& batch) { return cutter.Add(*batch); }));
-  return cutter.Flush();
-}
-
-}  // namespace logical
 
 SampleBatch::SampleBatch() : contents_(std::make_unique<Contents>()) {}
 SampleBatch::SampleBatch(SampleBatch&&) noexcept = default;
@@ -400,7 +297,7 @@ Status SampleBatch::AddSeries(std::string_view metric, std::span<const Label> la
     if (!label.value.empty()) all.labels.emplace_back(name, all.Store(label.value));
   }
   const bool is_ascii = IsAsciiText(std::string_view(all.text).substr(series.metric.start));
-  Status checked = logical::CheckSeries(metric, labels, is_ascii);
+  Status checked = metrics::CheckSeries(metric, labels, is_ascii);
   if (checked.ok()) {
     all.series.push_back(series);
     return checked;

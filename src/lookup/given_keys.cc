@@ -1,0 +1,65 @@
+#include "lookup/given_keys.h"
+
+#include <arrow/array/array_primitive.h>
+#include <arrow/type.h>
+
+#include <limits>
+
+#include "format/cast.h"
+#include "lookup/cells.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+Status WrongKeySize(std::span<const std::string> names, size_t given) {
+  return Invalid("a key has {} ({}), not {}", Counted(std::ssize(names), "column"),
+                 JoinNames(names), given);
+}
+
+}  // namespace
+
+Result<arrow::ArrayVector> CastKeys(std::span<const Field> fields, std::span<const int> key,
+                                    const arrow::ArrayVector& keys) {
+  constexpr int64_t kMostKeys = std::numeric_limits<int32_t>::max();
+  if (keys.size() != key.size()) {
+    std::vector<std::string> names;
+    for (const int column : key) names.push_back(fields[column].name);
+    return WrongKeySize(names, keys.size());
+  }
+  arrow::ArrayVector cast;
+  cast.reserve(keys.size());
+  for (const ArrayPtr& column : keys) {
+    const Field& field = fields[key[cast.size()]];
+    if (column == nullptr || column->length() != keys.front()->length()) {
+      return Invalid("the key columns must be arrays of one length");
+    }
+    if (column->length() > kMostKeys) return Invalid("at most {} keys fit in a batch", kMostKeys);
+    Result<ArrayPtr> converted = CastProbe(column, field.type);
+    if (!converted.ok()) return At(Format("key column {}", Quote(field.name)), converted.status());
+    cast.push_back(*std::move(converted));
+  }
+  return cast;
+}
+
+Result<Lookup::Outcome> ProbeOneAsBatch(
+    const arrow::Schema& key_schema, std::span<const Cell> key, LookupRow& row,
+    absl::FunctionRef<Result<LookupResult>(const arrow::ArrayVector&)> probe) {
+  if (std::ssize(key) != key_schema.num_fields()) {
+    return WrongKeySize(key_schema.field_names(), key.size());
+  }
+  arrow::ArrayVector columns(key.size());
+  bool fits = true;  // A value that does not fit becomes null, but must not find a null tag's row.
+  for (int part = 0; part < std::ssize(key); ++part) {
+    ARROW_ASSIGN_OR_RAISE(columns[part], KeyArrayOf(key[part], key_schema.field(part)->type()));
+    fits &= columns[part]->IsValid(0) || std::holds_alternative<std::monostate>(key[part]);
+  }
+  ARROW_ASSIGN_OR_RAISE(const LookupResult result, probe(columns));
+  if (!result.pending.empty()) return Lookup::Outcome::kPending;
+  row.snapshot = result.snapshot;
+  if (!fits || !result.found->Value(0)) return Lookup::Outcome::kAbsent;
+  FillRow(*result.rows, 0, row);
+  return Lookup::Outcome::kFound;
+}
+
+}  // namespace tarn
