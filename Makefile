@@ -45,8 +45,8 @@ test-python: all python ## Run the Python tests; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
 
 test-races: env ## Run the concurrency tests under ThreadSanitizer
-	$(call build,tsan,build-tsan,engine-test logical-test metrics-test)
-	GTEST_FILTER='*ConcurrencyTest*' $(BIN)/ctest --preset tsan --tests-regex '^(engine|logical|metrics)$$'
+	$(call build,tsan,build-tsan,lookup-test services-test engine-test logical-test metrics-test)
+	GTEST_FILTER='*ConcurrencyTest*' $(BIN)/ctest --preset tsan --tests-regex '^(lookup|services|engine|logical|metrics)$$'
 
 test-writers: tarn python ## Pause and kill 16 writers for DURATION seconds on disk, then on MinIO
 	TARN_WRITERS_SECONDS=$(or $(DURATION),600) $(BIN)/python -m pytest -v -s tests/python/test_writers.py

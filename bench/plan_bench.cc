@@ -21,7 +21,7 @@
 #include "format/stats.h"
 #include "harness.h"
 #include "services/services.h"
-#include "table/commit.h"
+#include "table/write/commit.h"
 #include "tarn/lookup.h"
 #include "tarn/table.h"
 #include "util/random.h"
@@ -217,7 +217,7 @@ Status CommitScattered(BenchTable& table) {
 Status MergeUnsorted(const BenchTable& table) {
   ARROW_ASSIGN_OR_RAISE(const auto store, TableStore::Open(table.path, {}));
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store->history().Latest());
   std::vector<ManifestEntry> entries;
   ARROW_RETURN_NOT_OK(store->manifests().VisitLiveFiles(*latest, nullptr, [&](auto some) {
     std::ranges::move(some, std::back_inserter(entries));

@@ -1,4 +1,4 @@
-/* Publishing a snapshot, expiring old ones and finding the latest, as src/table/timeline.cc does.
+/* Publishing a snapshot, expiring old ones and finding the latest, as src/table/metadata/file_history.cc does.
  * tests/test_model.py checks it with spin.
  *
  * The model allows more than the code can do, which makes the search smaller and no weaker:

@@ -24,14 +24,20 @@ target_precompile_headers(tarn_test_support REUSE_FROM tarn_test_precompiled)
 set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
   "TARN_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";TARN_TOOLS_DIR=\"${CMAKE_PREFIX_PATH}/bin\"")
 
-# One program per layer: tests/LAYER/*.cc gives bin/LAYER-test.
+# One program per layer: tests/LAYER/**.cc gives bin/LAYER-test. Tests of tables and above
+# use the public API, so they link all layers.
 add_custom_target(tarn_tests)
 add_dependencies(tarn_tests simulation-test)
-foreach(layer IN ITEMS util storage text format table lookup stream services engine ingest logical metrics)
+foreach(layer IN ITEMS util storage text format table lookup stream services engine logical catalog
+                       ingest metrics)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
+    set(top metrics)
+    if(layer MATCHES "util|storage|text|format")
+      set(top ${layer})
+    endif()
     add_executable(${layer}-test ${sources})
-    target_link_libraries(${layer}-test PRIVATE tarn_test_support tarn_${layer} GTest::gtest_main)
+    target_link_libraries(${layer}-test PRIVATE tarn_test_support tarn_${top} GTest::gtest_main)
     target_precompile_headers(${layer}-test REUSE_FROM tarn_test_precompiled)
     add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1)
     add_dependencies(tarn_tests ${layer}-test)

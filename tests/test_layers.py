@@ -9,11 +9,17 @@ LAYERS = [
     ["util"],
     ["storage", "text"],
     ["format"],
-    ["table"],
+    ["table/schema"],
+    ["table/filter"],
+    ["table/metadata"],
+    ["table/merge"],
+    ["table/read"],
+    ["table/write"],
     ["lookup", "stream", "services"],
     ["engine"],
-    ["ingest"],
     ["logical"],
+    ["catalog"],
+    ["ingest"],
     ["metrics"],
     ["cli", "server", "python"],
 ]
@@ -24,17 +30,22 @@ def sources(folder):
     return [path for path in folder.rglob("*") if path.suffix in (".h", ".cc")]
 
 
+def layer_of(path):
+    """For a path under src/; None for a public header, or one beside the file."""
+    return next((folder for folder in HEIGHT if path.startswith(folder + "/")), None)
+
+
 def includes(path):
     """The project's own headers that a file names."""
     found = re.findall(r'^\s*#\s*include\s*(["<])([^">]+)', path.read_text(), re.MULTILINE)
-    return [name for mark, name in found if mark == '"' or name.split("/")[0] in HEIGHT]
+    return [name for mark, name in found if mark == '"' or layer_of(name)]
 
 
 def may_include(folder, header):
-    target = header.split("/")[0]
+    target = layer_of(header)
     if ".." in header:
         return False
-    if target not in HEIGHT:  # Public, or beside the file.
+    if target is None:
         return True
     return target == folder or HEIGHT[target] < HEIGHT[folder]
 
@@ -42,26 +53,29 @@ def may_include(folder, header):
 @pytest.mark.parametrize(
     ("folder", "header", "allowed"),
     [
-        ("table", "format/types.h", True),
+        ("table/read", "format/types.h", True),
+        ("table/read", "table/write/commit.h", False),
         ("util", "tarn/error.h", True),
-        ("format", "table/store.h", False),
+        ("format", "table/metadata/store.h", False),
         ("lookup", "stream/follow.h", False),
-        ("format", "../table/store.h", False),
+        ("format", "../table/metadata/store.h", False),
     ],
 )
 def test_the_rule(folder, header, allowed):
     assert may_include(folder, header) == allowed
 
 
-def test_every_folder_has_a_layer(root):
-    assert {path.name for path in (root / "src").iterdir()} <= set(HEIGHT)
+def test_every_file_has_a_layer(root):
+    paths = [str(path.relative_to(root / "src")) for path in sources(root / "src")]
+    assert paths
+    assert [path for path in paths if layer_of(path) is None] == []
 
 
 def test_includes_point_down(root):
-    folders = [*(root / "src").iterdir(), root / "python"]
+    folders = {name: root / "src" / name for name in HEIGHT} | {"python": root / "python"}
     edges = [
-        (folder.name, path.name, header)
-        for folder in folders
+        (name, path.name, header)
+        for name, folder in folders.items()
         for path in sources(folder)
         for header in includes(path)
     ]

@@ -13,7 +13,7 @@ file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/*.cc)
 add_executable(tarn-bench ${sources})
 target_precompile_headers(tarn-bench REUSE_FROM tarn_precompiled)
 target_include_directories(tarn-bench SYSTEM PRIVATE ${ROCKSDB_INCLUDE_DIR} ${LMDB_INCLUDE_DIR})
-target_link_libraries(tarn-bench PRIVATE tarn_logical ${ROCKSDB_LIBRARY} ${LMDB_LIBRARY})
+target_link_libraries(tarn-bench PRIVATE tarn_metrics ${ROCKSDB_LIBRARY} ${LMDB_LIBRARY})
 
 # The tier benchmark starts a MinIO of its own, the way the tests do.
 find_program(MINIO_PROGRAM minio REQUIRED)

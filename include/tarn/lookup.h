@@ -24,6 +24,7 @@
 #include <vector>
 
 #include "tarn/predicate.h"
+#include "tarn/runtime.h"
 
 namespace tarn {
 
@@ -153,6 +154,9 @@ class Lookup : public std::enable_shared_from_this<Lookup> {
   virtual arrow::Status Warm() = 0;
 
   virtual LookupStats stats() const = 0;
+
+  /// Where keys that must wait for storage are looked up: the table's Runtime::io_executor.
+  virtual std::shared_ptr<Executor> io_executor() const { return Executor::DefaultIo(); }
 
   arrow::Result<LookupResult> Find(const arrow::ArrayVector& keys) {
     return Probe(keys, Wait::kYes);

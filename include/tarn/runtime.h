@@ -50,6 +50,19 @@ class Executor {
   virtual int threads() const = 0;
 };
 
+/// Steady time, and tasks that start later. Thread-safe.
+class Timer {
+ public:
+  /// The process's own. It has one thread, which starts on demand and sleeps while nothing is due.
+  static std::shared_ptr<Timer> System();
+
+  virtual ~Timer() = default;
+  /// Since some fixed moment. It never goes back, and may be a few milliseconds coarse.
+  virtual int64_t NowNs() = 0;
+  /// Runs `task` once the delay is over, and never inside this call. The task must not wait.
+  virtual void After(std::chrono::milliseconds delay, std::function<void()> task) = 0;
+};
+
 /// Members left empty take their defaults.
 struct Runtime {
   std::shared_ptr<Storage> storage;
@@ -59,9 +72,10 @@ struct Runtime {
   /// A local folder for lookup files and spills, shared by all tables and processes. By default
   /// `$TARN_CACHE_DIR`, else `$XDG_CACHE_HOME/tarn`, else `~/.cache/tarn`.
   std::string cache_directory;
-  /// For requests that go side by side, and for the upkeep that follows a write. If `executor` is
-  /// given and has one thread, it is also the default here, so that one thing happens at a time.
+  /// For work that waits on storage: requests that go side by side, cold lookups, refreshes, and
+  /// the upkeep that follows a write.
   std::shared_ptr<Executor> io_executor;
+  std::shared_ptr<Timer> timer;  ///< Says when lookups refresh, and when their cache is swept.
 };
 
 }  // namespace tarn

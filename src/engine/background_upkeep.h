@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 
 namespace tarn {
 

@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "lookup/open.h"
-#include "table/conform.h"
-#include "table/merge_rules.h"
-#include "table/versions.h"
+#include "table/merge/versions.h"
+#include "table/schema/merge_rules.h"
+#include "table/write/conform.h"
 #include "util/gather.h"
 #include "util/text.h"
 
@@ -102,7 +102,7 @@ Result<BatchPtr> WithoutDeletedValues(const Layout& layout, BatchPtr conformed) 
 }
 
 // For the engines that merge column by column.
-Result<BatchPtr> SettleDeletes(const Layout& layout, BatchPtr conformed) {
+Result<BatchPtr> PrepareDeletesForFolding(const Layout& layout, BatchPtr conformed) {
   const bool folds =
       layout.engine == MergeEngine::kPartialUpdate || layout.engine == MergeEngine::kAggregation;
   if (!folds || std::ranges::count(KindsOf(*conformed), RowKind::kDelete) == 0) return conformed;
@@ -136,7 +136,7 @@ Result<BatchPtr> ConformKeysToDelete(const TableView& view, const BatchPtr& keys
   ARROW_ASSIGN_OR_RAISE(
       BatchPtr conformed,
       Conform(*view.layout, rows, std::vector(rows->num_rows(), RowKind::kDelete)));
-  return SettleDeletes(*view.layout, std::move(conformed));
+  return PrepareDeletesForFolding(*view.layout, std::move(conformed));
 }
 
 Result<BatchPtr> ConformChanges(const Layout& layout, const BatchPtr& rows,
@@ -150,7 +150,7 @@ Result<BatchPtr> ConformChanges(const Layout& layout, const BatchPtr& rows,
         "row; give it one, or delete by key in a commit of its own",
         *row + 1, Quote(JoinNames(layout.NamesOf(layout.sequence_fields))));
   }
-  return SettleDeletes(layout, std::move(conformed));
+  return PrepareDeletesForFolding(layout, std::move(conformed));
 }
 
 }  // namespace tarn

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/writer.h"
 
 namespace tarn {

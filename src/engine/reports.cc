@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "table/scan.h"
+#include "table/read/scan.h"
 
 namespace tarn {
 namespace {
@@ -28,11 +28,11 @@ SnapshotInfo InfoOf(const Snapshot& snapshot) {
           .user = snapshot.commit_user};
 }
 
-Result<std::vector<SnapshotInfo>> ListSnapshots(const Timeline& timeline) {
-  ARROW_ASSIGN_OR_RAISE(const std::vector<int64_t> ids, timeline.ListIds());
+Result<std::vector<SnapshotInfo>> ListSnapshots(const History& history) {
+  ARROW_ASSIGN_OR_RAISE(const std::vector<int64_t> ids, history.ListIds());
   std::vector<SnapshotInfo> log;
   for (const int64_t id : ids) {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, timeline.Find(id));
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, history.Find(id));
     if (snapshot) log.push_back(InfoOf(*snapshot));  // Else it has expired since the listing.
   }
   return log;
@@ -58,7 +58,7 @@ Result<std::vector<DataFileInfo>> ListDataFiles(std::shared_ptr<TableStore> stor
 }
 
 Result<TableSummary> SummarizeTable(std::shared_ptr<TableStore> store) {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, store->timeline().Earliest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, store->history().Earliest());
   ARROW_ASSIGN_OR_RAISE(const PinnedView pinned, ViewAt(std::move(store), ""));
   TableSummary summary{.earliest_snapshot = IdOf(earliest),
                        .latest_snapshot = IdOf(pinned.snapshot),

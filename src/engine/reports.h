@@ -5,14 +5,14 @@
 #include <string_view>
 #include <vector>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/table_info.h"
 
 namespace tarn {
 
 SnapshotInfo InfoOf(const Snapshot& snapshot);
 
-Result<std::vector<SnapshotInfo>> ListSnapshots(const Timeline& timeline);
+Result<std::vector<SnapshotInfo>> ListSnapshots(const History& history);
 Result<std::vector<DataFileInfo>> ListDataFiles(std::shared_ptr<TableStore> store,
                                                 std::string_view at);
 Result<TableSummary> SummarizeTable(std::shared_ptr<TableStore> store);

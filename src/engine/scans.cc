@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "engine/table.h"
-#include "table/filter_predicate.h"
+#include "table/filter/predicate.h"
 
 namespace tarn {
 namespace {

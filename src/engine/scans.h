@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "table/scan.h"
+#include "table/read/scan.h"
 #include "tarn/predicate.h"
 
 namespace tarn {

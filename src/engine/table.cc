@@ -12,8 +12,8 @@
 #include "services/services.h"
 #include "storage/path.h"
 #include "stream/follow.h"
-#include "table/prepared_write.h"
-#include "table/schema_change.h"
+#include "table/schema/schema_change.h"
+#include "table/write/prepared_write.h"
 #include "util/random.h"
 #include "util/text.h"
 
@@ -54,10 +54,11 @@ Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableS
 Status CheckHoldsNoTables(Storage& storage, const std::string& root) {
   constexpr int kMostFoldersTried = 16;
   ARROW_ASSIGN_OR_RAISE(const std::vector<FileInfo> entries, storage.List(root));
-  if (std::ranges::count(entries, root + "/schema", &FileInfo::path) > 0) return Status::OK();
+  if (std::ranges::count(entries, kSchemaFiles.Directory(root), &FileInfo::path) > 0)
+    return Status::OK();
   for (int tried = 0; const FileInfo& entry : entries) {
     if (!entry.is_directory || ++tried > kMostFoldersTried) continue;
-    if (BaseName(entry.path) != "logical" && storage.Stat(entry.path + "/schema/schema-0").ok()) {
+    if (BaseName(entry.path) != "logical" && storage.Stat(kSchemaFiles.Path(entry.path, 0)).ok()) {
       return Invalid("{} is a folder of tables, such as {}; name a table in it", root,
                      Quote(BaseName(entry.path)));
     }
@@ -71,7 +72,10 @@ StoredTable::StoredTable(std::shared_ptr<TableStore> store, Access access)
     : store_(std::move(store)), writes_(std::make_shared<Writes>()), access_(access) {}
 
 StoredTable::StoredTable(const StoredTable& whole, Access access, Predicate key_scope)
-    : store_(whole.store_), writes_(whole.writes_), access_(access), key_scope_(std::move(key_scope)) {}
+    : store_(whole.store_),
+      writes_(whole.writes_),
+      access_(access),
+      key_scope_(std::move(key_scope)) {}
 
 Result<Filter> StoredTable::BindKeyScope(const TableView& view) const {
   return Filter::Bind(key_scope_, view.layout->schema.fields);
@@ -84,15 +88,13 @@ Result<TableDefinition> StoredTable::Definition() const {
                          schema.options};
 }
 
-
-Result<int64_t> StoredTable::LatestSnapshot() const { return store_->timeline().Latest().Map(IdOf); }
-
+Result<int64_t> StoredTable::LatestSnapshot() const { return store_->history().Latest().Map(IdOf); }
 
 Status StoredTable::Alter(const SchemaChange& change) {
   for (int lost = 0;; ++lost) {
     ARROW_ASSIGN_OR_RAISE(const TableView view,
                           ChangesOnlyTuning(change) ? CurrentView(store_) : ViewForWriting());
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->history().Latest());
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr next,
                           ChangeTable(*view.layout, change, latest != nullptr));
     ARROW_RETURN_NOT_OK(CheckServiceOptions(*next));
@@ -108,7 +110,6 @@ Status StoredTable::Alter(const SchemaChange& change) {
   }
 }
 
-
 Result<int64_t> StoredTable::Write(const BatchPtr& rows, std::span<const RowKind> kinds) {
   // Most often the table is as it was, which the commit checks in passing.
   if (const TableView known{store_, store_->LastSeenLayout()}; CheckAccess(known).ok()) {
@@ -122,25 +123,21 @@ Result<int64_t> StoredTable::Write(const BatchPtr& rows, std::span<const RowKind
   return writes_->Write(view, rows, kinds, /*from_memory=*/false);
 }
 
-
 Result<std::unique_ptr<Writer>> StoredTable::NewWriter(const WriteOptions& options) {
   ARROW_ASSIGN_OR_RAISE(TableView view, ViewForWriting());
   ARROW_ASSIGN_OR_RAISE(Filter scope, BindKeyScope(view));
   return writes_->NewWriter(std::move(view), options, std::move(scope));
 }
 
-
 Result<CommitSummary> StoredTable::CommitPrepared(std::span<const std::string> prepared) {
   ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
   return writes_->FinishCommit(view, tarn::CommitPrepared(view, prepared));
 }
 
-
 Result<std::shared_ptr<arrow::Int64Array>> StoredTable::Route(const BatchPtr& rows) const {
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
   return RouteRows(view, *rows);
 }
-
 
 Result<std::shared_ptr<Lookup>> StoredTable::NewLookup(const LookupOptions& options) const {
   return OpenLookup(store_, options);
@@ -160,30 +157,26 @@ std::shared_ptr<Maintenance> StoredTable::maintenance() const {
   return MaintenanceOf(store_);
 }
 
-
 Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) {
-  const Timeline& timeline = store_->timeline();
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, timeline.Resolve(at));
+  const History& history = store_->history();
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, history.Resolve(at));
   if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
-  ARROW_RETURN_NOT_OK(timeline.AddTag(name, *snapshot));
+  ARROW_RETURN_NOT_OK(history.AddTag(name, *snapshot));
   return TagInfo{std::string(name), InfoOf(*snapshot)};
 }
 
-
 Status StoredTable::RemoveTag(std::string_view name) { return tarn::RemoveTag(store_, name); }
 
-
 Result<std::vector<TagInfo>> StoredTable::Tags() const {
-  ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, store_->timeline().Tags());
+  ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, store_->history().Tags());
   std::vector<TagInfo> infos;
   for (const Tag& tag : tags) infos.push_back({tag.name, InfoOf(*tag.snapshot)});
   return infos;
 }
 
-
 Result<std::vector<SnapshotInfo>> StoredTable::Log() const {
   writes_->WaitForUpkeep();
-  return ListSnapshots(store_->timeline());
+  return ListSnapshots(store_->history());
 }
 
 Result<std::vector<DataFileInfo>> StoredTable::Files(std::string_view at) const {
@@ -198,13 +191,11 @@ Result<CheckReport> StoredTable::Check() const {
   return CheckTable(store_);
 }
 
-
 Status StoredTable::CheckAccess(const TableView& view) const {
   if (access_ == Access::kOwner || !view.options().Has(kRoleOption)) return Status::OK();
   return Invalid("{} holds logical tables and cannot be changed directly; name one as TABLE#NAME",
                  uri());
 }
-
 
 Result<TableView> StoredTable::ViewForWriting() const {
   ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(store_));
@@ -215,11 +206,11 @@ Result<TableView> StoredTable::ViewForWriting() const {
 Result<std::shared_ptr<TableStore>> CreateStore(std::string_view uri,
                                                 const TableDefinition& definition,
                                                 const Runtime& runtime) {
-  ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));
-  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, DefineTable(root, definition));
+  ARROW_ASSIGN_OR_RAISE(TableLocation location, TableLocation::OfFolder(uri, runtime));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, DefineTable(location.root(), definition));
   ARROW_RETURN_NOT_OK(CheckServiceOptions(*layout));
-  ARROW_RETURN_NOT_OK(CheckHoldsNoTables(*WithDefaults(runtime).storage, root));
-  return TableStore::Create(root, layout->schema, runtime);
+  ARROW_RETURN_NOT_OK(CheckHoldsNoTables(*location.runtime.storage, location.root()));
+  return TableStore::Create(std::move(location), layout->schema);
 }
 
 Result<std::shared_ptr<Table>> Table::Create(std::string_view uri,

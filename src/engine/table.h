@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "engine/scans.h"
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/table.h"
 
 namespace tarn {

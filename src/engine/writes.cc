@@ -9,9 +9,9 @@
 #include <optional>
 
 #include "engine/deletes.h"
-#include "table/conform.h"
-#include "table/file_reader.h"
-#include "table/lift_all.h"
+#include "table/read/file_reader.h"
+#include "table/write/conform.h"
+#include "table/write/lift_all.h"
 #include "util/log.h"
 #include "util/packed.h"
 

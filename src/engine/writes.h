@@ -6,7 +6,7 @@
 #include <span>
 
 #include "engine/background_upkeep.h"
-#include "table/table_writer.h"
+#include "table/write/table_writer.h"
 #include "util/mutex.h"
 #include "util/process_local.h"
 

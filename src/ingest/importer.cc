@@ -11,7 +11,7 @@
 #include "format/cast.h"
 #include "ingest/change_feed.h"
 #include "ingest/common_type.h"
-#include "table/options.h"
+#include "table/schema/options.h"
 #include "util/log.h"
 #include "util/random.h"
 #include "util/text.h"

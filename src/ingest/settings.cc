@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "text/encoding.h"
 #include "util/text.h"
 

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "format/types.h"
-#include "table/layout.h"
+#include "table/schema/layout.h"
 #include "tarn/logical.h"
 
 namespace tarn::logical {

@@ -288,6 +288,9 @@ class LogicalLookup final : public Lookup {
     return snapshot;
   }
 
+  std::shared_ptr<Executor> io_executor() const override {
+    return physical_->store()->runtime().io_executor;
+  }
   Status Warm() override { return SharedTranslator()->stored().Warm(); }
   LookupStats stats() const override { return SharedTranslator()->stored().stats(); }
 
@@ -296,7 +299,7 @@ class LogicalLookup final : public Lookup {
     const MutexLock lock(mutex_);
     // A new translator may have a new refresher, whose stamp only counts for a later reading.
     while (true) {
-      const uint64_t commits = physical_->metadata().store()->commit_count();
+      const uint64_t commits = physical_->metadata().store()->commit_signal().count();
       const uint64_t stamp = owner_ ? owner_->stored().refresher().metadata_stamp() : 0;
       ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical_->Current(table_));
       if (owner_ && owner_->table().SameColumns(*table)) {
@@ -307,7 +310,7 @@ class LogicalLookup final : public Lookup {
       ARROW_ASSIGN_OR_RAISE(auto next,
                             LookupTranslator::Make(*physical_, table, options_, owner_.get()));
       current_ = next.get();
-      Retire(std::exchange(owner_, std::move(next)));
+      Retire(std::exchange(owner_, std::move(next)), physical_->store()->runtime());
     }
   }
 
@@ -333,7 +336,8 @@ class LogicalLookup final : public Lookup {
     if (wait != Wait::kYes) return false;
 
     // In an outage the old columns serve on, unless this process may have changed them.
-    const bool may_serve_on = seen_commits_ == physical_->metadata().store()->commit_count();
+    const bool may_serve_on =
+        seen_commits_ == physical_->metadata().store()->commit_signal().count();
     if (may_serve_on && Is(stored.refresher().failure(), ErrorKind::kIo)) return caught_up;
     const Status status = ReadDescriptor();
     if (!may_serve_on || !Is(status, ErrorKind::kIo)) ARROW_RETURN_NOT_OK(status);

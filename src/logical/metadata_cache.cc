@@ -14,7 +14,7 @@ size_t BytesOf(const Descriptor& table) {
 }  // namespace
 
 std::shared_ptr<MetadataCache> MetadataCache::Shared() {
-  static const auto* const kCache = new auto(std::make_shared<MetadataCache>(size_t{256} << 20));
+  static const auto* const kCache = new auto(std::make_shared<MetadataCache>(int64_t{256} << 20));
   return *kCache;
 }
 
@@ -23,45 +23,30 @@ std::vector<DescriptorPtr> MetadataCache::Find(Owner owner,
   std::vector<DescriptorPtr> tables(names.size());
   const MutexLock lock(mutex_);
   for (size_t i = 0; i < names.size(); ++i) {
-    const auto found = index_.find({owner, names[i]});
-    if (found == index_.end()) continue;
-    items_.splice(items_.begin(), items_, found->second);
-    tables[i] = found->second->table;
+    if (const DescriptorPtr* found = items_.Find(Key{owner, names[i]})) tables[i] = *found;
   }
   return tables;
 }
 
-void MetadataCache::Put(Owner owner, DescriptorPtr table) {
+void MetadataCache::Put(Owner owner, const DescriptorPtr& table) {
   const MutexLock lock(mutex_);
-  const std::string_view name = table->name;
-  if (const auto old = index_.find({owner, name}); old != index_.end()) Remove(old->second);
-  bytes_ += BytesOf(*table);
-  items_.push_front({owner, std::move(table)});
-  index_[{owner, name}] = items_.begin();
-  while (bytes_ > bound_bytes_) Remove(std::prev(items_.end()));
+  items_.Put({owner, table->name}, table, static_cast<int64_t>(BytesOf(*table)));
+  items_.Trim(bound_bytes_);
 }
 
 void MetadataCache::Erase(Owner owner, std::string_view name) {
   const MutexLock lock(mutex_);
-  if (const auto found = index_.find({owner, name}); found != index_.end()) Remove(found->second);
+  items_.Erase(Key{owner, name});
 }
 
 void MetadataCache::Clear(Owner owner) {
   const MutexLock lock(mutex_);
-  for (auto next = items_.begin(); next != items_.end();) {
-    if (const auto item = next++; item->owner == owner) Remove(item);
-  }
+  items_.Trim(0, [&](const Key& key, const DescriptorPtr&) { return key.first == owner; });
 }
 
-size_t MetadataCache::bytes() const {
+int64_t MetadataCache::bytes() const {
   const MutexLock lock(mutex_);
-  return bytes_;
-}
-
-void MetadataCache::Remove(Items::iterator item) {
-  bytes_ -= BytesOf(*item->table);
-  index_.erase({item->owner, item->table->name});
-  items_.erase(item);
+  return items_.bytes();
 }
 
 }  // namespace tarn::logical

@@ -1,10 +1,7 @@
 // Descriptors in memory, for any number of physical tables within one bound.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <cstddef>
-#include <list>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -13,6 +10,7 @@
 
 #include "logical/descriptor.h"
 #include "util/fork.h"
+#include "util/lru.h"
 
 namespace tarn::logical {
 
@@ -24,33 +22,23 @@ class MetadataCache {
   /// The process's own, of 256 MB.
   static std::shared_ptr<MetadataCache> Shared();
 
-  explicit MetadataCache(size_t bound_bytes) : bound_bytes_(bound_bytes) {}
+  explicit MetadataCache(int64_t bound_bytes) : bound_bytes_(bound_bytes) {}
 
   /// One per name; null for a miss.
   std::vector<DescriptorPtr> Find(Owner owner, std::span<const std::string_view> names)
       TARN_EXCLUDES(mutex_);
-  void Put(Owner owner, DescriptorPtr table) TARN_EXCLUDES(mutex_);
+  void Put(Owner owner, const DescriptorPtr& table) TARN_EXCLUDES(mutex_);
   void Erase(Owner owner, std::string_view name) TARN_EXCLUDES(mutex_);
   void Clear(Owner owner) TARN_EXCLUDES(mutex_);
 
-  size_t bytes() const TARN_EXCLUDES(mutex_);
+  int64_t bytes() const TARN_EXCLUDES(mutex_);
 
  private:
-  struct Item {
-    Owner owner;
-    DescriptorPtr table;
-  };
-  using Items = std::list<Item>;
+  using Key = std::pair<Owner, std::string_view>;  // The name is a view of the descriptor's.
 
-  void Remove(Items::iterator item) TARN_REQUIRES(mutex_);
-
-  const size_t bound_bytes_;
+  const int64_t bound_bytes_;
   mutable ForkSafeMutex mutex_;
-  size_t bytes_ TARN_GUARDED_BY(mutex_) = 0;
-  Items items_ TARN_GUARDED_BY(mutex_);  // The most recently used first.
-  // The names are views of the descriptors'.
-  absl::flat_hash_map<std::pair<Owner, std::string_view>, Items::iterator> index_
-      TARN_GUARDED_BY(mutex_);
+  Lru<Key, DescriptorPtr> items_ TARN_GUARDED_BY(mutex_);
 };
 
 }  // namespace tarn::logical

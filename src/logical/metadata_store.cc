@@ -9,7 +9,7 @@
 #include "engine/table.h"
 #include "format/column_view.h"
 #include "logical/metadata_keys.h"
-#include "table/scan.h"
+#include "table/read/scan.h"
 #include "tarn/stream.h"
 #include "util/random.h"
 #include "util/text.h"
@@ -89,15 +89,17 @@ TableDefinition MetadataStore::Definition() {
 
 MetadataStore::MetadataStore(std::shared_ptr<TableStore> store,
                              std::shared_ptr<MetadataCache> cache)
-    : store_(std::move(store)), table_(std::make_shared<StoredTable>(store_, Access::kOwner)), cache_(std::move(cache)) {}
+    : store_(std::move(store)),
+      table_(std::make_shared<StoredTable>(store_, Access::kOwner)),
+      cache_(std::move(cache)) {}
 
 MetadataStore::~MetadataStore() { cache_->Clear(this); }
 
 Result<SnapshotPtr> MetadataStore::Latest() {
-  ARROW_ASSIGN_OR_RAISE(SnapshotPtr latest, store_->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(SnapshotPtr latest, store_->history().Latest());
   const MutexLock lock(mutex_);
   if (IdOf(latest) < IdOf(snapshot_)) {  // Another thread was faster, or history went back.
-    ARROW_ASSIGN_OR_RAISE(latest, store_->timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(latest, store_->history().Latest());
   }
   if (IsSameCommit(latest, snapshot_)) return snapshot_;
   if (snapshot_ && !EvictChangedSince(latest).ok()) cache_->Clear(this);
@@ -107,7 +109,7 @@ Result<SnapshotPtr> MetadataStore::Latest() {
 
 Status MetadataStore::EvictChangedSince(const SnapshotPtr& latest) {
   const int64_t steps = IdOf(latest) - snapshot_->id;
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, store_->timeline().Find(snapshot_->id));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, store_->history().Find(snapshot_->id));
   if (steps <= 0 || steps > kMaxSnapshotsFollowed || !IsSameCommit(stored, snapshot_)) {
     return Expired("the changes since snapshot {} are out of reach", snapshot_->id);
   }
@@ -294,7 +296,7 @@ Status MetadataStore::Commit(Transaction& transaction) {
   for (const LogicalTableInfo& table : transaction.removed_) locks_.Remove(table.id);
 
   // By rule 1, these are the only changes since `snapshot_`. Otherwise Latest() finds them.
-  const SnapshotPtr committed = store_->timeline().Find(commit.snapshot).ValueOr(nullptr);
+  const SnapshotPtr committed = store_->history().Find(commit.snapshot).ValueOr(nullptr);
   const MutexLock lock(mutex_);
   if (!committed || IdOf(snapshot_) >= committed->id) return Status::OK();
   for (const LogicalTableInfo& table : transaction.removed_) cache_->Erase(this, table.name);

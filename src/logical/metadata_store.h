@@ -17,7 +17,7 @@
 #include "logical/metadata_cache.h"
 #include "logical/metadata_entries.h"
 #include "logical/table_locks.h"
-#include "table/store.h"
+#include "table/metadata/store.h"
 
 namespace tarn::logical {
 

@@ -10,7 +10,7 @@
 #include "logical/slots.h"
 #include "logical/tables.h"
 #include "storage/path.h"
-#include "table/schema_change.h"
+#include "table/schema/schema_change.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -125,7 +125,7 @@ Result<std::shared_ptr<Physical>> Physical::On(std::shared_ptr<TableStore> store
   if (role != "physical") {
     return Invalid("{} is a plain table, which holds no logical tables", store->root());
   }
-  auto metadata = TableStore::Open(MetadataRoot(store->root()), store->runtime());
+  auto metadata = TableStore::Open(MetadataRoot(store->root()), store->location().runtime);
   if (Is(metadata.status(), ErrorKind::kNotFound)) {
     return Corrupt("{} is missing; restore it or, if a drop was interrupted, run `tarn drop` again",
                    MetadataRoot(store->root()));
@@ -336,7 +336,7 @@ Result<std::vector<DescriptorPtr>> Physical::CommitDefinitions(
 Status Physical::ChangeTables(absl::FunctionRef<Status(MetadataStore::Transaction&)> work) {
   Status status = metadata_.Change(work);
   // So that this process's lookups refresh before they answer. A failed change may have landed too.
-  store()->CountCommit();
+  store()->commit_signal().Count();
   return status;
 }
 

@@ -7,7 +7,7 @@
 #include "logical/rows.h"
 #include "logical/tables.h"
 #include "logical/tag_key.h"
-#include "table/filter_predicate.h"
+#include "table/filter/predicate.h"
 
 namespace tarn::logical {
 namespace {

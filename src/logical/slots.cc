@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "table/schema_change.h"
+#include "table/schema/schema_change.h"
 
 namespace tarn::logical {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "logical/descriptor.h"
-#include "table/store.h"
+#include "table/metadata/store.h"
 
 namespace tarn::logical {
 

@@ -122,7 +122,7 @@ class DroppedTables {
   // Call it after the compaction. Removes the tables' consumers, and takes them off the queue.
   Status Forget() const {
     if (ids_.empty()) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const auto all, physical_->store()->timeline().Consumers());
+    ARROW_ASSIGN_OR_RAISE(const auto all, physical_->store()->consumers().List());
     for (size_t i = 0; i < ids_.size() && !all.empty(); ++i) {
       const std::shared_ptr<Consumers> consumers = LogicalConsumersOf(*physical_, ids_[i]);
       ARROW_ASSIGN_OR_RAISE(const auto listed, consumers->List());

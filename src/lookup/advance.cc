@@ -7,8 +7,8 @@
 
 #include "format/binary_row.h"
 #include "lookup/epoch.h"
-#include "table/diff.h"
-#include "table/routing.h"
+#include "table/read/diff.h"
+#include "table/write/routing.h"
 
 namespace tarn {
 namespace {
@@ -33,9 +33,11 @@ absl::flat_hash_set<const CachedFile*> CachedFilesOf(std::span<const ServedFile*
   return cached;
 }
 
-// `before` were serving, and `after` are what the table has now.
-void Succeed(const LookupPlan& plan, std::span<const ServedFile* const> before,
-             std::span<const ServedFile* const> after, std::vector<ServedFile>& worth_building) {
+// Marks the files of `before` that are not in `after` as obsolete. Adds to `worth_building` the new
+// files that take the place of warm ones.
+void ReplaceServedFiles(const LookupPlan& plan, std::span<const ServedFile* const> before,
+                        std::span<const ServedFile* const> after,
+                        std::vector<ServedFile>& worth_building) {
   const auto old = CachedFilesOf(before);
   const auto live = CachedFilesOf(after);
   std::vector<const ServedFile*> warm;
@@ -138,7 +140,7 @@ class Advancer {
     for (int64_t id = current_.snapshot_id() + 1; id <= target->id; ++id) {
       SnapshotPtr snapshot = target;
       if (id < target->id) {
-        ARROW_ASSIGN_OR_RAISE(snapshot, store_.timeline().Get(id));
+        ARROW_ASSIGN_OR_RAISE(snapshot, store_.history().Get(id));
       }
       if (snapshot->kind == CommitKind::kOverwrite) return false;
       ARROW_ASSIGN_OR_RAISE(auto entries, store_.manifests().ReadEntries(snapshot->delta));
@@ -172,7 +174,7 @@ class Advancer {
     version.Put(changed);
     ARROW_ASSIGN_OR_RAISE(const auto loaded, version.Load(to_load));
     for (const auto& partition : loaded) {
-      Succeed(plan_, {}, partition->Files(), result_.worth_building);
+      ReplaceServedFiles(plan_, {}, partition->Files(), result_.worth_building);
     }
     return std::move(result_);
   }
@@ -235,27 +237,27 @@ class Advancer {
       if (bucket != nullptr) buckets.push_back(std::move(bucket));
     }
     ARROW_ASSIGN_OR_RAISE(auto after, Partition::Make(plan_, buckets, &before));
-    if (after->shards.size() != before.shards.size()) {
-      Succeed(plan_, before.Files(), after->Files(), result_.worth_building);
+    if (after->probe_sets.size() != before.probe_sets.size()) {
+      ReplaceServedFiles(plan_, before.Files(), after->Files(), result_.worth_building);
       return after;
     }
-    for (size_t index = 0; index < after->shards.size(); ++index) {
-      ShardPtr& shard = after->shards[index];
-      if (shard == before.shards[index]) continue;
-      ARROW_ASSIGN_OR_RAISE(shard, Replace(*before.shards[index], shard, change));
-      if (shard->actual != nullptr) result_.version->partitions_with_stand_ins.push_back(name);
+    for (size_t index = 0; index < after->probe_sets.size(); ++index) {
+      ProbeSetPtr& probe_set = after->probe_sets[index];
+      if (probe_set == before.probe_sets[index]) continue;
+      ARROW_ASSIGN_OR_RAISE(probe_set, Replace(*before.probe_sets[index], probe_set, change));
+      if (probe_set->actual != nullptr) result_.version->partitions_with_stand_ins.push_back(name);
     }
     return after;
   }
 
   // What is to serve in place of `serving`: `actual`, or a stand-in for it.
-  Result<ShardPtr> Replace(const Shard& serving, const ShardPtr& actual,
-                           const PartitionChange& change) {
+  Result<ProbeSetPtr> Replace(const ProbeSet& serving, const ProbeSetPtr& actual,
+                              const PartitionChange& change) {
     const std::vector<const ServedFile*> live = actual->Files();
-    Succeed(plan_, serving.Files(), live, result_.worth_building);
+    ReplaceServedFiles(plan_, serving.Files(), live, result_.worth_building);
     if (serving.actual != nullptr) {
       std::vector<ServedFile> repeats;
-      Succeed(plan_, serving.actual->Files(), live, repeats);
+      ReplaceServedFiles(plan_, serving.actual->Files(), live, repeats);
     }
     ARROW_ASSIGN_OR_RAISE(auto stand_in, StandIn(serving, *actual, change));
     if (stand_in == nullptr) return actual;
@@ -266,13 +268,13 @@ class Advancer {
     }
     if (stand_in->awaited.empty()) return actual;
     std::vector<ServedFile> repeats;
-    Succeed(plan_, stand_in->Files(), live, repeats);
+    ReplaceServedFiles(plan_, stand_in->Files(), live, repeats);
     stand_in->actual = actual;
     return stand_in;
   }
 
-  Result<std::shared_ptr<Shard>> StandIn(const Shard& serving, const Shard& actual,
-                                         const PartitionChange& change) const {
+  Result<std::shared_ptr<ProbeSet>> StandIn(const ProbeSet& serving, const ProbeSet& actual,
+                                            const PartitionChange& change) const {
     std::vector<BucketPtr> buckets = serving.buckets;
     const auto number = [](const BucketPtr& bucket) { return bucket->id.bucket; };
     if (!std::ranges::equal(buckets, actual.buckets, {}, number, number)) return nullptr;
@@ -282,7 +284,7 @@ class Advancer {
       ARROW_ASSIGN_OR_RAISE(bucket, WithoutCompactions(plan_.layout(), bucket, found->second));
       if (bucket == nullptr) return nullptr;
     }
-    return Shard::Make(plan_, std::move(buckets), &serving);
+    return ProbeSet::Make(plan_, std::move(buckets), &serving);
   }
 
   const Version& current_;
@@ -301,7 +303,7 @@ Result<Advanced> StartAt(PlanPtr plan, SnapshotPtr snapshot) {
   if (plan->full_cache) {
     ARROW_RETURN_NOT_OK(result.version->LoadAll([&](std::span<const NamedPartition> partitions) {
       for (const auto& [name, partition] : partitions) {
-        Succeed(*plan, {}, partition->Files(), result.worth_building);
+        ReplaceServedFiles(*plan, {}, partition->Files(), result.worth_building);
       }
       return Status::OK();
     }));
@@ -333,8 +335,8 @@ Result<Advanced> ReloadAt(const Version& current, PlanPtr plan, SnapshotPtr snap
   ARROW_ASSIGN_OR_RAISE(const auto after, result.version->Load(names));
   std::vector<ServedFile> repeats;
   for (size_t index = 0; index < before.size(); ++index) {
-    Succeed(*plan, before[index].second->Files(), after[index]->Files(),
-            plan->full_cache ? repeats : result.worth_building);
+    ReplaceServedFiles(*plan, before[index].second->Files(), after[index]->Files(),
+                       plan->full_cache ? repeats : result.worth_building);
   }
   return result;
 }
@@ -349,15 +351,15 @@ bool EndStandIns(Version& version, absl::FunctionRef<bool(const CachedFile*)> is
     const Partition* before = version.Find(name);
     if (before == nullptr) continue;
     auto after = std::make_shared<Partition>(*before);
-    for (ShardPtr& shard : after->shards) {
-      if (shard->actual == nullptr) continue;
-      if (std::ranges::any_of(shard->awaited, is_being_built)) {
+    for (ProbeSetPtr& probe_set : after->probe_sets) {
+      if (probe_set->actual == nullptr) continue;
+      if (std::ranges::any_of(probe_set->awaited, is_being_built)) {
         version.partitions_with_stand_ins.push_back(name);
       } else {
-        shard = ShardPtr(shard->actual);
+        probe_set = ProbeSetPtr(probe_set->actual);
       }
     }
-    if (after->shards != before->shards) changed.emplace_back(name, std::move(after));
+    if (after->probe_sets != before->probe_sets) changed.emplace_back(name, std::move(after));
   }
   version.Put(changed);
   return !changed.empty();

@@ -1,7 +1,7 @@
 // From one Version to the next, reading only what the new snapshots changed.
 //
 // No data file is read here. A compaction's output would be cold, so where it holds the same rows
-// as its warm input, the input serves on as a stand-in (see Shard) until the output is built.
+// as its warm input, the input serves on as a stand-in (see ProbeSet) until the output is built.
 #pragma once
 
 #include <absl/functional/function_ref.h>

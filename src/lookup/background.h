@@ -1,4 +1,4 @@
-// The threads that all lookups of a process share.
+// Work that lookups do behind their callers' backs.
 #pragma once
 
 #include <atomic>
@@ -8,21 +8,18 @@
 
 #include "tarn/runtime.h"
 #include "util/per_process.h"
+#include "util/timer.h"
 
 namespace tarn {
 
-/// For work that mostly waits for storage, so that it keeps no warm lookup from a core.
-Executor& WaitingPool();
+/// How soon a lookup file is needed. Each kind has a limit for the whole process, so that builds
+/// take few cores from readers.
+enum class Urgency : bool {
+  kKeysAreCold,  ///< Its keys are meanwhile read from pages.
+  kNobodyWaits,  ///< Other files answer meanwhile.
+};
 
-/// For lookup files whose keys are meanwhile read from pages.
-Executor& BuildingPool();
-
-/// For builds that no key is waiting for. It has one thread, so that it takes few cores from
-/// readers.
-Executor& UnhurriedPool();
-
-/// Has `chore` called twice a second from now until the process exits. Repeats are ignored.
-void AddChore(void (*chore)());
+TaskLimit& BuildLimit(Urgency urgency);
 
 /// Tasks that may refer to the object that owns the group. Thread-safe.
 class TaskGroup {
@@ -30,7 +27,8 @@ class TaskGroup {
   TaskGroup();
   ~TaskGroup() { Close(); }
 
-  void Submit(Executor& executor, std::function<void()> task);
+  /// `task` as a member of the group, for an executor to run.
+  std::function<void()> Add(std::function<void()> task);
 
   /// Drops the tasks that have not started, and waits for the others. Not from one of them.
   void Close();

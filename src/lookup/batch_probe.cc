@@ -13,7 +13,7 @@
 #include "format/binary_row.h"
 #include "lookup/epoch.h"
 #include "lookup/found_rows.h"
-#include "table/routing.h"
+#include "table/write/routing.h"
 #include "util/parallel.h"
 
 namespace tarn {
@@ -95,8 +95,8 @@ class BatchProbe {
     return partitions;
   }
 
-  const ProbeRun* FirstRun(const Shard& shard) const {
-    return (context_.use_stand_ins ? shard : shard.Actual()).first_run();
+  const ProbeRun* FirstRun(const ProbeSet& probe_set) const {
+    return (context_.use_stand_ins ? probe_set : probe_set.Actual()).first_run();
   }
 
   // Sets each key's first run.
@@ -108,12 +108,13 @@ class BatchProbe {
       ARROW_ASSIGN_OR_RAISE(partitions, FindPartitions(of_keys.distinct));
     }
     std::vector<int32_t> hashes;
-    if (std::ranges::any_of(partitions, [](auto* one) { return one && one->shards.size() > 1; })) {
+    if (std::ranges::any_of(partitions,
+                            [](auto* one) { return one && one->probe_sets.size() > 1; })) {
       hashes.resize(size_);
       HashRows(plan_.bucket_key.types, plan_.bucket_key.Of(columns_), hashes);
     }
     if (hashes.empty() && partitions.size() == 1 && partitions[0] != nullptr) {
-      std::ranges::fill(runs_, FirstRun(*partitions[0]->shards[0]));
+      std::ranges::fill(runs_, FirstRun(*partitions[0]->probe_sets[0]));
     } else {
       for (uint32_t key = 0; key < size_; ++key) {
         const Partition* partition = partitions[of_keys.of_row.empty() ? 0 : of_keys.of_row[key]];
@@ -121,9 +122,9 @@ class BatchProbe {
           pending_.push_back(key);
           continue;
         }
-        const auto count = static_cast<int32_t>(partition->shards.size());
+        const auto count = static_cast<int32_t>(partition->probe_sets.size());
         runs_[key] =
-            FirstRun(*partition->shards[count == 1 ? 0 : BucketOfHash(hashes[key], count)]);
+            FirstRun(*partition->probe_sets[count == 1 ? 0 : BucketOfHash(hashes[key], count)]);
       }
     }
     for (const ArrayPtr& column : columns_) {

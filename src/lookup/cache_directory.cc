@@ -1,6 +1,5 @@
 #include "lookup/cache_directory.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -11,9 +10,10 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <vector>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/cache.h"
 #include "util/text.h"
 
@@ -37,19 +37,16 @@ int64_t OnDisk(int64_t bytes) {
 
 std::vector<std::string> PathsIn(const std::string& folder) {
   std::vector<std::string> paths;
-  DIR* listing = opendir(folder.c_str());
-  if (listing == nullptr) return paths;
-  while (const dirent* entry = readdir(listing)) {
-    if (entry->d_name[0] != '.') paths.push_back(folder + '/' + entry->d_name);
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (!entry.path().filename().native().starts_with('.')) paths.push_back(entry.path());
   }
-  closedir(listing);
   return paths;
 }
 
-std::string ReadSmall(const LocalFile& file) {
+std::string ReadSmall(const ScratchFile& file) {
   std::array<char, 8192> bytes;
-  const ssize_t size = pread(file.descriptor(), bytes.data(), bytes.size(), 0);
-  return {bytes.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+  return {bytes.data(), file.ReadAt(0, bytes).ValueOr(0)};
 }
 
 struct ListedFile {
@@ -66,7 +63,7 @@ std::optional<ListedFile> Examine(const std::string& path) {
 }
 
 void RemoveIfAbandoned(const std::string& build_path) {
-  auto build = LocalFile::OpenToRead(build_path);
+  auto build = ScratchFile::OpenToRead(build_path);
   if (build.ok() && build->TryLock().ValueOr(false)) CacheDirectory::EndBuild(*build);
 }
 
@@ -92,7 +89,7 @@ void RemoveFolderIfUnused(const std::string& folder) {
 class CacheDirectory::Usage {
  public:
   static Result<Usage> Lock(const std::string& root) {
-    ARROW_ASSIGN_OR_RAISE(LocalFile file, LocalFile::OpenToWrite(root + "/usage"));
+    ARROW_ASSIGN_OR_RAISE(ScratchFile file, ScratchFile::OpenToWrite(root + "/usage"));
     ARROW_RETURN_NOT_OK(file.Lock());
     return Usage(std::move(file));
   }
@@ -108,12 +105,12 @@ class CacheDirectory::Usage {
  private:
   static constexpr std::string_view kHeader = "tarn-cache-1 ";
 
-  explicit Usage(LocalFile file) : file_(std::move(file)) {
+  explicit Usage(ScratchFile file) : file_(std::move(file)) {
     const std::string text = ReadSmall(file_);
     if (text.starts_with(kHeader)) bytes_ = ParseInt(text.substr(kHeader.size(), 19));
   }
 
-  LocalFile file_;
+  ScratchFile file_;
   std::optional<int64_t> bytes_;
 };
 
@@ -136,7 +133,7 @@ CacheDirectory::CacheDirectory(const Runtime& runtime, std::string table, int64_
       table_(std::move(table)),
       folder_(FolderOf(root_, table_)),
       budget_bytes_(budget_bytes),
-      clock_(runtime.clock) {}
+      runtime_(runtime) {}
 
 std::string CacheDirectory::PathOf(std::string_view name) const {
   return Format("{}/{}{}", folder_, name, kFinished);
@@ -187,23 +184,23 @@ Result<bool> CacheDirectory::MakeRoom(Usage& usage, int64_t bytes, int64_t idle_
   return fits;
 }
 
-Result<std::optional<LocalFile>> CacheDirectory::TryStartBuild(const std::string& path) const {
+Result<std::optional<ScratchFile>> CacheDirectory::TryStartBuild(const std::string& path) const {
   std::string build_path = path.substr(0, path.size() - kFinished.size()).append(kBuilding);
-  ARROW_ASSIGN_OR_RAISE(LocalFile build, LocalFile::OpenToWrite(std::move(build_path)));
+  ARROW_ASSIGN_OR_RAISE(ScratchFile build, ScratchFile::OpenToWrite(std::move(build_path)));
   ARROW_ASSIGN_OR_RAISE(const bool locked, build.TryLock());
-  if (!locked || !build.IsLinked()) return std::optional<LocalFile>();
+  if (!locked || !build.IsLinked()) return std::optional<ScratchFile>();
   ARROW_RETURN_NOT_OK(build.Truncate());
   return std::optional(std::move(build));
 }
 
-Result<bool> CacheDirectory::Publish(const LocalFile& build, const std::string& path,
+Result<bool> CacheDirectory::Publish(const ScratchFile& build, const std::string& path,
                                      int64_t idle_before_ms) {
   ARROW_ASSIGN_OR_RAISE(const size_t size, build.Size());
   const int64_t bytes = OnDisk(static_cast<int64_t>(size));
   ARROW_ASSIGN_OR_RAISE(Usage usage, Usage::Lock(root_));
   ARROW_ASSIGN_OR_RAISE(const bool fits, MakeRoom(usage, bytes, idle_before_ms));
   if (!fits || !build.IsLinked()) return false;
-  ARROW_ASSIGN_OR_RAISE(const LocalFile label, LocalFile::OpenToWrite(folder_ + "/uri"));
+  ARROW_ASSIGN_OR_RAISE(const ScratchFile label, ScratchFile::OpenToWrite(folder_ + "/uri"));
   if (ReadSmall(label) != table_) ARROW_RETURN_NOT_OK(label.WriteAt(0, table_));
   ARROW_RETURN_NOT_OK(usage.Set(usage.bytes().value_or(0) + bytes));
   Touch(build.path());
@@ -211,7 +208,7 @@ Result<bool> CacheDirectory::Publish(const LocalFile& build, const std::string& 
   return true;
 }
 
-void CacheDirectory::EndBuild(const LocalFile& build) {
+void CacheDirectory::EndBuild(const ScratchFile& build) {
   if (build.IsLinked()) unlink(build.path().c_str());
 }
 
@@ -226,7 +223,7 @@ bool CacheDirectory::Exists(const std::string& path) { return access(path.c_str(
 
 void CacheDirectory::Remove(const std::string& path) const {
   // Held open so that freeing its pages, which is slow, comes after the lock is released.
-  const auto held = LocalFile::OpenToRead(path);
+  const auto held = ScratchFile::OpenToRead(path);
   if (!held.ok()) return;
   auto usage = Usage::Lock(root_);
   const std::optional<ListedFile> file = Examine(path);
@@ -237,14 +234,14 @@ void CacheDirectory::Remove(const std::string& path) const {
 
 namespace {
 
-Result<CacheInfo> Survey(std::string_view table, const Runtime& given, bool clear) {
+Result<CacheInfo> DescribeOrClear(std::string_view table, const Runtime& given, bool clear) {
   const Runtime runtime = WithDefaults(given);
   CacheInfo info{.directory = RootOf(runtime)};
   ARROW_ASSIGN_OR_RAISE(info.budget_bytes, DefaultCacheBudget(runtime));
   const CacheDirectory directory(runtime, "", info.budget_bytes);
   for (const std::string& folder : PathsIn(info.directory)) {
     if (!table.empty() && folder != FolderOf(info.directory, table)) continue;
-    const auto label = LocalFile::OpenToRead(folder + "/uri");
+    const auto label = ScratchFile::OpenToRead(folder + "/uri");
     CacheInfo::TableUse use{.uri = label.ok() ? ReadSmall(*label) : std::string(table)};
     for (const ListedFile& file : ListFolder(folder)) {
       ++use.files;
@@ -266,11 +263,11 @@ Result<CacheInfo> Survey(std::string_view table, const Runtime& given, bool clea
 }  // namespace
 
 Result<CacheInfo> DescribeCache(std::string_view table, const Runtime& runtime) {
-  return Survey(table, runtime, false);
+  return DescribeOrClear(table, runtime, false);
 }
 
 Result<CacheInfo> ClearCache(std::string_view table, const Runtime& runtime) {
-  return Survey(table, runtime, true);
+  return DescribeOrClear(table, runtime, true);
 }
 
 }  // namespace tarn

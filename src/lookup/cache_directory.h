@@ -20,7 +20,7 @@
 #include <string>
 #include <string_view>
 
-#include "lookup/local_file.h"
+#include "storage/scratch_file.h"
 #include "tarn/runtime.h"
 
 namespace tarn {
@@ -36,7 +36,8 @@ class CacheDirectory {
   const std::string& root() const { return root_; }
   int64_t budget_bytes() const { return budget_bytes_; }
   int64_t evictions() const { return evictions_; }
-  int64_t NowMs() const { return clock_->NowMs(); }
+  int64_t NowMs() const { return runtime_.clock->NowMs(); }
+  const Runtime& runtime() const { return runtime_; }
 
   std::string PathOf(std::string_view name) const;
 
@@ -45,13 +46,13 @@ class CacheDirectory {
   Result<bool> MakeRoom(int64_t bytes, int64_t idle_before_ms);
 
   /// The empty and locked file in which to build `path`, or nothing while another builder has it.
-  Result<std::optional<LocalFile>> TryStartBuild(const std::string& path) const;
+  Result<std::optional<ScratchFile>> TryStartBuild(const std::string& path) const;
 
   /// Moves a build to `path` if there is room as in MakeRoom().
-  Result<bool> Publish(const LocalFile& build, const std::string& path, int64_t idle_before_ms);
+  Result<bool> Publish(const ScratchFile& build, const std::string& path, int64_t idle_before_ms);
 
   /// Removes a build's name, unless it has been published.
-  static void EndBuild(const LocalFile& build);
+  static void EndBuild(const ScratchFile& build);
 
   /// Records a use. False if the file is gone.
   bool Touch(const std::string& path) const;
@@ -66,7 +67,7 @@ class CacheDirectory {
   const std::string table_;
   const std::string folder_;
   const int64_t budget_bytes_;
-  const std::shared_ptr<Clock> clock_;
+  const Runtime runtime_;
   std::atomic<int64_t> evictions_{0};
   std::atomic<bool> counted_{false};
   // After a count that found no room: the `idle_before_ms` up to which another is pointless.

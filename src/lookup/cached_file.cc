@@ -18,7 +18,7 @@ namespace {
 constexpr int kMostMappings = 40'000;
 std::atomic<int> mappings{0};
 
-constexpr int kChoresPerSweep = 4;  // Two seconds.
+constexpr std::chrono::seconds kSweepInterval{2};
 constexpr int kSweepsUntilIdle = 1800;
 
 }  // namespace
@@ -35,19 +35,21 @@ class CachedFile::Registry {
     return file;
   }
 
-  static void Chore() {
-    for (const auto& file : PerProcess<Registry>().DueForSweep()) file->Sweep();
+  static void SweepWhileAnyLives(const std::shared_ptr<Timer>& timer) {
+    const auto files = PerProcess<Registry>().FilesOn(timer);
+    for (const auto& file : files) file->Sweep();
+    if (!files.empty()) ScheduleOnce(timer, kSweepInterval, SweepWhileAnyLives);
   }
 
  private:
-  std::vector<std::shared_ptr<CachedFile>> DueForSweep() {
+  std::vector<std::shared_ptr<CachedFile>> FilesOn(const std::shared_ptr<Timer>& timer) {
     std::vector<std::shared_ptr<CachedFile>> living;
+    std::vector<std::shared_ptr<CachedFile>> others;  // Released after the lock, as `living` are.
     const MutexLock lock(mutex_);
-    if (++chores_ % kChoresPerSweep != 0) return living;
     absl::erase_if(files_, [&](const auto& entry) {
       std::shared_ptr<CachedFile> file = entry.second.lock();
       if (file == nullptr) return true;
-      living.push_back(std::move(file));
+      (file->directory_->runtime().timer == timer ? living : others).push_back(std::move(file));
       return false;
     });
     return living;
@@ -55,16 +57,15 @@ class CachedFile::Registry {
 
   Mutex mutex_;
   absl::flat_hash_map<std::string, std::weak_ptr<CachedFile>> files_ TARN_GUARDED_BY(mutex_);
-  uint64_t chores_ TARN_GUARDED_BY(mutex_) = 0;
 };
 
 std::shared_ptr<CachedFile> CachedFile::Acquire(const std::shared_ptr<CacheDirectory>& directory,
                                                 std::string_view description, bool resident) {
-  AddChore(Registry::Chore);
   const XXH128_hash_t hash =
       XXH3_128bits_withSeed(description.data(), description.size(), LookupFile::kVersion);
   const std::string path = directory->PathOf(Format("{:016x}{:016x}", hash.high64, hash.low64));
   std::shared_ptr<CachedFile> file = PerProcess<Registry>().Find(directory, path, hash.low64);
+  ScheduleOnce(file->directory_->runtime().timer, kSweepInterval, Registry::SweepWhileAnyLives);
   if (!resident) return file;
   ++file->residents_;
   return {file.get(), [file](CachedFile*) { --file->residents_; }};
@@ -84,7 +85,7 @@ int64_t CachedFile::mapped_bytes() const {
   return owner_ == nullptr ? 0 : static_cast<int64_t>(owner_->bytes());
 }
 
-Status CachedFile::Map(const LocalFile& file) {
+Status CachedFile::Map(const ScratchFile& file) {
   if (owner_ != nullptr) return Status::OK();
   ARROW_ASSIGN_OR_RAISE(owner_, LookupFile::Open(file, identity_));
   ++mappings;
@@ -95,7 +96,7 @@ Status CachedFile::Map(const LocalFile& file) {
 
 void CachedFile::Unmap() {
   mapped_.store(nullptr);
-  Retire(std::exchange(owner_, nullptr));
+  Retire(std::exchange(owner_, nullptr), directory_->runtime());
   --mappings;
   cold_work_ = 0;
 }
@@ -104,7 +105,7 @@ Result<bool> CachedFile::Open() {
   const MutexLock lock(mutex_);
   if (owner_ != nullptr) return true;
   if (mappings >= kMostMappings) return false;
-  const auto file = LocalFile::OpenToRead(path_);
+  const auto file = ScratchFile::OpenToRead(path_);
   if (Is(file.status(), ErrorKind::kNotFound)) return false;
   ARROW_RETURN_NOT_OK(file);
   const Status status = Map(*file);
@@ -150,7 +151,7 @@ Result<int64_t> CachedFile::Build(const BuildPlan& plan,
   return TimedOut("another process has been building {} for over a minute", path_);
 }
 
-Result<int64_t> CachedFile::BuildIn(const LocalFile& build, const BuildPlan& plan,
+Result<int64_t> CachedFile::BuildIn(const ScratchFile& build, const BuildPlan& plan,
                                     BatchStream versions) {
   const bool resident = residents_ > 0;
   LookupFile::Limits limits{.cancelled = plan.cancelled};

@@ -71,9 +71,9 @@ class CachedFile {
  private:
   class Registry;
 
-  Status Map(const LocalFile& file) TARN_REQUIRES(mutex_);
+  Status Map(const ScratchFile& file) TARN_REQUIRES(mutex_);
   void Unmap() TARN_REQUIRES(mutex_);
-  Result<int64_t> BuildIn(const LocalFile& build, const BuildPlan& plan, BatchStream versions)
+  Result<int64_t> BuildIn(const ScratchFile& build, const BuildPlan& plan, BatchStream versions)
       TARN_REQUIRES(build_mutex_) TARN_EXCLUDES(mutex_);
   void Sweep() TARN_EXCLUDES(mutex_);
 

@@ -20,6 +20,8 @@
 namespace tarn {
 namespace {
 
+constexpr std::chrono::milliseconds kReclaimDelay{500};
+
 #ifdef __linux__
 bool EnableRemoteFences() {
   return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
@@ -60,12 +62,19 @@ class Reclaimer {
   }
 
   // A chore, since the kernel takes milliseconds over it, which a short command would notice.
-  static void StartRemoteFences() {
+  static void StartRemoteFences(const std::shared_ptr<Timer>&) {
     Reclaimer& self = PerProcess<Reclaimer>();
     if (self.asked_for_fences_.exchange(true) || !EnableRemoteFences()) return;
     const MutexLock lock(self.mutex_);
     self.remote_fences_ = true;
     for (ReadPin::Slot& slot : self.slots_) slot.needs_fence = false;
+  }
+
+  static void ReclaimUntilEmpty(const std::shared_ptr<Timer>& timer) {
+    Reclaimer& self = PerProcess<Reclaimer>();
+    self.TakeUnreachable();
+    if (const MutexLock lock(self.mutex_); self.retired_.empty()) return;
+    ScheduleOnce(timer, kReclaimDelay, ReclaimUntilEmpty);
   }
 
   void Add(std::shared_ptr<const void> object) {
@@ -111,14 +120,14 @@ class Reclaimer {
 };
 
 ReadPin::Slot* ReadPin::TakeSlot() {
-  AddChore(Reclaimer::StartRemoteFences);
+  ScheduleOnce(Timer::System(), kReclaimDelay, Reclaimer::StartRemoteFences);
   return PerProcess<Reclaimer>().TakeSlot();
 }
 
-void Retire(std::shared_ptr<const void> object) {
+void Retire(std::shared_ptr<const void> object, const Runtime& runtime) {
   if (object == nullptr) return;
   PerProcess<Reclaimer>().Add(std::move(object));
-  AddChore(Reclaim);
+  ScheduleOnce(runtime.timer, kReclaimDelay, Reclaimer::ReclaimUntilEmpty);
 }
 
 void Reclaim() { PerProcess<Reclaimer>().TakeUnreachable(); }

@@ -14,6 +14,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "tarn/runtime.h"
+
 namespace tarn {
 
 /// Holding one across a wait is safe, but delays the freeing of memory. Pins nest.
@@ -57,8 +59,8 @@ class ReadPin {
   uint64_t outer_epoch_;
 };
 
-/// Drops the reference, on a background thread, once no reader can be using the object.
-void Retire(std::shared_ptr<const void> object);
+/// Drops the reference, on the timer's thread, once no reader can be using the object.
+void Retire(std::shared_ptr<const void> object, const Runtime& runtime);
 
 /// Drops now what no reader can be using.
 void Reclaim();

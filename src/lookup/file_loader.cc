@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "table/bucket_reader.h"
-#include "table/file_reader.h"
+#include "table/read/bucket_reader.h"
+#include "table/read/file_reader.h"
 #include "util/log.h"
 #include "util/parallel.h"
 
@@ -50,7 +50,7 @@ bool FileLoader::TryMap(const PlanPtr& plan, const ServedFile& file, size_t keys
   if (small || 2 * work >= file.meta->rows) {
     BuildOrLog(*plan, file);
   } else {
-    BuildLater(plan, file, BuildingPool());
+    BuildLater(plan, file, Urgency::kKeysAreCold);
   }
   return cached.is_mapped();
 }
@@ -100,20 +100,24 @@ Status FileLoader::BuildAll(const LookupPlan& plan, std::span<const ServedFile> 
   });
 }
 
-void FileLoader::BuildLater(const PlanPtr& plan, const ServedFile& file, Executor& pool) {
+void FileLoader::BuildLater(const PlanPtr& plan, const ServedFile& file, Urgency urgency) {
   if (file.cached->is_mapped()) return;
   {
     const MutexLock lock(mutex_);
     if (!queued_.insert(file.cached.get()).second) return;
   }
-  tasks_.Submit(pool, [this, plan, file] {
+  const auto build = [this, plan, file] {
     if (!plan->follows || !file.cached->obsolete()) BuildOrLog(*plan, file);
     {
       const MutexLock lock(mutex_);
       queued_.erase(file.cached.get());
     }
-    after_build_();
-  });
+    // Through the timer, since an executor may run this inside the refresh that asked for it.
+    const Runtime& runtime = plan->view.runtime();
+    runtime.timer->After(
+        {}, [io = runtime.io_executor, task = tasks_.Add(after_build_)] { io->Submit(task); });
+  };
+  BuildLimit(urgency).Submit(plan->view.runtime().io_executor, tasks_.Add(build));
 }
 
 bool FileLoader::IsQueued(const CachedFile* file) const {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "lookup/background.h"
-#include "lookup/shard.h"
+#include "lookup/probe_set.h"
 #include "util/mutex.h"
 
 namespace tarn {
@@ -18,7 +18,7 @@ namespace tarn {
 /// Thread-safe; one per Lookup.
 class FileLoader {
  public:
-  /// `after_build` is called on a background thread when a build there has ended, well or not.
+  /// `after_build` is called in a task of its own when a background build has ended, well or not.
   explicit FileLoader(std::function<void()> after_build) : after_build_(std::move(after_build)) {}
 
   /// Cancels the background builds and waits for them.
@@ -33,7 +33,7 @@ class FileLoader {
   Status BuildAll(const LookupPlan& plan, std::span<const ServedFile> files, int64_t since_ms);
 
   void BuildOrLog(const LookupPlan& plan, const ServedFile& file);
-  void BuildLater(const PlanPtr& plan, const ServedFile& file, Executor& pool)
+  void BuildLater(const PlanPtr& plan, const ServedFile& file, Urgency urgency)
       TARN_EXCLUDES(mutex_);
   bool IsQueued(const CachedFile* file) const TARN_EXCLUDES(mutex_);
 

@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "table/file_reader.h"
+#include "table/read/file_reader.h"
 #include "util/gather.h"
 
 namespace tarn {

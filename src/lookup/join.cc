@@ -4,6 +4,7 @@
 // each attempt settles. Only the reading thread keeps time, so there is no timer to run.
 #include "tarn/join.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <arrow/array/array_primitive.h>
 
 #include <algorithm>
@@ -11,7 +12,6 @@
 #include <list>
 #include <numeric>
 
-#include "lookup/background.h"
 #include "lookup/join_columns.h"
 #include "util/gather.h"
 #include "util/mutex.h"
@@ -59,7 +59,7 @@ class Piece {
     }
     ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup.Probe(keys, wait));
     ARROW_ASSIGN_OR_RAISE(sources_.emplace_back(), columns.RightOf(*result.rows));
-    Settle(keys, result);
+    RecordAnswers(keys, result);
     return Status::OK();
   }
 
@@ -91,7 +91,7 @@ class Piece {
   }
 
  private:
-  void Settle(const arrow::ArrayVector& keys, const LookupResult& result) {
+  void RecordAnswers(const arrow::ArrayVector& keys, const LookupResult& result) {
     const auto source = static_cast<uint32_t>(sources_.size() - 1);
     const auto has_null = [&](uint32_t key) {
       return std::ranges::any_of(keys, [key](const ArrayPtr& one) { return one->IsNull(key); });
@@ -159,10 +159,15 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     const bool read_ahead = input_at_hand || (more_input && !options_.live_input);
     while (true) {
       FlightPtr unstarted;
+      std::vector<FlightPtr> retries;
+      const absl::Cleanup start_retries = [&] {
+        for (const FlightPtr& flight : retries) RunWaiting(flight);
+      };
       {
         const MutexLock lock(mutex_);
         ARROW_RETURN_NOT_OK(failure_);
-        ARROW_ASSIGN_OR_RAISE(const SteadyClock::time_point wake, KeepTime());
+        ARROW_ASSIGN_OR_RAISE(const SteadyClock::time_point wake, KeepTime(retries));
+        if (!retries.empty()) continue;
         if (BatchPtr ready = TakeReady()) return ready;
         const bool room = rows_in_flight_ < options_.max_rows_in_flight;
         if (flights_.empty() || (read_ahead && room)) return nullptr;
@@ -216,8 +221,8 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     return nullptr;
   }
 
-  // Starts the retries that are due, and returns when to look again.
-  Result<SteadyClock::time_point> KeepTime() TARN_REQUIRES(mutex_) {
+  // Lists the retries that are due, and returns when to look again.
+  Result<SteadyClock::time_point> KeepTime(std::vector<FlightPtr>& retries) TARN_REQUIRES(mutex_) {
     const SteadyClock::time_point now = SteadyClock::now();
     SteadyClock::time_point wake = now + std::chrono::hours(1);
     for (const FlightPtr& flight : flights_) {
@@ -228,7 +233,8 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
       wake = std::min(wake, flight->deadline);
       if (flight->stage != Stage::kWaitingToRetry) continue;
       if (flight->retry_at <= now) {
-        RunWaiting(flight);
+        flight->stage = Stage::kWaitingForStorage;
+        retries.push_back(flight);
       } else {
         wake = std::min(wake, flight->retry_at);
       }
@@ -246,9 +252,9 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     Run(flight, Wait::kNo);
   }
 
-  void RunWaiting(const FlightPtr& flight) TARN_REQUIRES(mutex_) {
-    flight->stage = Stage::kWaitingForStorage;
-    WaitingPool().Submit([self = shared_from_this(), flight] { self->Run(flight, Wait::kYes); });
+  void RunWaiting(const FlightPtr& flight) TARN_EXCLUDES(mutex_) {
+    lookup_->io_executor()->Submit(
+        [self = shared_from_this(), flight] { self->Run(flight, Wait::kYes); });
   }
 
   void Run(const FlightPtr& flight, Wait wait) TARN_EXCLUDES(mutex_) {
@@ -261,17 +267,21 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     if (piece.complete() || !options_.ordered) output = piece.TakeOutput(columns_, options_.inner);
     if (!output.ok()) return Fail(output.status());
 
-    const MutexLock lock(mutex_);
-    flight->outputs.push_back(*std::move(output));
-    if (piece.complete()) {
-      flight->stage = Stage::kComplete;
-    } else if (piece.waits_for_retry()) {
-      flight->stage = Stage::kWaitingToRetry;
-      flight->retry_at = After(options_.retry_delay);
-    } else {
-      RunWaiting(flight);
+    const bool needs_storage = !piece.complete() && !piece.waits_for_retry();
+    {
+      const MutexLock lock(mutex_);
+      flight->outputs.push_back(*std::move(output));
+      if (needs_storage) {
+        flight->stage = Stage::kWaitingForStorage;
+      } else if (piece.complete()) {
+        flight->stage = Stage::kComplete;
+      } else {
+        flight->stage = Stage::kWaitingToRetry;
+        flight->retry_at = After(options_.retry_delay);
+      }
+      changed_.notify_all();
     }
-    changed_.notify_all();
+    if (needs_storage) RunWaiting(flight);
   }
 
   const std::shared_ptr<Lookup> lookup_;

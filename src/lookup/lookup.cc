@@ -4,7 +4,6 @@
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 
-#include "lookup/background.h"
 #include "lookup/cells.h"
 #include "util/text.h"
 
@@ -41,9 +40,8 @@ void Lookup::FindAsync(arrow::ArrayVector keys, std::function<void(Result<Lookup
   Result<LookupResult> warm = Probe(keys, Wait::kAllOrNone);
   if (!warm.ok() || warm->pending.empty()) return done(std::move(warm));
   // All the keys again, so that the answer is from one snapshot.
-  WaitingPool().Submit([self = shared_from_this(), keys = std::move(keys), done = std::move(done)] {
-    done(self->Find(keys));
-  });
+  io_executor()->Submit([self = shared_from_this(), keys = std::move(keys),
+                         done = std::move(done)] { done(self->Find(keys)); });
 }
 
 std::future<Result<LookupResult>> Lookup::FindAsync(arrow::ArrayVector keys) {
@@ -58,7 +56,7 @@ void Lookup::GetAsync(std::span<const Cell> key, std::function<void(Result<Maybe
   auto copy = std::make_shared<LookupRow>();
   copy->cells.assign(key.begin(), key.end());
   OwnCells(copy->cells, copy->bytes);
-  WaitingPool().Submit([self = shared_from_this(), copy, done = std::move(done)] {
+  io_executor()->Submit([self = shared_from_this(), copy, done = std::move(done)] {
     LookupRow found;
     const Result<Outcome> outcome = self->ProbeOne(copy->cells, found, Wait::kYes);
     done(RowIfFound(outcome, std::move(found)));

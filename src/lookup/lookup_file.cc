@@ -104,7 +104,7 @@ struct IndexTurns {
 
 class FileWriter {
  public:
-  FileWriter(const LocalFile& file, uint64_t identity, const RowFormat& format)
+  FileWriter(const ScratchFile& file, uint64_t identity, const RowFormat& format)
       : file_(file), format_(format), footer_{.identity = identity} {}
 
   int64_t size() const { return static_cast<int64_t>(written_ + pending_.size()); }
@@ -209,7 +209,7 @@ class FileWriter {
     }
   }
 
-  const LocalFile& file_;
+  const ScratchFile& file_;
   const RowFormat& format_;
   Footer footer_;
   size_t written_ = 0;
@@ -221,8 +221,9 @@ class FileWriter {
 
 uint64_t HashLongKey(std::string_view key) { return XXH3_64bits(key.data(), key.size()); }
 
-Result<int64_t> LookupFile::Write(const LocalFile& file, uint64_t identity, const RowFormat& format,
-                                  BatchStream versions, const Limits& limits) {
+Result<int64_t> LookupFile::Write(const ScratchFile& file, uint64_t identity,
+                                  const RowFormat& format, BatchStream versions,
+                                  const Limits& limits) {
   constexpr int64_t kSliceRows = 2048;  // So that rows are still in cache for their checksums.
   const int64_t most_bytes = std::min(limits.file_bytes, kLargestBytes);
   FileWriter writer(file, identity, format);
@@ -241,7 +242,7 @@ Result<int64_t> LookupFile::Write(const LocalFile& file, uint64_t identity, cons
   return writer.size();
 }
 
-Result<std::unique_ptr<LookupFile>> LookupFile::Open(const LocalFile& file, uint64_t identity) {
+Result<std::unique_ptr<LookupFile>> LookupFile::Open(const ScratchFile& file, uint64_t identity) {
   ARROW_ASSIGN_OR_RAISE(const size_t size, file.Size());
   if (size < 2 * kLineBytes || size % kLineBytes != 0) {
     return Corrupt("the lookup file {} is cut short", file.path());

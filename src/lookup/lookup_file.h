@@ -19,9 +19,9 @@
 #include <string_view>
 
 #include "lookup/kernels.h"
-#include "lookup/local_file.h"
 #include "lookup/row_format.h"
-#include "table/keys.h"
+#include "storage/scratch_file.h"
+#include "table/merge/keys.h"
 
 namespace tarn {
 
@@ -67,11 +67,11 @@ class LookupFile {
 
   /// Fills the empty `file` from all the version batches of a data file, and returns its size. If
   /// that would pass the limit, it stops and returns a size that is over the limit.
-  static Result<int64_t> Write(const LocalFile& file, uint64_t identity, const RowFormat& format,
+  static Result<int64_t> Write(const ScratchFile& file, uint64_t identity, const RowFormat& format,
                                BatchStream versions, const Limits& limits);
 
   /// kCorrupt unless the file is complete and was written with `identity`.
-  static Result<std::unique_ptr<LookupFile>> Open(const LocalFile& file, uint64_t identity);
+  static Result<std::unique_ptr<LookupFile>> Open(const ScratchFile& file, uint64_t identity);
 
   size_t bytes() const { return mapping_.size(); }
 

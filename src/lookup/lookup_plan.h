@@ -7,9 +7,9 @@
 
 #include "lookup/cache_directory.h"
 #include "lookup/row_format.h"
-#include "table/filter.h"
-#include "table/merger.h"
-#include "table/store.h"
+#include "table/filter/filter.h"
+#include "table/merge/merger.h"
+#include "table/metadata/store.h"
 #include "tarn/lookup.h"
 
 namespace tarn {

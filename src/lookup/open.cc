@@ -12,8 +12,8 @@
 #include "lookup/refresher.h"
 #include "lookup/secondary_index.h"
 #include "lookup/single_probe.h"
-#include "table/scan.h"
-#include "table/stored_column.h"
+#include "table/read/scan.h"
+#include "table/read/stored_column.h"
 
 namespace tarn {
 namespace {
@@ -81,7 +81,7 @@ class OwnOutput {
     ARROW_ASSIGN_OR_RAISE(Columns columns, version.plan().layout().Resolve(names));
     const auto* made =
         new ForPlan{version.shared_plan(), version.plan().Project(std::move(columns))};
-    Retire(std::unique_ptr<const ForPlan>(current_.exchange(made)));
+    Retire(std::unique_ptr<const ForPlan>(current_.exchange(made)), version.plan().view.runtime());
     return &made->projection;
   }
 
@@ -97,8 +97,7 @@ class TableLookup final : public ScopedLookup {
  public:
   TableLookup(const TableStore& store, LookupOptions options, LookupScope scope, bool shares)
       : shares_refresher_(shares),
-        root_(store.root()),
-        runtime_(store.runtime()),
+        location_(store.location()),
         options_(std::move(options)),
         scope_(std::move(scope)) {}
 
@@ -223,6 +222,8 @@ class TableLookup final : public ScopedLookup {
     });
   }
 
+  std::shared_ptr<Executor> io_executor() const override { return location_.runtime.io_executor; }
+
   LookupStats stats() const override {
     LookupStats stats;
     const State& state = *state_.load();
@@ -246,7 +247,7 @@ class TableLookup final : public ScopedLookup {
 
   Status ReopenAfterFork() {
     if (!state_.load()->IsInherited()) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(root_, runtime_));
+    ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(location_));
     return Start(std::move(store));
   }
 
@@ -310,8 +311,7 @@ class TableLookup final : public ScopedLookup {
 
   std::atomic<State*> state_{nullptr};  // Owning.
   const bool shares_refresher_;
-  const std::string root_;
-  const Runtime runtime_;
+  const TableLocation location_;
   const LookupOptions options_;
   const LookupScope scope_;
 };

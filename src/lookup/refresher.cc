@@ -37,15 +37,17 @@ bool SameCommit(const Snapshot& left, const Snapshot& right) {
 // The refreshers that scopes share. Thread-safe.
 class SharedRefreshers {
  public:
-  using Key = std::tuple<std::string, Storage*, Clock*, Executor*, std::string, CacheMode,
-                         std::optional<milliseconds>, std::optional<int64_t>>;
+  using Key = std::tuple<std::string, Storage*, Clock*, Executor*, Executor*, Timer*, std::string,
+                         CacheMode, std::optional<milliseconds>, std::optional<int64_t>>;
 
   static Key KeyOf(const TableStore& store, const LookupOptions& options) {
-    const Runtime& runtime = store.runtime();
+    const Runtime& runtime = store.location().runtime;
     return {store.root(),
             runtime.storage.get(),
             runtime.clock.get(),
             runtime.executor.get(),
+            runtime.io_executor.get(),
+            runtime.timer.get(),
             runtime.cache_directory,
             options.cache,
             options.refresh_interval,
@@ -103,7 +105,9 @@ Result<std::shared_ptr<Refresher>> Refresher::OpenShared(
 Refresher::Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options,
                      std::shared_ptr<TableStore> metadata)
     : follows_(options.at.empty() || metadata != nullptr),
-      commits_(store->commit_count()),
+      commits_(store->commit_signal().count()),
+      own_timer_(store->runtime().timer == Timer::System() ? nullptr
+                                                           : store->runtime().timer.get()),
       store_(std::move(store)),
       metadata_(std::move(metadata)),
       options_(options),
@@ -128,7 +132,7 @@ Status Refresher::Start() {
   ARROW_RETURN_NOT_OK(Serve(std::move(first)));
   ARROW_RETURN_NOT_OK(CheckMetadata());
   RecordRefresh(started_ns, Status::OK());
-  if (plan->follows) observer_.emplace(store_->root(), [this] { PrepareForCommit(); });
+  if (plan->follows) observer_.emplace(store_->commit_signal(), [this] { PrepareForCommit(); });
   return Status::OK();
 }
 
@@ -139,10 +143,10 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   const auto is_due = [&] { return commits > seen_commits_ || arrived_ns >= due_ns_; };
   if (!is_due()) {
     if (arrived_ns >= early_ns_ && !refreshing_early_ && !refreshing_early_.exchange(true)) {
-      tasks_.Submit(WaitingPool(), [this] {
+      store_->runtime().io_executor->Submit(tasks_.Add([this] {
         std::ignore = Refresh();  // It is recorded.
         refreshing_early_ = false;
-      });
+      }));
     }
     return true;
   }
@@ -174,7 +178,7 @@ Status Refresher::RefreshLocked() {
 
 Status Refresher::CheckMetadata() {
   if (metadata_ == nullptr) return Status::OK();
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, metadata_->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, metadata_->history().Latest());
   metadata_stamp_ = latest ? Checksum(latest->delta.name) : 0;
   return Status::OK();
 }
@@ -197,7 +201,7 @@ Result<bool> Refresher::ContinuesHistory(const SnapshotPtr& latest) const {
   const SnapshotPtr& current = owner_->snapshot();
   if (current == nullptr || latest == nullptr) return current == latest;
   if (latest->id <= current->id) return SameCommit(*current, *latest);
-  const Result<SnapshotPtr> stored = store_->timeline().Get(current->id);
+  const Result<SnapshotPtr> stored = store_->history().Get(current->id);
   if (Is(stored.status(), ErrorKind::kExpired)) return false;
   ARROW_RETURN_NOT_OK(stored);
   return SameCommit(*current, **stored);
@@ -206,7 +210,7 @@ Result<bool> Refresher::ContinuesHistory(const SnapshotPtr& latest) const {
 // For a history or a schema that does not continue the one served. The table is opened again,
 // since it may even be another one in the same place.
 Result<Advanced> Refresher::Reload() {
-  ARROW_ASSIGN_OR_RAISE(auto reopened, TableStore::Open(store_->root(), store_->runtime()));
+  ARROW_ASSIGN_OR_RAISE(auto reopened, TableStore::Open(store_->location()));
   ARROW_ASSIGN_OR_RAISE(PinnedView latest, ViewAt(std::move(reopened), ""));
   latest_known_ = IdOf(latest.snapshot);
   PlanPtr plan = owner_->shared_plan();
@@ -250,7 +254,7 @@ Status Refresher::Serve(Advanced advanced) {
     const bool has_stand_in =
         file.meta->source == FileSource::kCompact && !version.partitions_with_stand_ins.empty();
     loader_.BuildLater(version.shared_plan(), file,
-                       has_stand_in ? UnhurriedPool() : BuildingPool());
+                       has_stand_in ? Urgency::kNobodyWaits : Urgency::kKeysAreCold);
   }
   EndStandIns(version, [&](const CachedFile* file) { return loader_.IsQueued(file); });
   if (version.plan().secondary) {
@@ -268,7 +272,7 @@ Status Refresher::Serve(Advanced advanced) {
 
 void Refresher::Publish(std::shared_ptr<const Version> version) {
   current_.store(version.get());
-  Retire(std::exchange(owner_, std::move(version)));
+  Retire(std::exchange(owner_, std::move(version)), store_->runtime());
 }
 
 // If this fails, the next call tries again and reports it.
@@ -297,8 +301,8 @@ void Refresher::AddTo(LookupStats& stats) const {
   const ReadPin pin;
   const Version& version = Current(pin);
   for (const auto& [name, partition] : version.Loaded()) {
-    for (const ShardPtr& shard : partition->shards) {
-      for (const ServedFile* file : shard->Files()) {
+    for (const ProbeSetPtr& probe_set : partition->probe_sets) {
+      for (const ServedFile* file : probe_set->Files()) {
         stats.mapped_bytes += file->cached->mapped_bytes();
       }
     }

@@ -1,6 +1,6 @@
 // Keeps a Version up with the table, for one Lookup or for all the scopes of a table.
 //
-// No timer runs, so an idle Lookup costs nothing. Each call reads the clock instead. Half way
+// Nothing is scheduled, so an idle Lookup costs nothing. Each call reads the time instead. Half way
 // through the refresh interval it starts a refresh in the background; past the end, or after a
 // commit by this process, it refreshes before it answers. While it is in use, though, such a commit
 // does that work itself before it is acknowledged, and the call finds nothing left to do.
@@ -8,14 +8,13 @@
 
 #include <atomic>
 #include <cstdint>
-#include <ctime>
 #include <memory>
 
 #include "lookup/advance.h"
 #include "lookup/background.h"
 #include "lookup/epoch.h"
 #include "lookup/file_loader.h"
-#include "table/commit_observer.h"
+#include "table/metadata/commit_signal.h"
 #include "util/mutex.h"
 
 namespace tarn {
@@ -70,12 +69,8 @@ class Refresher {
   Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options,
             std::shared_ptr<TableStore> metadata);
 
-  // A few milliseconds coarse, but it takes no system call and does not stall the processor.
-  static int64_t NowNs() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-  }
+  // Every key reads the time, so the usual timer is spared a virtual call.
+  int64_t NowNs() const { return own_timer_ == nullptr ? SystemNowNs() : own_timer_->NowNs(); }
 
   // Acquire: whoever sees the count also sees the version that was published before it.
   bool MissesOwnCommit() const {
@@ -101,6 +96,7 @@ class Refresher {
   std::atomic<bool> failing_{false};
   std::atomic<bool> refreshing_early_{false};
   const std::atomic<uint64_t>& commits_;
+  Timer* const own_timer_;  // Null for the system's.
   std::atomic<uint64_t> seen_commits_{0};
   std::atomic<int64_t> early_ns_{0};  // When a call starts a refresh in the background.
   std::atomic<int64_t> due_ns_{0};    // When a call waits for one.

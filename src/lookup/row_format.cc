@@ -9,8 +9,8 @@
 #include <limits>
 
 #include "lookup/cells.h"
-#include "table/file_reader.h"
-#include "table/keys.h"
+#include "table/merge/keys.h"
+#include "table/read/file_reader.h"
 
 namespace tarn {
 namespace {

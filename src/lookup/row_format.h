@@ -26,7 +26,7 @@
 #include <vector>
 
 #include "format/bytes.h"
-#include "table/layout.h"
+#include "table/schema/layout.h"
 #include "tarn/lookup.h"
 #include "tarn/writer.h"
 

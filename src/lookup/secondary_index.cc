@@ -13,8 +13,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "table/bucket_reader.h"
-#include "table/file_reader.h"
+#include "table/read/bucket_reader.h"
+#include "table/read/file_reader.h"
 
 namespace tarn {
 namespace {
@@ -61,7 +61,7 @@ class MappedBuffer : public arrow::Buffer {
 };
 
 Result<BatchPtr> MoveToDisk(const arrow::RecordBatch& batch, const std::string& directory) {
-  ARROW_ASSIGN_OR_RAISE(const LocalFile file, LocalFile::Temporary(directory));
+  ARROW_ASSIGN_OR_RAISE(const ScratchFile file, ScratchFile::Temporary(directory));
   const int descriptor = fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
   if (descriptor < 0) return CacheError("open", file.path());
   ARROW_ASSIGN_OR_RAISE(const auto sink, arrow::io::FileOutputStream::Open(descriptor));

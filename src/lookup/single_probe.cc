@@ -184,13 +184,14 @@ template <typename Kernel>
   const Partition* partition = version.unpartitioned();
   if (partition == nullptr) partition = plain.PartitionIn(version);
   if (partition == nullptr) return Outcome::kPending;
-  const size_t buckets = partition->shards.size();
-  const Shard& shard = *partition->shards[buckets == 1 ? 0 : plain.BucketAmong(plan, buckets)];
+  const size_t buckets = partition->probe_sets.size();
+  const ProbeSet& probe_set =
+      *partition->probe_sets[buckets == 1 ? 0 : plain.BucketAmong(plan, buckets)];
   const ProbeKey key = plain.Encode(plan);
   const uint64_t hash = format.short_key() ? HashShortKey(key.prefix) : HashLongKey(key.bytes);
 
   const char* newest = nullptr;
-  for (const ProbeRun* run = shard.first_run(); run != nullptr;) {
+  for (const ProbeRun* run = probe_set.first_run(); run != nullptr;) {
     const char* found = nullptr;
     if (const ServedFile* file = run->FileFor(key, format.short_key())) {
       const LookupFile* mapped = file->cached->Use();

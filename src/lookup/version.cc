@@ -45,7 +45,7 @@ void Version::Insert(std::span<NamedPartition> partitions, bool replace) const {
   }
   for (auto& [which, map] : copies) {
     maps_[which].store(map.get());
-    Retire(std::exchange(owners_[which], std::move(map)));
+    Retire(std::exchange(owners_[which], std::move(map)), plan_->view.runtime());
   }
 }
 

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "lookup/lookup_plan.h"
-#include "lookup/shard.h"
+#include "lookup/probe_set.h"
 #include "util/mutex.h"
 
 namespace tarn {

@@ -9,8 +9,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "catalog/address.h"
+#include "ingest/import_rows.h"
 #include "ingest/input.h"
-#include "logical/address.h"
 #include "metrics/samples.h"
 #include "util/text.h"
 
@@ -236,7 +237,7 @@ Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std
   const auto existing = Physical::Open(uri, runtime);
   if (!Is(existing.status(), ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(existing);
   if (existing.ok())
-    ARROW_RETURN_NOT_OK(logical::CheckHasOptions(*(*existing)->physical(), options.table_options));
+    ARROW_RETURN_NOT_OK(CheckHasOptions(*(*existing)->physical(), options.table_options));
   std::vector<ingest::Input> inputs;
   for (const std::string& file : files) {
     ARROW_ASSIGN_OR_RAISE(ingest::Input input, ingest::Input::Open(file, settings));
@@ -281,7 +282,7 @@ Result<ImportSummary> ImportInto(std::string_view address, std::span<const std::
                                  const ImportOptions& options, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
   if (!metrics::IsExposition(files, options.read.format)) {
-    return logical::ImportRows(parts, files, options, runtime);
+    return ingest::ImportRows(parts, files, options, runtime);
   }
   if (!parts.logical) return metrics::ImportExposition(parts.table, files, options, runtime);
   return Invalid("--format prometheus makes a logical table per metric; name only {}", parts.table);

@@ -87,7 +87,7 @@ class SeriesAssembler {
 
 Status VisitSeries(Physical& physical, const SeriesQuery& query,
                    const std::function<Status(const Series&)>& visit) {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, physical.store()->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, physical.store()->history().Latest());
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr of_metadata, physical.metadata().Latest());
   const std::vector<std::string_view> names(query.metrics.begin(), query.metrics.end());
   ARROW_ASSIGN_OR_RAISE(const auto tables, physical.metadata().Find(of_metadata, names));

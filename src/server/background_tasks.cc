@@ -27,7 +27,7 @@ class Maintainer {
   explicit Maintainer(ServerState& state) : state_(&state) {}
 
   void operator()(const std::stop_token& stop) {
-    const Result<std::vector<std::string>> names = state_->warehouse.Discover();
+    const Result<std::vector<std::string>> names = state_->warehouse.catalog().List();
     if (!names.ok()) Note("", {.error = names.status()});
     for (const std::string& name : names.ValueOr(std::vector<std::string>())) {
       if (stop.stop_requested()) return;
@@ -76,7 +76,7 @@ class Maintainer {
 
 BackgroundTasks::BackgroundTasks(ServerState& state) {
   threads_.push_back(Repeat(seconds(1), [&state](const auto&) { state.activity.SampleRates(); }));
-  threads_.push_back(Repeat(seconds(IsLocal(state.warehouse.root()) ? 1 : 10),
+  threads_.push_back(Repeat(seconds(IsLocal(state.warehouse.catalog().uri()) ? 1 : 10),
                             [&state](const auto&) { state.warehouse.RetireStale(); }));
   if (const auto interval = state.settings.maintenance_interval) {
     threads_.push_back(Repeat(*interval, Maintainer(state)));

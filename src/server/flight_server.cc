@@ -169,7 +169,7 @@ class FlightServer final : public ProtocolServer, public flight::FlightServerBas
                      std::unique_ptr<flight::FlightListing>* listing) override {
     return AnswerCall([&] {
       const std::string physical = criteria == nullptr ? "" : criteria->expression;
-      ARROW_ASSIGN_OR_RAISE(const auto names, physical.empty() ? state_.warehouse.Discover()
+      ARROW_ASSIGN_OR_RAISE(const auto names, physical.empty() ? state_.warehouse.catalog().List()
                                                                : LogicalNames(physical));
       std::vector<flight::FlightInfo> all;
       for (const std::string& name : names) {

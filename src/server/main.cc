@@ -48,7 +48,7 @@ Result<std::unique_ptr<ProtocolServer>> StartServer(Protocol protocol, ServerSta
 std::string Greeting(const ServerState& state) {
   static constexpr std::array<std::string_view, 3> kPlain = {"grpc", "redis", "http"};
   static constexpr std::array<std::string_view, 3> kSecure = {"grpc+tls", "rediss", "https"};
-  std::string text = Format("Serving {}", state.warehouse.root());
+  std::string text = Format("Serving {}", state.warehouse.catalog().uri());
   for (const Protocol protocol : kProtocols) {
     const std::optional<Address>& address = state.settings.addresses[protocol];
     if (!address) continue;
@@ -68,7 +68,8 @@ Status Serve(std::span<const std::string> words) {
   RaiseFileLimit();
 
   ServerState state(std::move(settings));
-  ARROW_RETURN_NOT_OK(state.warehouse.Prepare(/*create=*/!state.settings.read_only));
+  ARROW_RETURN_NOT_OK(
+      FolderCatalog(state.settings.warehouse).Prepare(/*create=*/!state.settings.read_only));
   std::vector<std::unique_ptr<ProtocolServer>> listeners;
   for (const Protocol protocol : kProtocols) {
     const std::optional<Address>& address = state.settings.addresses[protocol];

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string_view>
 
+#include "catalog/folder_catalog.h"
 #include "server/activity.h"
 #include "server/settings.h"
 #include "server/warehouse.h"
@@ -21,7 +22,7 @@ std::string_view Version();
 struct ServerState {
   explicit ServerState(Settings given)
       : settings(std::move(given)),
-        warehouse(settings.warehouse),
+        warehouse(std::make_shared<FolderCatalog>(settings.warehouse)),
         writes(settings.max_queued_write_bytes) {}
 
   const Settings settings;

@@ -85,7 +85,7 @@ std::string StatusJson(const ServerState& state, const WarehouseStatus& warehous
   const Settings& settings = state.settings;
   Json status;
   status["version"] = Version();
-  status["warehouse"] = state.warehouse.root();
+  status["warehouse"] = state.warehouse.catalog().uri();
   status["error"] = ErrorJson(warehouse_status.error);
   status["now_ms"] = Clock::System()->NowMs();
   status["started_ms"] = state.started_ms;

@@ -1,4 +1,4 @@
-// The tables under one folder, by name.
+// The tables of a catalog that the server has open, by name.
 #pragma once
 
 #include <atomic>
@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "catalog/catalog.h"
 #include "tarn/lookup.h"
-#include "tarn/storage.h"
 #include "tarn/table.h"
 #include "util/mutex.h"
 #include "util/status.h"
@@ -26,8 +26,8 @@ namespace tarn::server {
 /// An open table and the lookups that all clients share. Thread-safe.
 class ServedTable {
  public:
-  ServedTable(std::string name, std::shared_ptr<Table> table, int64_t birth, bool logical)
-      : name_(std::move(name)), table_(std::move(table)), birth_(birth), logical_(logical) {}
+  ServedTable(std::string name, std::shared_ptr<Table> table, std::string id, bool logical)
+      : name_(std::move(name)), table_(std::move(table)), id_(std::move(id)), logical_(logical) {}
 
   const std::string& name() const { return name_; }
   const std::shared_ptr<Table>& table() const { return table_; }
@@ -52,7 +52,7 @@ class ServedTable {
 
   const std::string name_;
   const std::shared_ptr<Table> table_;
-  const int64_t birth_;  // Tells it from a later table of the same name.
+  const std::string id_;  // CatalogEntry::id.
   const bool logical_;
   std::atomic<bool> retired_{false};
 
@@ -63,16 +63,12 @@ class ServedTable {
 
 using ServedTablePtr = std::shared_ptr<ServedTable>;
 
-/// A name is a table's path under the root, `DB.NAME` for `DB.db/NAME`, or either with `#LOGICAL`.
-/// No name leads out of the root, by dots or by a link. Thread-safe.
+/// A name is one of the catalog's, alone or with `#LOGICAL`. Thread-safe.
 class Warehouse {
  public:
-  explicit Warehouse(std::string root) : root_(std::move(root)) {}
+  explicit Warehouse(std::shared_ptr<const Catalog> catalog) : catalog_(std::move(catalog)) {}
 
-  const std::string& root() const { return root_; }
-
-  /// Fails unless the root can be listed. A local one is created if `create` is set.
-  Status Prepare(bool create);
+  const Catalog& catalog() const { return *catalog_; }
 
   /// What Open() last gave for this name, or null. It never waits for storage.
   ServedTablePtr Known(std::string_view name) const TARN_EXCLUDES(mutex_);
@@ -83,9 +79,6 @@ class Warehouse {
   /// The same for a physical table, which is created if it is missing.
   Result<ServedTablePtr> OpenOrCreatePhysical(std::string_view name) TARN_EXCLUDES(mutex_);
 
-  /// The names of the tables that storage has now, sorted. Logical tables are left out.
-  Result<std::vector<std::string>> Discover();
-
   /// Retires the open tables that were dropped or replaced.
   void RetireStale() TARN_EXCLUDES(mutex_);
 
@@ -93,17 +86,13 @@ class Warehouse {
   std::vector<ServedTablePtr> OpenTables() const TARN_EXCLUDES(mutex_);
 
  private:
-  Result<std::string> PathOf(std::string_view folder) const;
-  Result<std::optional<int64_t>> BirthOf(const std::string& path);
   Result<ServedTablePtr> Resolve(std::string_view name);
-  Result<ServedTablePtr> OpenFolder(std::string_view name);
+  Result<ServedTablePtr> OpenWhole(std::string_view name);
   Result<ServedTablePtr> OpenLogical(const ServedTable& physical, std::string_view name);
-  Status Search(const std::string& folder, int depth, std::vector<std::string>& names);
   ServedTablePtr Keep(ServedTablePtr table) TARN_EXCLUDES(mutex_);
   void Retire(const ServedTablePtr& table) TARN_EXCLUDES(mutex_);
 
-  const std::string root_;
-  const std::shared_ptr<Storage> storage_ = Storage::Default();
+  const std::shared_ptr<const Catalog> catalog_;
 
   mutable Mutex mutex_;  // Never held while storage is asked.
   std::map<std::string, ServedTablePtr, std::less<>> tables_

@@ -31,7 +31,7 @@ WarehouseStatus ReadWarehouseStatus(Warehouse& warehouse) {
   WarehouseStatus warehouse_status;
   std::vector<std::string> names;
   warehouse_status.error =
-      warehouse.Discover().Value(&names) & DescribeCache("").Value(&warehouse_status.cache);
+      warehouse.catalog().List().Value(&names) & DescribeCache("").Value(&warehouse_status.cache);
   for (std::string& name : names) {
     WarehouseStatus::Entry& entry =
         warehouse_status.tables.emplace_back(WarehouseStatus::Entry{.name = std::move(name)});

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "table/compaction.h"
-#include "table/file_writer.h"
+#include "table/write/compaction.h"
+#include "table/write/file_writer.h"
 
 namespace tarn {
 

@@ -11,9 +11,9 @@
 #include "format/index_file.h"
 #include "services/check_data.h"
 #include "storage/path.h"
-#include "table/bucket.h"
-#include "table/keys.h"
-#include "table/lineage.h"
+#include "table/merge/keys.h"
+#include "table/metadata/lineage.h"
+#include "table/read/bucket.h"
 #include "util/parallel.h"
 
 namespace tarn {
@@ -32,8 +32,7 @@ std::string HowToMendFork(int64_t first, int64_t last) {
   return Format(
       "History has forked or has a gap, and the latest snapshot may lack rows that were written up "
       "to snapshot {0}. Stop all writers; save those rows with `tarn scan TABLE --at {0}`; move "
-      "{1} "
-      "and LATEST out of the folder snapshot/; then import the saved rows that are missing",
+      "{1} and LATEST out of the folder snapshot/; then import the saved rows that are missing",
       last, files);
 }
 
@@ -44,15 +43,15 @@ class Checker {
 
   Result<CheckReport> Run() {
     for (int64_t id = 0; id < view_.layout->schema.id; ++id) {
-      const std::string path = Format("{}/schema/schema-{}", store().root(), id);
-      ARROW_RETURN_NOT_OK(Judge(path, store().LayoutOf(id).status(), nullptr));
+      const std::string path = kSchemaFiles.Path(store().root(), id);
+      ARROW_RETURN_NOT_OK(RecordDamage(path, store().LayoutOf(id).status(), nullptr));
     }
     ARROW_RETURN_NOT_OK(CheckSnapshots(0));
     // What seemed to have expired under the check may be needed by a snapshot that came since.
     if (met_expiry_) ARROW_RETURN_NOT_OK(CheckSnapshots(newest_checked_));
     ARROW_RETURN_NOT_OK(CheckTags());
-    ARROW_RETURN_NOT_OK(
-        Judge(store().root() + "/consumer", store().timeline().Consumers().status(), nullptr));
+    ARROW_RETURN_NOT_OK(RecordDamage(kConsumerFiles.Directory(store().root()),
+                                     store().consumers().List().status(), nullptr));
     for (auto& [path, problem] : damage_) report_.damage.push_back({path, std::move(problem)});
     return std::move(report_);
   }
@@ -63,7 +62,7 @@ class Checker {
   ManifestStore& manifests() const { return store().manifests(); }
 
   // Records damage, and passes on only a failure that says nothing about the file.
-  Status Judge(const std::string& path, const Status& status, const Holder* holder) {
+  Status RecordDamage(const std::string& path, const Status& status, const Holder* holder) {
     if (status.ok() || Is(status, ErrorKind::kIo) || Is(status, ErrorKind::kUnsupported)) {
       return status;
     }
@@ -71,8 +70,8 @@ class Checker {
     const bool missing = Is(status, ErrorKind::kNotFound);
     if (missing && holder != nullptr) {
       Status kept = storage().Stat(holder->path).status();
-      if (kept.ok() && holder->path == store().timeline().SnapshotPath(holder->snapshot->id)) {
-        const auto retained = store().timeline().Find(holder->snapshot->id);
+      if (kept.ok() && holder->path == kSnapshotFiles.Path(store().root(), holder->snapshot->id)) {
+        const auto retained = store().history().Find(holder->snapshot->id);
         kept = retained.ok() && !*retained ? NotFound("expired") : retained.status();
       }
       if (Is(kept, ErrorKind::kNotFound)) {
@@ -92,17 +91,18 @@ class Checker {
   }
 
   Status CheckSnapshots(int64_t after) {
-    const Timeline& timeline = store().timeline();
-    ARROW_ASSIGN_OR_RAISE(const std::vector<int64_t> ids, timeline.ListIds());
+    const History& history = store().history();
+    ARROW_ASSIGN_OR_RAISE(const std::vector<int64_t> ids, history.ListIds());
     SnapshotPtr successor;  // Null unless all of its metadata is whole.
     SnapshotPtr newer;
     int64_t newer_id = 0;
     for (const int64_t id : ids | std::views::reverse) {
       if (id <= after) break;
       newest_checked_ = std::max(newest_checked_, id);
-      const Result<SnapshotPtr> snapshot = timeline.Find(id);
-      ARROW_RETURN_NOT_OK(Judge(timeline.SnapshotPath(id), snapshot.status(), nullptr));
-      const Holder holder{snapshot.ValueOr(nullptr), timeline.SnapshotPath(id)};
+      const Result<SnapshotPtr> snapshot = history.Find(id);
+      ARROW_RETURN_NOT_OK(
+          RecordDamage(kSnapshotFiles.Path(store().root(), id), snapshot.status(), nullptr));
+      const Holder holder{snapshot.ValueOr(nullptr), kSnapshotFiles.Path(store().root(), id)};
       if (std::exchange(newer_id, id) > id + 1) {
         successor = nullptr;
         ARROW_RETURN_NOT_OK(CheckGap(id, ids.front()));
@@ -121,24 +121,23 @@ class Checker {
 
   // A listing that runs beside commits and expiry can have gaps that the folder never had.
   Status CheckGap(int64_t before, int64_t oldest) {
-    const std::string path = store().timeline().SnapshotPath(before + 1);
+    const std::string path = kSnapshotFiles.Path(store().root(), before + 1);
     Status missing = storage().Stat(path).status();
     if (!Is(missing, ErrorKind::kNotFound)) return missing;
-    if (!store().timeline().Find(before).ValueOr(nullptr)) return Status::OK();
+    if (!store().history().Find(before).ValueOr(nullptr)) return Status::OK();
     damage_.try_emplace(path, "is missing, though older and newer snapshots are there. " +
                                   HowToMendFork(oldest, before));
     return Status::OK();
   }
 
   Status CheckTags() {
-    ARROW_ASSIGN_OR_RAISE(const auto files, storage().List(store().root() + "/tag"));
-    for (const FileInfo& file : files) {
-      if (file.is_directory || !BaseName(file.path).starts_with("tag-")) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto files, kTagFiles.List(storage(), store().root()));
+    for (const auto& [name, file] : files) {
       const Result<std::string> json = storage().Read(file.path);
       if (Is(json.status(), ErrorKind::kNotFound)) continue;
       ARROW_RETURN_NOT_OK(json);
       Result<Snapshot> snapshot = ParseSnapshot(*json);
-      ARROW_RETURN_NOT_OK(Judge(file.path, snapshot.status(), nullptr));
+      ARROW_RETURN_NOT_OK(RecordDamage(file.path, snapshot.status(), nullptr));
       if (!snapshot.ok()) continue;
       snapshot->changelog.reset();  // A tag does not keep it.
       const Holder holder{std::make_shared<Snapshot>(*std::move(snapshot)), file.path};
@@ -151,16 +150,16 @@ class Checker {
   Result<bool> CheckSnapshot(const Holder& holder, const SnapshotPtr& successor) {
     const Snapshot& snapshot = *holder.snapshot;
     ++report_.snapshots;
-    ARROW_RETURN_NOT_OK(Judge(Format("{}/schema/schema-{}", store().root(), snapshot.schema_id),
-                              store().LayoutOf(snapshot.schema_id).status(), &holder));
+    ARROW_RETURN_NOT_OK(RecordDamage(kSchemaFiles.Path(store().root(), snapshot.schema_id),
+                                     store().LayoutOf(snapshot.schema_id).status(), &holder));
     ARROW_RETURN_NOT_OK(CheckIndexes(holder));
     if (snapshot.statistics) {
       const std::string path = Format("{}/statistics/{}", store().root(), *snapshot.statistics);
-      ARROW_RETURN_NOT_OK(Judge(path, storage().Stat(path).status(), &holder));
+      ARROW_RETURN_NOT_OK(RecordDamage(path, storage().Stat(path).status(), &holder));
     }
     if (snapshot.changelog) {
       ARROW_ASSIGN_OR_RAISE(const bool whole, CheckList(holder, *snapshot.changelog));
-      if (whole) ARROW_RETURN_NOT_OK(Judge(holder.path, CheckChangelog(holder), &holder));
+      if (whole) ARROW_RETURN_NOT_OK(RecordDamage(holder.path, CheckChangelog(holder), &holder));
     }
     ARROW_ASSIGN_OR_RAISE(const bool base_is_whole, CheckList(holder, snapshot.base));
     ARROW_ASSIGN_OR_RAISE(const bool delta_is_whole, CheckList(holder, snapshot.delta));
@@ -169,20 +168,20 @@ class Checker {
     const bool differs_by_delta = successor && successor->kind != CommitKind::kOverwrite;
     const Status files =
         differs_by_delta ? CheckRemovedFiles(holder, *successor) : CheckLiveFiles(holder);
-    ARROW_RETURN_NOT_OK(Judge(holder.path, files, &holder));
+    ARROW_RETURN_NOT_OK(RecordDamage(holder.path, files, &holder));
     return true;
   }
 
   // Returns whether the list and its manifests are whole.
   Result<bool> CheckList(const Holder& holder, const ManifestListRef& list) {
     const Result<std::vector<ManifestMeta>> listed = manifests().ReadList(list);
-    ARROW_RETURN_NOT_OK(Judge(manifests().PathOf(list.name), listed.status(), &holder));
+    ARROW_RETURN_NOT_OK(RecordDamage(manifests().PathOf(list.name), listed.status(), &holder));
     if (!listed.ok()) return false;
     bool whole = true;
     for (const ManifestMeta& manifest : *listed) {
       const std::string path = manifests().PathOf(manifest.name);
       if (seen_.insert(path).second)
-        ARROW_RETURN_NOT_OK(Judge(path, CheckManifest(manifest), &holder));
+        ARROW_RETURN_NOT_OK(RecordDamage(path, CheckManifest(manifest), &holder));
       whole &= seen_.contains(path) && !damage_.contains(path);
     }
     return whole;
@@ -261,10 +260,10 @@ class Checker {
       if (outcomes[i].ok()) report_.rows += file->rows;
       // A damaged schema is reported as itself, not as each file that was written under it.
       if (store().LayoutOf(file->schema_id).ok())
-        ARROW_RETURN_NOT_OK(Judge(path, outcomes[i], &holder));
+        ARROW_RETURN_NOT_OK(RecordDamage(path, outcomes[i], &holder));
       for (const std::string& name : file->extra_files) {
         const std::string extra = Format("{}/{}", ParentOf(path), name);
-        ARROW_RETURN_NOT_OK(Judge(extra, storage().Stat(extra).status(), &holder));
+        ARROW_RETURN_NOT_OK(RecordDamage(extra, storage().Stat(extra).status(), &holder));
       }
     }
     return Status::OK();
@@ -275,11 +274,11 @@ class Checker {
     const std::string manifest = manifests().PathOf(*holder.snapshot->index_manifest);
     if (!seen_.insert(manifest).second) return Status::OK();
     const auto indexes = manifests().IndexFiles(*holder.snapshot);
-    if (!indexes.ok()) return Judge(manifest, indexes.status(), &holder);
+    if (!indexes.ok()) return RecordDamage(manifest, indexes.status(), &holder);
     for (const IndexFilePtr& index : **indexes) {
       ARROW_ASSIGN_OR_RAISE(const std::string path, view_.layout->PathOf(*index));
       if (seen_.insert(path).second)
-        ARROW_RETURN_NOT_OK(Judge(path, CheckIndex(path, *index), &holder));
+        ARROW_RETURN_NOT_OK(RecordDamage(path, CheckIndex(path, *index), &holder));
     }
     return Status::OK();
   }
@@ -308,7 +307,7 @@ class Checker {
 
 Result<CheckReport> CheckTable(std::shared_ptr<TableStore> store) {
   // A store of its own, since caches would vouch for files that have been damaged since.
-  ARROW_ASSIGN_OR_RAISE(store, TableStore::Open(store->root(), store->runtime()));
+  ARROW_ASSIGN_OR_RAISE(store, TableStore::Open(store->location()));
   ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(std::move(store)));
   return Checker(std::move(view)).Run();
 }

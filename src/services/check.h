@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/table_info.h"
 
 namespace tarn {

@@ -8,8 +8,8 @@
 
 #include "format/data_file.h"
 #include "format/stats.h"
-#include "table/keys.h"
-#include "table/versions.h"
+#include "table/merge/keys.h"
+#include "table/merge/versions.h"
 #include "util/text.h"
 
 namespace tarn {

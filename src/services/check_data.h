@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 
 namespace tarn {
 

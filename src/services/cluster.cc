@@ -10,9 +10,9 @@
 
 #include "services/append_files.h"
 #include "services/upkeep.h"
-#include "table/bucket_reader.h"
-#include "table/manifest_order.h"
-#include "table/sorter.h"
+#include "table/merge/sorter.h"
+#include "table/metadata/manifest_order.h"
+#include "table/read/bucket_reader.h"
 #include "util/packed.h"
 #include "util/text.h"
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "storage/path.h"
+#include "table/metadata/table_folder.h"
 #include "util/packed.h"
 #include "util/text.h"
 
@@ -38,7 +39,7 @@ std::string WithoutLinks(const std::string& table) {
 
 // The last segment of the cold roots of the table at this location; empty if none is there.
 Result<std::string> FolderFor(Storage& storage, const std::string& table) {
-  const Result<std::string> first_schema = storage.Read(table + "/schema/schema-0");
+  const Result<std::string> first_schema = storage.Read(kSchemaFiles.Path(table, 0));
   if (Is(first_schema.status(), ErrorKind::kNotFound)) return "";
   ARROW_RETURN_NOT_OK(first_schema);
   const std::string location = WithoutLinks(table);

@@ -6,9 +6,9 @@
 
 #include "services/append_files.h"
 #include "services/upkeep.h"
-#include "table/bucket_reader.h"
-#include "table/lift_all.h"
-#include "table/rebase.h"
+#include "table/read/bucket_reader.h"
+#include "table/write/lift_all.h"
+#include "table/write/rebase.h"
 #include "util/packed.h"
 #include "util/text.h"
 

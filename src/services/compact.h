@@ -6,7 +6,7 @@
 #include <string>
 
 #include "services/strategy.h"
-#include "table/compaction.h"
+#include "table/write/compaction.h"
 #include "tarn/maintenance.h"
 
 namespace tarn {

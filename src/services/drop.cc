@@ -2,8 +2,6 @@
 // cannot be opened or created again, and any later drop finishes the job from that list alone.
 #include "services/drop.h"
 
-#include <absl/strings/strip.h>
-
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -15,7 +13,7 @@
 #include "services/cold_tier.h"
 #include "services/offload_attempts.h"
 #include "storage/path.h"
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "util/log.h"
 #include "util/packed.h"
 #include "util/parallel.h"
@@ -38,8 +36,6 @@ struct Holdings {
   std::set<std::string> files;       // Under another engine's external paths.
   std::set<std::string> unfinished;  // Of offloads that were under way.
 };
-
-std::string MarkerPath(const std::string& root) { return root + "/schema/dropping"; }
 
 // Folders in the table are stored by their names, in case it is moved before the drop is finished.
 std::string Pack(const Holdings& holdings) {
@@ -71,17 +67,6 @@ Result<Holdings> Unpack(std::string_view marker) {
   return holdings;
 }
 
-// The files in `directory` that are named `prefix` and a number.
-Result<std::vector<FileInfo>> ListNumbered(Storage& storage, const std::string& directory,
-                                           std::string_view prefix) {
-  ARROW_ASSIGN_OR_RAISE(std::vector<FileInfo> files, storage.List(directory));
-  std::erase_if(files, [&](const FileInfo& file) {
-    std::string_view name = BaseName(file.path);
-    return file.is_directory || !absl::ConsumePrefix(&name, prefix) || !ParseInt(name);
-  });
-  return files;
-}
-
 // Finds what a table owns, even if it is damaged or uses features that Tarn lacks.
 class Inventory {
  public:
@@ -96,18 +81,17 @@ class Inventory {
 
  private:
   Status ReadSchemas() {
-    ARROW_ASSIGN_OR_RAISE(const auto files, ListNumbered(storage_, root_ + "/schema", "schema-"));
+    ARROW_ASSIGN_OR_RAISE(const auto ids, kSchemaFiles.ListNumbers(storage_, root_));
     bool is_table = false;
-    for (const FileInfo& file : files) {
-      ARROW_ASSIGN_OR_RAISE(const std::string json, storage_.Read(file.path));
+    for (const int64_t id : ids) {
+      ARROW_ASSIGN_OR_RAISE(const std::string json, storage_.Read(kSchemaFiles.Path(root_, id)));
       Result<TableSchema> schema = ParseSchema(json);
       is_table |= !Is(schema.status(), ErrorKind::kCorrupt);
       all_schemas_read_ &= schema.ok();
       if (schema.ok()) schemas_.push_back(*std::move(schema));
     }
-    if (!is_table && !files.empty()) {
-      ARROW_ASSIGN_OR_RAISE(const auto snapshots,
-                            ListNumbered(storage_, root_ + "/snapshot", "snapshot-"));
+    if (!is_table && !ids.empty()) {
+      ARROW_ASSIGN_OR_RAISE(const auto snapshots, kSnapshotFiles.ListNumbers(storage_, root_));
       is_table = !snapshots.empty();
     }
     return is_table ? Status::OK() : NotFound("{} is not a table, so nothing was deleted", root_);
@@ -189,13 +173,13 @@ class Inventory {
       ARROW_ASSIGN_OR_RAISE(const std::string bytes, storage_.Read(file.path));
       if (BaseName(file.path).starts_with("index-manifest-")) {
         for (const IndexFilePtr& index : DecodeIndexManifest(bytes).ValueOr({})) {
-          Claim(tier, index->external_path, {});
+          AddIfOwned(tier, index->external_path, {});
         }
         continue;
       }
       // A killed writer leaves manifests that cannot be read.
       std::ignore = VisitManifest(bytes, [&](const ManifestEntry& entry) {
-        Claim(tier, entry.file->external_path, entry.file->extra_files);
+        AddIfOwned(tier, entry.file->external_path, entry.file->extra_files);
         return Status::OK();
       });
     }
@@ -205,8 +189,8 @@ class Inventory {
     return Status::OK();
   }
 
-  void Claim(const ColdTier& tier, const std::optional<std::string>& uri,
-             std::span<const std::string> extra_files) {
+  void AddIfOwned(const ColdTier& tier, const std::optional<std::string>& uri,
+                  std::span<const std::string> extra_files) {
     if (!uri) return;
     const std::string path = NormalizeLocation(*uri).ValueOr(*uri);
     if (const auto cold_root = ColdRootOf(path)) {
@@ -248,14 +232,15 @@ class Remover {
     for (const std::string& root : holdings.cold_roots) ARROW_RETURN_NOT_OK(RemoveFolder(root));
     ARROW_RETURN_NOT_OK(DeleteAll({holdings.files.begin(), holdings.files.end()}));
 
-    ARROW_ASSIGN_OR_RAISE(const std::vector<FileInfo> schemas, storage_.List(root_ + "/schema"));
+    ARROW_ASSIGN_OR_RAISE(const std::vector<FileInfo> schemas,
+                          storage_.List(kSchemaFiles.Directory(root_)));
     for (const FileInfo& file : schemas) {
-      if (file.is_directory || file.path == MarkerPath(root_)) continue;
+      if (file.is_directory || file.path == DropMarkerPath(root_)) continue;
       ARROW_RETURN_NOT_OK(storage_.Delete(file.path));
     }
-    ARROW_RETURN_NOT_OK(storage_.Delete(MarkerPath(root_)));
+    ARROW_RETURN_NOT_OK(storage_.Delete(DropMarkerPath(root_)));
     // The table is gone, whatever becomes of its empty folders.
-    if (const Status status = Tidy(holdings); !status.ok()) LogInfo(status.message());
+    if (const Status status = RemoveEmptyParents(holdings); !status.ok()) LogInfo(status.message());
     return Status::OK();
   }
 
@@ -271,7 +256,8 @@ class Remover {
     std::vector<std::string> other_tables;
     ARROW_RETURN_NOT_OK(storage_.Walk(folder, [&](const FileInfo& file) {
       const std::string_view parent = ParentOf(file.path);
-      if (BaseName(parent) == "schema" && ParentOf(ParentOf(parent)) != root_ + "/branch") {
+      if (BaseName(parent) == kSchemaFiles.kind &&
+          ParentOf(ParentOf(parent)) != kBranchFolders.Directory(root_)) {
         other_tables.emplace_back(ParentOf(parent));
       }
       if (ColdRootOf(file.path) == ColdRootOf(folder)) files.push_back(file.path);
@@ -294,13 +280,13 @@ class Remover {
     return storage_.DeleteEmptyDirectory(folder);
   }
 
-  Status Tidy(const Holdings& holdings) {
+  Status RemoveEmptyParents(const Holdings& holdings) {
     for (const std::string& name : holdings.folders) {
       for (std::string_view above = ParentOf(name); !above.empty(); above = ParentOf(above)) {
         ARROW_RETURN_NOT_OK(storage_.DeleteEmptyDirectory(Format("{}/{}", root_, above)));
       }
     }
-    ARROW_RETURN_NOT_OK(storage_.DeleteEmptyDirectory(root_ + "/schema"));
+    ARROW_RETURN_NOT_OK(storage_.DeleteEmptyDirectory(kSchemaFiles.Directory(root_)));
     ARROW_RETURN_NOT_OK(storage_.DeleteEmptyDirectory(root_));
     ARROW_ASSIGN_OR_RAISE(const std::vector<FileInfo> rest, storage_.List(root_));
     if (!rest.empty()) {
@@ -321,15 +307,16 @@ Status DeleteTable(std::string_view uri, const Runtime& runtime) {
   const Runtime whole = WithDefaults(runtime);
   Storage& storage = *whole.storage;
   ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));
-  const Result<std::string> marker = storage.Read(MarkerPath(root));
+  const Result<std::string> marker = storage.Read(DropMarkerPath(root));
   if (!marker.ok() && !Is(marker.status(), ErrorKind::kNotFound)) return marker.status();
-  Result<Holdings> holdings = marker.ok() ? At(MarkerPath(root), Unpack(*marker)) : marker.status();
+  Result<Holdings> holdings =
+      marker.ok() ? At(DropMarkerPath(root), Unpack(*marker)) : marker.status();
   if (Is(holdings.status(), ErrorKind::kUnsupported)) return holdings.status();
   if (!holdings.ok()) {
     holdings = Inventory(storage, root).Run();
     ARROW_RETURN_NOT_OK(holdings);
     ARROW_RETURN_NOT_OK(
-        storage.Put(MarkerPath(root), Pack(*holdings), Storage::Durability::kDurable));
+        storage.Put(DropMarkerPath(root), Pack(*holdings), Storage::Durability::kDurable));
   }
   return Remover(whole, root).Run(*holdings);
 }

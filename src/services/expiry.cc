@@ -32,8 +32,8 @@ Status CheckChangelogRetention(const Options& options) {
 
 // The oldest snapshot that a consumer needs, once those that have been idle too long are removed.
 Result<int64_t> OldestConsumed(const TableView& view, bool dry_run, ServiceReport& report) {
-  const Timeline& timeline = view.store->timeline();
-  ARROW_ASSIGN_OR_RAISE(const auto consumers, timeline.Consumers());
+  const History& history = view.store->history();
+  ARROW_ASSIGN_OR_RAISE(const auto consumers, view.store->consumers().List());
   int64_t oldest = INT64_MAX;
   for (const ConsumerPosition& consumer : consumers) {
     if (!view.options().Has("consumer.expiration-time") ||
@@ -43,11 +43,11 @@ Result<int64_t> OldestConsumed(const TableView& view, bool dry_run, ServiceRepor
       continue;
     }
     report.explanation.push_back(Format("remove the idle consumer {}", Quote(consumer.name)));
-    const Status removed = dry_run ? Status::OK() : timeline.RemoveConsumer(consumer.name);
+    const Status removed = dry_run ? Status::OK() : view.store->consumers().Remove(consumer.name);
     if (!Is(removed, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(removed);
   }
   if (oldest < 1 || oldest == INT64_MAX) return std::max<int64_t>(oldest, 1);
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr next, timeline.Find(oldest));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr next, history.Find(oldest));
   return next && next->kind != CommitKind::kAppend ? oldest - 1 : oldest;
 }
 
@@ -62,7 +62,7 @@ Result<int64_t> OldestRetained(const TableView& view, int64_t earliest, int64_t 
   const int64_t now_ms = view.runtime().clock->NowMs();
   for (bool first = true; low < high; first = false) {
     const int64_t id = first ? low + 1 : low + ((high - low + 1) / 2);  // Most often none is due.
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->timeline().Get(id));
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->history().Get(id));
     if (TimeAfter(snapshot->time_ms, options.Duration("snapshot.time-retained")) <= now_ms) {
       low = id;
     } else {
@@ -85,10 +85,10 @@ Result<Garbage> GarbageOf(const TableView& view, std::span<const SnapshotPtr> sn
 
 // For garbage of snapshots that are gone already.
 Result<int64_t> DeleteUnlessRetained(const TableView& view, Garbage& garbage) {
-  const Timeline& timeline = view.store->timeline();
+  const History& history = view.store->history();
   ARROW_RETURN_NOT_OK(RetryPastExpiry(*view.store, [&]() -> Status {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, timeline.Earliest());
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history.Earliest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
     if (!earliest || !latest) return NotFound("{} has no snapshots", view.store->root());
     ARROW_RETURN_NOT_OK(garbage.Spare(*earliest));
     ARROW_RETURN_NOT_OK(garbage.Spare(*latest));
@@ -119,9 +119,9 @@ Result<std::vector<SnapshotPtr>> ParseNote(std::string_view record) {
 // Expires the snapshots from `first` up to but without `kept`.
 Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Snapshot& latest,
                    ServiceReport& report) {
-  const Timeline& timeline = view.store->timeline();
+  const History& history = view.store->history();
   Storage& storage = view.store->storage();
-  ARROW_ASSIGN_OR_RAISE(const std::vector<SnapshotPtr> snapshots, timeline.GetRange(first, kept));
+  ARROW_ASSIGN_OR_RAISE(const std::vector<SnapshotPtr> snapshots, history.GetRange(first, kept));
   ARROW_ASSIGN_OR_RAISE(Garbage garbage, GarbageOf(view, snapshots));
   ARROW_RETURN_NOT_OK(garbage.Spare(*snapshots.back()));
   ARROW_RETURN_NOT_OK(garbage.Spare(latest));
@@ -134,7 +134,7 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
   }
   ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, /*dry_run=*/false, report));
   if (consumed < kept) return Expired("a consumer has just come to need snapshot {}", consumed);
-  ARROW_RETURN_NOT_OK(timeline.Expire(snapshots));
+  ARROW_RETURN_NOT_OK(history.Expire(snapshots));
   report.snapshots_expired += kept - first;
 
   ARROW_RETURN_NOT_OK(garbage.SpareTagsAndBranches());
@@ -144,10 +144,10 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
 }
 
 Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report) {
-  const Timeline& timeline = view.store->timeline();
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+  const History& history = view.store->history();
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
   if (IdOf(latest) <= 1) return Status::OK();
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, timeline.Earliest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history.Earliest());
   if (!earliest) return Status::OK();
   const int64_t first = earliest->id;
   ARROW_ASSIGN_OR_RAISE(const int64_t retained, OldestRetained(view, first, latest->id));
@@ -189,11 +189,11 @@ Status FinishExpiries(const TableView& view, ServiceReport& report) {
     const Result<std::string> record = storage.Read(note.path);
     if (Is(record.status(), ErrorKind::kNotFound)) continue;
     ARROW_RETURN_NOT_OK(record);
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->timeline().Earliest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->history().Earliest());
     auto snapshots = ParseNote(*record).ValueOr(std::vector<SnapshotPtr>());
     std::erase_if(snapshots, [&](const SnapshotPtr& noted) { return noted->id > IdOf(earliest); });
     if (snapshots.size() > 1) {
-      ARROW_RETURN_NOT_OK(view.store->timeline().DeleteExpiredFiles());
+      ARROW_RETURN_NOT_OK(view.store->history().DeleteExpiredFiles());
       ARROW_ASSIGN_OR_RAISE(Garbage garbage, GarbageOf(view, snapshots));
       ARROW_ASSIGN_OR_RAISE(const int64_t deleted, DeleteUnlessRetained(view, garbage));
       report.files_deleted += deleted;
@@ -205,7 +205,7 @@ Status FinishExpiries(const TableView& view, ServiceReport& report) {
 }
 
 Status DeleteUntagged(const TableView& view, const Snapshot& snapshot) {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->timeline().Earliest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->history().Earliest());
   if (snapshot.id >= IdOf(earliest)) return Status::OK();                  // Expiry will see to it.
   if (!CheckChangelogRetention(view.options()).ok()) return Status::OK();  // They may be in use.
   Garbage garbage(view);

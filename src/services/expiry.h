@@ -1,6 +1,6 @@
 // Removing old snapshots, and the files that only they need. These rules keep data safe:
 //
-//  1. A snapshot ends (Timeline::Expire) before any file that it names goes. So wherever a crash
+//  1. A snapshot ends (History::Expire) before any file that it names goes. So wherever a crash
 //     falls, every snapshot that is left can be read.
 //  2. Nothing goes that the oldest snapshot kept, the latest, a tag or a branch needs. If one of
 //     them cannot be read, nothing goes at all.
@@ -13,7 +13,7 @@
 
 #include <cstdint>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/maintenance.h"
 
 namespace tarn {

@@ -24,15 +24,6 @@ Result<std::string> PathIn(std::string_view directory, std::string_view name) {
 
 }  // namespace
 
-Result<std::vector<Timeline>> BranchesOf(const TableStore& store) {
-  ARROW_ASSIGN_OR_RAISE(const auto files, store.storage().List(store.root() + "/branch"));
-  std::vector<Timeline> branches;
-  for (const FileInfo& file : files) {
-    if (file.is_directory) branches.emplace_back(file.path, store.runtime());
-  }
-  return branches;
-}
-
 Result<std::vector<std::string>> Garbage::PathsOf(const ManifestEntry& entry) const {
   ARROW_ASSIGN_OR_RAISE(const std::string path, view_.layout->PathOf(entry.bucket, *entry.file));
   ARROW_RETURN_NOT_OK(PathIn(ParentOf(path), entry.file->name));
@@ -168,22 +159,22 @@ Status Garbage::Spare(const Snapshot& snapshot) {
 }
 
 Status Garbage::SpareTagsAndBranches() {
-  const auto spare_tags = [&](const Timeline& timeline) -> Status {
-    ARROW_ASSIGN_OR_RAISE(const auto tags, timeline.Tags());
+  const auto spare_tags = [&](const History& history) -> Status {
+    ARROW_ASSIGN_OR_RAISE(const auto tags, history.Tags());
     for (const Tag& tag : tags) {
       ARROW_RETURN_NOT_OK(At("tag " + Quote(tag.name), SpareTagged(*tag.snapshot)));
     }
     return Status::OK();
   };
-  ARROW_RETURN_NOT_OK(spare_tags(view_.store->timeline()));
-  ARROW_ASSIGN_OR_RAISE(const auto branches, BranchesOf(*view_.store));
-  for (const Timeline& branch : branches) {
-    ARROW_ASSIGN_OR_RAISE(const auto ids, branch.ListIds());
+  ARROW_RETURN_NOT_OK(spare_tags(view_.store->history()));
+  ARROW_ASSIGN_OR_RAISE(const auto branches, view_.store->history().Branches());
+  for (const auto& branch : branches) {
+    ARROW_ASSIGN_OR_RAISE(const auto ids, branch->ListIds());
     for (const int64_t id : ids) {
-      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, branch.Get(id));
-      ARROW_RETURN_NOT_OK(At(branch.SnapshotPath(id), Spare(*snapshot)));
+      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, branch->Get(id));
+      ARROW_RETURN_NOT_OK(At(kSnapshotFiles.Path(branch->root(), id), Spare(*snapshot)));
     }
-    ARROW_RETURN_NOT_OK(spare_tags(branch));
+    ARROW_RETURN_NOT_OK(spare_tags(*branch));
   }
   return Status::OK();
 }

@@ -9,12 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 
 namespace tarn {
-
-/// The timelines of the table's other branches, which share its manifests and data.
-Result<std::vector<Timeline>> BranchesOf(const TableStore& store);
 
 /// For one thread. Adding passes over files that are already gone, which at worst leaves orphans.
 /// Sparing fails on anything that it cannot read, and then nothing may be deleted.

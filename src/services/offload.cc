@@ -11,8 +11,8 @@
 #include "services/offload_copy.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
-#include "table/cold_name.h"
-#include "table/compaction.h"
+#include "table/metadata/cold_name.h"
+#include "table/write/compaction.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -122,7 +122,7 @@ class OffloadStrategy final : public Strategy {
   Status End(const Attempt& attempt) const override {
     ARROW_ASSIGN_OR_RAISE(const auto records, ReadAttemptRecords(view().store->storage(),
                                                                  view().store->root(), attempt.id));
-    return SettleAttempts(view(), records).status();
+    return EndAttempts(view(), records).status();
   }
 
  private:
@@ -193,7 +193,7 @@ Status CleanOffloadAttempts(const TableView& view, std::span<const PendingPlan> 
   report.explanation.push_back(
       Format("settle {} of offloads that died", Counted(std::ssize(records), "task")));
   if (dry_run) return Status::OK();
-  ARROW_ASSIGN_OR_RAISE(const int64_t deleted, SettleAttempts(view, records));
+  ARROW_ASSIGN_OR_RAISE(const int64_t deleted, EndAttempts(view, records));
   report.orphans_deleted += deleted;
   return Status::OK();
 }

@@ -11,7 +11,7 @@
 
 #include "services/cold_tier.h"
 #include "storage/path.h"
-#include "table/cold_name.h"
+#include "table/metadata/cold_name.h"
 #include "util/packed.h"
 
 namespace tarn {
@@ -33,7 +33,7 @@ Status VisitHistory(const TableView& view, int64_t after, int64_t last,
                     absl::FunctionRef<Status(const Snapshot&)> visit) {
   if (last < after) return Expired("the table was rolled back to before snapshot {}", after);
   for (int64_t id = after + 1; id <= last; ++id) {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->timeline().Find(id));
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->history().Find(id));
     if (!snapshot) return Expired("snapshot {} has expired", id);
     ARROW_RETURN_NOT_OK(visit(*snapshot));
   }
@@ -80,7 +80,7 @@ Result<int64_t> Abandon(const TableView& view, std::span<const std::string> file
 
 // Narrows `files` to those that never counted and never will.
 Status Fence(const TableView& view, int64_t since, std::vector<std::string>& files) {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
   ARROW_RETURN_NOT_OK(DropCommitted(view, since, IdOf(latest), files));
   if (files.empty()) return Status::OK();
   Storage& storage = view.store->storage();
@@ -171,12 +171,12 @@ Result<int64_t> AbandonAndDelete(const TableView& view, int64_t since,
   return DeleteAll(view.store->storage(), files);
 }
 
-Result<int64_t> SettleAttempts(const TableView& view, std::span<const AttemptRecord> records) {
+Result<int64_t> EndAttempts(const TableView& view, std::span<const AttemptRecord> records) {
   if (records.empty()) return 0;
   Storage& storage = view.store->storage();
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->timeline().Earliest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->history().Earliest());
   // A branch may hold a commit that a rollback has taken out of the main history.
-  ARROW_ASSIGN_OR_RAISE(const auto branches, storage.List(view.store->root() + "/branch"));
+  ARROW_ASSIGN_OR_RAISE(const auto branches, view.store->history().Branches());
   int64_t since = std::numeric_limits<int64_t>::max();
   std::vector<std::string> in_history;
   std::vector<std::string> before_history;

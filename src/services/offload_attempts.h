@@ -48,6 +48,6 @@ Result<int64_t> AbandonAndDelete(const TableView& view, int64_t since,
                                  std::vector<std::string> files);
 
 /// Ends the attempts of these records: deletes what they did not commit, and then the records.
-Result<int64_t> SettleAttempts(const TableView& view, std::span<const AttemptRecord> records);
+Result<int64_t> EndAttempts(const TableView& view, std::span<const AttemptRecord> records);
 
 }  // namespace tarn

@@ -10,8 +10,8 @@
 
 #include "services/offload_attempts.h"
 #include "storage/path.h"
-#include "table/cold_name.h"
-#include "table/file_writer.h"
+#include "table/metadata/cold_name.h"
+#include "table/write/file_writer.h"
 #include "util/log.h"
 #include "util/parallel.h"
 
@@ -183,7 +183,7 @@ Result<Changes> CopyToColdTier(const TableView& view, const Attempt& attempt,
 
 Result<Changes> MoveDeletionVectors(const TableView& view, const Changes& changes) {
   Changes out;
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
   if (!latest || (!view.layout->deletion_vectors && !latest->index_manifest)) return out;
 
   std::map<BucketId, NewNames> moved;

@@ -9,11 +9,11 @@
 #include "services/cold_tier.h"
 #include "services/garbage.h"
 #include "services/offload.h"
-#include "services/position.h"
+#include "services/service_position.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
-#include "table/commit.h"
-#include "table/lineage.h"
+#include "table/metadata/lineage.h"
+#include "table/write/commit.h"
 #include "util/packed.h"
 #include "util/text.h"
 
@@ -34,55 +34,53 @@ class Mentions {
 
   // Reads only what it has not read before.
   Status Update() {
-    ARROW_RETURN_NOT_OK(AddTimeline(store_.timeline(), store_.root()));
-    ARROW_ASSIGN_OR_RAISE(const auto branches, BranchesOf(store_));
-    for (const Timeline& branch : branches) {
-      ARROW_RETURN_NOT_OK(AddTimeline(branch, std::string(ParentOf(branch.SnapshotDirectory()))));
-    }
+    ARROW_RETURN_NOT_OK(AddHistory(store_.history()));
+    ARROW_ASSIGN_OR_RAISE(const auto branches, store_.history().Branches());
+    for (const auto& branch : branches) ARROW_RETURN_NOT_OK(AddHistory(*branch));
     return Status::OK();
   }
 
  private:
-  Status AddTimeline(const Timeline& timeline, const std::string& root) {
-    ARROW_ASSIGN_OR_RAISE(const auto changelogs, store_.storage().List(root + "/changelog"));
-    for (const FileInfo& file : changelogs) {
-      if (!BaseName(file.path).starts_with("changelog-")) continue;
+  Status AddHistory(const History& history) {
+    ARROW_ASSIGN_OR_RAISE(const auto changelogs,
+                          kChangelogFiles.List(store_.storage(), history.root()));
+    if (!changelogs.empty()) {
       return Unsupported("{}: Tarn cannot tell orphans where changelogs outlive snapshots",
-                         file.path);
+                         changelogs.front().file.path);
     }
-    ARROW_ASSIGN_OR_RAISE(SnapshotPtr next, AddLatest(timeline));
-    ARROW_ASSIGN_OR_RAISE(const auto ids, timeline.ListIds());
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr next, AddLatest(history));
+    ARROW_ASSIGN_OR_RAISE(const auto ids, history.ListIds());
     for (int64_t id = std::max(IdOf(next), ids.empty() ? 0 : ids.back());
          !ids.empty() && id >= ids.front(); --id) {
-      const Result<SnapshotPtr> added = AddRetained(timeline, id, next);
+      const Result<SnapshotPtr> added = AddRetained(history, id, next);
       if (!Is(added.status(), ErrorKind::kExpired)) ARROW_RETURN_NOT_OK(added);
       next = added.ValueOr(nullptr);
     }
-    ARROW_ASSIGN_OR_RAISE(const auto tags, timeline.Tags());
+    ARROW_ASSIGN_OR_RAISE(const auto tags, history.Tags());
     for (const Tag& tag : tags) {
       ARROW_RETURN_NOT_OK(At("tag " + Quote(tag.name), AddSnapshot(*tag.snapshot, nullptr)));
     }
     return Status::OK();
   }
 
-  Result<SnapshotPtr> AddLatest(const Timeline& timeline) {
+  Result<SnapshotPtr> AddLatest(const History& history) {
     for (int reading = 0; reading < kMaxReadings; ++reading) {
-      ARROW_ASSIGN_OR_RAISE(SnapshotPtr latest, timeline.Latest());
+      ARROW_ASSIGN_OR_RAISE(SnapshotPtr latest, history.Latest());
       if (!latest) return latest;
-      Result<SnapshotPtr> added = AddRetained(timeline, latest->id, nullptr);
+      Result<SnapshotPtr> added = AddRetained(history, latest->id, nullptr);
       if (!Is(added.status(), ErrorKind::kExpired)) return added;
     }
     return Conflict("snapshots expire faster than they can be read, so no orphan was removed");
   }
 
   // `newer` is null or has been added. kExpired if the snapshot expires before it has been read.
-  Result<SnapshotPtr> AddRetained(const Timeline& timeline, int64_t id, const SnapshotPtr& newer) {
-    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, timeline.Get(id));
+  Result<SnapshotPtr> AddRetained(const History& history, int64_t id, const SnapshotPtr& newer) {
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, history.Get(id));
     Status added = AddSnapshot(*snapshot, IdOf(newer) == id + 1 ? newer.get() : nullptr);
     if (added.ok() && snapshot->changelog)
       added = AddList(*snapshot->changelog, /*with_entries=*/true);
-    if (Is(added, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(timeline.Get(id));
-    ARROW_RETURN_NOT_OK(At(timeline.SnapshotPath(id), added));
+    if (Is(added, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(history.Get(id));
+    ARROW_RETURN_NOT_OK(At(kSnapshotFiles.Path(history.root(), id), added));
     return snapshot;
   }
 
@@ -205,7 +203,7 @@ Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newe
   }
 
   for (const std::string_view name : PositionNames()) {
-    Position position(store, name);
+    ServicePosition position(store, name);
     if (Is(position.Load(), ErrorKind::kNotFound)) continue;
     for (const std::string& path : position.Paths()) mentions.Add(BaseName(path));
   }
@@ -228,7 +226,7 @@ Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newe
 Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending, bool dry_run,
                      const std::stop_token& stop, ServiceReport& report) {
   // Were the snapshots lost, every file would look like an orphan.
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
   if (!latest) {
     report.explanation.emplace_back("look for no orphans, since the table has no snapshot");
     return Status::OK();

@@ -10,7 +10,7 @@
 #include <span>
 #include <stop_token>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/maintenance.h"
 
 namespace tarn {

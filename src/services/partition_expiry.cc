@@ -122,7 +122,7 @@ class PartitionExpiry final : public Strategy {
         changes.entries.push_back({EntryKind::kDelete, bucket.id, bucket.total_buckets, file});
       }
     }
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view().store->timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view().store->history().Latest());
     if (!latest) return Conflict("snapshot {} was rolled back", attempt.snapshot);
     ARROW_ASSIGN_OR_RAISE(const auto indexes, view().store->manifests().IndexFiles(*latest));
     const std::string& partition = work.buckets.front().id.partition;

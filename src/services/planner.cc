@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "services/claims.h"
-#include "services/position.h"
+#include "services/service_position.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
-#include "table/manifest_order.h"
+#include "table/metadata/manifest_order.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -40,11 +40,11 @@ Status ExamineBuckets(const Strategy& strategy, std::span<const Bucket> buckets,
 }
 
 // The partitions touched after `position`, up to `last`. kExpired says why they cannot be known.
-Result<PartitionSet> TouchedSince(TableStore& store, const Position& position,
+Result<PartitionSet> TouchedSince(TableStore& store, const ServicePosition& position,
                                   const SnapshotPtr& last) {
   const auto find = [&](int64_t id) -> Result<SnapshotPtr> {
     if (id == IdOf(last)) return last;
-    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, store.timeline().Find(id));
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, store.history().Find(id));
     if (snapshot) return snapshot;
     return Expired("snapshot {} expired before the planner read it", id);
   };
@@ -76,9 +76,9 @@ Result<PartitionSet> TouchedSince(TableStore& store, const Position& position,
 }
 
 // One look at the table.
-class Surveyor {
+class TaskChooser {
  public:
-  Surveyor(const Strategy& strategy, std::string_view position, const SurveyOptions& options)
+  TaskChooser(const Strategy& strategy, std::string_view position, const PlanOptions& options)
       : strategy_(strategy),
         store_(*strategy.view().store),
         options_(options),
@@ -87,7 +87,7 @@ class Surveyor {
   Result<std::vector<Choice>> Run(ServiceReport& report) {
     // In this order, so that another maintainer's position is never ahead of the snapshot.
     const Status loaded = position_.Load();
-    ARROW_ASSIGN_OR_RAISE(latest_, store_.timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(latest_, store_.history().Latest());
     ARROW_ASSIGN_OR_RAISE(claims_, Claims::Load(store_, /*prune=*/!options_.dry_run));
     if (!options_.dry_run) StoreManifestIndexes(store_, latest_);
 
@@ -197,8 +197,8 @@ class Surveyor {
 
   const Strategy& strategy_;
   TableStore& store_;
-  const SurveyOptions options_;
-  Position position_;
+  const PlanOptions options_;
+  ServicePosition position_;
   SnapshotPtr latest_;
   Claims claims_;
   std::vector<Choice> choices_;
@@ -207,10 +207,10 @@ class Surveyor {
 };
 
 Status Fold(TableStore& store, std::string_view name, int64_t earliest_kept, int64_t latest) {
-  Position position(store, name);
+  ServicePosition position(store, name);
   if (!position.Load().ok() || position.snapshot_id() >= earliest_kept) return Status::OK();
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr last,
-                        store.timeline().Get(std::min(latest, earliest_kept + kFoldAhead)));
+                        store.history().Get(std::min(latest, earliest_kept + kFoldAhead)));
   ARROW_ASSIGN_OR_RAISE(const PartitionSet touched, TouchedSince(store, position, last));
   for (const std::string& partition : touched) position.Leave(partition, 0);
   position.MoveTo(last);
@@ -250,14 +250,14 @@ Status ExamineAll(const Strategy& strategy, const SnapshotPtr& snapshot,
   });
 }
 
-Result<std::vector<Choice>> Survey(const Strategy& strategy, std::string_view position,
-                                   const SurveyOptions& options, ServiceReport& report) {
+Result<std::vector<Choice>> ChooseTasks(const Strategy& strategy, std::string_view position,
+                                        const PlanOptions& options, ServiceReport& report) {
   return RetryPastExpiry(*strategy.view().store,
-                         [&] { return Surveyor(strategy, position, options).Run(report); });
+                         [&] { return TaskChooser(strategy, position, options).Run(report); });
 }
 
 Status FoldIntoLeftovers(TableStore& store, int64_t earliest_kept, int64_t latest) {
-  ARROW_ASSIGN_OR_RAISE(const auto files, store.storage().List(Position::Directory(store)));
+  ARROW_ASSIGN_OR_RAISE(const auto files, store.storage().List(ServicePosition::Directory(store)));
   for (const std::string_view name : PositionNames()) {
     const auto is_its = [&](const FileInfo& file) { return BaseName(file.path) == name; };
     if (std::ranges::none_of(files, is_its)) continue;

@@ -33,7 +33,7 @@ struct Choice {
   }
 };
 
-struct SurveyOptions {
+struct PlanOptions {
   bool full = false;
   bool dry_run = false;
   std::optional<int64_t> budget_bytes;
@@ -41,8 +41,8 @@ struct SurveyOptions {
 
 /// The tasks of one round, best first. It fills in the report's account of partitions, and unless
 /// this is a dry run it moves the named position on.
-Result<std::vector<Choice>> Survey(const Strategy& strategy, std::string_view position,
-                                   const SurveyOptions& options, ServiceReport& report);
+Result<std::vector<Choice>> ChooseTasks(const Strategy& strategy, std::string_view position,
+                                        const PlanOptions& options, ServiceReport& report);
 
 using VerdictVisitor = std::function<Status(const std::string& partition, Verdict verdict)>;
 

@@ -16,11 +16,11 @@
 #include "services/offload.h"
 #include "services/orphans.h"
 #include "services/partition_expiry.h"
-#include "services/position.h"
 #include "services/runner.h"
+#include "services/service_position.h"
 #include "services/upkeep.h"
-#include "table/diff.h"
-#include "table/lift_all.h"
+#include "table/read/diff.h"
+#include "table/write/lift_all.h"
 #include "util/log.h"
 #include "util/random.h"
 #include "util/text.h"
@@ -110,13 +110,13 @@ void OffloadCompacted(const TableView& view, const std::vector<std::string>* par
 }
 
 // It is also due when the last has expired, since the writes can no longer be counted.
-Result<bool> IsFullCompactionDue(const Timeline& timeline, int64_t delta_commits) {
+Result<bool> IsFullCompactionDue(const History& history, int64_t delta_commits) {
   int64_t writes = 0;
-  ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, timeline.Latest());
+  ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, history.Latest());
   while (snapshot && !snapshot->properties.contains(kFullCompactionProperty)) {
     if (snapshot->kind != CommitKind::kCompact && ++writes == delta_commits) return true;
     if (snapshot->id == 1) break;
-    ARROW_ASSIGN_OR_RAISE(snapshot, timeline.Find(snapshot->id - 1));
+    ARROW_ASSIGN_OR_RAISE(snapshot, history.Find(snapshot->id - 1));
     if (!snapshot) return true;
   }
   return false;
@@ -126,15 +126,15 @@ Status CompactPeriodically(const TableView& view, const RunOptions& options, boo
                            ServiceReport& report) {
   const int64_t delta_commits = DeltaCommitsOf(*view.layout);
   if (delta_commits <= 1) return Status::OK();  // For 1 the usual strategy is a full compaction.
-  ARROW_ASSIGN_OR_RAISE(const bool due, IsFullCompactionDue(view.store->timeline(), delta_commits));
+  ARROW_ASSIGN_OR_RAISE(const bool due, IsFullCompactionDue(view.store->history(), delta_commits));
   if (!due) return Status::OK();
   const auto strategy =
       MakeCompactStrategy(view, {.extent = CompactionGoal::kTopLevel,
                                  .lifting = CompactionGoal::kLeaveLevel0,
                                  .properties = {{kFullCompactionProperty, "true"}}});
   ServiceReport unused;
-  ARROW_ASSIGN_OR_RAISE(const auto choices,
-                        Survey(*strategy, kFullCompactionPosition, {.dry_run = dry_run}, unused));
+  ARROW_ASSIGN_OR_RAISE(const auto choices, ChooseTasks(*strategy, kFullCompactionPosition,
+                                                        {.dry_run = dry_run}, unused));
   if (choices.empty()) return Status::OK();
   CountTasks(choices, report);
   report.explanation.push_back(Format("compact {} fully, as full-compaction.delta-commits says",
@@ -158,7 +158,7 @@ Status RunPasses(const Strategy& strategy, std::vector<Choice> choices,
     if (!report.error.ok() || report.partitions_deferred > 0 || options.stop.stop_requested())
       break;
     ServiceReport unused;
-    ARROW_ASSIGN_OR_RAISE(choices, Survey(strategy, NameOf(report.service), {}, unused));
+    ARROW_ASSIGN_OR_RAISE(choices, ChooseTasks(strategy, NameOf(report.service), {}, unused));
     if (budgeted || pass == kMaxPasses) break;
     CountTasks(choices, report);
   }
@@ -192,7 +192,7 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
   ARROW_ASSIGN_OR_RAISE(const Claims claims, Claims::Load(*view.store, /*prune=*/!dry_run));
   Status status = CleanOffloadAttempts(view, claims.plans(), dry_run, report);
 
-  const SnapshotPtr latest = view.store->timeline().Latest().ValueOr(nullptr);
+  const SnapshotPtr latest = view.store->history().Latest().ValueOr(nullptr);
   if (!dry_run) StoreManifestIndexes(*view.store, latest);
   status &= MergeDueManifests(view, dry_run).Value(&report.manifests_merged);
   if (report.manifests_merged > 0) {
@@ -205,7 +205,7 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
                             ? view.options().Number("snapshot.expire.limit")
                             : INT64_MAX;
   status &= ExpireSnapshots(view, limit, dry_run, report);
-  if (options.full && !dry_run) status &= view.store->timeline().DeleteExpiredFiles();
+  if (options.full && !dry_run) status &= view.store->history().DeleteExpiredFiles();
   if (options.full && status.ok()) {
     status = RemoveOrphans(view, claims.plans(), dry_run, options.stop, report);
   }
@@ -267,9 +267,9 @@ Result<std::vector<Choice>> PlanService(const TableView& view, const Strategy* s
         options.full && report.enabled ? "a full scan was asked for" : WhyIdle(report.service);
     return std::vector<Choice>();
   }
-  return Survey(*strategy, NameOf(report.service),
-                {options.full, options.dry_run, BudgetOf(view.options(), report.service, options)},
-                report);
+  return ChooseTasks(
+      *strategy, NameOf(report.service),
+      {options.full, options.dry_run, BudgetOf(view.options(), report.service, options)}, report);
 }
 
 ServiceReport RunService(const TableView& view, Service service,
@@ -301,7 +301,7 @@ Result<ServiceReport> CompactEverything(const TableView& view, const CompactOpti
   if (options.keep) goal.properties[kChangesRowsProperty] = "true";
   if (!strategy) strategy = MakeCompactStrategy(view, goal);
   if (view.layout->hides_level0) {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().Latest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
     ARROW_RETURN_NOT_OK(LiftLevel0(view, IdOf(latest)));
   }
   ARROW_ASSIGN_OR_RAISE(auto choices,

@@ -16,7 +16,7 @@ namespace tarn {
 Result<std::unique_ptr<Strategy>> MakeStrategy(const TableView& view, Service service,
                                                std::shared_ptr<const CompactionStrategy> custom);
 
-/// Surveys the table as `options` say, and fills in the report's account of the plan. `strategy`
+/// Examines the table as `options` say, and fills in the report's account of the plan. `strategy`
 /// may be null.
 Result<std::vector<Choice>> PlanService(const TableView& view, const Strategy* strategy,
                                         const MaintenanceOptions& options, ServiceReport& report);

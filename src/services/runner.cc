@@ -40,7 +40,7 @@ std::string PlaceOf(const Layout& layout, const Work& work) {
 
 // A task that misses an input has merely lost a race if another commit has removed that input.
 bool LostItsInput(const TableView& view, const Work& work) {
-  const auto latest = view.store->timeline().Latest();
+  const auto latest = view.store->history().Latest();
   if (!latest.ok() || !*latest) return false;
   const auto live =
       view.store->manifests().LiveFiles(**latest, {&work.buckets.front().id.partition, 1});

@@ -22,8 +22,7 @@ enum class Precedence : uint8_t {
 
 /// The latest snapshot. A writer has just made one, and does not ask storage again.
 inline Result<SnapshotPtr> SnapshotToPlanOn(const TableStore& store, Precedence precedence) {
-  return precedence == Precedence::kWriter ? store.timeline().LastSeen()
-                                           : store.timeline().Latest();
+  return precedence == Precedence::kWriter ? store.history().LastSeen() : store.history().Latest();
 }
 
 struct RunOptions {

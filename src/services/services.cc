@@ -10,7 +10,7 @@
 namespace tarn {
 
 Status CompactAfterWrites(const TableView& view, std::span<const BucketId> written) {
-  StoreManifestIndexes(*view.store, view.store->timeline().LastSeen().ValueOr(nullptr));
+  StoreManifestIndexes(*view.store, view.store->history().LastSeen().ValueOr(nullptr));
   const Status compacted = CompactWritten(view, written);
   return compacted & MergeDueManifests(view, /*dry_run=*/false).status();
 }
@@ -25,7 +25,7 @@ Status ExpireAfterWrites(const TableView& view, int64_t commits) {
 
 Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name) {
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(std::move(store)));
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->timeline().RemoveTag(name));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->history().RemoveTag(name));
   return At(Format("tag {} is removed, but some of its files are left as orphans", Quote(name)),
             DeleteUntagged(view, *snapshot));
 }

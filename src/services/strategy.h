@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "table/bucket.h"
-#include "table/commit.h"
+#include "table/read/bucket.h"
+#include "table/write/commit.h"
 
 namespace tarn {
 

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "table/commit.h"
-#include "table/manifest_merge.h"
+#include "table/metadata/manifest_merge.h"
+#include "table/write/commit.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -58,7 +58,7 @@ Result<int64_t> MergeDueManifests(const TableView& view, bool dry_run) {
   int64_t merged = 0;
   const Status status = RetryPastExpiry(*view.store, [&]() -> Status {
     for (int merges = 0; merges < kMaxMerges; ++merges) {
-      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->timeline().LastSeen());
+      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().LastSeen());
       if (!latest) break;
       ARROW_ASSIGN_OR_RAISE(const auto manifests, view.store->manifests().ManifestsOf(*latest));
       const auto due = ManifestsToMerge(*view.layout, manifests);

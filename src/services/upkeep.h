@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/maintenance.h"
 
 namespace tarn {
@@ -33,7 +33,7 @@ auto RetryPastExpiry(const TableStore& store, const Read& read) {
     const Status status = arrow::ToStatus(result);
     const bool missed = Is(status, ErrorKind::kNotFound) || Is(status, ErrorKind::kExpired);
     if (!missed || reads == kMaxReads) return result;
-    const int64_t latest = IdOf(store.timeline().Latest().ValueOr(nullptr));
+    const int64_t latest = IdOf(store.history().Latest().ValueOr(nullptr));
     if (latest == seen) return result;
     seen = latest;
   }

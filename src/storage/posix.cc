@@ -12,21 +12,22 @@
 namespace tarn::posix {
 namespace {
 
-constexpr mode_t kFileMode = 0666;  // Less the umask.
-constexpr mode_t kDirectoryMode = 0777;
+// Less the umask.
+mode_t DirectoryMode(Readers readers) { return readers == Readers::kOwnerOnly ? 0700 : 0777; }
 
-int OpenUninterrupted(const std::string& path, int flags) {
-  return static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, kFileMode)));
+int OpenUninterrupted(const std::string& path, int flags, Readers readers = Readers::kByUmask) {
+  const mode_t mode = DirectoryMode(readers) & 0666;
+  return static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, mode)));
 }
 
 // Leaves the reason in errno if it fails.
-bool MakeDirectories(const std::string& directory) {
+bool MakeDirectories(const std::string& directory, Readers readers) {
   const auto make = [&] {
-    return mkdir(directory.c_str(), kDirectoryMode) == 0 || errno == EEXIST;
+    return mkdir(directory.c_str(), DirectoryMode(readers)) == 0 || errno == EEXIST;
   };
   if (make()) return true;
   const std::string parent(ParentOf(directory));
-  return errno == ENOENT && parent != directory && MakeDirectories(parent) && make();
+  return errno == ENOENT && parent != directory && MakeDirectories(parent, readers) && make();
 }
 
 Status IoErrorFromErrno(std::string_view action, std::string_view path) {
@@ -58,15 +59,17 @@ Result<Descriptor> Open(const std::string& path, int flags) {
   return file;
 }
 
-Result<Descriptor> CreateNew(const std::string& path) {
+Result<Descriptor> CreateNew(const std::string& path) { return Create(path, O_WRONLY | O_EXCL); }
+
+Result<Descriptor> Create(const std::string& path, int flags, Readers readers) {
   // A cleaner may remove a directory while it is still empty, so making it once is not enough.
   constexpr int kMostAttempts = 64;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    Descriptor file(OpenUninterrupted(path, O_WRONLY | O_CREAT | O_EXCL));
+    Descriptor file(OpenUninterrupted(path, flags | O_CREAT, readers));
     if (file.is_open()) return file;
     if (errno == EEXIST) return LastError("create", path);
     if (errno != ENOENT) break;
-    if (!MakeDirectories(std::string(ParentOf(path))) && errno != ENOENT) break;
+    if (!MakeDirectories(std::string(ParentOf(path)), readers) && errno != ENOENT) break;
   }
   return IoErrorFromErrno("create", path);
 }
@@ -95,6 +98,18 @@ Status WriteAll(const Descriptor& file, const std::string& path, std::string_vie
   while (!bytes.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(write(file.get(), bytes.data(), bytes.size()));
     if (count < 0) return LastError("write", path);
+    bytes.remove_prefix(count);
+  }
+  return Status::OK();
+}
+
+Status WriteAt(const Descriptor& file, const std::string& path, int64_t offset,
+               std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pwrite(file.get(), bytes.data(), bytes.size(), offset));
+    if (count < 0) return LastError("write", path);
+    offset += count;
     bytes.remove_prefix(count);
   }
   return Status::OK();

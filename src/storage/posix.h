@@ -1,4 +1,4 @@
-// Thin, checked forms of the system calls behind local storage.
+// Thin, checked forms of the system calls behind local storage and the cache folder.
 #pragma once
 
 #include <cstdint>
@@ -40,7 +40,12 @@ bool LastErrorIsMissing();
 
 Result<Descriptor> Open(const std::string& path, int flags);
 
-/// Creates a file that must not exist, and the directories above it.
+enum class Readers : bool { kByUmask, kOwnerOnly };
+
+/// Opens with O_CREAT and `flags`, and creates the directories above the file if need be.
+Result<Descriptor> Create(const std::string& path, int flags, Readers readers = Readers::kByUmask);
+
+/// Creates a file that must not exist.
 Result<Descriptor> CreateNew(const std::string& path);
 
 Result<int64_t> SizeOf(const Descriptor& file, const std::string& path);
@@ -50,5 +55,7 @@ Result<size_t> ReadAt(const Descriptor& file, const std::string& path, int64_t o
                       std::span<char> out);
 
 Status WriteAll(const Descriptor& file, const std::string& path, std::string_view bytes);
+Status WriteAt(const Descriptor& file, const std::string& path, int64_t offset,
+               std::string_view bytes);
 
 }  // namespace tarn::posix

@@ -117,7 +117,7 @@ std::shared_ptr<arrow::io::RandomAccessFile> RangeCache::Open(RemoteFile file) {
 
 int64_t RangeCache::bytes() const {
   const MutexLock lock(mutex_);
-  return bytes_;
+  return pieces_.bytes();
 }
 
 std::vector<RangeCache::PiecePtr> RangeCache::Cover(const FilePtr& file, int64_t begin,
@@ -126,20 +126,18 @@ std::vector<RangeCache::PiecePtr> RangeCache::Cover(const FilePtr& file, int64_t
   std::vector<PiecePtr> pieces;
   const MutexLock lock(mutex_);
   for (int64_t at = begin; at < end; at = pieces.back()->end()) {
-    const auto next = by_place_.upper_bound({identity, at});
-    const bool has_next = next != by_place_.end() && next->first.first == identity;
-    const int64_t gap_end = has_next ? std::min((*next->second)->begin, end) : end;
+    const PiecePtr* next = pieces_.FirstAfter({identity, at});
+    const bool has_next = next != nullptr && (*next)->key.first == identity;
+    const int64_t gap_end = has_next ? std::min((*next)->begin, end) : end;
     if (gap_end <= at) {
-      by_age_.splice(by_age_.end(), by_age_, next->second);
-    } else {
-      auto piece = std::make_shared<Piece>();
-      piece->file = file;
-      piece->key = {identity, std::min(gap_end, at + kMostPieceBytes)};
-      piece->begin = at;
-      bytes_ += piece->length() + kPieceOverheadBytes;
-      by_place_.emplace(piece->key, by_age_.insert(by_age_.end(), piece));
+      pieces.push_back(*pieces_.Find((*next)->key));
+      continue;
     }
-    pieces.push_back(by_age_.back());
+    const PiecePtr& piece = pieces.emplace_back(std::make_shared<Piece>());
+    piece->file = file;
+    piece->key = {identity, std::min(gap_end, at + kMostPieceBytes)};
+    piece->begin = at;
+    pieces_.Put(piece->key, piece, piece->length() + kPieceOverheadBytes);
   }
   return pieces;
 }
@@ -160,25 +158,15 @@ Status RangeCache::Load(Piece& piece) {
     piece.status = piece.file->download(piece.begin, piece.length()).Value(&piece.bytes);
     if (piece.status.ok()) return;
     const MutexLock lock(mutex_);
-    const auto place = by_place_.find(piece.key);
-    if (place != by_place_.end() && place->second->get() == &piece) Erase(piece.key);
+    const PiecePtr* cached = pieces_.Find(piece.key);
+    if (cached != nullptr && cached->get() == &piece) pieces_.Erase(piece.key);
   });
   return piece.status;
 }
 
 void RangeCache::Trim() {
   const MutexLock lock(mutex_);
-  for (auto at = by_age_.begin(); at != by_age_.end() && bytes_ > capacity_bytes_;) {
-    const PiecePtr piece = *at++;
-    if (piece.use_count() == 2) Erase(piece->key);  // The list's reference, and this one.
-  }
-}
-
-void RangeCache::Erase(const Key& key) {
-  const auto place = by_place_.find(key);
-  bytes_ -= (*place->second)->length() + kPieceOverheadBytes;
-  by_age_.erase(place->second);
-  by_place_.erase(place);
+  pieces_.Trim(capacity_bytes_, [](const Key&, const PiecePtr& it) { return it.use_count() == 1; });
 }
 
 }  // namespace tarn

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <map>
 #include <memory>
 #include <string>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "tarn/runtime.h"
+#include "util/lru.h"
 #include "util/mutex.h"
 #include "util/status.h"
 
@@ -54,14 +54,11 @@ class RangeCache : public std::enable_shared_from_this<RangeCache> {
   void StartLoading(const PiecePtr& piece);
   Status Load(Piece& piece) TARN_EXCLUDES(mutex_);
   void Trim() TARN_EXCLUDES(mutex_);
-  void Erase(const Key& key) TARN_REQUIRES(mutex_);
 
   const int64_t capacity_bytes_;
   const std::shared_ptr<Executor> downloads_;
   mutable Mutex mutex_;
-  std::list<PiecePtr> by_age_ TARN_GUARDED_BY(mutex_);  // Oldest first.
-  std::map<Key, std::list<PiecePtr>::iterator> by_place_ TARN_GUARDED_BY(mutex_);
-  int64_t bytes_ TARN_GUARDED_BY(mutex_) = 0;
+  Lru<Key, PiecePtr, std::map> pieces_ TARN_GUARDED_BY(mutex_);
 };
 
 }  // namespace tarn

@@ -30,7 +30,7 @@ struct Session {
 
   const pid_t process = getpid();
   const std::shared_ptr<S3Client> client;
-  const std::shared_ptr<Executor> transfers = Executor::Pool(kConcurrentRequests);
+  const std::shared_ptr<Executor> transfers = Executor::DefaultIo();
   const std::shared_ptr<RangeCache> cache;
   Mutex mutex;
   std::set<std::pair<std::string, std::string_view>> honoured_conditions TARN_GUARDED_BY(mutex);

@@ -1,6 +1,6 @@
 // The stream that Paimon's Java reader gives.
 #include "stream/snapshot_changes.h"
-#include "table/sections.h"
+#include "table/read/sections.h"
 
 namespace tarn {
 namespace {

@@ -14,7 +14,7 @@
 
 #include "stream/position.h"
 #include "stream/snapshot_changes.h"
-#include "table/file_reader.h"
+#include "table/read/file_reader.h"
 #include "util/gather.h"
 #include "util/text.h"
 
@@ -53,13 +53,12 @@ class TableStream final : public ChangeStream {
   TableStream(TableView view, FollowOptions options, Filter scope, StreamPosition start,
               int64_t last_snapshot)
       : view_(std::move(view)),
-        timeline_(view_.store->timeline()),
+        history_(view_.store->history()),
         options_(std::move(options)),
         scope_(std::move(scope)),
         schema_(StreamSchema(*view_.layout)),
         last_snapshot_(last_snapshot),
-        watch_(options_.until_end ? nullptr
-                                  : view_.store->storage().Watch(timeline_.SnapshotDirectory())),
+        watch_(options_.until_end ? nullptr : history_.Watch()),
         delivered_(std::move(start)) {}
 
   /// Fails as the first Next() would if the position is gone, and then stores it.
@@ -124,16 +123,16 @@ class TableStream final : public ChangeStream {
   // Its snapshot is null if that has yet to be committed.
   Result<HistoryStep> FindStep() const {
     const int64_t id = delivered_.next_snapshot;
-    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, timeline_.Find(id));
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, history_.Find(id));
     SnapshotPtr anchor = delivered_.loading ? snapshot : nullptr;
     if (!delivered_.loading && id > 1) {
-      ARROW_ASSIGN_OR_RAISE(anchor, timeline_.Find(id - 1));
+      ARROW_ASSIGN_OR_RAISE(anchor, history_.Find(id - 1));
     }
     if (anchor && !delivered_.anchor.empty() && anchor->delta.name != delivered_.anchor) {
       return RolledBack();
     }
     if (!snapshot && !anchor) {
-      Result<SnapshotPtr> found = timeline_.Get(id);
+      Result<SnapshotPtr> found = history_.Get(id);
       if (found.ok()) return FindStep();  // It was committed just now.
       if (!Is(found.status(), ErrorKind::kNotFound)) return found.status();
       if (delivered_.anchor_id() > 0) return RolledBack();
@@ -228,7 +227,7 @@ class TableStream final : public ChangeStream {
   }
 
   TableView view_;
-  const Timeline& timeline_;
+  const History& history_;
   const FollowOptions options_;
   const Filter scope_;
   const SchemaPtr schema_;
@@ -272,7 +271,7 @@ Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
   ARROW_ASSIGN_OR_RAISE(StreamPosition start, StartOf(*store, options));
   int64_t last_snapshot = INT64_MAX;
   if (options.until_end) {
-    ARROW_ASSIGN_OR_RAISE(last_snapshot, store->timeline().Latest().Map(IdOf));
+    ARROW_ASSIGN_OR_RAISE(last_snapshot, store->history().Latest().Map(IdOf));
   }
   // The schema last, so that it is at least as new as those snapshots.
   ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(std::move(store)));

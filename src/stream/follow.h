@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "table/filter.h"
-#include "table/store.h"
+#include "table/filter/filter.h"
+#include "table/metadata/store.h"
 #include "tarn/stream.h"
 
 namespace tarn {

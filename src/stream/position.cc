@@ -19,32 +19,32 @@ StreamPosition Loading(const SnapshotPtr& snapshot) {
   return {.next_snapshot = snapshot->id, .loading = true, .anchor = snapshot->delta.name};
 }
 
-Result<StreamPosition> PositionBefore(const Timeline& timeline, int64_t id) {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
-  if (id != IdOf(latest) + 1) ARROW_RETURN_NOT_OK(timeline.Get(id));
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr previous, timeline.Find(id - 1));
+Result<StreamPosition> PositionBefore(const History& history, int64_t id) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
+  if (id != IdOf(latest) + 1) ARROW_RETURN_NOT_OK(history.Get(id));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr previous, history.Find(id - 1));
   return previous ? StreamPosition::After(*previous) : StreamPosition{.next_snapshot = id};
 }
 
 }  // namespace
 
 Result<StreamPosition> ResolvePosition(const TableStore& store, std::string_view from) {
-  const Timeline& timeline = store.timeline();
-  if (from.empty() || from == "compacted") return timeline.Latest().Map(Loading);
-  if (from == "earliest") return timeline.Earliest().Map(Loading);
+  const History& history = store.history();
+  if (from.empty() || from == "compacted") return history.Latest().Map(Loading);
+  if (from == "earliest") return history.Earliest().Map(Loading);
   if (from == "latest") {
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, timeline.Latest());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
     return latest ? StreamPosition::After(*latest) : StreamPosition();
   }
-  if (const auto id = ParseInt(from)) return PositionBefore(timeline, *id);
+  if (const auto id = ParseInt(from)) return PositionBefore(history, *id);
   const std::array<std::string, 3> words{"earliest", "latest", "compacted"};
   return Invalid("{} is not a place to start: give {} or a snapshot id{}", Quote(from),
                  JoinNames(words), DidYouMean(from, words));
 }
 
 Result<StreamPosition> LoadConsumer(const TableStore& store, std::string_view name) {
-  ARROW_ASSIGN_OR_RAISE(const ConsumerPosition stored, store.timeline().Consumer(name));
-  const std::string path = store.timeline().ConsumerPath(name);
+  ARROW_ASSIGN_OR_RAISE(const ConsumerPosition stored, store.consumers().Get(name));
+  const std::string path = store.consumers().PathOf(name);
   try {
     const auto json = nlohmann::json::parse(stored.json);
     StreamPosition position{.next_snapshot = stored.next_snapshot};
@@ -72,7 +72,7 @@ Status StoreConsumer(const TableStore& store, std::string_view name,
                                 {{"version", kPositionVersion},
                                  {"loading", position.loading},
                                  {"anchor", position.anchor}}}};
-  return store.storage().Put(store.timeline().ConsumerPath(name), json.dump(),
+  return store.storage().Put(store.consumers().PathOf(name), json.dump(),
                              Storage::Durability::kDurable);
 }
 

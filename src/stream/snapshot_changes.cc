@@ -8,11 +8,11 @@
 #include <set>
 
 #include "format/index_file.h"
-#include "table/bucket_reader.h"
-#include "table/diff.h"
-#include "table/scan.h"
-#include "table/sections.h"
-#include "table/versions.h"
+#include "table/merge/versions.h"
+#include "table/read/bucket_reader.h"
+#include "table/read/diff.h"
+#include "table/read/scan.h"
+#include "table/read/sections.h"
 
 namespace tarn {
 namespace {
@@ -174,7 +174,7 @@ class ChangePlanner {
       const Bucket* after = FindBucket(buckets, added.id);
       if (after == nullptr) {
         return Corrupt("{}: it lacks files that its own delta adds",
-                       view_.store->timeline().SnapshotPath(snapshot_.id));
+                       kSnapshotFiles.Path(view_.store->root(), snapshot_.id));
       }
       const Bucket before = FilesOnlyIn(*after, added);
       if (!diff_.with_old_rows && Supersedes(added, before)) {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
-#include "table/bucket.h"
-#include "table/filter.h"
+#include "table/filter/filter.h"
+#include "table/read/bucket.h"
 #include "tarn/stream.h"
 
 namespace tarn {

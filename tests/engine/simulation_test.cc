@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "support/manual_runtime.h"
 #include "support/seeds.h"
 #include "support/strays.h"
 #include "support/table_model.h"
@@ -22,7 +23,12 @@ class Simulation {
   explicit Simulation(uint64_t seed) : random_(seed), model_(random_) {
     Must(Table::Create(kRoot, model_.definition(), RuntimeOn(memory_)));
     for (Process& process : processes_) Restart(process);
-    reader_ = Must(Table::Open(kRoot, RuntimeOn(memory_)));
+    reader_ = Must(Table::Open(kRoot, RuntimeOn(memory_, reader_tasks_)));
+  }
+
+  ~Simulation() {
+    lookup_.reset();
+    reader_tasks_->RunAll();
   }
 
   void Run(int steps) {
@@ -31,6 +37,9 @@ class Simulation {
       ExpectScansAgree();
       if (model_.keyed() && OneIn(3)) ExpectLookupsAgree();
       if (OneIn(4)) ExpectReplicaAgrees();
+      // The lookup's builds, sweeps and early refreshes.
+      for (uint64_t tasks = random_() % 4; tasks > 0; --tasks) reader_tasks_->RunOne();
+      timer_->Advance(std::chrono::milliseconds(random_() % 1500));
       if (OneIn(12)) MoveTag();
       if (OneIn(12)) clock_->Sleep(std::chrono::hours(random_() % 30));
     }
@@ -55,9 +64,15 @@ class Simulation {
 
   bool OneIn(int count) { return random_() % count == 0; }
 
-  Runtime RuntimeOn(std::shared_ptr<Storage> storage) {
-    return {std::move(storage), clock_, Random::Seeded(random_()), Executor::Inline(),
-            cache_.path()};
+  Runtime RuntimeOn(std::shared_ptr<Storage> storage,
+                    std::shared_ptr<Executor> io_executor = Executor::Inline()) {
+    return {std::move(storage),
+            clock_,
+            Random::Seeded(random_()),
+            Executor::Inline(),
+            cache_.path(),
+            std::move(io_executor),
+            timer_};
   }
 
   // The model changes at the instant when storage takes a writer's snapshot, whatever it is told.
@@ -237,6 +252,8 @@ class Simulation {
   TableModel model_;
   TempDir cache_;
   const std::shared_ptr<FakeClock> clock_ = std::make_shared<FakeClock>();
+  const std::shared_ptr<ManualTimer> timer_ = std::make_shared<ManualTimer>();
+  const std::shared_ptr<ManualExecutor> reader_tasks_ = std::make_shared<ManualExecutor>();
   const std::shared_ptr<MemoryStorage> memory_ = MemoryStorage::Make(clock_);
   const std::string snapshot_prefix_ = std::string(kRoot) + "/snapshot/snapshot-";
   std::array<Process, 2> processes_;

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <thread>
 
-#include "support/strays.h"
+#include "support/table_fixture.h"
 #include "tarn/maintenance.h"
 
 namespace tarn {
@@ -18,44 +18,7 @@ using testing::IsEmpty;
 using testing::UnorderedElementsAre;
 using testing::UnorderedElementsAreArray;
 
-class TableTest : public testing::Test {
- protected:
-  using Settings = std::map<std::string, std::string>;
-  static constexpr const char* kRoot = "/lake/t";
-
-  Runtime On(std::shared_ptr<Storage> storage) const {
-    return {.storage = std::move(storage), .clock = clock, .cache_directory = cache.path()};
-  }
-  Status Create(Settings options = {}, std::vector<std::string> key = {"k"},
-                std::vector<std::string> partition_by = {}) {
-    const TableDefinition definition{schema, std::move(key), std::move(partition_by),
-                                     std::move(options)};
-    return Table::Create(kRoot, definition, On(spy)).Value(&table);
-  }
-  std::shared_ptr<Table> Other() const { return Must(Table::Open(kRoot, On(memory))); }
-  BatchPtr Rows(std::string_view json) const { return BatchOf(schema, json); }
-  Result<int64_t> Upsert(std::string_view json) const { return table->Upsert(Rows(json)); }
-  std::vector<std::string> Scan(const ScanOptions& options = {}) const {
-    return Lines(Must(table->Scan(options)));
-  }
-  // Keys `first`, `first + step`, ... with n = key % 7.
-  BatchPtr Many(int first, int count, int step, const char* text) const {
-    std::string json;
-    for (int i = 0, k = first; i < count; ++i, k += step) {
-      json += Format(R"({}[{},{},"{}"])", i == 0 ? '[' : ',', k, k % 7, text);
-    }
-    return Rows(json + ']');
-  }
-
-  const SchemaPtr schema =
-      arrow::schema({arrow::field("k", arrow::int64()), arrow::field("n", arrow::int32()),
-                     arrow::field("s", arrow::utf8())});
-  TempDir cache;
-  std::shared_ptr<FakeClock> clock = std::make_shared<FakeClock>();
-  std::shared_ptr<MemoryStorage> memory = MemoryStorage::Make(clock);
-  std::shared_ptr<SpyStorage> spy = SpyStorage::Make(memory);
-  std::shared_ptr<Table> table;
-};
+class TableTest : public TableFixture {};
 
 TEST_F(TableTest, RefusesWhatItWouldNotHonourAndLeavesNothing) {
   EXPECT_ERROR(Table::Open(kRoot, On(spy)), kNotFound, "is not a table");
@@ -151,20 +114,6 @@ TEST_F(TableTest, SyncWritesOnlyTheDifferencesAndADryRunNothing) {
   EXPECT_THAT(Scan(), UnorderedElementsAre("1|1|a", "2|2|B", "4|4|d"));
 }
 
-TEST_F(TableTest, AConditionalWriteFailsOnlyIfRowsChanged) {
-  ASSERT_OK(Create());
-  ASSERT_OK(Upsert(R"([[1,1,"a"]])"));
-  const int64_t read = Must(Upsert(R"([[1,2,"a"]])"));
-  ASSERT_OK(table->maintenance()->Compact({}));
-  const auto write = [&] {
-    const auto writer = Must(table->NewWriter({.if_unchanged_since = read}));
-    Must(writer->Write(Rows(R"([[2,2,"b"]])"), {}));
-    return writer->Commit();
-  };
-  EXPECT_OK(write());
-  EXPECT_ERROR(write(), kConflict, "");
-}
-
 TEST_F(TableTest, OldFilesAndThePastReadRightlyAfterColumnsChange) {
   ASSERT_OK(Create());
   ASSERT_OK(Upsert(R"([[1,10,"a"],[2,20,"b"]])"));
@@ -229,26 +178,6 @@ TEST_F(TableTest, IsWrittenAndReadInPartsByOtherProcesses) {
   EXPECT_ERROR(table->ScanSplit("nonsense"), kInvalid, "not a split");
 }
 
-TEST_F(TableTest, ALongImportLandsBesideAStreamOfSmallCommits) {
-  ASSERT_OK(Create());
-  const auto writer = Must(table->NewWriter({}));
-  ASSERT_OK(writer->Write(Many(0, 70'000, 1, "long"), {}));
-  std::atomic<int> small = 0;
-  spy->Reset();
-  spy->Before([&, other = Other()](const StorageCall& call) {
-    const bool racing = call.op == StorageOp::kCreate || call.op == StorageOp::kPutIfAbsent;
-    return racing && ++small < 20 ? other->Upsert(Many(0, 1, 1, "small")).status() : Status::OK();
-  });
-  ASSERT_OK(writer->Commit());
-  table->WaitForUpkeep();
-  EXPECT_EQ(Must(table->Count({.where = "s = 'long'"})), 70'000);
-  const auto is_data_file = [&](const StorageCall& call) {
-    return call.op == StorageOp::kCreate && call.path.find("/data-") != std::string::npos;
-  };
-  EXPECT_LE(std::ranges::count_if(spy->Calls(), is_data_file), 3)
-      << "its file, once more with a head start, and one compaction";
-}
-
 TEST_F(TableTest, StaysHealthyWithDefaultOptions) {
   ASSERT_OK(Create());
   for (int i = 0; i < 60; ++i) {
@@ -296,6 +225,28 @@ TEST_F(TableConcurrencyTest, WritesThatWaitShareACommitAndABadOneFailsAlone) {
   EXPECT_THAT(Scan(), ElementsAre("1|15|null"));
 }
 
+TEST_F(TableConcurrencyTest, AnExceptionInACommitLeavesTheHandleUsable) {
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  spy->Before([](const StorageCall& call) {
+    if (call.op == StorageOp::kPutIfAbsent) throw std::runtime_error("out of luck");
+    return Status::OK();
+  });
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < 4; ++i) {
+    threads.emplace_back([&] {
+      try {
+        EXPECT_ERROR(Upsert(R"([[1, 1, "lost"]])"), kOutcomeUnknown, "exception");
+      } catch (const std::runtime_error& error) {  // In the thread that committed for the others.
+        EXPECT_STREQ(error.what(), "out of luck");
+      }
+    });
+  }
+  threads.clear();
+  spy->Reset();
+  ASSERT_OK(Upsert(R"([[2, 2, "b"]])"));
+  EXPECT_THAT(Scan(), ElementsAre("2|2|b"));
+}
+
 TEST_F(TableConcurrencyTest, EveryCommitOfRacingHandlesLandsOnce) {
   for (const Settings& layout : {Settings{{"bucket", "2"}},
                                  Settings{{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "3"}},
@@ -317,38 +268,6 @@ TEST_F(TableConcurrencyTest, EveryCommitOfRacingHandlesLandsOnce) {
     threads.clear();
     EXPECT_THAT(Scan({.where = "n <> 3"}), ElementsAre("-1|24|null"));
     EXPECT_EQ(Must(table->Count({})), 9);
-  }
-}
-
-TEST_F(TableTest, ARewriteKeepsAColumnThatIsAddedAndFilledMeanwhile) {
-  const std::vector<std::pair<Settings, std::vector<std::string>>> kinds = {
-      {{{"num-sorted-run.compaction-trigger", "2"}}, {"k"}},
-      {{{"deletion-vectors.enabled", "true"}}, {"k"}},
-      {{{"compaction.min.file-num", "2"}}, {}},
-      {{{"clustering.columns", "n"}}, {}}};
-  const SchemaPtr wider = Must(schema->AddField(3, arrow::field("late", arrow::int32())));
-  for (const auto& [options, key] : kinds) {
-    bool overtaken = true;
-    for (int64_t nth = 1; overtaken && !HasFailure(); nth += 5) {
-      SCOPED_TRACE(Format("{}, before call {}", options.begin()->first, nth));
-      memory = MemoryStorage::Make(clock);
-      spy = SpyStorage::Make(memory);
-      ASSERT_OK(Create(options, key));
-      ASSERT_OK(Upsert(R"([[1, 1, "a"], [3, 3, "c"]])"));
-      spy->Reset();
-      overtaken = false;
-      spy->Before([&](const StorageCall& call) {
-        if (call.number != nth) return Status::OK();
-        overtaken = true;
-        Must(Other()->Alter({.add = {wider->field(3)}, .set_options = {{"write-only", "true"}}}));
-        return Other()->Upsert(BatchOf(wider, R"([[2, 2, "b", 7]])")).status();
-      });
-      ASSERT_OK(Upsert(R"([[1, 1, "a"], [4, 4, "d"]])"));
-      for (const ServiceReport& report : Must(table->maintenance()->Run({})))
-        EXPECT_OK(report.error);
-      spy->Reset();
-      if (overtaken) EXPECT_THAT(Scan({.where = "k = 2"}), ElementsAre("2|2|b|7"));
-    }
   }
 }
 
@@ -400,56 +319,6 @@ TEST_F(TableTest, RefusesToAlterWhatStoredRowsMean) {
     const Status status = table->Alter(change);
     EXPECT_EQ(status.ok(), allowed) << i << ": " << status;
   }
-}
-
-TEST_F(TableTest, AWriteFailsIfItsRowsWouldMeanSomethingElseByTheTimeItCommits) {
-  ASSERT_OK(Create());
-  const auto writer = Must(table->NewWriter({}));
-  const auto remote = Must(table->NewWriter({}));
-  ASSERT_OK(writer->Write(Rows(R"([[1, 1, "a"]])"), {}));
-  ASSERT_OK(remote->Write(Rows(R"([[2, 2, "b"]])"), {}));
-  const std::vector prepared{Must(remote->Prepare())};
-  ASSERT_OK(Other()->Alter({.set_options = {{"changelog-producer", "input"}}}));
-  EXPECT_ERROR(writer->Commit(), kInvalid, "altered during this write");
-  EXPECT_ERROR(table->CommitPrepared(prepared), kInvalid, "altered during this write");
-
-  const auto renamed = Must(table->NewWriter({}));
-  ASSERT_OK(renamed->Write(Rows(R"([[3, 3, "c"]])"), {}));
-  ASSERT_OK(Other()->Alter({.rename = {{"k", "key"}}}));
-  ASSERT_OK(renamed->Commit());
-  EXPECT_THAT(Scan(), ElementsAre("3|3|c"));
-}
-
-TEST_F(TableTest, PreparedRowsLandOnceAndOnlyWhileTheirFilesAreThere) {
-  ASSERT_OK(Create({}, {}));
-  const auto prepare = [&] {
-    const auto writer = Must(table->NewWriter({}));
-    Must(writer->Write(Rows(R"([[1, 1, "a"]])"), {}));
-    return std::vector{Must(writer->Prepare())};
-  };
-  const auto first = prepare();
-  const auto late = prepare();
-  ASSERT_OK(table->CommitPrepared(first));
-  ASSERT_OK(Upsert(R"([[2, 2, "b"]])"));
-  ASSERT_OK(table->maintenance()->Compact({}));
-  EXPECT_ERROR(table->CommitPrepared(first), kAlreadyCommitted, "already been committed");
-  clock->Sleep(std::chrono::hours(48));
-  ASSERT_OK(table->maintenance()->Run({.full = true}));
-  EXPECT_ERROR(table->CommitPrepared(late), kConflict, "prepared files are gone");
-  EXPECT_THAT(Scan(), UnorderedElementsAre("1|1|a", "2|2|b"));
-}
-
-TEST_F(TableTest, AWriterThatStallsUntilItsSnapshotIdHasExpiredCommitsAgain) {
-  ASSERT_OK(Create({{"snapshot.num-retained.min", "1"}, {"snapshot.num-retained.max", "2"}}));
-  bool stalled = false;
-  spy->Before([&](const StorageCall& call) {
-    if (call.op != StorageOp::kPutIfAbsent || std::exchange(stalled, true)) return Status::OK();
-    // As many rows, in the same millisecond: only the lineage tells the two first commits apart.
-    for (int key = 2; key <= 4; ++key) Must(Other()->Upsert(Many(key, 1, 1, "x")));
-    return Status::OK();
-  });
-  EXPECT_EQ(Must(Upsert(R"([[1, 1, "x"]])")), 4);
-  EXPECT_THAT(Scan(), ElementsAre("1|1|x", "2|2|x", "3|3|x", "4|4|x"));
 }
 
 }  // namespace

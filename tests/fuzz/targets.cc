@@ -13,7 +13,7 @@
 #include "server/resp.h"
 #include "support/memory_storage.h"
 #include "support/testing.h"
-#include "table/filter.h"
+#include "table/filter/filter.h"
 #include "tarn/logical.h"
 #include "tarn/lookup.h"
 
@@ -52,7 +52,8 @@ Runtime InMemory() {
   static const TempDir kCache;
   return {.storage = MemoryStorage::Make(),
           .executor = Executor::Inline(),
-          .cache_directory = kCache.path()};
+          .cache_directory = kCache.path(),
+          .io_executor = Executor::Inline()};
 }
 
 void WriteFile(const std::string& path, std::string_view bytes) {

@@ -126,8 +126,8 @@ class CommitSimulation {
   int64_t Delay() { return static_cast<int64_t>(OneIn(3) ? Below(2) : 2 + Below(4)); }
 
   Runtime RuntimeOn(std::shared_ptr<Storage> storage, std::shared_ptr<Clock> clock) {
-    return {std::move(storage), std::move(clock), Random::Seeded(random_()), Executor::Inline(),
-            cache_.path()};
+    return {std::move(storage), std::move(clock), Random::Seeded(random_()),
+            Executor::Inline(), cache_.path(),    Executor::Inline()};
   }
 
   void Tell(const Process& process, std::string_view event) {

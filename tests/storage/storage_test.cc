@@ -116,6 +116,34 @@ TEST_P(StorageTest, SaysWhatIsMissing) {
   EXPECT_OK(storage().DeleteEmptyDirectory(path));
 }
 
+TEST_P(StorageTest, LetsExactlyOneRacerReplaceWhatAllHaveRead) {
+  const std::string path = root() + "/boundary";
+  EXPECT_ERROR(storage().Replace(path, "", "new"), kConflict, "boundary");
+  ASSERT_OK(storage().PutIfAbsent(path, "first"));
+  const auto pool = Executor::Pool(8);
+  for (int round = 0; round < 4; ++round) {
+    const std::string read = Must(storage().Read(path));
+    std::atomic<int> winners = 0;
+    ASSERT_OK(ParallelFor(*pool, 8, [&](size_t racer) {
+      Status status = storage().Replace(path, read, Format("{} {}", round, racer));
+      winners += status.ok() ? 1 : 0;
+      return Is(status, ErrorKind::kConflict) ? Status::OK() : status;
+    }));
+    EXPECT_EQ(winners, 1);
+    EXPECT_THAT(Must(storage().Read(path)), testing::StartsWith(std::to_string(round)));
+  }
+  EXPECT_EQ(Listed(root()).size(), 1) << "temporary files are left";
+}
+
+TEST_P(StorageTest, DeletesManyFilesWhetherOrNotTheyAreThere) {
+  std::vector<std::string> paths;
+  for (const char* name : {"a", "b & <c>", "d", "missing"}) paths.push_back(root() + '/' + name);
+  for (int i = 0; i < 3; ++i) ASSERT_OK(storage().Put(paths[i], "x", kHint));
+  ASSERT_OK(storage().DeleteMany(std::span(paths).subspan(1)));
+  ASSERT_EQ(Listed(root()).size(), 1);
+  EXPECT_OK(storage().Stat(paths[0]));
+}
+
 TEST_P(StorageTest, LetsExactlyOneRacerCreateAFile) {
   const auto pool = Executor::Pool(8);
   for (int round = 0; round < 4; ++round) {

@@ -13,7 +13,7 @@
 
 #include "support/memory_storage.h"
 #include "support/testing.h"
-#include "table/store.h"
+#include "table/metadata/store.h"
 #include "tarn/maintenance.h"
 #include "tarn/table.h"
 
@@ -148,18 +148,18 @@ class MaintainedTable {
                               &DataFileInfo::partition);
   }
 
-  int64_t Earliest() const { return IdOf(Must(Store()->timeline().Earliest())); }
-  int64_t Latest() const { return IdOf(Must(Store()->timeline().Latest())); }
+  int64_t Earliest() const { return IdOf(Must(Store()->history().Earliest())); }
+  int64_t Latest() const { return IdOf(Must(Store()->history().Latest())); }
 
   /// The stored files that nothing retained needs. It fails if a needed one is missing.
   std::vector<std::string> Strays() const {
     const auto store = Store();
     std::set<std::string> needed;
-    for (const int64_t id : Must(store->timeline().ListIds())) {
-      AddNeeded(*store, *Must(store->timeline().Get(id)), /*with_changelog=*/true, needed);
+    for (const int64_t id : Must(store->history().ListIds())) {
+      AddNeeded(*store, *Must(store->history().Get(id)), /*with_changelog=*/true, needed);
       needed.insert(SnapshotPath(id));
     }
-    for (const Tag& tag : Must(store->timeline().Tags())) {
+    for (const Tag& tag : Must(store->history().Tags())) {
       AddNeeded(*store, *tag.snapshot, /*with_changelog=*/false, needed);
     }
     std::vector<std::string> strays;
@@ -213,7 +213,8 @@ class MaintainedTable {
 
   Runtime WatchedRuntime() const { return RuntimeOn(spy_); }
   Runtime RuntimeOn(std::shared_ptr<Storage> storage) const {
-    return {std::move(storage), clock_, random_, Executor::Inline(), cache_.path()};
+    return {std::move(storage), clock_,        random_,
+            Executor::Inline(), cache_.path(), Executor::Inline()};
   }
 
  private:

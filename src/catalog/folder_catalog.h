@@ -1,0 +1,40 @@
+// The tables under one folder.
+#pragma once
+
+#include "catalog/catalog.h"
+
+namespace tarn {
+
+/// A name is a table's path under the root, or `DB.NAME` for `DB.db/NAME`. No name leads out of the
+/// root, by dots or by a link.
+class FolderCatalog final : public Catalog {
+ public:
+  /// `root` is a normal location.
+  explicit FolderCatalog(std::string root, const Runtime& runtime = {})
+      : root_(std::move(root)), runtime_(WithDefaults(runtime)) {}
+
+  /// Fails unless the root can be listed and is no table. A local one is created if `create` is
+  /// set.
+  Status Prepare(bool create) const;
+
+  const std::string& uri() const override { return root_; }
+  Result<std::vector<std::string>> List() const override;
+  Result<std::optional<CatalogEntry>> Find(std::string_view name) const override;
+  Result<CatalogEntry> Create(std::string_view name,
+                              const TableDefinition& definition) const override;
+  Result<CatalogEntry> CreatePhysical(std::string_view name) const override;
+  Status Drop(std::string_view name) const override;
+
+ private:
+  Result<std::string> PathOf(std::string_view folder) const;
+  Result<std::string> PathForNew(std::string_view name) const;
+  Result<bool> HasTable(std::string_view path) const;
+  Result<std::optional<CatalogEntry>> FindFolder(std::string_view folder) const;
+  Result<CatalogEntry> Get(std::string_view name) const;
+  Status Search(const std::string& folder, int depth, std::vector<std::string>& names) const;
+
+  const std::string root_;
+  const Runtime runtime_;
+};
+
+}  // namespace tarn

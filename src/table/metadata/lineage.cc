@@ -1,0 +1,118 @@
+#include "table/metadata/lineage.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "table/metadata/boundary.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+// It ends `commitUser`, followed by the parent's fingerprint.
+constexpr std::string_view kParentPrefix = ".after-";
+
+constexpr const char* kOtherWriter = "tarn.other-writer";      // Its commit user.
+constexpr const char* kLiftedThrough = "tarn.lifted-through";  // A snapshot id.
+constexpr const char* kOrphanFence = "tarn.orphan-fence";      // The time, then the id.
+// The id after which the list is whole, then a write and its snapshot's id, oldest first.
+constexpr const char* kPreparedWrites = "tarn.prepared-writes";
+constexpr size_t kMostPreparedWrites = 32;
+
+using Numbers = std::vector<int64_t>;
+
+Numbers NumbersIn(const Snapshot& snapshot, const char* property) {
+  Numbers numbers;
+  const auto found = snapshot.properties.find(property);
+  if (found == snapshot.properties.end()) return numbers;
+  for (const std::string_view word : absl::StrSplit(found->second, ' ')) {
+    const std::optional<int64_t> number = ParseInt(word);
+    if (!number) return {};
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+std::string MarkOfParent(uint64_t fingerprint) {
+  return Format("{}{:016x}", kParentPrefix, fingerprint);
+}
+
+bool IsTarns(const Snapshot& snapshot) {
+  return snapshot.commit_user.find(kParentPrefix) != std::string::npos;
+}
+
+// The list starts again after a snapshot that did not pass it on.
+Numbers PreparedWritesAfter(const SnapshotPtr& previous, const Snapshot& next) {
+  Numbers list = previous ? NumbersIn(*previous, kPreparedWrites) : Numbers{0};
+  if (list.empty()) list = {IdOf(previous)};
+  for (const int64_t write : NumbersIn(next, kPreparedWrites)) {
+    list.insert(list.end(), {write, next.id});
+  }
+  if (list.size() > 1 + (2 * kMostPreparedWrites)) list.erase(list.begin(), list.begin() + 2);
+  return list;
+}
+
+}  // namespace
+
+void Inherit(const SnapshotPtr& previous, Snapshot& next) {
+  next.commit_user += MarkOfParent(previous ? FingerprintOf(*previous) : 0);
+  next.properties[kPreparedWrites] = absl::StrJoin(PreparedWritesAfter(previous, next), " ");
+  if (const Numbers fence = NumbersIn(next, kOrphanFence); !fence.empty()) {
+    next.properties[kOrphanFence] =
+        Format("{} {}", std::max(fence.front(), OrphanFenceOf(previous).modified_ms), next.id);
+  }
+  if (!previous) return;
+  if (!IsTarns(*previous)) next.properties[kOtherWriter] = previous->commit_user;
+  for (const char* name : {kOtherWriter, kLiftedThrough, kOrphanFence}) {
+    const auto found = previous->properties.find(name);
+    if (found != previous->properties.end()) next.properties.insert(*found);
+  }
+  if (next.kind == CommitKind::kCompact && LiftedThrough(next) == previous->id) {
+    next.properties[kLiftedThrough] = std::to_string(next.id);
+  }
+}
+
+std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent) {
+  if (!IsTarns(child)) return std::nullopt;
+  return child.commit_user.ends_with(MarkOfParent(FingerprintOf(parent)));
+}
+
+bool HasOtherWriter(const SnapshotPtr& snapshot) {
+  return snapshot && (!IsTarns(*snapshot) || snapshot->properties.contains(kOtherWriter));
+}
+
+SnapshotProperty LiftedThroughProperty(int64_t id) { return {kLiftedThrough, std::to_string(id)}; }
+
+std::optional<int64_t> LiftedThrough(const Snapshot& snapshot) {
+  const Numbers numbers = NumbersIn(snapshot, kLiftedThrough);
+  if (numbers.empty()) return std::nullopt;
+  return numbers.front();
+}
+
+SnapshotProperty OrphanFenceProperty(int64_t modified_ms) {
+  return {kOrphanFence, std::to_string(modified_ms)};
+}
+
+OrphanFence OrphanFenceOf(const SnapshotPtr& snapshot) {
+  const Numbers numbers = snapshot ? NumbersIn(*snapshot, kOrphanFence) : Numbers();
+  if (numbers.size() != 2) return {};
+  return {.id = numbers[1], .modified_ms = numbers[0]};
+}
+
+SnapshotProperty PreparedWriteProperty(uint64_t write) {
+  return {kPreparedWrites, std::to_string(static_cast<int64_t>(write))};
+}
+
+PreparedHistory FindPreparedWrite(const Snapshot& snapshot, uint64_t write) {
+  const Numbers list = NumbersIn(snapshot, kPreparedWrites);
+  PreparedHistory history{.unknown_through = list.empty() ? snapshot.id - 1 : list.front()};
+  for (size_t i = 1; i < list.size(); i += 2) {
+    history.has_write |= list[i] == static_cast<int64_t>(write);
+  }
+  return history;
+}
+
+}  // namespace tarn

@@ -1,0 +1,372 @@
+#include "table/schema/schema_change.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <arrow/type.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "format/cast.h"
+#include "format/stats.h"
+#include "storage/path.h"
+#include "table/schema/merge_rules.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+// Options that say where stored rows are, or what they mean.
+constexpr auto kFixedOptions = std::to_array<std::string_view>(
+    {"bucket-key", "partition.default-name", "partition.legacy-name", "data-file.path-directory",
+     "index-file-in-data-file-dir", "merge-engine", "sequence.field", "sequence.field.sort-order",
+     "rowkind.field", "deletion-vectors.enabled", "deletion-vectors.bitmap64",
+     "deletion-vectors.merge-on-read", "force-lookup", "partial-update.remove-record-on-delete",
+     "partial-update.remove-record-on-sequence-group", "aggregation.remove-record-on-delete",
+     "fields.default-aggregate-function"});
+
+// Options whose values are lists of columns, besides the sequence groups.
+constexpr auto kColumnOptions = std::to_array<std::string_view>(
+    {"bucket-key", "sequence.field", "rowkind.field", "clustering.columns",
+     "partial-update.remove-record-on-sequence-group"});
+
+bool Contains(const auto& range, const auto& item) {
+  return std::ranges::find(range, item) != std::ranges::end(range);
+}
+
+// `fields.COLUMNS.NAME` as its columns and its name; no columns for any other option.
+std::pair<std::vector<std::string>, std::string> SplitFieldOption(std::string_view option) {
+  constexpr std::string_view kPrefix = "fields.";
+  const size_t dot = option.rfind('.');
+  if (!option.starts_with(kPrefix) || dot < kPrefix.size()) return {};
+  return {SplitList(option.substr(kPrefix.size(), dot - kPrefix.size())),
+          std::string(option.substr(dot + 1))};
+}
+
+Status CheckName(const TableSchema& schema, const std::string& name) {
+  if (name.empty()) return Invalid("a column needs a name");
+  if (name.starts_with("_KEY_") || name == "_SEQUENCE_NUMBER" || name == "_VALUE_KIND" ||
+      name == "_LEVEL" || name == "_ROW_ID") {
+    return Invalid("Paimon reserves the column name {}; rename the column", Quote(name));
+  }
+  if (schema.Find(name) >= 0) return Invalid("there is already a column {}", Quote(name));
+  return Status::OK();
+}
+
+Status AddColumn(const arrow::Field& field, TableSchema& schema) {
+  ARROW_RETURN_NOT_OK(CheckName(schema, field.name()));
+  ARROW_ASSIGN_OR_RAISE(Type type, At("column " + Quote(field.name()), FromArrow(field)));
+  schema.Add({.name = field.name(), .type = std::move(type)});
+  return Status::OK();
+}
+
+Status SetOptions(const OptionMap& given, TableSchema& schema) {
+  ARROW_RETURN_NOT_OK(Options::CheckGiven(given));
+  for (const auto& [name, value] : given) {
+    schema.options[name] = value;
+    if (name == "tarn.offload.path" && !value.empty()) {
+      ARROW_ASSIGN_OR_RAISE(schema.options[name], At("option " + name, NormalizeLocation(value)));
+    }
+    if (name.ends_with("stats-mode"))
+      ARROW_RETURN_NOT_OK(At("option " + name, ParseStatsMode(value)));
+    if (name == "data-file.path-directory" || name == "partition.default-name") {
+      if (value.starts_with('/') || value.find("..") != std::string::npos) {
+        return Invalid("option {} is {}, but must stay inside the table", name, Quote(value));
+      }
+    }
+  }
+  return Status::OK();
+}
+
+// Whether an option would have any effect on this kind of table.
+Status CheckApplies(const Layout& layout, const std::string& name) {
+  const auto [columns, suffix] = SplitFieldOption(name);
+  if (!columns.empty()) ARROW_RETURN_NOT_OK(At("option " + name, layout.Resolve(columns)));
+  const bool partial = layout.engine == MergeEngine::kPartialUpdate;
+  const bool aggregating = layout.engine == MergeEngine::kAggregation;
+  const char* needs = nullptr;
+  if (name.starts_with("partial-update.") || suffix == "sequence-group") {
+    if (!partial) needs = "merge-engine=partial-update";
+  } else if (name.starts_with("aggregation.")) {
+    if (!aggregating) needs = "merge-engine=aggregation";
+  } else if (name.starts_with("fields.") && suffix != "stats-mode") {
+    if (!partial && !aggregating) needs = "merge-engine=aggregation or partial-update";
+  } else if (name.starts_with("dynamic-bucket.")) {
+    if (!layout.dynamic_buckets()) needs = "a key and bucket=-1";
+  } else if (name == "bucket-key") {
+    if (layout.buckets < 0) needs = "a fixed number of buckets";
+  } else if (name == "merge-engine" || name.starts_with("sequence.") || name == "force-lookup" ||
+             name == "rowkind.field" || name.starts_with("changelog-producer") ||
+             name.starts_with("deletion-vectors.") || name == "data-file.thin-mode") {
+    if (!layout.keyed()) needs = "a table with a key";
+  }
+  return needs != nullptr ? Invalid("option {} needs {}", name, needs) : Status::OK();
+}
+
+// What Paimon would refuse in a table, and Tarn can still read.
+Status CheckConsistent(const Layout& layout) {
+  if (layout.engine == MergeEngine::kFirstRow &&
+      (!layout.sequence_fields.empty() || layout.deletion_vectors ||
+       (layout.producer != ChangelogProducer::kNone &&
+        layout.producer != ChangelogProducer::kLookup))) {
+    return Invalid(
+        "merge-engine=first-row goes with neither sequence.field, deletion vectors nor a "
+        "changelog-producer other than lookup");
+  }
+  if (layout.deletion_vectors && layout.producer == ChangelogProducer::kFullCompaction) {
+    return Invalid("deletion vectors do not go with changelog-producer=full-compaction");
+  }
+  for (const Field& field : layout.FieldsOf(layout.partition_key)) {
+    if (field.type.id == TypeId::kBinary || field.type.id == TypeId::kVarBinary) {
+      return Unsupported("cannot partition by binary column {}", Quote(field.name));
+    }
+  }
+  if (const std::string& name = layout.options.Text("rowkind.field"); !name.empty()) {
+    ARROW_ASSIGN_OR_RAISE(const Columns column,
+                          At("option rowkind.field", layout.Resolve({&name, 1})));
+    const TypeId type = layout.schema.fields[column[0]].type.id;
+    if (type != TypeId::kChar && type != TypeId::kVarChar) {
+      return Invalid("option rowkind.field: column {} must be text", Quote(name));
+    }
+  }
+  return Status::OK();
+}
+
+Result<LayoutPtr> Checked(const std::string& root, TableSchema schema, const OptionMap& given) {
+  if (schema.fields.empty()) return Invalid("a table needs a column");
+  ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, Layout::Make(root, std::move(schema)));
+  for (const auto& [name, value] : given) ARROW_RETURN_NOT_OK(CheckApplies(*layout, name));
+  ARROW_RETURN_NOT_OK(layout->writable);
+  ARROW_RETURN_NOT_OK(CheckConsistent(*layout));
+  return layout;
+}
+
+// Changes `from` to `to` wherever an option names it; with no `to`, drops the column's own options.
+Status RenameInOptions(const std::string& from, const std::string& to, OptionMap& options) {
+  const auto renamed = [&](std::vector<std::string> columns) {
+    std::ranges::replace(columns, from, to);
+    return absl::StrJoin(columns, ",");
+  };
+  OptionMap result;
+  for (auto [name, value] : options) {
+    const auto [columns, suffix] = SplitFieldOption(name);
+    const bool lists = Contains(kColumnOptions, name) || suffix == "sequence-group";
+    const bool in_value = lists && Contains(SplitList(value), from);
+    const bool in_name = Contains(columns, from);
+    if (to.empty() && (in_value || (lists && in_name))) {
+      return Invalid("cannot drop column {}: option {} names it", Quote(from), name);
+    }
+    if (in_value) value = renamed(SplitList(value));
+    if (in_name && to.empty()) continue;
+    result[in_name ? Format("fields.{}.{}", renamed(columns), suffix) : name] = value;
+  }
+  options = std::move(result);
+  return Status::OK();
+}
+
+Result<Field*> ColumnToChange(TableSchema& schema, const std::string& name, const char* verb,
+                              bool key_may) {
+  const int column = schema.Find(name);
+  if (column < 0) {
+    std::vector<std::string> names;
+    for (const Field& field : schema.fields) names.push_back(field.name);
+    return Invalid("the table has no column {}{}", Quote(name), DidYouMean(name, names));
+  }
+  if (Contains(schema.partition_keys, name)) {
+    return Invalid("cannot {} partition column {}", verb, Quote(name));
+  }
+  if (!key_may && Contains(schema.primary_keys, name)) {
+    return Invalid("cannot {} key column {}", verb, Quote(name));
+  }
+  return &schema.fields[column];
+}
+
+Status Widen(const arrow::Field& wider, TableSchema& schema) {
+  ARROW_ASSIGN_OR_RAISE(Field * field, ColumnToChange(schema, wider.name(), "change", false));
+  if (const auto key = schema.options.find("bucket-key");
+      key != schema.options.end() && Contains(SplitList(key->second), field->name)) {
+    return Invalid("cannot change bucket key column {}", Quote(field->name));
+  }
+  ARROW_ASSIGN_OR_RAISE(Type type, FromArrow(wider));
+  if (type.is_nested()) return Unsupported("cannot change nested column {}", Quote(field->name));
+  // Table::Alter() looks at the stored values before a BIGINT becomes a DOUBLE.
+  const bool keeps_numbers =
+      (type.nullable || !field->type.nullable) &&
+      ((field->type.id == TypeId::kBigInt && type.id == TypeId::kDouble) ||
+       (field->type.id >= TypeId::kTinyInt && field->type.id <= TypeId::kDecimal &&
+        type.id == TypeId::kVarChar && type.precision == Type::kUnbounded));
+  if (!Widens(field->type, type) && !keeps_numbers) {
+    return Invalid("cannot change column {} from {} to {}, which does not hold all its values",
+                   Quote(field->name), ToString(field->type), ToString(type));
+  }
+  field->type = std::move(type);
+  return Status::OK();
+}
+
+Status ChangeColumns(const SchemaChange& change, TableSchema& schema) {
+  for (const std::string& name : change.drop) {
+    ARROW_ASSIGN_OR_RAISE(const Field* field, ColumnToChange(schema, name, "drop", false));
+    schema.fields.erase(schema.fields.begin() + (field - schema.fields.data()));
+    ARROW_RETURN_NOT_OK(RenameInOptions(name, "", schema.options));
+  }
+  for (const auto& [from, to] : change.rename) {
+    ARROW_ASSIGN_OR_RAISE(Field * field, ColumnToChange(schema, from, "rename", true));
+    ARROW_RETURN_NOT_OK(CheckName(schema, to));
+    field->name = to;
+    std::ranges::replace(schema.primary_keys, from, to);
+    ARROW_RETURN_NOT_OK(RenameInOptions(from, to, schema.options));
+  }
+  for (const auto& field : change.widen) ARROW_RETURN_NOT_OK(Widen(*field, schema));
+  for (const auto& field : change.add) {
+    ARROW_RETURN_NOT_OK(AddColumn(*field, schema));
+    if (!schema.fields.back().type.nullable) {
+      return Invalid("new column {} cannot be NOT NULL: stored rows lack it", Quote(field->name()));
+    }
+  }
+  return Status::OK();
+}
+
+// As text, 9 is greater than 10.
+Status CheckSameOrder(const Layout& before, const Layout& after) {
+  ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(before));
+  Columns ordered = before.sequence_fields;
+  for (const SequenceGroup& group : rules.groups) ordered = Union(ordered, group.order);
+  for (int column = 0; column < std::ssize(rules.columns); ++column) {
+    const Aggregate function = rules.columns[column].function;
+    if (function == Aggregate::kMin || function == Aggregate::kMax) ordered.push_back(column);
+  }
+  for (const Field& old : before.FieldsOf(ordered)) {
+    const auto now = std::ranges::find(after.schema.fields, old.id, &Field::id);
+    if (now != after.schema.fields.end() && now->type.id == TypeId::kVarChar &&
+        old.type.id != TypeId::kVarChar && old.type.id != TypeId::kChar) {
+      return Invalid("cannot change column {} to text: rows are merged by its order",
+                     Quote(now->name));
+    }
+  }
+  return Status::OK();
+}
+
+// What decides where a writer puts rows and how it merges the columns that `other` has too, in
+// terms that survive a rename.
+std::string WayOfWriting(const Layout& layout, const Layout& other) {
+  std::string way = Format("{} {}", layout.buckets < 0, static_cast<int>(layout.producer));
+  for (const std::string_view name : kFixedOptions) {
+    const bool names_columns = Contains(kColumnOptions, name) || name.starts_with("fields.");
+    if (!names_columns) way += ' ' + layout.options.Text(name);
+  }
+  for (const Columns* columns : {&layout.bucket_key, &layout.sequence_fields}) {
+    way += ';';
+    for (const Field& field : layout.FieldsOf(*columns)) way += Format(" {}", field.id);
+  }
+  way += Format(" {}", layout.options.Flag("ignore-delete"));
+  const MergeRules rules = MergeRules::Of(layout).ValueOr(MergeRules());
+  for (size_t column = 0; column < rules.columns.size(); ++column) {
+    const int id = layout.schema.fields[column].id;
+    if (std::ranges::count(other.schema.fields, id, &Field::id) == 0) continue;
+    way += Format(" {}:{}", id, static_cast<int>(rules.columns[column].function));
+  }
+  return way;
+}
+
+// `before` is `after` but for the options.
+Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaChange& change) {
+  const auto refuse = [](std::string_view what) {
+    return Invalid("cannot change {} once the table has data; import its rows into a new table",
+                   what);
+  };
+  if ((before.buckets < 0) != (after.buckets < 0))
+    return refuse("between fixed and dynamic buckets");
+  if (before.lifts_level0 != after.lifts_level0 && !before.newest_version_wins) {
+    return refuse("changelog-producer to or from lookup under this way of merging");
+  }
+  if (before.top_level != after.top_level && after.producer == ChangelogProducer::kFullCompaction) {
+    return refuse("the number of levels under changelog-producer=full-compaction");
+  }
+  ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(before));
+  std::set<std::string> names(change.reset_options.begin(), change.reset_options.end());
+  for (const auto& [name, value] : change.set_options) names.insert(name);
+  for (const std::string& name : names) {
+    auto [columns, suffix] = SplitFieldOption(name);
+    // Stored rows have no place in a new order, so a group would lose its members' values.
+    if (suffix == "sequence-group" && change.set_options.contains(name)) {
+      std::ranges::copy(SplitList(change.set_options.at(name)), std::back_inserter(columns));
+    }
+    const auto is_new = [&](const std::string& column) {
+      return std::ranges::any_of(change.add,
+                                 [&](const auto& added) { return added->name() == column; });
+    };
+    // A table that refuses retractions holds none, so it may start to ignore them.
+    const bool fixed =
+        Contains(kFixedOptions, name) || name == "manifest.format" ||
+        (name == "ignore-delete" && rules.accepts_delete.ok()) ||
+        (!columns.empty() && suffix != "stats-mode" && !std::ranges::all_of(columns, is_new) &&
+         (suffix != "ignore-retract" || rules.accepts_update_before.ok()));
+    const bool same = before.options.Has(name) && after.options.Has(name) &&
+                      before.options.Text(name) == after.options.Text(name);
+    if (fixed && !same) return refuse("option " + name);
+  }
+  return Status::OK();
+}
+
+}  // namespace
+
+Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& definition) {
+  if (!definition.schema) return Invalid("a table needs a schema");
+  TableSchema schema{.partition_keys = definition.partition_by, .primary_keys = definition.key};
+  for (const auto& field : definition.schema->fields()) {
+    ARROW_RETURN_NOT_OK(AddColumn(*field, schema));
+    if (Contains(definition.key, field->name())) schema.fields.back().type.nullable = false;
+  }
+  // Spelt out, and what every Paimon reader handles.
+  schema.options = {{"bucket", definition.key.empty() ? "-1" : "1"},
+                    {"file.format", "parquet"},
+                    {"partition.legacy-name", "false"}};
+  ARROW_RETURN_NOT_OK(SetOptions(definition.options, schema));
+  if (definition.key.empty() && schema.options["bucket"] != "-1" &&
+      !schema.options.contains("bucket-key")) {
+    return Invalid("an append table with buckets needs the option bucket-key");
+  }
+  return Checked(root, std::move(schema), definition.options);
+}
+
+Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data) {
+  TableSchema schema = current.schema;
+  ++schema.id;
+  ARROW_RETURN_NOT_OK(ChangeColumns(change, schema));
+  const TableSchema with_old_options = schema;
+  for (const std::string& name : change.reset_options) {
+    if (schema.options.erase(name) == 0)
+      return Invalid("the table does not set option {}", Quote(name));
+  }
+  ARROW_RETURN_NOT_OK(SetOptions(change.set_options, schema));
+  ARROW_ASSIGN_OR_RAISE(LayoutPtr next,
+                        Checked(current.root, std::move(schema), change.set_options));
+  if (has_data) {
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr before, Layout::Make(current.root, with_old_options));
+    ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change));
+    ARROW_RETURN_NOT_OK(CheckSameOrder(current, *next));
+  }
+  return next;
+}
+
+Status CheckRowsStillFit(const Layout& written, const Layout& latest) {
+  if (written.schema.id >= latest.schema.id) return Status::OK();
+  const auto altered = [&](std::string_view what) {
+    return Invalid("{} of {} was altered during this write, so nothing was written; write again",
+                   what, latest.root);
+  };
+  if (WayOfWriting(written, latest) != WayOfWriting(latest, written)) {
+    return altered("the bucketing, merging or changelog");
+  }
+  for (const Field& field : written.schema.fields) {
+    const auto now = std::ranges::find(latest.schema.fields, field.id, &Field::id);
+    if (now == latest.schema.fields.end()) continue;
+    if (field.type.id == TypeId::kBigInt && now->type.id == TypeId::kDouble) {
+      return altered("column " + Quote(field.name));
+    }
+  }
+  return Status::OK();
+}
+
+}  // namespace tarn

@@ -1,0 +1,18 @@
+// The schema of a new table, and the next schema of an old one. Both refuse what Tarn would not
+// honour, and what would make stored rows read differently.
+#pragma once
+
+#include "table/schema/layout.h"
+#include "tarn/table.h"
+
+namespace tarn {
+
+Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& definition);
+
+/// `has_data` says whether anything was ever committed.
+Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data);
+
+/// Whether rows that were written under one schema may be committed under a later one.
+Status CheckRowsStillFit(const Layout& written, const Layout& latest);
+
+}  // namespace tarn

@@ -1,0 +1,286 @@
+#include "table/write/commit.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "table/metadata/lineage.h"
+#include "table/metadata/manifest_merge.h"
+#include "table/read/diff.h"
+#include "table/schema/schema_change.h"
+#include "table/write/conflicts.h"
+#include "util/parallel.h"
+#include "util/random.h"
+
+namespace tarn {
+namespace {
+
+int64_t NetRows(std::span<const ManifestEntry> entries) {
+  int64_t rows = 0;
+  for (const ManifestEntry& entry : entries) {
+    rows += entry.kind == EntryKind::kAdd ? entry.file->rows : -entry.file->rows;
+  }
+  return rows;
+}
+
+std::string_view NameOrNone(const IndexFilePtr& file) {
+  return file ? std::string_view(file->name) : std::string_view();
+}
+
+// The live index files after `changes`, or nothing if they stay as they are.
+Result<std::optional<std::vector<IndexFilePtr>>> ApplyIndexChanges(
+    std::span<const IndexFilePtr> live, std::span<const IndexChange> changes) {
+  std::map<std::pair<BucketId, std::string>, const IndexChange*> pending;
+  bool alters = false;
+  for (const IndexChange& change : changes) {
+    pending[{change.bucket, change.type}] = &change;
+    alters |= NameOrNone(change.before) != NameOrNone(change.after);
+  }
+  std::vector<IndexFilePtr> result;
+  size_t replaced = 0;
+  const auto moved_on = [](const std::string& type) {
+    return Conflict("another commit has since changed a bucket's {} index", type);
+  };
+  for (const IndexFilePtr& file : live) {
+    if (alters && file->is_global) return Unsupported("Tarn cannot update a global index");
+    const auto change = pending.find({file->bucket, file->type});
+    if (change == pending.end()) {
+      result.push_back(file);
+    } else if (NameOrNone(change->second->before) == file->name) {
+      ++replaced;
+    } else {
+      return moved_on(file->type);
+    }
+  }
+  for (const auto& [place, change] : pending) {
+    if (change->before && replaced-- == 0) return moved_on(change->type);
+    if (change->after) result.push_back(change->after);
+  }
+  if (!alters) return std::nullopt;
+  return result;
+}
+
+Status SwapManifests(const CommitRequest& request, std::vector<ManifestMeta>& base) {
+  if (request.replaced_manifests.empty()) return Status::OK();
+  const auto found = std::ranges::search(base, request.replaced_manifests, {}, &ManifestMeta::name);
+  if (found.empty()) return Conflict("another commit has since merged these manifests");
+  base.insert(base.erase(found.begin(), found.end()), request.merged_manifests.begin(),
+              request.merged_manifests.end());
+  return Status::OK();
+}
+
+// Whether syncing the files would keep this process's other commits waiting for long.
+bool IsSlowToSync(const Changes& changes) {
+  constexpr int64_t kManyBytes = 1 << 20;
+  int64_t bytes = changes.spilled.bytes;
+  for (const ManifestEntry& entry : changes.entries) {
+    if (entry.kind == EntryKind::kAdd) bytes += entry.file->size;
+  }
+  return bytes > kManyBytes;
+}
+
+class Committer {
+ public:
+  Committer(const TableView& view, const Changes& changes, const CommitRequest& request,
+            CommitRace& race)
+      : view_(view),
+        changes_(changes),
+        request_(request),
+        race_(race),
+        history_(view.store->history()),
+        manifests_(view.store->manifests()),
+        conflicts_(view, changes, request.kind),
+        unsynced_(changes.created) {}
+
+  Result<SnapshotPtr> Run() {
+    Result<SnapshotPtr> snapshot = Race();
+    const bool is_in_doubt = Is(snapshot.status(), ErrorKind::kOutcomeUnknown);
+    if (snapshot.ok()) {
+      history_.HintLatest(IdOf(*snapshot));
+      view_.store->commit_signal().CallObservers();
+    } else if (!is_in_doubt) {
+      race_.DeleteLater(std::move(own_.created));
+      race_.DeleteLater(std::move(attempt_.created));
+    }
+    if (snapshot.ok() || is_in_doubt) view_.store->commit_signal().Count();
+    return snapshot;
+  }
+
+ private:
+  Result<SnapshotPtr> Race() {
+    if (!request_.began_at) race_.MarkHeadStale();
+    if (IsSlowToSync(changes_)) {
+      // A missing file may have been cleaned as an orphan, which an attempt finds out.
+      const Status synced = Sync();
+      if (!Is(synced, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(synced);
+    }
+    ARROW_RETURN_NOT_OK(WriteDelta());
+    while (true) {
+      race_.AwaitTurn();
+      ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, Attempt());
+      if (snapshot) return snapshot;
+      race_.DeleteLater(std::exchange(attempt_.created, {}));
+      race_.MarkHeadStale();
+      ARROW_RETURN_NOT_OK(race_.Lose(Conflict("another commit came first")));
+    }
+  }
+
+  // Null if another commit came first.
+  Result<SnapshotPtr> Attempt() {
+    const MutexLock lock(view_.store->committer().publishing);
+    ARROW_ASSIGN_OR_RAISE(SnapshotPtr previous, race_.Head());
+    if (IdOf(previous) < request_.began_at.value_or(0)) {  // Another process began the work.
+      ARROW_ASSIGN_OR_RAISE(previous, history_.Latest());
+    }
+    Result<Snapshot> next = Follow(previous);
+    if (!next.ok()) return UnlessOvertaken(previous, next.status());
+
+    // On an object store these and the uploads share one round trip.
+    bool is_latest = false;
+    ARROW_RETURN_NOT_OK(RunTogether(
+        *view_.store->requests(), [&] { return CheckSchema(); },
+        [&] { return history_.SeemsLatest(previous).Value(&is_latest); }));
+    if (!is_latest) return SnapshotPtr();
+    if (const Status synced = Sync(); !synced.ok()) return UnlessOvertaken(previous, synced);
+
+    ARROW_ASSIGN_OR_RAISE(const bool won, history_.Publish(*next));
+    return won ? std::make_shared<const Snapshot>(*std::move(next)) : nullptr;
+  }
+
+  // A missing file is a lost race if the table has moved on: it has expired, or been cleaned.
+  Result<SnapshotPtr> UnlessOvertaken(const SnapshotPtr& previous, const Status& failure) const {
+    if (!Is(failure, ErrorKind::kNotFound)) return failure;
+    ARROW_ASSIGN_OR_RAISE(const bool is_latest, history_.SeemsLatest(previous));
+    if (is_latest) return failure;
+    return SnapshotPtr();
+  }
+
+  Status CheckSchema() const {
+    // Files that are still live show that this is the same table, and keep their own schema.
+    if (request_.kind == CommitKind::kCompact && !changes_.entries.empty()) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, view_.store->LatestLayout());
+    if (request_.needs_latest_schema && layout->schema.id != view_.layout->schema.id) {
+      return Invalid("{} has been altered", view_.store->root());
+    }
+    return request_.kind == CommitKind::kAppend ? CheckRowsStillFit(*view_.layout, *layout)
+                                                : Status::OK();
+  }
+
+  Status CheckNoFileWasCleaned(const SnapshotPtr& previous) const {
+    const OrphanFence fence = OrphanFenceOf(previous);
+    if (fence.id <= request_.began_at.value_or(0)) return Status::OK();
+    const auto check = [&](const std::string& path) -> Status {
+      ARROW_ASSIGN_OR_RAISE(const FileInfo file, view_.store->storage().Stat(path));
+      return file.modified_ms > fence.modified_ms ? Status::OK() : NotFound("{} is old", path);
+    };
+    Status status = VisitCreated(view_, changes_, check);
+    if (status.ok()) status = VisitCreated(view_, own_, check);
+    if (!Is(status, ErrorKind::kNotFound)) return status;
+    return Conflict("its files have waited past tarn.orphans.grace, and are taken for orphans");
+  }
+
+  Result<ManifestListRef> WriteEntries(const std::vector<ManifestEntry>& entries,
+                                       const SpilledFiles& spilled) {
+    ARROW_ASSIGN_OR_RAISE(std::vector<ManifestMeta> written,
+                          manifests_.WriteManifests(
+                              entries, view_.layout->schema.id,
+                              view_.options().Number("manifest.target-file-size"), own_.created));
+    written.insert(written.end(), spilled.manifests.begin(), spilled.manifests.end());
+    return manifests_.WriteList(written, own_.created);
+  }
+
+  // What is the same whichever snapshot this one follows.
+  Status WriteDelta() {
+    ARROW_ASSIGN_OR_RAISE(draft_.delta, WriteEntries(changes_.entries, changes_.spilled));
+    draft_.delta_records = NetRows(changes_.entries) + changes_.spilled.rows;
+    if (!changes_.changelog.empty() || changes_.spilled_changelog.files > 0) {
+      ARROW_ASSIGN_OR_RAISE(draft_.changelog,
+                            WriteEntries(changes_.changelog, changes_.spilled_changelog));
+      draft_.changelog_records = NetRows(changes_.changelog) + changes_.spilled_changelog.rows;
+    }
+    draft_.schema_id = view_.layout->schema.id;
+    draft_.commit_user = NewUuid(*view_.runtime().random);
+    draft_.commit_identifier = std::numeric_limits<int64_t>::max();
+    draft_.kind = request_.kind;
+    draft_.properties = request_.properties;
+    unsynced_.insert(unsynced_.end(), own_.created.begin(), own_.created.end());
+    return Status::OK();
+  }
+
+  Result<Snapshot> Follow(const SnapshotPtr& previous) {
+    if (request_.precondition) ARROW_RETURN_NOT_OK(request_.precondition(previous));
+    ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned(previous));
+    ARROW_RETURN_NOT_OK(conflicts_.Against(previous));
+
+    Snapshot next = draft_;
+    if (conflicts_.may_change_rows()) next.properties[kChangesRowsProperty] = "true";
+    next.id = IdOf(previous) + 1;
+    Inherit(previous, next);
+    next.time_ms = view_.runtime().clock->NowMs();
+    next.total_records = next.delta_records;
+    std::vector<ManifestMeta> base;
+    if (previous) {
+      ARROW_ASSIGN_OR_RAISE(base, manifests_.ManifestsOf(*previous));
+      next.schema_id = std::max(next.schema_id, previous->schema_id);
+      next.time_ms = std::max(next.time_ms, previous->time_ms);
+      next.total_records += previous->total_records;
+      next.index_manifest = previous->index_manifest;
+      next.watermark = previous->watermark;
+      next.next_row_id = previous->next_row_id;
+      if (next.schema_id == previous->schema_id) next.statistics = previous->statistics;
+    }
+    ARROW_RETURN_NOT_OK(UpdateIndexes(previous, next));
+    ARROW_RETURN_NOT_OK(SwapManifests(request_, base));
+    ARROW_ASSIGN_OR_RAISE(base, MergeNewestManifests(view_, std::move(base), attempt_.created));
+    ARROW_ASSIGN_OR_RAISE(next.base, manifests_.WriteList(base, attempt_.created));
+    return next;
+  }
+
+  Status UpdateIndexes(const SnapshotPtr& previous, Snapshot& next) {
+    if (changes_.indexes.empty()) return Status::OK();
+    auto live = std::make_shared<const std::vector<IndexFilePtr>>();
+    if (previous) {
+      ARROW_ASSIGN_OR_RAISE(live, manifests_.IndexFiles(*previous));
+    }
+    ARROW_ASSIGN_OR_RAISE(auto files, ApplyIndexChanges(*live, changes_.indexes));
+    if (!files) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(next.index_manifest,
+                          manifests_.WriteIndexManifest(*std::move(files), attempt_.created));
+    return Status::OK();
+  }
+
+  Status Sync() {
+    std::vector<std::string> paths = unsynced_;
+    paths.insert(paths.end(), attempt_.created.begin(), attempt_.created.end());
+    ARROW_RETURN_NOT_OK(view_.store->storage().Sync(paths));
+    unsynced_.clear();
+    return Status::OK();
+  }
+
+  const TableView& view_;
+  const Changes& changes_;
+  const CommitRequest& request_;
+  CommitRace& race_;
+  const History& history_;
+  ManifestStore& manifests_;
+  ConflictCheck conflicts_;
+  Snapshot draft_;
+  Changes own_;                        // The files that all attempts share.
+  Changes attempt_;                    // The files of the current attempt.
+  std::vector<std::string> unsynced_;  // Of the caller's and own_.
+};
+
+}  // namespace
+
+Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
+                           const CommitRequest& request, CommitRace& race) {
+  ARROW_RETURN_NOT_OK(view.layout->writable);
+  return Committer(view, changes, request, race).Run();
+}
+
+Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
+                           const CommitRequest& request) {
+  CommitRace race(view, request.kind);
+  return Commit(view, changes, request, race);
+}
+
+}  // namespace tarn

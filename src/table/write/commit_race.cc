@@ -1,0 +1,138 @@
+#include "table/write/commit_race.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "storage/path.h"
+#include "util/log.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+// One loss is only an out-of-date memory, and a second often follows from it.
+constexpr int kLossesBeforeQueueing = 3;
+
+// The longest that a dead writer's ticket holds others up.
+constexpr int64_t kLongestLeaseMs = 60'000;
+
+struct Pacing {
+  int64_t turn_ms;   // How long a winner may go on committing before it looks at the queue.
+  int64_t lease_ms;  // The least time that a ticket asks for.
+  int64_t poll_ms;   // Between looks at the queue, for each writer ahead.
+};
+
+// On an object store a change of writer costs as much as three commits, so turns are longer.
+Pacing PacingOf(bool is_remote) { return is_remote ? Pacing{700, 4000, 150} : Pacing{0, 500, 1}; }
+
+int64_t LeaseOf(std::string_view ticket) {
+  const auto lease_ms = ParseInt(ticket.substr(ticket.rfind('-') + 1));
+  return std::clamp<int64_t>(lease_ms.value_or(0), 0, kLongestLeaseMs);
+}
+
+void LogIfFailed(const Status& status) {
+  if (!status.ok()) LogDebug(status.message());
+}
+
+}  // namespace
+
+CommitRace::CommitRace(TableView view, CommitKind kind)
+    : view_(std::move(view)),
+      kind_(kind),
+      directory_(view_.store->root() + "/tarn/waiting"),
+      is_remote_(!IsLocal(directory_)),
+      attempt_began_ms_(NowMs()) {}
+
+CommitRace::~CommitRace() {
+  if (!ticket_.empty()) {
+    litter_.insert(litter_.begin(), ticket_);
+    view_.store->committer().turn_ends_ms = NowMs() + PacingOf(is_remote_).turn_ms;
+  }
+  if (!litter_.empty()) LogIfFailed(view_.store->storage().DeleteMany(litter_));
+}
+
+Result<std::vector<std::string>> CommitRace::ListTickets() const {
+  ARROW_ASSIGN_OR_RAISE(std::vector<FileInfo> files, view_.store->storage().List(directory_));
+  std::vector<std::string> tickets;
+  for (FileInfo& file : files) {
+    if (file.is_directory || BaseName(file.path).starts_with('.')) continue;
+    tickets.push_back(std::move(file.path));
+  }
+  std::ranges::sort(tickets);
+  return tickets;
+}
+
+Status CommitRace::TakeTicket() {
+  if (place_.empty()) place_ = Format("{:015}-{:016x}", NowMs(), view_.runtime().random->Next());
+  const int64_t lease_ms = PacingOf(is_remote_).lease_ms + (3 * last_attempt_ms_);
+  const std::string old = std::exchange(ticket_, Format("{}/{}-{}", directory_, place_, lease_ms));
+  Storage& storage = view_.store->storage();
+  ARROW_RETURN_NOT_OK(storage.Put(ticket_, "", Storage::Durability::kHint));
+  return old.empty() || old == ticket_ ? Status::OK() : storage.Delete(old);
+}
+
+Status CommitRace::WaitUntilFirst() {
+  const int64_t poll_ms = PacingOf(is_remote_).poll_ms;
+  std::string first;
+  int64_t waited_ms = 0;  // For `first`. It counts sleeps, since the clock may be set back.
+  while (true) {
+    ARROW_ASSIGN_OR_RAISE(const std::vector<std::string> tickets, ListTickets());
+    const auto own = std::ranges::lower_bound(tickets, ticket_);
+    if (own == tickets.end() || *own != ticket_) ARROW_RETURN_NOT_OK(TakeTicket());
+    if (own == tickets.begin()) return Status::OK();
+    is_head_stale_ = true;
+    if (std::exchange(first, tickets.front()) != tickets.front()) waited_ms = 0;
+    if (waited_ms >= LeaseOf(first)) {
+      ARROW_RETURN_NOT_OK(view_.store->storage().Delete(first));
+      continue;
+    }
+    const int64_t pause_ms = ((own - tickets.begin()) * poll_ms) + (waited_ms / 8);
+    view_.runtime().clock->Sleep(std::chrono::milliseconds(pause_ms));
+    waited_ms += pause_ms;
+  }
+}
+
+void CommitRace::AwaitTurn() {
+  if (turn_ends_ms_ && NowMs() < *turn_ends_ms_) return;
+  if (ticket_.empty() && losses_ < kLossesBeforeQueueing) {
+    std::atomic<int64_t>& shared_turn_ends_ms = view_.store->committer().turn_ends_ms;
+    const int64_t turn_ms = PacingOf(is_remote_).turn_ms;
+    const int64_t left_ms = shared_turn_ends_ms - NowMs();
+    if (kind_ == CommitKind::kCompact || (left_ms > 0 && left_ms <= turn_ms)) return;
+    if (ListTickets().ValueOr(std::vector<std::string>()).empty()) {
+      shared_turn_ends_ms = NowMs() + turn_ms;
+      return;
+    }
+  }
+  const Status taken = TakeTicket();
+  LogIfFailed(taken.ok() ? WaitUntilFirst() : taken);
+  attempt_began_ms_ = NowMs();
+  turn_ends_ms_ = attempt_began_ms_ + (LeaseOf(ticket_) / 2);
+}
+
+void CommitRace::LeaveQueue() {
+  if (!ticket_.empty()) LogIfFailed(view_.store->storage().Delete(std::exchange(ticket_, {})));
+  turn_ends_ms_.reset();
+}
+
+Result<SnapshotPtr> CommitRace::Head() {
+  const History& history = view_.store->history();
+  return std::exchange(is_head_stale_, false) ? history.Latest() : history.LastSeen();
+}
+
+Status CommitRace::Lose(const Status& reason) {
+  const int64_t now_ms = NowMs();
+  last_attempt_ms_ = std::clamp<int64_t>(now_ms - attempt_began_ms_, 0, kLongestLeaseMs);
+  attempt_began_ms_ = now_ms;
+  if (!Is(reason, ErrorKind::kConflict)) is_head_stale_ = true;
+  if (++losses_ <= view_.options().Number("commit.max-retries")) return Status::OK();
+  return Conflict("gave up after losing {} races to commit to {} (see commit.max-retries): {}",
+                  losses_, view_.store->root(), reason.message());
+}
+
+void CommitRace::DeleteLater(std::vector<std::string> paths) {
+  std::ranges::move(paths, std::back_inserter(litter_));
+}
+
+}  // namespace tarn

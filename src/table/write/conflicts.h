@@ -1,0 +1,51 @@
+// Rules 3 to 5 of commit.h: whether changes may follow a snapshot.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <string>
+#include <vector>
+
+#include "table/filter/filter.h"
+#include "table/write/commit.h"
+
+namespace tarn {
+
+/// Checks one commit against snapshot after snapshot. After the first it looks only at partitions
+/// that changed in between, so a commit of any size can win a race with small ones.
+class ConflictCheck {
+ public:
+  /// `changes` must outlive it.
+  ConflictCheck(TableView view, const Changes& changes, CommitKind kind);
+
+  /// OK or kConflict, unless storage fails.
+  Status Against(const SnapshotPtr& snapshot);
+
+  /// Whether a compaction may change what a scan shows, given the writes that have overtaken it.
+  bool may_change_rows() const { return may_change_rows_; }
+
+ private:
+  struct Partition {
+    std::vector<const ManifestEntry*> entries;
+    std::vector<const ManifestEntry*> relied_on;
+  };
+
+  Result<std::vector<std::string>> PartitionsToCheck(const Snapshot& snapshot) const;
+  Status CheckSome(const Snapshot& snapshot, std::span<const std::string> names);
+  Status Check(const Partition& partition, std::span<const ManifestEntry> live);
+
+  TableView view_;
+  CommitKind kind_;
+  const SpilledFiles& spilled_;
+  absl::flat_hash_map<std::string_view, Partition> partitions_;
+  bool checked_ = false;
+  bool may_change_rows_ = false;
+  SnapshotPtr passed_;
+};
+
+/// kConflict if a snapshot after `since`, up to `latest`, may have changed a row whose key is in
+/// `key_scope`.
+Status CheckRowsUnchanged(const TableView& view, const Filter& key_scope, int64_t since,
+                          const SnapshotPtr& latest);
+
+}  // namespace tarn

@@ -1,0 +1,223 @@
+#include "table/write/table_writer.h"
+
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+
+#include "table/metadata/lineage.h"
+#include "table/read/scan.h"
+#include "table/write/conflicts.h"
+#include "table/write/prepared_write.h"
+
+namespace tarn {
+
+Written Written::Of(Changes changes, const SnapshotPtr& snapshot, CommitSummary summary) {
+  Written written{summary};
+  written.summary.snapshot = IdOf(snapshot);
+  written.summary.committed = !changes.empty();
+  written.summary.files += changes.spilled.files;
+  written.summary.bytes += changes.spilled.bytes;
+  written.buckets = std::move(changes.spilled.buckets);
+  for (const ManifestEntry& entry : changes.entries) {
+    ++written.summary.files;
+    written.summary.bytes += entry.file->size;
+    written.buckets.push_back(entry.bucket);
+  }
+  std::ranges::sort(written.buckets);
+  written.buckets.erase(std::ranges::unique(written.buckets).begin(), written.buckets.end());
+  return written;
+}
+
+int64_t HeadStart(int64_t rows, const SnapshotPtr& latest) {
+  return HasOtherWriter(latest) ? 0 : rows;
+}
+
+Result<TableWriter> TableWriter::Make(TableView view, WriterSetup setup) {
+  const Layout& layout = *view.layout;
+  const WriteOptions& options = setup.options;
+  ARROW_RETURN_NOT_OK(layout.writable);
+  if (options.sync && !layout.keyed()) {
+    return Invalid("sync compares rows by key, and this is an append table");
+  }
+  if (options.sync && (!layout.newest_version_wins || layout.options.Has("rowkind.field"))) {
+    return Unsupported(
+        "sync needs a table in which a new row replaces the old one: merge-engine=deduplicate "
+        "without sequence.field, ignore-delete or rowkind.field");
+  }
+  if (options.if_unchanged_since && layout.hides_level0) {
+    return Unsupported(
+        "a conditional write needs a table whose rows show at the commit that writes them: "
+        "neither deletion vectors nor merge-engine=first-row");
+  }
+  const History& history = view.store->history();
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest,
+                        setup.from_memory ? history.LastSeen() : history.Latest());
+  return TableWriter(std::move(view), std::move(setup), IdOf(latest));
+}
+
+Status TableWriter::Add(const BatchPtr& rows) {
+  rows_in_ += rows->num_rows();
+  return buffer_.Add(rows);
+}
+
+bool TableWriter::IsLong() const {
+  constexpr int64_t kRowsOfALongWrite = 64 << 10;
+  return rows_in_ >= kRowsOfALongWrite || setup_.options.sync;
+}
+
+Result<Written> TableWriter::Commit() {
+  ARROW_RETURN_NOT_OK(buffer_.Finish());
+  CommitRace race(view_, CommitKind::kAppend);
+  if (!setup_.from_memory || rows_in_ == 0 || IsLong()) race.MarkHeadStale();
+  while (true) {
+    const Result<SnapshotPtr> snapshot = Attempt(race);
+    if (snapshot.ok()) {
+      if (data_) buffer_.router().KeepIndexes();
+      return Written::Of(std::move(data_).value_or(Changes()), *snapshot, counts_);
+    }
+    Status status = snapshot.status();
+    if (IsLostRace(status) && !refused_) status = race.Lose(status);
+    if (status.ok()) continue;
+    if (!Is(status, ErrorKind::kOutcomeUnknown)) DiscardData(race);
+    return status;
+  }
+}
+
+Status TableWriter::CheckCondition(const SnapshotPtr& latest) {
+  const std::optional<int64_t>& since = setup_.options.if_unchanged_since;
+  if (!since) return Status::OK();
+  Status status = CheckRowsUnchanged(view_, setup_.key_scope, *since, latest);
+  refused_ = Is(status, ErrorKind::kConflict);
+  return status;
+}
+
+Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
+  const WriteOptions& options = setup_.options;
+  // A long write holds others up only once a head start has failed it.
+  if (++attempts_ <= 2 && IsLong()) {
+    race.LeaveQueue();
+  } else if (!options.dry_run) {
+    race.AwaitTurn();
+  }
+  SnapshotPtr snapshot;
+  Changes indexes;
+  const Status prepared = [&]() -> Status {
+    ARROW_ASSIGN_OR_RAISE(snapshot, race.Head());
+    ARROW_RETURN_NOT_OK(CheckCondition(snapshot));
+    const bool has_rivals = attempts_ > 1 || (IsLong() && IdOf(snapshot) != opened_at_);
+    ARROW_RETURN_NOT_OK(WriteData(snapshot, has_rivals, race));
+    return options.dry_run ? Status::OK() : buffer_.router().WriteIndexes(indexes);
+  }();
+  if (!prepared.ok() || !data_ || data_->empty()) {
+    race.DeleteLater(std::move(indexes.created));
+    DiscardData(race);
+    if (Is(prepared, ErrorKind::kNotFound)) {  // The snapshot may have expired, or been undone.
+      ARROW_ASSIGN_OR_RAISE(const bool is_latest, view_.store->history().SeemsLatest(snapshot));
+      if (!is_latest) return Expired("{}", prepared.message());
+    }
+    ARROW_RETURN_NOT_OK(prepared);
+    if (!setup_.from_memory) return snapshot;
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, view_.store->LatestLayout());
+    if (layout != view_.layout) return Invalid("{} has been altered", view_.store->root());
+    return view_.store->history().Latest();
+  }
+
+  const auto precondition = [&](const SnapshotPtr& previous) {
+    ARROW_RETURN_NOT_OK(CheckCondition(previous));
+    if (options.sync) {
+      ARROW_RETURN_NOT_OK(CheckRowsUnchanged(view_, setup_.key_scope, IdOf(snapshot), previous));
+    }
+    return buffer_.router().CheckIndexes(previous);
+  };
+  const size_t data_files = data_->created.size();
+  data_->Append(indexes);
+  Result<SnapshotPtr> committed = tarn::Commit(view_, *data_,
+                                               {.began_at = data_began_at_,
+                                                .needs_latest_schema = setup_.from_memory,
+                                                .precondition = precondition},
+                                               race);
+  if (IsLostRace(committed.status())) {
+    race.DeleteLater(std::move(indexes.created));
+    data_->indexes.clear();
+    data_->created.resize(data_files);
+  }
+  return committed;
+}
+
+Status TableWriter::WriteData(const SnapshotPtr& snapshot, bool has_rivals, CommitRace& race) {
+  const WriteOptions& options = setup_.options;
+  ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
+  if (!same_buckets) return Conflict("another writer has placed these keys in other buckets");
+  if (data_ && !options.sync && DataStillWins(snapshot)) return Status::OK();
+
+  DiscardData(race);
+  std::vector<Bucket> stored;
+  if (options.sync) {
+    ARROW_RETURN_NOT_OK(VisitBuckets(view_, snapshot, {}, [&](std::vector<Bucket> buckets) {
+      std::ranges::move(buckets, std::back_inserter(stored));
+      return Status::OK();
+    }));
+    std::ranges::sort(stored, {}, &Bucket::id);
+  }
+  const int64_t head_start = has_rivals ? HeadStart(rows_in_, snapshot) : 0;
+  const BucketRouter& router = buffer_.router();
+  sequences_.resize(router.size());
+  for (uint32_t i = 0; i < router.size(); ++i) {
+    sequences_[i] = router.HighestSequenceIn(i) + 1 + head_start;
+  }
+  counts_ = {.rows_in = rows_in_};
+  data_began_at_ = IdOf(snapshot);
+  return buffer_.Write({.head_start = head_start,
+                        .sync_with = options.sync ? &stored : nullptr,
+                        .key_scope = setup_.key_scope,
+                        .dry_run = options.dry_run,
+                        .most_buckets = setup_.most_buckets},
+                       data_.emplace(), counts_);
+}
+
+bool TableWriter::DataStillWins(const SnapshotPtr& snapshot) const {
+  if (OrphanFenceOf(snapshot).id > data_began_at_) return false;
+  for (uint32_t i = 0; i < sequences_.size(); ++i) {
+    if (buffer_.router().HighestSequenceIn(i) >= sequences_[i]) return false;
+  }
+  return true;
+}
+
+void TableWriter::DiscardData(CommitRace& race) {
+  if (!data_) return;
+  if (IsLong() || data_->spilled.files > 0) {
+    Discard(view_, *data_);
+  } else {
+    race.DeleteLater(std::move(data_->created));
+  }
+  data_.reset();
+}
+
+Result<std::string> TableWriter::Prepare() {
+  const WriteOptions& options = setup_.options;
+  if (view_.layout->dynamic_buckets()) {
+    return Unsupported("a table with dynamic buckets (bucket=-1) cannot be written in parts");
+  }
+  if (options.sync || options.dry_run || options.if_unchanged_since) {
+    return Invalid("a write in parts cannot be a sync, a dry run or conditional");
+  }
+  setup_.most_buckets = SIZE_MAX;  // The result lists every file.
+  ARROW_RETURN_NOT_OK(buffer_.Finish());
+  CommitRace race(view_, CommitKind::kAppend);
+  const auto prepare = [&]() -> Result<std::string> {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view_.store->history().Latest());
+    ARROW_RETURN_NOT_OK(
+        BlameExpiry(view_, snapshot, WriteData(snapshot, IdOf(snapshot) != opened_at_, race)));
+    return PreparedWrite{IdOf(snapshot), view_.layout->schema.id, data_.value_or(Changes())}.Seal(
+        view_);
+  };
+  while (true) {
+    Result<std::string> prepared = prepare();
+    if (prepared.ok()) return prepared;
+    DiscardData(race);
+    if (!IsLostRace(prepared.status())) return prepared;
+    ARROW_RETURN_NOT_OK(race.Lose(prepared.status()));
+  }
+}
+
+}  // namespace tarn

@@ -1,0 +1,194 @@
+#include "table/write/write_buffer.h"
+
+#include <arrow/record_batch.h>
+#include <arrow/type.h>
+
+#include <algorithm>
+
+#include "table/merge/stream_merge.h"
+#include "table/merge/versions.h"
+#include "table/read/bucket_reader.h"
+#include "table/read/diff.h"
+#include "table/write/conform.h"
+#include "table/write/file_writer.h"
+#include "util/mutex.h"
+#include "util/parallel.h"
+
+namespace tarn {
+namespace {
+
+BatchStream Observed(BatchStream rows,
+                     absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
+  return MapStream(std::move(rows), [observe = std::move(observe)](BatchPtr batch) mutable {
+    observe(*batch);
+    return batch;
+  });
+}
+
+void AddCounts(const CommitSummary& part, CommitSummary& total) {
+  for (const auto count :
+       {&CommitSummary::repeated_keys, &CommitSummary::rows_written, &CommitSummary::inserted,
+        &CommitSummary::updated, &CommitSummary::deleted, &CommitSummary::unchanged}) {
+    total.*count += part.*count;
+  }
+}
+
+}  // namespace
+
+BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence) {
+  return MapStream(std::move(rows),
+                   [schema = VersionSchema(layout, layout.all_columns),
+                    sequence](const BatchPtr& batch) -> Result<BatchPtr> {
+                     std::vector<ArrayPtr> columns = batch->columns();
+                     columns.resize(schema->num_fields(), columns.back());
+                     ARROW_ASSIGN_OR_RAISE(columns[columns.size() - 2],
+                                           ConstantSequence(sequence, batch->num_rows()));
+                     return arrow::RecordBatch::Make(schema, batch->num_rows(), std::move(columns));
+                   });
+}
+
+WriteBuffer::WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes)
+    : view_(std::move(view)), indexes_(std::move(indexes)) {
+  Reset();
+}
+
+void WriteBuffer::Reset() {
+  router_ = std::make_unique<BucketRouter>(view_, indexes_);
+  sorter_ = std::make_unique<Sorter>(ConformedSchema(*view_.layout), view_.layout->sort_key,
+                                     view_.options().Number("write-buffer-size"), view_.runtime());
+}
+
+Status WriteBuffer::Add(const BatchPtr& rows) {
+  constexpr int64_t kRowsAtOnce = 256 << 10;
+  const Layout& layout = *view_.layout;
+  for (int64_t first = 0; first < rows->num_rows(); first += kRowsAtOnce) {
+    const BatchPtr slice = rows->Slice(first, kRowsAtOnce);
+    ARROW_ASSIGN_OR_RAISE(const std::vector<uint32_t> buckets,
+                          router_->Route(ColumnsAt(*slice, layout.partition_key),
+                                         ColumnsAt(*slice, layout.bucket_key)));
+    ARROW_RETURN_NOT_OK(sorter_->Add(slice, buckets));
+  }
+  return Status::OK();
+}
+
+Result<bool> WriteBuffer::CatchUp(const SnapshotPtr& snapshot) {
+  ARROW_ASSIGN_OR_RAISE(const bool agrees, router_->CatchUp(snapshot));
+  if (agrees) return true;
+  const size_t buckets = router_->size();
+  const std::unique_ptr<Sorter> sorted = std::move(sorter_);
+  Reset();
+  for (uint32_t number = 0; number < buckets; ++number) {
+    BatchStream rows = sorted->Sorted(number);
+    ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) { return Add(batch); }));
+  }
+  ARROW_RETURN_NOT_OK(Finish());
+  return false;
+}
+
+Status WriteBuffer::Write(const Flush& flush, Changes& changes, CommitSummary& summary) {
+  std::optional<Merger> merger;
+  if (view_.layout->keyed()) {
+    ARROW_ASSIGN_OR_RAISE(merger, Merger::Make(view_.layout, view_.layout->all_columns));
+  }
+  if (flush.sync_with != nullptr) {
+    for (const Bucket& bucket : *flush.sync_with) router_->Include(bucket);
+  }
+  const auto write_range = [&](size_t begin, size_t end, Changes& range) {
+    Mutex mutex;
+    return ParallelFor(*view_.runtime().executor, end - begin, [&](size_t i) {
+      Changes written;
+      CommitSummary counts;
+      Status status = WriteBucket(begin + i, flush, merger ? &*merger : nullptr, written, counts);
+      const MutexLock lock(mutex);
+      range.Append(std::move(written));
+      AddCounts(counts, summary);
+      return status;
+    });
+  };
+  const size_t buckets = router_->size();
+  if (buckets <= flush.most_buckets) return write_range(0, buckets, changes);
+  const size_t ranges = 1 + ((buckets - 1) / flush.most_buckets);
+  for (size_t i = 0; i < ranges; ++i) {
+    Changes range;
+    const Status status = write_range(buckets * i / ranges, buckets * (i + 1) / ranges, range);
+    if (!status.ok()) Discard(view_, range);
+    ARROW_RETURN_NOT_OK(status);
+    ARROW_RETURN_NOT_OK(Spill(view_, std::move(range), changes));
+  }
+  return Status::OK();
+}
+
+Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merger* merger,
+                                Changes& changes, CommitSummary& summary) const {
+  constexpr int64_t kRowsWorthAThread = 32 << 10;
+  const int64_t rows_in = sorter_->RowsIn(number);
+  FileTarget target{router_->IdOf(number), router_->TotalBucketsOf(number)};
+  int64_t highest = router_->HighestSequenceIn(number);
+  if (const Bucket* stored =
+          flush.sync_with ? FindBucket(*flush.sync_with, target.bucket) : nullptr) {
+    for (const FilePtr& file : stored->files) highest = std::max(highest, file->max_sequence);
+  }
+  const int64_t sequence = highest + 1 + (merger != nullptr ? flush.head_start : 0);
+  target.min_sequence = sequence;
+  target.max_sequence = sequence + rows_in - 1;
+
+  BatchStream rows;
+  if (merger != nullptr) {
+    ARROW_ASSIGN_OR_RAISE(rows, MergedRows(number, sequence, flush, *merger, summary));
+  } else {
+    rows = sorter_->Sorted(number);
+  }
+  rows = Observed(std::move(rows),
+                  [&](const auto& batch) { summary.rows_written += batch.num_rows(); });
+  if (flush.dry_run) return ForEachBatch(rows, [](const BatchPtr&) { return Status::OK(); });
+  if (rows_in > kRowsWorthAThread)
+    rows = ReadAhead(std::move(rows), view_.runtime().executor, kWriteAheadBytes);
+  ARROW_RETURN_NOT_OK(WriteFiles(view_, target, std::move(rows), changes));
+
+  if (view_.layout->producer != ChangelogProducer::kInput) return Status::OK();
+  target.changelog = true;
+  CommitSummary counted_before;
+  if (flush.sync_with != nullptr) {
+    ARROW_ASSIGN_OR_RAISE(rows, MergedRows(number, sequence, flush, *merger, counted_before));
+  } else {
+    rows = Numbered(*view_.layout, sorter_->Sorted(number), sequence);
+  }
+  return WriteFiles(view_, target, std::move(rows), changes);
+}
+
+Result<BatchStream> WriteBuffer::MergedRows(uint32_t number, int64_t sequence, const Flush& flush,
+                                            const Merger& merger, CommitSummary& summary) const {
+  const Layout& layout = *view_.layout;
+  std::vector<SortedInput> runs;
+  for (BatchStream& run : sorter_->Runs(number)) {
+    runs.push_back({Numbered(layout, std::move(run), sequence)});
+  }
+  summary.repeated_keys = sorter_->RowsIn(number);
+  BatchStream rows = Observed(
+      FoldGroups(MergeRuns(std::move(runs), layout.sort_key), merger, Merger::Retractions::kKeep),
+      [&](const auto& batch) { summary.repeated_keys -= batch.num_rows(); });
+  if (flush.sync_with == nullptr) return rows;
+
+  rows = Observed(MapStream(std::move(rows), DropRetractions),
+                  [&](const auto& batch) { summary.unchanged += batch.num_rows(); });
+  const Bucket* stored = FindBucket(*flush.sync_with, router_->IdOf(number));
+  ARROW_ASSIGN_OR_RAISE(BatchStream before,
+                        MergeBucket(view_, stored != nullptr ? *stored : Bucket(), merger,
+                                    Merger::Retractions::kDrop, flush.key_scope));
+  before = MapStream(std::move(before), [&](const BatchPtr& batch) -> Result<BatchPtr> {
+    ARROW_ASSIGN_OR_RAISE(const auto in_scope, flush.key_scope.Select(*batch, layout.all_columns));
+    return KeepRows(batch, in_scope);
+  });
+  BatchStream differences = DiffStreams(view_.layout, layout.all_columns, std::move(before),
+                                        std::move(rows), {.with_old_rows = false});
+  return Observed(Numbered(layout, std::move(differences), sequence), [&](const auto& batch) {
+    const std::span<const RowKind> kinds = KindsOf(batch);
+    const int64_t deleted = std::ranges::count(kinds, RowKind::kDelete);
+    summary.inserted += std::ranges::count(kinds, RowKind::kInsert);
+    summary.updated += std::ranges::count(kinds, RowKind::kUpdateAfter);
+    summary.deleted += deleted;
+    summary.unchanged -= batch.num_rows() - deleted;
+  });
+}
+
+}  // namespace tarn

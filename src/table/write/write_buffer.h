@@ -1,0 +1,63 @@
+// A writer's rows, sorted into buckets, and the files that they become.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "table/filter/filter.h"
+#include "table/merge/merger.h"
+#include "table/merge/sorter.h"
+#include "table/write/bucket_router.h"
+#include "tarn/writer.h"
+
+namespace tarn {
+
+/// Conformed rows or version batches, as version batches with this sequence number.
+BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence);
+
+/// Keeps its rows until it is destroyed, so that a commit that loses a race can write them again.
+/// A key has one row in what it writes, so all rows of a bucket share one sequence number.
+/// For one thread.
+class WriteBuffer {
+ public:
+  WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes);
+
+  /// Takes the result of Conform().
+  Status Add(const BatchPtr& rows);
+
+  /// Ends the input.
+  Status Finish() { return sorter_->Finish(); }
+
+  /// Looks at the buckets as they are in `snapshot`. False if rows had to be sent to other buckets.
+  Result<bool> CatchUp(const SnapshotPtr& snapshot);
+
+  BucketRouter& router() const { return *router_; }
+
+  struct Flush {
+    /// Added to each bucket's next sequence number, so that others' commits meanwhile stay below.
+    int64_t head_start = 0;
+    /// If set, every bucket of the table; only the differences from them are written.
+    const std::vector<Bucket>* sync_with = nullptr;
+    Filter key_scope;  ///< Of those buckets' rows, the ones that count.
+    bool dry_run = false;
+    /// With more buckets than this, it spills the changes as it goes.
+    size_t most_buckets = SIZE_MAX;
+  };
+
+  /// Writes data files and the `input` changelog, and sets the summary's counts.
+  Status Write(const Flush& flush, Changes& changes, CommitSummary& summary);
+
+ private:
+  Status WriteBucket(uint32_t number, const Flush& flush, const Merger* merger, Changes& changes,
+                     CommitSummary& summary) const;
+  Result<BatchStream> MergedRows(uint32_t number, int64_t sequence, const Flush& flush,
+                                 const Merger& merger, CommitSummary& summary) const;
+  void Reset();
+
+  TableView view_;
+  std::shared_ptr<HashIndexCache> indexes_;
+  std::unique_ptr<BucketRouter> router_;
+  std::unique_ptr<Sorter> sorter_;
+};
+
+}  // namespace tarn

@@ -1,0 +1,71 @@
+// Names into tables.
+#include "catalog/folder_catalog.h"
+
+#include "catalog/address.h"
+#include "support/table_fixture.h"
+#include "table/metadata/file_history.h"
+#include "tarn/lookup.h"
+
+namespace tarn {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class FolderCatalogTest : public TableFixture {
+ protected:
+  const FolderCatalog catalog{"s3://lake", On(memory)};
+};
+
+TEST_F(FolderCatalogTest, ListsFindsAndDropsWhatItCreates) {
+  ASSERT_OK(catalog.Create("shop.orders", {schema, {"k"}}));
+  ASSERT_OK(catalog.Create("raw/events", {schema}));
+  ASSERT_OK(catalog.CreatePhysical("metrics"));
+  EXPECT_THAT(Must(catalog.List()), ElementsAre("metrics", "raw/events", "shop.db/orders"));
+  EXPECT_ERROR(catalog.Create("shop.db/orders", {schema}), kAlreadyExists, "already a table");
+  EXPECT_FALSE(Must(catalog.Find("metrics/logical")).has_value());
+
+  const CatalogEntry first = Must(catalog.Find("shop.orders")).value_or(CatalogEntry());
+  EXPECT_EQ(first.name, "shop.db/orders");
+  ASSERT_OK(catalog.Drop("shop.orders"));
+  EXPECT_ERROR(catalog.Drop("shop.orders"), kNotFound, "no table 'shop.orders'");
+  clock->Sleep(std::chrono::seconds(1));
+  EXPECT_NE(Must(catalog.Create("shop.orders", {schema})).id, first.id);
+}
+
+TEST_F(FolderCatalogTest, NoTableLiesOutsideTheRootOrInsideAnother) {
+  ASSERT_OK(catalog.Create("a/b", {schema}));
+  EXPECT_ERROR(catalog.Find("../x"), kInvalid, "not a table's name");
+  EXPECT_ERROR(catalog.Create("a/b/c", {schema}), kInvalid, "inside another table");
+  EXPECT_ERROR(catalog.Create("a", {schema}), kInvalid, "folder of other tables");
+  EXPECT_THAT(Must(catalog.List()), ElementsAre("a/b"));
+}
+
+// As another kind of catalog would give out.
+class CountingHistory : public FileHistory {
+ public:
+  using FileHistory::FileHistory;
+
+  Result<bool> Publish(const Snapshot& snapshot) const override {
+    ++published;
+    return FileHistory::Publish(snapshot);
+  }
+
+  mutable std::atomic<int> published = 0;
+};
+
+TEST_F(FolderCatalogTest, ATableKeepsTheStorageAndTheHistoryOfItsLocation) {
+  TableLocation location = Must(catalog.Create("t", {schema, {"k"}})).location;
+  const auto history = std::make_shared<CountingHistory>(location.root(), location.runtime);
+  location.history = history;
+  table = Must(OpenTableAt(location));
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  const auto lookup = Must(table->NewLookup({}));
+  ASSERT_OK(table->Alter({.drop = {"s"}}));  // The lookup opens the table again, as a check does.
+  EXPECT_THAT(Lines(Must(lookup->Find({ArrayOf(arrow::int64(), "[1]")})).rows), ElementsAre("1|1"));
+  EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
+  EXPECT_EQ(history->published, 1);
+}
+
+}  // namespace
+}  // namespace tarn

@@ -1,0 +1,160 @@
+// What a commit costs, and that it shows whole and gets its turn.
+#include "support/table_fixture.h"
+#include "table/metadata/store.h"
+
+namespace tarn {
+namespace {
+
+using testing::AnyOf;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::UnorderedElementsAre;
+
+class CommitTest : public TableFixture {};
+
+TEST_F(CommitTest, ALongImportLandsBesideAStreamOfSmallCommits) {
+  ASSERT_OK(Create());
+  const auto writer = Must(table->NewWriter({}));
+  ASSERT_OK(writer->Write(Many(0, 70'000, 1, "long"), {}));
+  std::atomic<int> small = 0;
+  spy->Reset();
+  spy->Before([&, other = Other()](const StorageCall& call) {
+    const bool racing = call.op == StorageOp::kCreate || call.op == StorageOp::kPutIfAbsent;
+    return racing && ++small < 20 ? other->Upsert(Many(0, 1, 1, "small")).status() : Status::OK();
+  });
+  ASSERT_OK(writer->Commit());
+  table->WaitForUpkeep();
+  EXPECT_EQ(Must(table->Count({.where = "s = 'long'"})), 70'000);
+  const auto is_data_file = [&](const StorageCall& call) {
+    return call.op == StorageOp::kCreate && call.path.find("/data-") != std::string::npos;
+  };
+  EXPECT_LE(std::ranges::count_if(spy->Calls(), is_data_file), 3)
+      << "its file, once more with a head start, and one compaction";
+}
+
+TEST_F(CommitTest, AWriterThatStallsUntilItsSnapshotIdHasExpiredCommitsAgain) {
+  ASSERT_OK(Create({{"snapshot.num-retained.min", "1"}, {"snapshot.num-retained.max", "2"}}));
+  bool stalled = false;
+  spy->Before([&](const StorageCall& call) {
+    if (call.op != StorageOp::kPutIfAbsent || std::exchange(stalled, true)) return Status::OK();
+    // As many rows, in the same millisecond: only the lineage tells the two first commits apart.
+    for (int key = 2; key <= 4; ++key) Must(Other()->Upsert(Many(key, 1, 1, "x")));
+    return Status::OK();
+  });
+  EXPECT_EQ(Must(Upsert(R"([[1, 1, "x"]])")), 4);
+  EXPECT_THAT(Scan(), ElementsAre("1|1|x", "2|2|x", "3|3|x", "4|4|x"));
+}
+
+TEST_F(CommitTest, ASecondSmallWriteReadsNothingThatItKnows) {
+  root = kRemoteRoot;
+  for (const char* buckets : {"1", "-1"}) {
+    SCOPED_TRACE(buckets);
+    root += buckets;
+    ASSERT_OK(Create({{"bucket", buckets}, {"write-only", "true"}}));
+    ASSERT_OK(table->Upsert(Many(0, 1000, 1, "a")));
+    ASSERT_OK(Upsert(R"([[5000, 1, "b"]])"));
+    spy->Reset();
+    ASSERT_OK(Upsert(R"([[5001, 1, "c"]])"));
+    for (const char* known : {"/manifest/", "/index/", "/bucket-"}) {
+      EXPECT_EQ(spy->Counts(known).bytes_read, 0) << known;
+    }
+    EXPECT_EQ(spy->Count(StorageOp::kList, "/snapshot"), 0);
+    EXPECT_EQ(spy->Count(StorageOp::kPutIfAbsent), 1);
+  }
+}
+
+TEST_F(CommitTest, AWriteFromMemoryNoticesWhatOthersHaveDone) {
+  ASSERT_OK(Create({{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "2"}}));
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  const auto other = Other();
+  ASSERT_OK(other->Upsert(Rows(R"([[1, 2, "b"], [2, 2, "b"], [3, 2, "b"], [4, 2, "b"]])")));
+  ASSERT_OK(Upsert(R"([[4, 3, "c"], [1, 3, "c"]])"));
+  EXPECT_THAT(Scan(), UnorderedElementsAre("1|3|c", "2|2|b", "3|2|b", "4|3|c"));
+  ASSERT_OK(other->Alter({.drop = {"s"}}));
+  EXPECT_ERROR(Upsert(R"([[1, 4, "d"]])"), kInvalid, "'s'");
+}
+
+TEST_F(CommitTest, AFailedUploadFailsTheWriteAndNothingShows) {
+  root = kRemoteRoot;
+  ASSERT_OK(Create());
+  for (const char* file : {"/bucket-", "/manifest/manifest-list", "/manifest/manifest-"}) {
+    spy->Before([&](const StorageCall& call) {
+      const bool fails = call.op == StorageOp::kClose && call.path.find(file) != std::string::npos;
+      return fails ? IoError("cannot upload") : Status::OK();
+    });
+    EXPECT_ERROR(Upsert(R"([[1, 1, "a"]])"), kIo, "cannot upload");
+    EXPECT_EQ(Must(table->LatestSnapshot()), 0);
+  }
+  spy->Reset();
+}
+
+TEST_F(CommitTest, HiddenRowsOfOneCommitShowTogetherWhoeverLiftsThem) {
+  const std::vector<std::function<Status(Table&)>> lifters = {
+      [&](Table& other) { return other.Upsert(Rows(R"([[0, 0, "x"]])")).status(); },
+      [](Table& other) { return other.maintenance()->Run({.budget_bytes = 1}).status(); },
+      [](Table& other) { return other.maintenance()->Compact({}).status(); }};
+  for (const auto& lift : lifters) {
+    root += 'x';
+    ASSERT_OK(Create({{"bucket", "4"}, {"deletion-vectors.enabled", "true"}}, {"k", "n"}, {"n"}));
+    // The writer dies between its two snapshots.
+    spy->Before([](const StorageCall& call) {
+      const bool dies = call.op == StorageOp::kPutIfAbsent && call.path.ends_with("/snapshot-2");
+      return dies ? IoError("killed") : Status::OK();
+    });
+    EXPECT_ERROR(table->Upsert(Many(1, 40, 1, "a")), kOutcomeUnknown, "holds the rows");
+    spy->Reset();
+    ASSERT_OK(lift(*Other()));
+    for (const SnapshotInfo& snapshot : Must(table->Log())) {
+      EXPECT_THAT(Must(table->Count({.where = "s = 'a'", .at = std::to_string(snapshot.id)})),
+                  AnyOf(0, 40));
+    }
+    EXPECT_EQ(Must(table->Count({.where = "s = 'a'"})), 40);
+  }
+}
+
+TEST_F(CommitTest, AWriterThatKeepsLosingQueuesAndOthersWaitForIt) {
+  io_executor = Executor::Inline();
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  const auto other = Other();
+  const int64_t start_ms = clock->NowMs();
+  // The rival stops once it would have to wait: in this one thread, that would be for ever.
+  const auto races = BeforeEach(StorageOp::kPutIfAbsent, "/snapshot-", 100, [&](int race) {
+    if (Must(memory->List(root + "/tarn/waiting")).empty())
+      Must(other->Upsert(Many(race + 1, 1, 1, "b")));
+  });
+  ASSERT_OK(Upsert(R"([[0, 0, "a"]])"));
+  EXPECT_LE(*races, 4);
+  EXPECT_THAT(Must(memory->List(root + "/tarn/waiting")), IsEmpty());
+  EXPECT_EQ(clock->NowMs(), start_ms);
+
+  // A ticket whose holder has died holds others up for the 700 ms that it asks for, and goes.
+  Must(memory->Put(root + "/tarn/waiting/0-0-700", "", Storage::Durability::kHint));
+  ASSERT_OK(other->Upsert(Rows(R"([[0, 1, "c"]])")));
+  EXPECT_THAT(clock->NowMs() - start_ms, testing::AllOf(testing::Ge(700), testing::Lt(1000)));
+  EXPECT_THAT(Must(memory->List(root + "/tarn/waiting")), IsEmpty());
+}
+
+TEST_F(CommitTest, ALongWriteSkipsNoSequenceNumbersWhereAnotherEngineHasWritten) {
+  constexpr int kRows = 70'000;
+  for (const bool beside_java : {false, true}) {
+    root += 'x';
+    ASSERT_OK(Create({{"write-only", "true"}}));
+    ASSERT_OK(Upsert(R"([[0, 0, "a"]])"));
+    const auto store = Must(TableStore::Open(root, On(memory)));
+    if (beside_java) {
+      Snapshot first = *Must(store->history().Latest());
+      first.commit_user = "flink";
+      first.properties.clear();
+      Must(memory->Put(kSnapshotFiles.Path(root, 1), ToJson(first), Storage::Durability::kDurable));
+    }
+    const auto writer = Must(Other()->NewWriter({}));
+    ASSERT_OK(writer->Write(Many(0, kRows, 1, "b"), {}));
+    ASSERT_OK(Other()->Upsert(Rows(R"([[1, 0, "c"]])")));
+    ASSERT_OK(writer->Commit());
+    const auto delta = Must(store->manifests().ReadEntries(Must(store->history().Latest())->delta));
+    EXPECT_EQ(delta.front().file->min_sequence, beside_java ? 2 : 2 + kRows);
+  }
+}
+
+}  // namespace
+}  // namespace tarn

@@ -1,0 +1,134 @@
+// Work that others overtake between its start and its commit.
+#include "support/table_fixture.h"
+
+namespace tarn {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class ConflictTest : public TableFixture {};
+
+TEST_F(ConflictTest, AConditionalWriteFailsOnlyIfRowsChanged) {
+  ASSERT_OK(Create());
+  ASSERT_OK(Upsert(R"([[1,1,"a"]])"));
+  const int64_t read = Must(Upsert(R"([[1,2,"a"]])"));
+  ASSERT_OK(table->maintenance()->Compact({}));
+  const auto write = [&] {
+    const auto writer = Must(table->NewWriter({.if_unchanged_since = read}));
+    Must(writer->Write(Rows(R"([[2,2,"b"]])"), {}));
+    return writer->Commit();
+  };
+  EXPECT_OK(write());
+  EXPECT_ERROR(write(), kConflict, "");
+}
+
+TEST_F(ConflictTest, AWriteFailsIfItsRowsWouldMeanSomethingElseByTheTimeItCommits) {
+  ASSERT_OK(Create());
+  const auto writer = Must(table->NewWriter({}));
+  const auto remote = Must(table->NewWriter({}));
+  ASSERT_OK(writer->Write(Rows(R"([[1, 1, "a"]])"), {}));
+  ASSERT_OK(remote->Write(Rows(R"([[2, 2, "b"]])"), {}));
+  const std::vector prepared{Must(remote->Prepare())};
+  ASSERT_OK(Other()->Alter({.set_options = {{"changelog-producer", "input"}}}));
+  EXPECT_ERROR(writer->Commit(), kInvalid, "altered during this write");
+  EXPECT_ERROR(table->CommitPrepared(prepared), kInvalid, "altered during this write");
+
+  const auto renamed = Must(table->NewWriter({}));
+  ASSERT_OK(renamed->Write(Rows(R"([[3, 3, "c"]])"), {}));
+  ASSERT_OK(Other()->Alter({.rename = {{"k", "key"}}}));
+  ASSERT_OK(renamed->Commit());
+  EXPECT_THAT(Scan(), ElementsAre("3|3|c"));
+}
+
+TEST_F(ConflictTest, ARewriteKeepsAColumnThatIsAddedAndFilledMeanwhile) {
+  const std::vector<std::pair<Settings, std::vector<std::string>>> kinds = {
+      {{{"num-sorted-run.compaction-trigger", "2"}}, {"k"}},
+      {{{"deletion-vectors.enabled", "true"}}, {"k"}},
+      {{{"compaction.min.file-num", "2"}}, {}},
+      {{{"clustering.columns", "n"}}, {}}};
+  const SchemaPtr wider = Must(schema->AddField(3, arrow::field("late", arrow::int32())));
+  for (const auto& [options, key] : kinds) {
+    bool overtaken = true;
+    for (int64_t nth = 1; overtaken && !HasFailure(); nth += 5) {
+      SCOPED_TRACE(Format("{}, before call {}", options.begin()->first, nth));
+      memory = MemoryStorage::Make(clock);
+      spy = SpyStorage::Make(memory);
+      ASSERT_OK(Create(options, key));
+      ASSERT_OK(Upsert(R"([[1, 1, "a"], [3, 3, "c"]])"));
+      spy->Reset();
+      overtaken = false;
+      spy->Before([&](const StorageCall& call) {
+        if (call.number != nth) return Status::OK();
+        overtaken = true;
+        Must(Other()->Alter({.add = {wider->field(3)}, .set_options = {{"write-only", "true"}}}));
+        return Other()->Upsert(BatchOf(wider, R"([[2, 2, "b", 7]])")).status();
+      });
+      ASSERT_OK(Upsert(R"([[1, 1, "a"], [4, 4, "d"]])"));
+      for (const ServiceReport& report : Must(table->maintenance()->Run({})))
+        EXPECT_OK(report.error);
+      spy->Reset();
+      if (overtaken) EXPECT_THAT(Scan({.where = "k = 2"}), ElementsAre("2|2|b|7"));
+    }
+  }
+}
+
+TEST_F(ConflictTest, ACompactionLandsThoughEachOfItsFilesIsOvertakenByAWrite) {
+  io_executor = Executor::Inline();
+  for (const char* vectors : {"true", "false"}) {
+    SCOPED_TRACE(vectors);
+    root += vectors;
+    ASSERT_OK(Create(
+        {{"deletion-vectors.enabled", vectors}, {"num-sorted-run.compaction-trigger", "50"}}));
+    ASSERT_OK(table->Upsert(Many(0, 2000, 1, "old")));
+    ASSERT_OK(table->Upsert(Many(0, 500, 4, "old")));
+    const auto other = Other();
+    const auto writes = BeforeEach(StorageOp::kCreate, ".parquet", 100, [&](int write) {
+      Must(other->Upsert(Many(write * 10, 5, 1, "new")));
+      Must(other->Delete(Many(write * 10 + 5, 1, 1, "")));
+    });
+    EXPECT_EQ(Must(table->maintenance()->Compact({})).tasks_committed, 1);
+    spy->Reset();
+    EXPECT_EQ(*writes, 1) << "the rows were written again";
+    EXPECT_EQ(Must(table->Count({.where = "s = 'new'"})), 5);
+    EXPECT_EQ(Scan().size(), 1999);
+    EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
+  }
+}
+
+TEST_F(ConflictTest, AnImportIntoDynamicBucketsIsWrittenAtMostTwiceBesideNewKeys) {
+  io_executor = Executor::Inline();
+  ASSERT_OK(Create({{"bucket", "-1"}, {"write-only", "true"}}));
+  const auto other = Other();
+  const auto writes = BeforeEach(StorageOp::kCreate, ".parquet", 100, [&](int write) {
+    Must(other->Upsert(Many(-1 - write, 1, 1, "small")));
+  });
+  ASSERT_OK(table->Upsert(Many(0, 70'000, 1, "bulk")));
+  spy->Reset();
+  EXPECT_LE(*writes, 2);
+  // Every key must be found in its bucket, or these would be stored twice.
+  ASSERT_OK(other->Upsert(Many(-*writes, 70'000 + *writes, 1, "again")));
+  EXPECT_EQ(Must(table->Count({.where = "s = 'again'"})), 70'000 + *writes);
+  EXPECT_THAT(Scan({.where = "s <> 'again'"}), IsEmpty());
+}
+
+TEST_F(ConflictTest, AWriteWhoseFilesAreCleanedAsOrphansWritesThemAgain) {
+  io_executor = Executor::Inline();
+  ASSERT_OK(Create());
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  int64_t orphans = 0;
+  BeforeEach(StorageOp::kPutIfAbsent, "/snapshot-", 1, [&](int) {
+    clock->Sleep(std::chrono::hours(48));
+    for (const auto& report : Must(Other()->maintenance()->Run({.full = true}))) {
+      orphans += report.orphans_deleted;
+    }
+  });
+  ASSERT_OK(Upsert(R"([[2, 2, "b"]])"));
+  spy->Reset();
+  EXPECT_GT(orphans, 0);
+  EXPECT_THAT(Scan(), ElementsAre("1|1|a", "2|2|b"));
+  EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
+}
+
+}  // namespace
+}  // namespace tarn
