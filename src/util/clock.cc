@@ -17,6 +17,9 @@ class SystemClock final : public Clock {
 
 }  // namespace
 
-std::shared_ptr<Clock> Clock::System() { return std::make_shared<SystemClock>(); }
+std::shared_ptr<Clock> Clock::System() {
+  static const auto* const kClock = new std::shared_ptr<Clock>(std::make_shared<SystemClock>());
+  return *kClock;
+}
 
 }  // namespace tarn

@@ -184,6 +184,7 @@ TEST_F(TableTest, StaysHealthyWithDefaultOptions) {
     ASSERT_OK(table->Upsert(Many(i, 20, 3, "x")));
     clock->Sleep(std::chrono::minutes(20));
   }
+  table->WaitForUpkeep();
   EXPECT_LE(Must(table->Summarize()).max_sorted_runs, 5);
   EXPECT_LE(Must(table->Log()).size(), 12);
   EXPECT_ERROR(table->Scan({.at = "1"}), kExpired, "");

@@ -32,7 +32,9 @@ class ServiceFaultTest : public testing::TestWithParam<Fault> {
       const auto reports = table->maintenance()->Run({.only = {service}});
       const Status status = reports.ok() ? reports->at(0).error : reports.status();
       const bool fired = table.spy().fault_fired();
-      if (!status.ok()) ASSERT_TRUE(fired && Is(status, ErrorKind::kIo)) << status;
+      const bool blames_storage =
+          Is(status, ErrorKind::kIo) || Is(status, ErrorKind::kOutcomeUnknown);
+      if (!status.ok()) ASSERT_TRUE(fired && blames_storage) << status;
       if (dies || !fired) table.memory().LosePower(nth % 2 == 0 ? random.get() : nullptr);
 
       table.Restart();
@@ -85,7 +87,7 @@ Result<Written> WriteSpilling(const MaintainedTable& table, const BatchPtr& rows
   ARROW_ASSIGN_OR_RAISE(const auto store,
                         TableStore::Open(MaintainedTable::kRoot, table.WatchedRuntime()));
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
-  TableWriter writer = Must(TableWriter::Make(view, {.most_buckets = 2}));
+  ARROW_ASSIGN_OR_RAISE(TableWriter writer, TableWriter::Make(view, {.most_buckets = 2}));
   ARROW_RETURN_NOT_OK(writer.Add(Must(Conform(*view.layout, rows, {}))));
   return writer.Commit();
 }

@@ -19,13 +19,6 @@
 #include "tarn/stream.h"
 #include "turns.h"
 
-#if __has_include("table/boundary.h")  // OLD
-#else                                  // OLD
-#define kOutcomeUnknown kIo            // OLD
-#define kAlreadyCommitted kTimedOut    // OLD
-#define TARN_OLD                       // OLD
-#endif                                 // OLD
-
 namespace tarn {
 namespace {
 
@@ -396,9 +389,6 @@ class CommitSimulation {
       return process.table->CommitPrepared({&prepared.bytes, 1}).Map(SnapshotOf);
     });
     if (Is(status, ErrorKind::kAlreadyCommitted)) return Status::OK();
-#ifdef TARN_OLD                                                 // OLD
-    if (Is(status, ErrorKind::kConflict)) return Status::OK();  // OLD
-#endif                                                          // OLD
     if (!Is(status, ErrorKind::kConflict) || process.killed) return status;
     if (was_committed) {
       witness_.Report(Format("repeated write: {} is to be written again", prepared.write));
@@ -458,8 +448,8 @@ class CommitSimulation {
     return Status::OK();
   }
 
-  // Lookups have threads of their own, which take no turns. So they meet whatever the paused have
-  // left, through a handle that remembers the past, but do not pause themselves.
+  // A lookup holds locks while it reads, so it does not pause. It meets whatever the paused have
+  // left, through a handle that remembers the past.
   Status LookUp(Process& process) {
     Tell(process, "looks up");
     if (!lookup_table_) {

@@ -22,7 +22,6 @@ class RoutedStorage final : public Storage {
                           return inner->Put(path, owned, durability);
                         }});
   }
-#if __has_include("table/boundary.h")  // OLD
   Status Replace(const std::string& path, std::string_view expected,
                  std::string_view bytes) override {
     return route_.Send({StorageOp::kReplace, path, std::string(bytes),
@@ -36,7 +35,6 @@ class RoutedStorage final : public Storage {
     for (size_t i = 0; i < paths.size(); i += 2) status &= Delete(paths[i]);
     return status;
   }
-#endif  // OLD
   Status Delete(const std::string& path) override {
     return route_.Send(
         {StorageOp::kDelete, path, "", [inner = inner_, path] { return inner->Delete(path); }});

@@ -118,7 +118,7 @@ TEST_P(StorageTest, SaysWhatIsMissing) {
 
 TEST_P(StorageTest, LetsExactlyOneRacerReplaceWhatAllHaveRead) {
   const std::string path = root() + "/boundary";
-  EXPECT_ERROR(storage().Replace(path, "", "new"), kConflict, "boundary");
+  EXPECT_ERROR(storage().Replace(path, "", "new"), kNotFound, "boundary");
   ASSERT_OK(storage().PutIfAbsent(path, "first"));
   const auto pool = Executor::Pool(8);
   for (int round = 0; round < 4; ++round) {
