@@ -80,6 +80,11 @@ std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent) {
   return child.commit_user.ends_with(MarkOfParent(FingerprintOf(parent)));
 }
 
+Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
+  return latest && snapshot ? latest->delta.name == snapshot->delta.name : latest == snapshot;
+}
+
 bool HasOtherWriter(const SnapshotPtr& snapshot) {
   return snapshot && (!IsTarns(*snapshot) || snapshot->properties.contains(kOtherWriter));
 }

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "format/snapshot.h"
+#include "table/metadata/history.h"
 
 namespace tarn {
 
@@ -18,6 +18,9 @@ void Inherit(const SnapshotPtr& previous, Snapshot& next);
 
 /// Whether `child` was committed on top of `parent`. Only Tarn's snapshots say.
 std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent);
+
+/// History::SeemsLatest() for a caller that must be sure.
+Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot);
 
 /// Whether another engine made this snapshot, or one before it that Tarn has followed.
 bool HasOtherWriter(const SnapshotPtr& snapshot);

@@ -149,7 +149,7 @@ class Committer {
   // A missing file is a lost race if the table has moved on: it has expired, or been cleaned.
   Result<SnapshotPtr> UnlessOvertaken(const SnapshotPtr& previous, const Status& failure) const {
     if (!Is(failure, ErrorKind::kNotFound)) return failure;
-    ARROW_ASSIGN_OR_RAISE(const bool is_latest, history_.SeemsLatest(previous));
+    ARROW_ASSIGN_OR_RAISE(const bool is_latest, IsStillLatest(history_, previous));
     if (is_latest) return failure;
     return SnapshotPtr();
   }

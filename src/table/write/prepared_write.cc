@@ -79,7 +79,7 @@ class PreparedCommit {
       Result<SnapshotPtr> committed = Attempt(latest, /*first=*/attempts == 1);
       const Status status = committed.status();
       if (!IsLostRace(status) && !Is(status, ErrorKind::kNotFound)) return committed;
-      ARROW_ASSIGN_OR_RAISE(const bool is_final, history_.SeemsLatest(latest));
+      ARROW_ASSIGN_OR_RAISE(const bool is_final, IsStillLatest(history_, latest));
       if (is_final) return status;
       ARROW_RETURN_NOT_OK(race_.Lose(status));
     }

@@ -112,7 +112,7 @@ Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
     race.DeleteLater(std::move(indexes.created));
     DiscardData(race);
     if (Is(prepared, ErrorKind::kNotFound)) {  // The snapshot may have expired, or been undone.
-      ARROW_ASSIGN_OR_RAISE(const bool is_latest, view_.store->history().SeemsLatest(snapshot));
+      ARROW_ASSIGN_OR_RAISE(const bool is_latest, IsStillLatest(view_.store->history(), snapshot));
       if (!is_latest) return Expired("{}", prepared.message());
     }
     ARROW_RETURN_NOT_OK(prepared);
