@@ -17,8 +17,10 @@
 #include <numeric>
 
 #include "format/cast.h"
+#include "ingest/added_columns.h"
 #include "ingest/common_type.h"
 #include "ingest/convert.h"
+#include "ingest/extension_types.h"
 #include "util/text.h"
 
 namespace tarn::ingest {
@@ -35,7 +37,7 @@ auto Guarded(std::string_view format, const Call& call) -> decltype(call()) {
   std::string problem;
   try {
     auto result = call();
-    if (result.ok()) return result;
+    if (result.ok() || Is(result.status(), ErrorKind::kUnsupported)) return result;
     problem = result.status().message();
   } catch (const std::exception& error) {
     problem = error.what();
@@ -87,6 +89,7 @@ Result<ArrayPtr> CastValues(const ArrayPtr& array, const Field& field, int64_t f
 Result<ArrayPtr> ConvertArray(ArrayPtr array, const Target& target, const Settings& settings,
                               int64_t first_row) {
   const Type& type = target.field.type;
+  ARROW_ASSIGN_OR_RAISE(array, DecodeExtension(array, type));
   const Type own = FromArrow(*arrow::field("", array->type())).ValueOr(type);
   if (IsText(own) && !IsBinary(type) && (!IsText(type) || !settings.options.nulls.empty())) {
     return ParseTexts(array, target, settings, first_row);
@@ -112,8 +115,8 @@ class ColumnarSource : public Source {
   Result<Type> InferType(size_t column) const override {
     const arrow::Field& field = *schema_->field(column);
     if (field.type()->id() == arrow::Type::NA) return UndecidedType();
-    ARROW_ASSIGN_OR_RAISE(
-        Type type, At(Format("{}: column {}", name(), Quote(field.name())), FromArrow(field)));
+    ARROW_ASSIGN_OR_RAISE(Type type, At(Format("{}: column {}", name(), Quote(field.name())),
+                                        TypeForFileColumn(field)));
     type.nullable = true;
     return type;
   }
@@ -156,13 +159,9 @@ class ColumnarSource : public Source {
                                 const SchemaPtr& schema, int64_t first_row) const {
     arrow::ArrayVector arrays;
     for (const Target& target : targets) {
-      ARROW_ASSIGN_OR_RAISE(ArrayPtr array,
-                            ConvertArray(batch.GetColumnByName(columns_[target.column]), target,
-                                         *settings_, first_row));
-      if (const std::optional<int64_t> row = FindForbiddenNull(*array, target, {})) {
-        return ForbiddenNull(Format("row {}", first_row + *row), target);
-      }
-      arrays.push_back(std::move(array));
+      ARROW_ASSIGN_OR_RAISE(arrays.emplace_back(),
+                            ConvertColumn(batch.GetColumnByName(columns_[target.column]), target,
+                                          *settings_, first_row));
     }
     return arrow::RecordBatch::Make(schema, batch.num_rows(), std::move(arrays));
   }
@@ -190,7 +189,8 @@ Result<BatchPtr> Validated(Result<BatchPtr> batch) {
 }
 
 Result<std::shared_ptr<parquet::arrow::FileReader>> OpenParquetReader(
-    const FilePtr& file, std::shared_ptr<parquet::FileMetaData> metadata, int64_t batch_rows) {
+    const FilePtr& file, std::shared_ptr<parquet::FileMetaData> metadata, int64_t batch_rows,
+    arrow::TimeUnit::type int96_unit) {
   // Pages are read as they are needed, since a row group may be of any size.
   parquet::ReaderProperties properties;
   properties.enable_buffered_stream();
@@ -199,6 +199,8 @@ Result<std::shared_ptr<parquet::arrow::FileReader>> OpenParquetReader(
   parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
   arrow_properties.set_pre_buffer(false);
   arrow_properties.set_batch_size(batch_rows);
+  arrow_properties.set_coerce_int96_timestamp_unit(int96_unit);
+  arrow_properties.set_arrow_extensions_enabled(true);
   parquet::arrow::FileReaderBuilder builder;
   ARROW_RETURN_NOT_OK(builder.Open(file, properties, std::move(metadata)));
   return builder.properties(arrow_properties)->Build();
@@ -212,9 +214,10 @@ void AddLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& leave
 class ParquetSource final : public ColumnarSource {
  public:
   ParquetSource(const Input& input, const SettingsPtr& settings, SchemaPtr schema,
-                parquet::arrow::FileReader& reader)
+                parquet::arrow::FileReader& reader, arrow::TimeUnit::type int96_unit)
       : ColumnarSource(input, settings, std::move(schema)),
-        metadata_(reader.parquet_reader()->metadata()) {
+        metadata_(reader.parquet_reader()->metadata()),
+        int96_unit_(int96_unit) {
     for (const auto& field : reader.manifest().schema_fields)
       AddLeaves(field, leaves_.emplace_back());
   }
@@ -242,20 +245,21 @@ class ParquetSource final : public ColumnarSource {
     }
     return ConcatStreamsInParallel(
         metadata_->num_row_groups(),
-        [file, leaves, metadata = metadata_](size_t group) {
-          return Guarded("Parquet", [&] { return ReadGroup(file, metadata, group, leaves); });
+        [file, leaves, metadata = metadata_, unit = int96_unit_](size_t group) {
+          return Guarded("Parquet", [&] { return ReadGroup(file, metadata, group, leaves, unit); });
         },
         settings().runtime.executor);
   }
 
   static Result<BatchStream> ReadGroup(const FilePtr& file,
                                        const std::shared_ptr<parquet::FileMetaData>& metadata,
-                                       int group, const std::vector<int>& leaves) {
+                                       int group, const std::vector<int>& leaves,
+                                       arrow::TimeUnit::type int96_unit) {
     const auto about = metadata->RowGroup(group);
     const int64_t row_bytes = about->total_byte_size() / std::max<int64_t>(about->num_rows(), 1);
     const int64_t batch_rows =
         std::clamp<int64_t>(kBatchBytes / std::max<int64_t>(row_bytes, 1), 1, kBatchRows);
-    ARROW_ASSIGN_OR_RAISE(auto reader, OpenParquetReader(file, metadata, batch_rows));
+    ARROW_ASSIGN_OR_RAISE(auto reader, OpenParquetReader(file, metadata, batch_rows, int96_unit));
     ARROW_ASSIGN_OR_RAISE(auto batches, reader->GetRecordBatchReader({group}, leaves));
     // A pair, so that the batches end before the reader that they use.
     return [open = std::pair(std::move(reader), std::move(batches))] {
@@ -264,6 +268,7 @@ class ParquetSource final : public ColumnarSource {
   }
 
   std::shared_ptr<parquet::FileMetaData> metadata_;
+  arrow::TimeUnit::type int96_unit_;
   std::vector<std::vector<int>> leaves_;  // Parquet's columns, for each of Arrow's.
 };
 
@@ -323,17 +328,29 @@ Status CheckColumns(const arrow::Schema& schema) {
 
 }  // namespace
 
+Result<ArrayPtr> ConvertColumn(ArrayPtr values, const Target& target, const Settings& settings,
+                               int64_t first_row) {
+  ARROW_ASSIGN_OR_RAISE(values, ConvertArray(std::move(values), target, settings, first_row));
+  if (const std::optional<int64_t> row = FindForbiddenNull(*values, target, {})) {
+    return ForbiddenNull(Format("row {}", first_row + *row), target);
+  }
+  return values;
+}
+
 Result<SourcePtr> OpenParquet(const Input& input, const SettingsPtr& settings) {
   ARROW_ASSIGN_OR_RAISE(const FilePtr file, input.OpenUnpacked(*settings));
   SchemaPtr schema;
   const auto open = [&]() -> Result<SourcePtr> {
-    ARROW_ASSIGN_OR_RAISE(const auto reader, OpenParquetReader(file, nullptr, kBatchRows));
+    const auto raw = parquet::ParquetFileReader::Open(file);
+    ARROW_ASSIGN_OR_RAISE(const auto unit, Int96UnitOf(*raw));
+    ARROW_ASSIGN_OR_RAISE(const auto reader,
+                          OpenParquetReader(file, raw->metadata(), kBatchRows, unit));
     ARROW_RETURN_NOT_OK(reader->GetSchema(&schema));
-    return std::make_shared<ParquetSource>(input, settings, schema, *reader);
+    return std::make_shared<ParquetSource>(input, settings, schema, *reader, unit);
   };
   ARROW_ASSIGN_OR_RAISE(SourcePtr source, Guarded("Parquet", open));
   ARROW_RETURN_NOT_OK(CheckColumns(*schema));
-  return source;
+  return WithPandasIndex(std::move(source), *schema, settings);
 }
 
 Result<SourcePtr> OpenArrow(const Input& input, const SettingsPtr& settings) {
@@ -341,7 +358,8 @@ Result<SourcePtr> OpenArrow(const Input& input, const SettingsPtr& settings) {
   ARROW_ASSIGN_OR_RAISE(const ArrowBatches batches,
                         Guarded("Arrow", [&] { return OpenArrowBatches(file); }));
   ARROW_RETURN_NOT_OK(CheckColumns(*batches.schema));
-  return std::make_shared<ArrowSource>(input, settings, batches.schema);
+  return WithPandasIndex(std::make_shared<ArrowSource>(input, settings, batches.schema),
+                         *batches.schema, settings);
 }
 
 }  // namespace tarn::ingest

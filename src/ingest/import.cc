@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ingest/folder_source.h"
 #include "ingest/importer.h"
 #include "ingest/running_feed.h"
 #include "util/text.h"
@@ -56,7 +57,8 @@ Result<ImportSummary> ingest::ImportTo(const Destination& destination,
   importer.settings()->stop = options.stop;
   std::vector<ingest::SourcePtr> sources;
   for (const std::string& file : files) {
-    ARROW_ASSIGN_OR_RAISE(sources.emplace_back(), ingest::OpenSource(file, importer.settings()));
+    ARROW_ASSIGN_OR_RAISE(const auto opened, ingest::OpenFileOrFolder(file, importer.settings()));
+    sources.insert(sources.end(), opened.begin(), opened.end());
   }
   ARROW_RETURN_NOT_OK(importer.Load(sources));
   return importer.Finish();

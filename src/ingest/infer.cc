@@ -122,6 +122,12 @@ Result<Type> InferNumber(const Profile& profile, const Context& context) {
     return TextType();
   }
   ARROW_ASSIGN_OR_RAISE(const char mark, ChooseMark(profile, context));
+  // 4,1 beside 4,10 are lists rather than one number, where commas also separate the fields.
+  const NumberShape& comma = profile.comma;
+  if (mark == ',' && context.separator == ',' && context.settings->decimal == 0 &&
+      comma.Has(kTrailingZero) && comma.least_scale < comma.most_scale) {
+    return TextType();
+  }
   return NumberType(profile, mark == ',' ? profile.comma : point, context.wants_exact);
 }
 

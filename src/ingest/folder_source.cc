@@ -1,0 +1,117 @@
+#include "ingest/folder_source.h"
+
+#include <absl/strings/str_split.h>
+#include <arrow/array/util.h>
+#include <arrow/scalar.h>
+#include <arrow/util/uri.h>
+
+#include <algorithm>
+#include <map>
+
+#include "ingest/added_columns.h"
+#include "ingest/common_type.h"
+#include "storage/path.h"
+#include "tarn/storage.h"
+#include "util/text.h"
+
+namespace tarn::ingest {
+namespace {
+
+struct FolderValue {
+  std::string column;
+  std::optional<std::string> text;
+};
+
+// The files of a table format also hold deleted rows and old versions.
+bool IsTableMetadata(std::string_view relative) {
+  return relative.starts_with("_delta_log/") || relative.starts_with(".hoodie/") ||
+         relative.starts_with("schema/schema-") || relative.ends_with(".metadata.json");
+}
+
+// The values in the names of a file's folders; nothing if the file is to be left out.
+std::optional<std::vector<FolderValue>> ValuesInPath(std::string_view relative) {
+  std::vector<FolderValue> values;
+  const std::vector<std::string_view> parts = absl::StrSplit(relative, '/');
+  for (const std::string_view& part : parts) {
+    const size_t mark = &part == &parts.back() ? std::string_view::npos : part.find('=');
+    if (mark == 0 || mark == std::string_view::npos) {
+      if (part.starts_with('.') || part.starts_with('_')) return std::nullopt;
+      continue;
+    }
+    values.push_back({arrow::util::UriUnescape(part.substr(0, mark))});
+    const std::string_view text = part.substr(mark + 1);
+    if (text != "__HIVE_DEFAULT_PARTITION__") values.back().text = arrow::util::UriUnescape(text);
+  }
+  return values;
+}
+
+// Only a type that gives the text back as it was, so that 01 stays apart from 1.
+Type TypeOfFolderValue(std::string_view text) {
+  const std::optional<int64_t> number = ParseInt(text);
+  if (number && std::to_string(*number) == text) return {TypeId::kBigInt};
+  const bool is_date = text.size() == 10 && text[4] == '-' && ParseTimeMs(text);
+  return is_date ? Type{TypeId::kDate} : TextType();
+}
+
+AddedColumn ConstantColumn(const FolderValue& value, Type type) {
+  const std::shared_ptr<arrow::Scalar> scalar =
+      value.text ? arrow::MakeScalar(*value.text) : arrow::MakeNullScalar(arrow::utf8());
+  return {{.name = value.column, .type = std::move(type)},
+          [scalar](int64_t, int64_t count) { return arrow::MakeArrayFromScalar(*scalar, count); }};
+}
+
+Result<std::vector<SourcePtr>> OpenFolder(const std::string& folder, const std::string& root,
+                                          const SettingsPtr& settings) {
+  std::map<std::string, std::vector<FolderValue>> files;
+  ARROW_RETURN_NOT_OK(settings->runtime.storage->Walk(root, [&](const FileInfo& file) {
+    const std::string relative = file.path.substr(root.size() + 1);
+    if (IsTableMetadata(relative)) {
+      return Invalid(
+          "{} holds a table, as {} shows, and a table's files also hold old and deleted rows; "
+          "export its rows first",
+          folder, Quote(relative));
+    }
+    auto values = ValuesInPath(relative);
+    if (values && file.size > 0) files.emplace(relative, *std::move(values));
+    return Status::OK();
+  }));
+  if (files.empty()) return NotFound("{}: no such file, nor a folder with files to import", folder);
+
+  std::map<std::string, Type> types;
+  for (const auto& [file, values] : files) {
+    for (const auto& [column, text] : values) {
+      if (!text) continue;
+      const Type own = TypeOfFolderValue(*text);
+      if (Type& all = types.try_emplace(column, own).first->second; all != own) all = TextType();
+    }
+  }
+  std::vector<SourcePtr> sources;
+  for (const auto& [file, values] : files) {
+    std::vector<AddedColumn> added;
+    for (const FolderValue& value : values) {
+      added.push_back(
+          ConstantColumn(value, types.try_emplace(value.column, TextType()).first->second));
+    }
+    ARROW_ASSIGN_OR_RAISE(SourcePtr source, OpenSource(Format("{}/{}", root, file), settings));
+    sources.push_back(WithColumns(std::move(source), std::move(added), {}, settings));
+  }
+  return sources;
+}
+
+}  // namespace
+
+Result<std::vector<SourcePtr>> OpenFileOrFolder(const std::string& path,
+                                                const SettingsPtr& settings) {
+  if (const Result<std::string> root = NormalizeLocation(path); root.ok() && path != "-") {
+    const Result<FileInfo> info = settings->runtime.storage->Stat(*root);
+    // An object store has no folders, only files under a prefix.
+    if (info.ok() ? info->is_directory
+                  : !IsLocal(*root) && Is(info.status(), ErrorKind::kNotFound)) {
+      return OpenFolder(path, *root, settings);
+    }
+  }
+  ARROW_ASSIGN_OR_RAISE(SourcePtr source, OpenSource(path, settings));
+  return std::vector{std::move(source)};
+}
+
+}  // namespace tarn::ingest

@@ -1,0 +1,86 @@
+"""Parquet and Arrow files, and folders of them, keep their meaning."""
+
+import datetime
+import uuid
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+KEY = uuid.UUID("5b0c2f1e-7d34-4a69-9e08-1f2a3b4c5d6e")
+
+
+def write_int96(path, **columns):
+    table = pa.table(columns)
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    return path
+
+
+def test_int96_timestamps_are_exact_or_refused(tarn, tmp_path):
+    far = pa.array([datetime.datetime(9999, 12, 31, 0, 0, 0, 1), None], pa.timestamp("us"))
+    fine = pa.array([1, 0], pa.timestamp("ns"))
+    nested = pa.array([[datetime.datetime(1, 1, 1)], []], pa.list_(pa.timestamp("us")))
+    tarn("import", "t", write_int96(tmp_path / "far.parquet", at=far, all=nested))
+    assert tarn.rows("scan", "t")[0] == {
+        "at": "9999-12-31T00:00:00.000001",
+        "all": ["0001-01-01T00:00:00"],
+    }
+    tarn("import", "fine", write_int96(tmp_path / "fine.parquet", at=fine))
+    assert "1970-01-01T00:00:00.000000001" in tarn("scan", "fine").stdout
+    both = write_int96(tmp_path / "both.parquet", a=far, b=fine)
+    assert "INT96" in tarn.error("import", "both", both)
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_a_uuid_is_text_unless_the_column_is_binary(tarn, tmp_path, store_schema):
+    uuids = pa.array([KEY.bytes], pa.uuid())
+    file = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"id": uuids, "n": [7]}), file, store_schema=store_schema)
+    tarn("import", "t", file, "--key", "id")
+    assert tarn.rows("scan", "t", "--where", f"id = '{KEY}'") == [{"id": str(KEY), "n": 7}]
+    assert str(KEY) in tarn("join", "t", file, "--inner").stdout
+    tarn("import", "bytes", file, "--type", "id=BINARY(16)")
+    stored = pa.ipc.open_stream(tarn("scan", "bytes", "--output", "arrow", binary=True).stdout)
+    assert stored.read_all()["id"].to_pylist() == [KEY.bytes]
+
+
+def test_a_frame_has_its_named_index_and_not_its_row_numbers(tarn, tmp_path):
+    count = 70_000  # More than one batch.
+    index = pd.RangeIndex(5, 5 + 2 * count, 2, name="id")
+    pd.DataFrame({"n": range(count)}, index).to_parquet(tmp_path / "a.parquet")
+    tarn("import", "t", tmp_path / "a.parquet", "--key", "id")
+    assert tarn.rows("scan", "t") == [{"n": n, "id": 5 + 2 * n} for n in range(count)]
+    frame = pd.DataFrame({"id": [1, 2, 3, 4], "n": [-1, 0, -3, -4]})
+    frame[frame.n < 0].to_parquet(tmp_path / "b.parquet")
+    tarn("import", "t", tmp_path / "b.parquet")
+    assert tarn.rows("scan", "t", "--where", "id = 3") == [{"n": -3, "id": 3}]
+
+
+def test_a_period_is_not_taken_for_its_ordinal(tarn, tmp_path):
+    pd.DataFrame({"month": pd.period_range("2024-01", periods=1, freq="M")}).to_parquet(
+        file := tmp_path / "a.parquet"
+    )
+    assert "column 'month': its type is 'pandas.period'" in tarn.error("import", "t", file)
+    tarn("import", "t", file, "--type", "month=BIGINT")
+    assert tarn.rows("scan", "t") == [{"month": 648}]
+
+
+def test_a_folder_gives_the_columns_in_its_names(tarn, tmp_path):
+    data = {"region": ["a/b c", None], "year": [2024, 7], "code": ["01", "1"], "n": [5, 7]}
+    table = pa.table(data | {"day": [datetime.date(2024, 5, 14)] * 2})
+    pq.write_to_dataset(table, tmp_path / "in", partition_cols=["region", "year", "code", "day"])
+    (tmp_path / "in/_SUCCESS").write_text("done")
+    tarn("import", "t", tmp_path / "in", "--key", "code")
+    assert tarn.rows("scan", "t", "--where", "day > '2024-05-13' AND year < 3000") == [
+        {"n": 5, "region": "a/b c", "year": 2024, "code": "01", "day": "2024-05-14"},
+        {"n": 7, "region": None, "year": 7, "code": "1", "day": "2024-05-14"},
+    ]
+    assert "the key is null" in tarn.error("import", "u", tmp_path / "in", "--key", "region")
+    assert "holds a table" in tarn.error("import", "u", "t")
+
+
+def test_lists_in_a_comma_separated_file_stay_text(tarn, tmp_path):
+    (file := tmp_path / "a.csv").write_text('id,shelves\n1,2\n2,"4,1"\n3,"4,10"\n')
+    tarn("import", "t", file)
+    assert [row["shelves"] for row in tarn.rows("scan", "t")] == ["2", "4,1", "4,10"]
