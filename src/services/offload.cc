@@ -39,10 +39,11 @@ bool IsPending(std::span<const PendingPlan> pending, std::string_view attempt) {
 }
 
 // Whether `wait` has passed since the files were written. If not, notes when it will have.
-bool HasWaited(std::span<const FilePtr> files, milliseconds wait, int64_t now_ms,
-               Verdict& verdict) {
-  // With no wait the times do not matter, and Java's are in its own zone.
-  const int64_t due_ms = wait.count() == 0 ? now_ms : TimeAfter(NewestCreationMs(files), wait);
+bool HasWaited(const TableView& view, const BucketId& bucket, std::span<const FilePtr> files,
+               milliseconds wait, int64_t now_ms, Verdict& verdict) {
+  if (wait.count() == 0) return true;
+  // If storage cannot say, the next round asks again.
+  const int64_t due_ms = DueAfterWrite(view, bucket, files, wait, now_ms).ValueOr(now_ms + 1);
   if (due_ms > now_ms) verdict.DueAt(due_ms);
   return due_ms <= now_ms;
 }
@@ -67,7 +68,8 @@ class OffloadStrategy final : public Strategy {
     for (const Bucket& whole : partition) {
       const Bucket bucket = VisiblePart(*view().layout, whole);  // Only a lift takes the rest.
       if (bucket.files.empty()) continue;
-      if (NeedsCompaction(bucket) && HasWaited(bucket.files, idle_time_, now_ms, verdict)) {
+      if (NeedsCompaction(bucket) &&
+          HasWaited(view(), bucket.id, bucket.files, idle_time_, now_ms, verdict)) {
         verdict.work.push_back({.buckets = {bucket},
                                 .detail = std::string(kCompactFirst),
                                 .files = std::ssize(bucket.files),
@@ -147,7 +149,8 @@ class OffloadStrategy final : public Strategy {
       if (clustered && file->level == 0 && CanRewrite(bucket, *file)) continue;
       const bool compacted = IsCompacted(*file);
       if (file->external_path || (!compacted && !takes_any) ||
-          !HasWaited({&file, 1}, compacted ? after_ : idle_time_, now_ms, verdict)) {
+          !HasWaited(view(), bucket.id, {&file, 1}, compacted ? after_ : idle_time_, now_ms,
+                     verdict)) {
         continue;
       }
       if (work == nullptr || work->bytes >= kMostTaskBytes) {

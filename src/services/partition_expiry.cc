@@ -102,8 +102,9 @@ class PartitionExpiry final : public Strategy {
   }
 
   Result<Verdict> Examine(std::span<const Bucket> partition, int64_t now_ms) const override {
-    ARROW_ASSIGN_OR_RAISE(const std::optional<int64_t> time_ms,
-                          by_update_ ? UpdateTime(partition) : ValueTime(partition.front().id));
+    ARROW_ASSIGN_OR_RAISE(
+        const std::optional<int64_t> time_ms,
+        by_update_ ? UpdateTime(partition, now_ms) : ValueTime(partition.front().id));
     if (!time_ms) return Verdict();  // Of unknown age, so it stays.
     const int64_t last_ms = TimeAfter(*time_ms, lifetime_);
     if (now_ms <= last_ms)
@@ -153,13 +154,16 @@ class PartitionExpiry final : public Strategy {
   }
 
  private:
-  static Result<std::optional<int64_t>> UpdateTime(std::span<const Bucket> partition) {
+  Result<std::optional<int64_t>> UpdateTime(std::span<const Bucket> partition,
+                                            int64_t now_ms) const {
     int64_t newest = 0;
     for (const Bucket& bucket : partition) {
       for (const FilePtr& file : bucket.files) {
         if (!file->creation_time_ms) return std::nullopt;
-        newest = std::max(newest, *file->creation_time_ms);
       }
+      ARROW_ASSIGN_OR_RAISE(const int64_t due_ms,
+                            DueAfterWrite(view(), bucket.id, bucket.files, lifetime_, now_ms));
+      newest = std::max(newest, due_ms - lifetime_.count());
     }
     return newest;
   }

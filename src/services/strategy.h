@@ -86,7 +86,14 @@ std::string FingerprintOf(const Options& options, std::initializer_list<std::str
 
 int64_t TotalBytes(std::span<const FilePtr> files);
 
-/// When the newest of them was written; 0 if none says.
+/// When `wait` will have passed since the newest of these files was written; it may be too early
+/// only if it is after `now_ms`. Other engines state a file's time in their own zone, so where that
+/// could make it due too soon, storage is asked when it was written.
+Result<int64_t> DueAfterWrite(const TableView& view, const BucketId& bucket,
+                              std::span<const FilePtr> files, std::chrono::milliseconds wait,
+                              int64_t now_ms);
+
+/// When the newest of them says that it was written; 0 if none says.
 int64_t NewestCreationMs(std::span<const FilePtr> files);
 
 /// The sum, or the end of time if that overflows.

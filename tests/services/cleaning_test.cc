@@ -201,6 +201,22 @@ TEST(PartitionExpiryTest, ReadsOnlyTheLeftoversThatAreDue) {
   EXPECT_EQ(table.Scan().size(), 2);
 }
 
+TEST(PartitionExpiryTest, WaitsForAFileWhoseWriterNotedItsTimeInAWesternZone) {
+  MaintainedTable table({{"partition.expiration-time", "6 h"},
+                         {"partition.expiration-strategy", "update-time"},
+                         {"tarn.offload.path", "s3://cold/tier"},
+                         {"tarn.offload.after", "6 h"}});
+  const auto in_los_angeles = std::make_shared<FakeClock>(table.NowMs() - (8 * 3'600'000));
+  Must(Must(Table::Open(MaintainedTable::kRoot, {table.SharedMemory(), in_los_angeles}))
+           ->Upsert(table.NewRows(0, 0)));
+  table.Sleep(std::chrono::hours(6) - std::chrono::seconds(1));
+  EXPECT_EQ(table.Round(Service::kOffload).tasks, 0);
+  EXPECT_EQ(table.Round(Service::kClean).tasks, 0);
+  table.Sleep(std::chrono::seconds(2));
+  EXPECT_GT(table.OwedTasks(Service::kOffload), 0);
+  EXPECT_EQ(table.Round(Service::kClean).tasks_committed, 1);
+}
+
 TEST(OrphanTest, GoOnlyInAFullRoundPastTheGracePeriod) {
   MaintainedTable table;
   table.AddRuns(0, 2);
