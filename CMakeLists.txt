@@ -4,7 +4,7 @@ if(SKBUILD)  # pip builds with the environment that it runs in, activated or not
   set(TARN_ENVIRONMENT ${python}/../..)
   include(cmake/Environment.cmake)
 endif()
-project(tarn VERSION 0.1.0 LANGUAGES CXX)
+project(tarn VERSION 0.2.0 LANGUAGES CXX)
 
 option(TARN_BUILD_TESTS "Build the tests" OFF)
 option(TARN_BUILD_BENCHMARKS "Build tarn-bench, which needs RocksDB and LMDB" OFF)

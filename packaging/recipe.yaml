@@ -1,7 +1,7 @@
 # The conda package: the commands, the library and the Python package. It builds this checkout.
 package:
   name: tarn
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ..

@@ -16,6 +16,6 @@ install(EXPORT tarn-targets NAMESPACE tarn:: DESTINATION ${package_directory})
 
 configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/tarn-config.cmake.in tarn-config.cmake
   INSTALL_DESTINATION ${package_directory})
-write_basic_package_version_file(tarn-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(tarn-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tarn-config.cmake ${PROJECT_BINARY_DIR}/tarn-config-version.cmake
   DESTINATION ${package_directory})

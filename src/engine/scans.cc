@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "engine/table.h"
+#include "engine/writes.h"
 #include "table/filter/predicate.h"
 
 namespace tarn {
@@ -19,7 +20,13 @@ Result<T> BlamingExpiry(const PinnedView& source, Result<T> result) {
   return BlameExpiry(source.view, source.snapshot, result.status());
 }
 
-Result<PinnedView> SourceOf(const std::shared_ptr<TableStore>& store, const ScanOptions& options) {
+Result<PinnedView> SourceOf(const std::shared_ptr<TableStore>& store, Writes& writes,
+                            const ScanOptions& options) {
+  // With so few snapshots kept, the upkeep of an earlier write could expire the one being read.
+  constexpr int64_t kFewSnapshots = 4;
+  if (store->LastSeenLayout()->options.Number("snapshot.num-retained.min") < kFewSnapshots) {
+    writes.WaitForUpkeep();
+  }
   ARROW_ASSIGN_OR_RAISE(PinnedView source, ViewAt(store, options.at));
   if (options.current_schema) {
     ARROW_ASSIGN_OR_RAISE(source.view, CurrentView(store));
@@ -70,14 +77,15 @@ Result<ScanQuery> StoredTable::MakeQuery(Result<PinnedView> source, const ScanOp
 
 Result<std::shared_ptr<arrow::RecordBatchReader>> StoredTable::Scan(
     const ScanOptions& options) const {
-  ARROW_ASSIGN_OR_RAISE(const ScanQuery query, MakeQuery(SourceOf(store_, options), options));
+  ARROW_ASSIGN_OR_RAISE(const ScanQuery query,
+                        MakeQuery(SourceOf(store_, *writes_, options), options));
   ARROW_ASSIGN_OR_RAISE(BatchStream rows, query.PlanAndRead());
   return ToReader(query.schema, std::move(rows));
 }
 
 Result<int64_t> StoredTable::Count(const ScanOptions& options) const {
-  ARROW_ASSIGN_OR_RAISE(ScanQuery query,
-                        MakeQuery(SourceOf(store_, options), options, ScanOutput::kCount));
+  ARROW_ASSIGN_OR_RAISE(
+      ScanQuery query, MakeQuery(SourceOf(store_, *writes_, options), options, ScanOutput::kCount));
   ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, query.Plan(0));
   int64_t count = 0;
   if (!query.convert) {
@@ -94,7 +102,8 @@ Result<int64_t> StoredTable::Count(const ScanOptions& options) const {
 
 Result<std::vector<std::string>> StoredTable::PlanSplits(const ScanOptions& options) const {
   if (options.limit) return Invalid("a scan in splits cannot have a limit");
-  ARROW_ASSIGN_OR_RAISE(const ScanQuery query, MakeQuery(SourceOf(store_, options), options));
+  ARROW_ASSIGN_OR_RAISE(const ScanQuery query,
+                        MakeQuery(SourceOf(store_, *writes_, options), options));
   const auto& [view, snapshot] = query.source;
   ARROW_ASSIGN_OR_RAISE(const std::vector<Bucket> pieces,
                         query.Plan(view.options().Number("source.split.target-size")));

@@ -175,6 +175,12 @@ Result<std::unique_ptr<Writer>> Writes::NewWriter(TableView view, const WriteOpt
 }
 
 Result<CommitSummary> Writes::FinishCommit(const TableView& view, Result<Written> written) {
+  if (Is(written.status(), ErrorKind::kAlreadyCommitted) && view.layout->hides_level0) {
+    // The earlier call may have ended before it made the rows visible.
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().LastSeen());
+    Written earlier{{.snapshot = IdOf(latest), .committed = true}};
+    ARROW_RETURN_NOT_OK(LiftWrittenRows(view, earlier));
+  }
   ARROW_RETURN_NOT_OK(written);
   ARROW_RETURN_NOT_OK(LiftWrittenRows(view, *written));
   StartUpkeep(view, *written);

@@ -99,6 +99,7 @@ Status TextDecoder::ApplyDefault(std::string& text, size_t start, bool last) {
     HoldBack(text, first);  // The next piece may make it UTF-8.
     return Status::OK();
   }
+  is_default_ = true;
   ARROW_RETURN_NOT_OK(Use("Windows-1252"));
   ARROW_RETURN_NOT_OK(Convert(text, first, last));
   notice_ = Format("not UTF-8, so read as Windows-1252; if {} is misread, pass --encoding",
@@ -124,7 +125,10 @@ Status TextDecoder::Convert(std::string& text, size_t start, bool last) {
   for (int error = 0; in_left > 0 && error != EINVAL;) {
     error = convert(&in);
     if (error != EILSEQ) continue;
-    text += kNeverUtf8;
+    // Windows reads the five bytes that it leaves undefined as Latin-1 does. Where nobody named
+    // the encoding, they show that the default is wrong.
+    const bool is_latin1 = !is_default_ && EqualsFoldingCase(encoding_, "Windows-1252");
+    text += is_latin1 ? std::string{'\xC2', *in} : std::string{kNeverUtf8};
     ++in;
     --in_left;
   }

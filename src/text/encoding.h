@@ -41,6 +41,7 @@ class TextDecoder {
   std::string held_back_;
   std::string notice_;
   bool at_start_ = true;
+  bool is_default_ = false;
 };
 
 }  // namespace tarn

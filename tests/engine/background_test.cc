@@ -42,6 +42,28 @@ TEST_F(BackgroundTest, TheEndOfAHandleFinishesItsUpkeep) {
   EXPECT_LE(Must(Other()->Files("")).size(), 5);
 }
 
+TEST_F(BackgroundTest, UpkeepLeavesAloneATableThatHasTakenThePlaceOfItsOwn) {
+  ASSERT_OK(Create());
+  for (int i = 0; i < 6; ++i) ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  for (const auto& [path, bytes] : memory->Files()) Must(memory->Delete(path));
+  const SchemaPtr wider = Must(schema->AddField(3, arrow::field("more", arrow::int32())));
+  const auto next =
+      Must(Table::Create(root, {wider, {"k"}, {}, {{"write-only", "true"}}}, On(memory)));
+  for (int i = 0; i < 8; ++i) Must(next->Upsert(BatchOf(wider, R"([[1, 1, "a", 7]])")));
+  ASSERT_OK(table->LatestSnapshot());  // So that it plans on the new table's files.
+  tasks->RunAll();
+  EXPECT_EQ(Must(next->LatestSnapshot()), 8);
+  EXPECT_THAT(Lines(Must(next->Scan({}))), ElementsAre("1|1|a|7"));
+}
+
+TEST_F(BackgroundTest, AScanOutlastsTheUpkeepOfAnEarlierWrite) {
+  ASSERT_OK(Create({{"snapshot.num-retained.min", "1"}, {"snapshot.num-retained.max", "1"}}));
+  for (int i = 0; i < 8; ++i) ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  const auto rows = Must(table->Scan({}));
+  tasks->RunAll();
+  EXPECT_THAT(Lines(rows), ElementsAre("1|1|a"));
+}
+
 TEST_F(BackgroundTest, ALookupRefreshesByTheRuntimesTimerOnItsExecutor) {
   using std::chrono::milliseconds;
   ASSERT_OK(Create({{"write-only", "true"}}));

@@ -44,6 +44,11 @@ bool IsTarns(const Snapshot& snapshot) {
   return snapshot.commit_user.find(kParentPrefix) != std::string::npos;
 }
 
+// Tarn 0.1 left no mark on a table's first snapshot.
+bool IsOthers(const Snapshot& snapshot) {
+  return !IsTarns(snapshot) && (snapshot.id > 1 || snapshot.commit_identifier != INT64_MAX);
+}
+
 // The list starts again after a snapshot that did not pass it on.
 Numbers PreparedWritesAfter(const SnapshotPtr& previous, const Snapshot& next) {
   Numbers list = previous ? NumbersIn(*previous, kPreparedWrites) : Numbers{0};
@@ -65,7 +70,7 @@ void Inherit(const SnapshotPtr& previous, Snapshot& next) {
         Format("{} {}", std::max(fence.front(), OrphanFenceOf(previous).modified_ms), next.id);
   }
   if (!previous) return;
-  if (!IsTarns(*previous)) next.properties[kOtherWriter] = previous->commit_user;
+  if (IsOthers(*previous)) next.properties[kOtherWriter] = previous->commit_user;
   for (const char* name : {kOtherWriter, kLiftedThrough, kOrphanFence}) {
     const auto found = previous->properties.find(name);
     if (found != previous->properties.end()) next.properties.insert(*found);
@@ -86,7 +91,7 @@ Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot) 
 }
 
 bool HasOtherWriter(const SnapshotPtr& snapshot) {
-  return snapshot && (!IsTarns(*snapshot) || snapshot->properties.contains(kOtherWriter));
+  return snapshot && (IsOthers(*snapshot) || snapshot->properties.contains(kOtherWriter));
 }
 
 SnapshotProperty LiftedThroughProperty(int64_t id) { return {kLiftedThrough, std::to_string(id)}; }

@@ -126,28 +126,26 @@ LayoutPtr TableStore::LastSeenLayout() {
   return layouts_.rbegin()->second;
 }
 
+Status TableStore::CheckIsSameTable(const Layout& known) {
+  const Result<std::string> json = history().ReadSchema(known.schema.id);
+  if (!Is(json.status(), ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(json);
+  if (json.ok() && Checksum(*json) == confirmed_schema_) return Status::OK();
+  const Result<TableSchema> stored = ParseSchema(json.ValueOr(""));
+  if (json.ok())
+    ARROW_RETURN_NOT_OK(At(kSchemaFiles.Path(root(), known.schema.id), stored.status()));
+  if (!stored.ok() || ToJson(*stored) != ToJson(known.schema)) {
+    return NotFound("{} has been dropped since it was opened", root());
+  }
+  confirmed_schema_ = Checksum(*json);
+  return Status::OK();
+}
+
 Result<LayoutPtr> TableStore::LatestLayout() {
   LayoutPtr latest = LastSeenLayout();
-  Result<std::string> json;
   bool has_next = false;
-  const auto read_latest = [&] {
-    json = history().ReadSchema(latest->schema.id);
-    return Status::OK();
-  };
-  const auto look_for_next = [&] {
-    return history().HasSchema(latest->schema.id + 1).Value(&has_next);
-  };
-  ARROW_RETURN_NOT_OK(RunTogether(*requests(), read_latest, look_for_next));
-  if (!Is(json.status(), ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(json);
-  if (!json.ok() || Checksum(*json) != confirmed_schema_) {
-    const Result<TableSchema> stored = ParseSchema(json.ValueOr(""));
-    if (json.ok())
-      ARROW_RETURN_NOT_OK(At(kSchemaFiles.Path(root(), latest->schema.id), stored.status()));
-    if (!stored.ok() || ToJson(*stored) != ToJson(latest->schema)) {
-      return NotFound("{} has been dropped since it was opened", root());
-    }
-    confirmed_schema_ = Checksum(*json);
-  }
+  ARROW_RETURN_NOT_OK(RunTogether(
+      *requests(), [&] { return CheckIsSameTable(*latest); },
+      [&] { return history().HasSchema(latest->schema.id + 1).Value(&has_next); }));
   if (!has_next) return latest;
   while (true) {
     Result<LayoutPtr> next = LayoutOf(latest->schema.id + 1);

@@ -67,8 +67,11 @@ class TableStore {
   /// The newest that this object has read, which may be out of date.
   LayoutPtr LastSeenLayout() TARN_EXCLUDES(mutex_);
 
-  /// Asks storage whether a newer schema has appeared. kNotFound once the table was dropped, even
-  /// if another has taken its place.
+  /// kNotFound once the table that has this layout was dropped, even if another has taken its
+  /// place.
+  Status CheckIsSameTable(const Layout& known);
+
+  /// Checks that too, and asks storage whether a newer schema has appeared.
   Result<LayoutPtr> LatestLayout() TARN_EXCLUDES(mutex_);
 
   /// Stores a new schema version, or fails with kConflict if its id is taken.

@@ -155,8 +155,8 @@ class Committer {
   }
 
   Status CheckSchema() const {
-    // Files that are still live show that this is the same table, and keep their own schema.
-    if (request_.kind == CommitKind::kCompact && !changes_.entries.empty()) return Status::OK();
+    // Rewritten files keep their own schema, so a newer one does not matter.
+    if (request_.kind == CommitKind::kCompact) return view_.store->CheckIsSameTable(*view_.layout);
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, view_.store->LatestLayout());
     if (request_.needs_latest_schema && layout->schema.id != view_.layout->schema.id) {
       return Invalid("{} has been altered", view_.store->root());

@@ -24,7 +24,7 @@ struct Pacing {
 };
 
 // On an object store a change of writer costs as much as three commits, so turns are longer.
-Pacing PacingOf(bool is_remote) { return is_remote ? Pacing{700, 4000, 150} : Pacing{0, 500, 1}; }
+Pacing PacingOf(bool is_remote) { return is_remote ? Pacing{700, 2000, 150} : Pacing{0, 100, 1}; }
 
 int64_t LeaseOf(std::string_view ticket) {
   const auto lease_ms = ParseInt(ticket.substr(ticket.rfind('-') + 1));

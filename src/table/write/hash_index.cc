@@ -68,7 +68,8 @@ bool HashIndex::TakeIn(int32_t bucket, IndexFile file) {
   for (const int32_t hash : unseen) {
     const auto [entry, added] = entries_.try_emplace(hash, Entry{bucket});
     if (entry->second.bucket != bucket && !entry->second.stored) return false;
-    seen_again += static_cast<size_t>(std::exchange(entry->second.stored, true));
+    const bool was_stored = std::exchange(entry->second.stored, true);
+    seen_again += static_cast<size_t>(was_stored && entry->second.bucket == bucket);
     sizes_[bucket] += static_cast<int64_t>(added);
   }
   const bool has_all_old = seen_again >= old.size();

@@ -74,6 +74,22 @@ TEST_F(CommitTest, AWriteFromMemoryNoticesWhatOthersHaveDone) {
   EXPECT_ERROR(Upsert(R"([[1, 4, "d"]])"), kInvalid, "'s'");
 }
 
+TEST_F(CommitTest, AKeptHashIndexIsDroppedOnceItsKeysHaveChangedBuckets) {
+  ASSERT_OK(Create({{"bucket", "-1"},
+                    {"dynamic-bucket.target-row-num", "10"},
+                    {"partition.expiration-time", "1 d"},
+                    {"partition.expiration-strategy", "update-time"}},
+                   {"k", "s"}, {"s"}));
+  ASSERT_OK(table->Upsert(Many(0, 20, 1, "a")));
+  table->WaitForUpkeep();
+  clock->Sleep(std::chrono::days(2));
+  ASSERT_OK(Other()->maintenance()->Run({}));
+  ASSERT_EQ(Must(Other()->Count({})), 0);
+  ASSERT_OK(Other()->Upsert(Many(19, 20, -1, "a")));
+  ASSERT_OK(Upsert(R"([[0, 9, "a"]])"));
+  EXPECT_THAT(Scan({.where = "k = 0"}), ElementsAre("0|9|a"));
+}
+
 TEST_F(CommitTest, AFailedUploadFailsTheWriteAndNothingShows) {
   root = kRemoteRoot;
   ASSERT_OK(Create());
@@ -143,7 +159,8 @@ TEST_F(CommitTest, ALongWriteSkipsNoSequenceNumbersWhereAnotherEngineHasWritten)
     const auto store = Must(TableStore::Open(root, On(memory)));
     if (beside_java) {
       Snapshot first = *Must(store->history().Latest());
-      first.commit_user = "flink";
+      first.commit_user = "other";
+      first.commit_identifier = 1;
       first.properties.clear();
       Must(memory->Put(kSnapshotFiles.Path(root, 1), ToJson(first), Storage::Durability::kDurable));
     }

@@ -47,6 +47,21 @@ TEST_F(PreparedWriteTest, TwoWritesToOneBucketBothLandAndTheLaterCommitWins) {
   EXPECT_THAT(UnreferencedFiles(memory, root), IsEmpty());
 }
 
+TEST_F(PreparedWriteTest, ARepeatShowsTheRowsThatTheFirstCallLeftHidden) {
+  ASSERT_OK(Create({{"deletion-vectors.enabled", "true"}}));
+  const auto prepared = Prepare(R"([[1, 1, "a"]])");
+  spy->Before([](const StorageCall& call) {
+    const bool fails = call.op == StorageOp::kPutIfAbsent && call.path.ends_with("/snapshot-2");
+    return fails ? IoError("out of reach") : Status::OK();
+  });
+  for (int call = 0; call < 2; ++call) {
+    EXPECT_ERROR(table->CommitPrepared(prepared), kOutcomeUnknown, "holds the rows");
+  }
+  spy->Reset();
+  EXPECT_ERROR(table->CommitPrepared(prepared), kAlreadyCommitted, "already been committed");
+  EXPECT_THAT(Scan(), ElementsAre("1|1|a"));
+}
+
 TEST_F(PreparedWriteTest, ARepeatIsKnownAfterItsSnapshotAndItsFilesHaveGone) {
   ASSERT_OK(Create({{"merge-engine", "aggregation"},
                     {"fields.n.aggregate-function", "sum"},
