@@ -1,5 +1,7 @@
 #include "engine/background_upkeep.h"
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdlib>
 #include <exception>
 #include <map>

@@ -12,6 +12,7 @@
 #include "ingest/common_type.h"
 #include "storage/path.h"
 #include "tarn/storage.h"
+#include "text/parse.h"
 #include "util/text.h"
 
 namespace tarn::ingest {

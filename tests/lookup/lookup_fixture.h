@@ -2,6 +2,7 @@
 #pragma once
 
 #include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
 #include <arrow/scalar.h>
 #include <arrow/type.h>
 

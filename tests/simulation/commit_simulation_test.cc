@@ -81,9 +81,7 @@ class CommitSimulation {
   struct Process final : StorageRoute, Clock {
     Process(CommitSimulation& owner, size_t place) : simulation(owner), number(place) {}
 
-    Status Send(StorageRequest request) override {
-      return simulation.Send(*this, std::move(request));
-    }
+    Status Send(StorageRequest request) override { return simulation.Send(*this, request); }
     Status Admit(const std::string& path) override { return simulation.Admit(*this, path); }
     int64_t NowMs() override { return simulation.clock_->NowMs(); }
     void Sleep(std::chrono::milliseconds duration) override {
@@ -222,7 +220,7 @@ class CommitSimulation {
     return Fail(process, path, "cannot reach " + path.substr(root_.size()));
   }
 
-  Status Send(Process& process, StorageRequest request) {
+  Status Send(Process& process, const StorageRequest& request) {
     const std::string& path = request.path;
     const bool contested = IsContested(path);
     const bool decides = contested && request.op != StorageOp::kDelete &&
@@ -385,7 +383,7 @@ class CommitSimulation {
     const PreparedBytes prepared = prepares ? prepared_.back() : prepared_[Below(prepared_.size())];
     Tell(process, Format("commits the prepared {}", prepared.write));
     const bool was_committed = witness_.Holds(prepared.write);
-    const Status status = Judge(process, prepared.write, [&] {
+    Status status = Judge(process, prepared.write, [&] {
       return process.table->CommitPrepared({&prepared.bytes, 1}).Map(SnapshotOf);
     });
     if (Is(status, ErrorKind::kAlreadyCommitted)) return Status::OK();

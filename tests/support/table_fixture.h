@@ -46,8 +46,8 @@ class TableFixture : public testing::Test {
 
   /// Calls `rival` before each of the table's storage calls of this kind on a matching path, up to
   /// `times` times. Returns a count of those calls.
-  std::shared_ptr<int> BeforeEach(StorageOp op, std::string path_part, int times,
-                                  std::function<void(int)> rival) const {
+  std::shared_ptr<int> BeforeEach(StorageOp op, const std::string& path_part, int times,
+                                  const std::function<void(int)>& rival) const {
     auto count = std::make_shared<int>(0);
     spy->Before([=, mutex = std::make_shared<std::mutex>()](const StorageCall& call) {
       if (call.op != op || call.path.find(path_part) == std::string::npos) return Status::OK();

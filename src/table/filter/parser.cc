@@ -221,7 +221,7 @@ class Parser {
   }
 
   Result<Predicate> IsTest(const Operand& left) {
-    const Predicate is_null = Predicate::IsNull(left.column->name);
+    Predicate is_null = Predicate::IsNull(left.column->name);
     if (Accept("NULL")) return is_null;
     if (!IsWord(Peek(), "TRUE") && !IsWord(Peek(), "FALSE")) return Expected("NULL, TRUE or FALSE");
     ARROW_ASSIGN_OR_RAISE(const Predicate equal, ComparisonWithNext(left, Predicate::kEqual));

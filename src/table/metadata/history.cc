@@ -48,7 +48,7 @@ Result<SnapshotPtr> History::AtTime(int64_t time_ms) const {
 
 Result<SnapshotPtr> History::Resolve(std::string_view when) const {
   if (when.empty()) return Latest();
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr tagged, FindTag(when));
+  ARROW_ASSIGN_OR_RAISE(SnapshotPtr tagged, FindTag(when));
   // Other engines name tags after dates and numbers. A tag wins over a time, but not over an id.
   if (const auto id = ParseInt(when)) {
     Result<SnapshotPtr> snapshot = Get(*id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <utility>
 
 #include "storage/path.h"
@@ -52,14 +53,12 @@ CommitRace::~CommitRace() {
   if (!litter_.empty()) LogIfFailed(view_.store->storage().DeleteMany(litter_));
 }
 
-Result<std::vector<std::string>> CommitRace::ListTickets() const {
-  ARROW_ASSIGN_OR_RAISE(std::vector<FileInfo> files, view_.store->storage().List(directory_));
-  std::vector<std::string> tickets;
-  for (FileInfo& file : files) {
-    if (file.is_directory || BaseName(file.path).starts_with('.')) continue;
-    tickets.push_back(std::move(file.path));
-  }
-  std::ranges::sort(tickets);
+Result<std::vector<FileInfo>> CommitRace::ListTickets() const {
+  ARROW_ASSIGN_OR_RAISE(std::vector<FileInfo> tickets, view_.store->storage().List(directory_));
+  std::erase_if(tickets, [](const FileInfo& file) {
+    return file.is_directory || BaseName(file.path).starts_with('.');
+  });
+  std::ranges::sort(tickets, {}, &FileInfo::path);
   return tickets;
 }
 
@@ -68,26 +67,41 @@ Status CommitRace::TakeTicket() {
   const int64_t lease_ms = PacingOf(is_remote_).lease_ms + (3 * last_attempt_ms_);
   const std::string old = std::exchange(ticket_, Format("{}/{}-{}", directory_, place_, lease_ms));
   Storage& storage = view_.store->storage();
-  ARROW_RETURN_NOT_OK(storage.Put(ticket_, "", Storage::Durability::kHint));
+  ARROW_RETURN_NOT_OK(
+      storage.Put(ticket_, std::string(++renewals_, ' '), Storage::Durability::kHint));
   return old.empty() || old == ticket_ ? Status::OK() : storage.Delete(old);
 }
 
 Status CommitRace::WaitUntilFirst() {
-  const int64_t poll_ms = PacingOf(is_remote_).poll_ms;
-  std::string first;
-  int64_t waited_ms = 0;  // For `first`. It counts sleeps, since the clock may be set back.
+  const Pacing pacing = PacingOf(is_remote_);
+  const int64_t renew_every_ms = pacing.lease_ms / 3;
+  int64_t waited_ms = 0;  // It counts sleeps, since the clock may be set back.
+  int64_t renewed_ms = 0;
+  std::map<std::pair<std::string, int64_t>, int64_t> first_seen_ms;  // By path and size.
   while (true) {
-    ARROW_ASSIGN_OR_RAISE(const std::vector<std::string> tickets, ListTickets());
-    const auto own = std::ranges::lower_bound(tickets, ticket_);
-    if (own == tickets.end() || *own != ticket_) ARROW_RETURN_NOT_OK(TakeTicket());
+    ARROW_ASSIGN_OR_RAISE(const std::vector<FileInfo> tickets, ListTickets());
+    const auto own = std::ranges::lower_bound(tickets, ticket_, {}, &FileInfo::path);
+    const bool is_gone = own == tickets.end() || own->path != ticket_;
+    if (is_gone || waited_ms - renewed_ms >= renew_every_ms) {
+      ARROW_RETURN_NOT_OK(TakeTicket());
+      renewed_ms = waited_ms;
+    }
     if (own == tickets.begin()) return Status::OK();
     is_head_stale_ = true;
-    if (std::exchange(first, tickets.front()) != tickets.front()) waited_ms = 0;
-    if (waited_ms >= LeaseOf(first)) {
-      ARROW_RETURN_NOT_OK(view_.store->storage().Delete(first));
+    std::vector<std::string> dead;
+    for (const FileInfo& ahead : std::span(tickets.begin(), own)) {
+      const int64_t since_ms =
+          first_seen_ms.try_emplace({ahead.path, ahead.size}, waited_ms).first->second;
+      if (waited_ms - since_ms >= LeaseOf(ahead.path)) dead.push_back(ahead.path);
+    }
+    if (!dead.empty()) {
+      ARROW_RETURN_NOT_OK(view_.store->storage().DeleteMany(dead));
       continue;
     }
-    const int64_t pause_ms = ((own - tickets.begin()) * poll_ms) + (waited_ms / 8);
+    const int64_t first_waited_ms =
+        waited_ms - first_seen_ms.at({tickets[0].path, tickets[0].size});
+    const int64_t pause_ms = std::min(
+        ((own - tickets.begin()) * pacing.poll_ms) + (first_waited_ms / 8), renew_every_ms);
     view_.runtime().clock->Sleep(std::chrono::milliseconds(pause_ms));
     waited_ms += pause_ms;
   }
@@ -100,7 +114,7 @@ void CommitRace::AwaitTurn() {
     const int64_t turn_ms = PacingOf(is_remote_).turn_ms;
     const int64_t left_ms = shared_turn_ends_ms - NowMs();
     if (kind_ == CommitKind::kCompact || (left_ms > 0 && left_ms <= turn_ms)) return;
-    if (ListTickets().ValueOr(std::vector<std::string>()).empty()) {
+    if (ListTickets().ValueOr(std::vector<FileInfo>()).empty()) {
       shared_turn_ends_ms = NowMs() + turn_ms;
       return;
     }

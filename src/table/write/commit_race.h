@@ -2,8 +2,9 @@
 //
 // A writer that has just committed has the table's state in memory, and so would win every race.
 // One that keeps losing therefore puts a ticket in tarn/waiting/. Others that see it take tickets
-// too, and all go in the order of theirs. A ticket that stays first for longer than the time in its
-// name is taken for a dead writer's, and removed.
+// too, and all go in the order of theirs. Whoever waits renews its ticket by changing its size. One
+// that stays unchanged for the time in its name is taken for a dead writer's and removed, wherever
+// in the queue it is, so that many dead writers cost no more time than one.
 #pragma once
 
 #include <cstdint>
@@ -43,7 +44,7 @@ class CommitRace {
 
  private:
   int64_t NowMs() const { return view_.runtime().clock->NowMs(); }
-  Result<std::vector<std::string>> ListTickets() const;
+  Result<std::vector<FileInfo>> ListTickets() const;
   Status TakeTicket();
   Status WaitUntilFirst();
 
@@ -55,8 +56,9 @@ class CommitRace {
   bool is_head_stale_ = false;
   int64_t attempt_began_ms_;
   int64_t last_attempt_ms_ = 0;
-  std::string place_;   // What orders its tickets; empty before the first.
-  std::string ticket_;  // Empty unless it holds one.
+  uint8_t renewals_ = 0;  // The size of its ticket.
+  std::string place_;     // What orders its tickets; empty before the first.
+  std::string ticket_;    // Empty unless it holds one.
   std::optional<int64_t> turn_ends_ms_;
   std::vector<std::string> litter_;
 };

@@ -143,8 +143,11 @@ TEST_F(CommitTest, AWriterThatKeepsLosingQueuesAndOthersWaitForIt) {
   EXPECT_THAT(Must(memory->List(root + "/tarn/waiting")), IsEmpty());
   EXPECT_EQ(clock->NowMs(), start_ms);
 
-  // A ticket whose holder has died holds others up for the 700 ms that it asks for, and goes.
-  Must(memory->Put(root + "/tarn/waiting/0-0-700", "", Storage::Durability::kHint));
+  // Dead writers' tickets hold others up for the 700 ms that they ask for, all at the same time.
+  for (int dead = 0; dead < 20; ++dead) {
+    Must(memory->Put(Format("{}/tarn/waiting/0-{}-700", root, dead), "",
+                     Storage::Durability::kHint));
+  }
   ASSERT_OK(other->Upsert(Rows(R"([[0, 1, "c"]])")));
   EXPECT_THAT(clock->NowMs() - start_ms, testing::AllOf(testing::Ge(700), testing::Lt(1000)));
   EXPECT_THAT(Must(memory->List(root + "/tarn/waiting")), IsEmpty());
