@@ -59,6 +59,8 @@ Status RunScript(std::string_view name, const Context& context) {
 const Benchmark kWrite("write",
                        "import, upsert and compaction beside DuckDB, pypaimon and delta-rs",
                        [](const Context& context) { return RunScript("write", context); });
+const Benchmark kRepair("repair", "delete, update and dropping a partition, beside delta-rs",
+                        [](const Context& context) { return RunScript("repair", context); });
 const Benchmark kCommit("commit", "small commits on S3 and on disk, beside a bare PUT and delta-rs",
                         [](const Context& context) { return RunScript("commit", context); });
 const Benchmark kScan("scan", "merged scans beside DuckDB and a plain read",

@@ -107,6 +107,10 @@ struct ImportOptions {
   /// A running feed commits the whole rows that it has received and returns normally. Any other
   /// import fails with kCancelled and changes nothing.
   std::stop_token stop;
+
+  std::string where;       ///< `--where`: with `sync`, the only rows to make equal to the files.
+  bool overwrite = false;  ///< `--overwrite`: replace the partitions that the files have rows for.
+  bool patch = false;      ///< `--patch`: the columns that a file lacks keep their stored values.
 };
 
 struct ImportSummary {

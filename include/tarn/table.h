@@ -55,6 +55,7 @@ struct SchemaChange {
 struct ScanOptions {
   std::vector<std::string> columns;  ///< Empty for all.
   /// A SQL condition: comparisons, IN, BETWEEN, IS NULL, LIKE 'prefix%', AND, OR, NOT.
+  /// A time may be given as `now() - INTERVAL '7 days'`.
   std::string where;
   /// A snapshot id, a tag or a time; empty for now. The past is read under its own schema.
   std::string at;
@@ -107,8 +108,23 @@ class Table {
   /// Inserts or replaces rows; of rows with one key, the last wins.
   arrow::Result<int64_t> Upsert(const std::shared_ptr<arrow::RecordBatch>& rows);
 
-  /// Deletes the rows with these keys, given as columns named like the key's.
-  arrow::Result<int64_t> Delete(const std::shared_ptr<arrow::RecordBatch>& keys);
+  /// Deletes the rows with these keys, given as columns named like the key's, under any merge
+  /// engine. With more columns than the key's, it is Write() of -D rows.
+  virtual arrow::Result<int64_t> Delete(const std::shared_ptr<arrow::RecordBatch>& keys);
+
+  // The next three are one commit each. A row that another commit changes meanwhile is judged
+  // again, so they never bring back a deleted row or write an old value over a newer one.
+
+  /// Upsert(), but the columns that `rows` lacks keep their stored values. See WriteOptions::patch.
+  arrow::Result<CommitSummary> Patch(const std::shared_ptr<arrow::RecordBatch>& rows);
+
+  /// Deletes the rows that meet a condition. Files that it covers whole are dropped unread.
+  virtual arrow::Result<CommitSummary> DeleteWhere(const ChangeOptions& options);
+
+  /// Gives those rows the `values`: one row, with the columns to set. They are converted as in
+  /// Writer::Write(), and bypass the merge engine. Key and partition columns cannot be set.
+  virtual arrow::Result<CommitSummary> UpdateWhere(
+      const std::shared_ptr<arrow::RecordBatch>& values, const ChangeOptions& options);
 
   /// For one commit of any size.
   virtual arrow::Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) = 0;

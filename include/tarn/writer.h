@@ -10,6 +10,8 @@
 #include <span>
 #include <string>
 
+#include "tarn/predicate.h"
+
 namespace tarn {
 
 /// What a row does to its key. The numbers are Paimon's.
@@ -24,6 +26,8 @@ constexpr bool IsRetraction(RowKind kind) {
   return kind == RowKind::kUpdateBefore || kind == RowKind::kDelete;
 }
 
+/// At most one of `sync`, `overwrite`, `patch` and `delete_keys` may be set. Such a write depends
+/// on the stored rows, and is judged again if another commit changes them first.
 struct WriteOptions {
   /// Make the table equal to what is written: store only the rows that differ, and delete the
   /// keys that were not written. For deduplicating tables without a sequence field.
@@ -31,8 +35,30 @@ struct WriteOptions {
   /// Check and count everything, and change nothing.
   bool dry_run = false;
   /// Fail with kConflict unless rows were last changed at or before this snapshot (0: never).
-  /// Compactions since then do not count. Not for deletion vectors or first-row.
+  /// Compactions since then do not count.
   std::optional<int64_t> if_unchanged_since;
+  /// The same, but only for the rows that this write concerns: those with its keys, or in the
+  /// range of keys that it syncs or overwrites. A plain write to an append table concerns all.
+  std::optional<int64_t> if_snapshot;
+  /// With `sync`: a SQL condition. Only the rows that meet it are made equal to what is written,
+  /// and a written row that does not meet it is kInvalid.
+  std::string where;
+  /// Replace each partition that rows are written to; a table without partitions is one.
+  bool overwrite = false;
+  /// The columns that a batch lacks keep their stored values. Each batch may have other columns.
+  bool patch = false;
+  /// The rows are keys and their kinds kDelete. Their rows go, whatever the table's merge engine
+  /// and `ignore-delete` would make of a -D.
+  bool delete_keys = false;
+};
+
+/// Which rows Table::DeleteWhere() and UpdateWhere() change. One of the conditions must be given.
+struct ChangeOptions {
+  std::string where;    ///< As in ScanOptions. `TRUE` is every row.
+  Predicate predicate;  ///< Rows must meet both it and `where`.
+  bool dry_run = false;
+  /// Fail with kConflict if, after this snapshot, a key was written that the condition leaves open.
+  std::optional<int64_t> if_snapshot;
 };
 
 struct CommitSummary {
@@ -45,11 +71,15 @@ struct CommitSummary {
   int64_t files = 0;
   int64_t bytes = 0;
 
-  // With WriteOptions::sync, what became of each key.
+  // What became of each row, in a write that depends on the stored ones.
   int64_t inserted = 0;
   int64_t updated = 0;
   int64_t deleted = 0;
   int64_t unchanged = 0;
+
+  int64_t files_dropped = 0;  ///< Removed whole, without being rewritten.
+  /// Dropped files were not read, so `deleted` counts a key once for each file that had it.
+  bool deleted_is_upper_bound = false;
 };
 
 /// Collects rows, spilling to the cache directory past `write-buffer-size`, and commits them

@@ -175,7 +175,8 @@ nb::dict Describe(const CommitSummary& summary) {
                 summary.rows_in, "repeated_keys", summary.repeated_keys, "rows_written",
                 summary.rows_written, "files", summary.files, "bytes", summary.bytes, "inserted",
                 summary.inserted, "updated", summary.updated, "deleted", summary.deleted,
-                "unchanged", summary.unchanged);
+                "unchanged", summary.unchanged, "files_dropped", summary.files_dropped,
+                "deleted_is_upper_bound", summary.deleted_is_upper_bound);
 }
 
 void BindErrors() {

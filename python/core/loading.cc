@@ -35,9 +35,13 @@ void BindImport(nb::module_& module) {
   module.def("import_files",
              [](const std::string& address, const Names& files, const ReadOptions& read,
                 const Names& key, const Names& partition_by,
-                const std::map<std::string, std::string>& settings, bool sync, bool dry_run,
+                const std::map<std::string, std::string>& settings, const WriteOptions& write,
                 bool add_columns, const std::string& commit_every, const std::stop_source& stop) {
-               ImportOptions options{read, key, partition_by, settings, sync, dry_run, add_columns};
+               ImportOptions options{read,       key,           partition_by, settings,
+                                     write.sync, write.dry_run, add_columns};
+               options.where = write.where;
+               options.overwrite = write.overwrite;
+               options.patch = write.patch;
                if (!commit_every.empty()) {
                  options.commit_every = Released([&] { return CommitEvery::Parse(commit_every); });
                }

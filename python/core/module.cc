@@ -59,6 +59,17 @@ void BindDefinition(nb::module_& module, nb::class_<TableHandle>& table) {
 }
 
 void BindWriting(nb::module_& module, nb::class_<TableHandle>& table) {
+  using SnapshotId = std::optional<int64_t>;
+  nb::class_<WriteOptions>(module, "WriteOptions")
+      .def(nb::init<>())
+      .def_rw("sync", &WriteOptions::sync)
+      .def_rw("dry_run", &WriteOptions::dry_run)
+      .def_rw("if_snapshot", &WriteOptions::if_snapshot, nb::arg().none())
+      .def_rw("where", &WriteOptions::where)
+      .def_rw("overwrite", &WriteOptions::overwrite)
+      .def_rw("patch", &WriteOptions::patch)
+      .def_rw("delete_keys", &WriteOptions::delete_keys);
+
   nb::class_<WriterHandle>(module, "Writer")
       .def("write",
            [](const WriterHandle& self, nb::handle batch, bool deletes) {
@@ -77,13 +88,29 @@ void BindWriting(nb::module_& module, nb::class_<TableHandle>& table) {
       .def("write",
            [](const TableHandle& self, nb::handle batch, bool deletes) {
              const BatchPtr rows = BatchFrom(batch);
-             return Released([&] { return self->Write(rows, KindsFor(rows, deletes)); });
+             return Released([&] { return deletes ? self->Delete(rows) : self->Upsert(rows); });
            })
       .def("new_writer",
-           [](const TableHandle& self, bool sync, bool dry_run) {
-             return WriterHandle(Released([&] { return self->NewWriter({sync, dry_run}); }),
-                                 "writer");
+           [](const TableHandle& self, const WriteOptions& options) {
+             return WriterHandle(Released([&] { return self->NewWriter(options); }), "writer");
            })
+      .def(
+          "delete_where",
+          [](const TableHandle& self, const std::string& where, bool dry_run,
+             SnapshotId if_snapshot) {
+            return Describe(
+                Released([&] { return self->DeleteWhere({where, {}, dry_run, if_snapshot}); }));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "update_where",
+          [](const TableHandle& self, nb::handle batch, const std::string& where, bool dry_run,
+             SnapshotId if_snapshot) {
+            const BatchPtr values = BatchFrom(batch);
+            return Describe(Released(
+                [&] { return self->UpdateWhere(values, {where, {}, dry_run, if_snapshot}); }));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("commit_prepared",
            [](const TableHandle& self, const std::vector<nb::bytes>& prepared) {
              const Names all = StringsOf(prepared);

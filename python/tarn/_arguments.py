@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date, datetime
+from functools import cache
+from itertools import chain, groupby
 from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
@@ -36,6 +38,13 @@ def when(given: When) -> str:
 def settings(options: Mapping[str, object] | None, buckets: int | None = None) -> dict[str, str]:
     merged = {**(options or {}), **({} if buckets is None else {"bucket": buckets})}
     return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in merged.items()}
+
+
+def write_options(**given: object) -> _core.WriteOptions:
+    options = _core.WriteOptions()
+    for name, value in given.items():
+        setattr(options, name, value)
+    return options
 
 
 @contextmanager
@@ -120,6 +129,14 @@ def rows_of(given: Any, target: Callable[[], pa.Schema] | None = None) -> pa.Rec
         "rows are an Arrow table or stream, a pandas or Polars frame, a dict of columns or a "
         f"list of dicts, not {type(given).__name__}"
     )
+
+
+def patches_of(given: Any, target: Callable[[], pa.Schema]) -> Iterable[pa.RecordBatch]:
+    """Like rows_of(), but each row of a list lacks the columns that its own dict lacks."""
+    if not isinstance(given, list | tuple) or not all(isinstance(row, Mapping) for row in given):
+        return rows_of(given, target)
+    schema = cache(target)
+    return chain.from_iterable(rows_of(list(run), schema) for _, run in groupby(given, frozenset))
 
 
 def key_columns(keys: Any, key: pa.Schema) -> list[pa.Array]:

@@ -134,7 +134,7 @@ def write(
         df = _shuffled_by_bucket(df, uri, {name: name for name in df.columns})
 
     def prepare(batches: Batches) -> Batches:
-        yield _blob(fill(_core.open(uri).new_writer(False, False), batches).prepare())
+        yield _blob(fill(_core.open(uri).new_writer(_core.WriteOptions()), batches).prepare())
 
     # Spark returns one result for each partition, however often a task ran.
     job = df.mapInArrow(prepare, "blob binary")

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import pyarrow as pa
 
@@ -18,10 +19,12 @@ from tarn._arguments import (
     interruptibly,
     key_columns,
     names,
+    patches_of,
     rows_of,
     schema_of,
     settings,
     when,
+    write_options,
 )
 from tarn.errors import InvalidError
 from tarn.lookup import Lookup, On, Row, join_pairs
@@ -69,6 +72,9 @@ def import_files(
     buckets: int | None = None,
     options: Mapping[str, object] | None = None,
     sync: bool = False,
+    where: str = "",
+    overwrite: bool = False,
+    patch: bool = False,
     dry_run: bool = False,
     add_columns: bool = False,
     commit_every: int | str | None = None,
@@ -90,7 +96,8 @@ def import_files(
     ]
     table = (names(key), names(partition_by), settings(options, buckets))
     every = "" if commit_every is None else str(commit_every)
-    arguments = (os.fspath(path), paths, read, *table, sync, dry_run, add_columns, every)
+    write = write_options(sync=sync, where=where, overwrite=overwrite, patch=patch, dry_run=dry_run)
+    arguments = (os.fspath(path), paths, read, *table, write, add_columns, every)
     return interruptibly(partial(_core.import_files, *arguments))
 
 
@@ -117,6 +124,7 @@ class Table:
     def __init__(self, core: _core.Table) -> None:
         self._core = core
         self._whole_rows: Lookup | None = None
+        self._columns_upserted: set[frozenset[str]] = set()
         self._recent_lookups = lru_cache(8)(partial(_new_lookup, core))
 
     def __reduce__(self) -> tuple[Callable[[str], "Table"], tuple[str]]:
@@ -173,18 +181,66 @@ class Table:
         self._core.alter(*columns, names(reset), settings(options))
         self._whole_rows = None
         self._recent_lookups.cache_clear()
+        self._columns_upserted.clear()
 
-    def upsert(self, rows: Any) -> int:
+    def upsert(self, rows: Any, *, if_snapshot: int | None = None) -> int:
         """Inserts or replaces rows as one durable commit, and returns a snapshot that shows them.
 
         `rows` is anything with the Arrow PyCapsule interface, a pandas frame, a dict of columns or
         a list of dicts. Columns match by name, and of rows with one key the last wins. After any of
-        Tarn's errors but OutcomeUnknownError, the rows have not landed.
+        Tarn's errors but OutcomeUnknownError, the rows have not landed. With `if_snapshot`, it is a
+        ConflictError if one of these keys was written or deleted after that snapshot.
         """
-        return self._write(rows_of(rows, lambda: self.schema), deletes=False)
+        batches = rows_of(rows, lambda: self.schema)
+        self._warn_of_nulls(frozenset(batches.schema.names))
+        if if_snapshot is not None:
+            return int(self._commit(batches, if_snapshot=if_snapshot)["snapshot"])
+        rest = iter(batches)
+        first = list(islice(rest, 2))
+        if len(first) == 1 and len(first[0]) <= _ROWS_PER_CALL:  # Threads then share commits.
+            return self._core.write(first[0], False)
+        return int(self._commit(chain(first, rest))["snapshot"])
 
-    def delete(self, keys: Any) -> int:
-        """Deletes the rows of a list, array or table of keys, and returns the snapshot."""
+    def _warn_of_nulls(self, given: frozenset[str]) -> None:
+        if given in self._columns_upserted:  # Asking for the schema costs a request.
+            return
+        now = self._core.definition()
+        columns = now["schema"].names
+        replaces = now["options"].get("merge-engine", "deduplicate").lower() == "deduplicate"
+        # Rows that lack the key, or have an unknown column, get an error instead.
+        if replaces and now["key"] and set(now["key"]) <= given < set(columns):
+            missing = ", ".join(repr(name) for name in columns if name not in given)
+            warnings.warn(
+                f"{self.uri}: no column for {missing}; the rows have null there. "
+                "patch() would keep the stored values",
+                stacklevel=3,
+            )
+        self._columns_upserted.add(given)
+
+    @overload
+    def delete(self, keys: Any, *, if_snapshot: int | None = None) -> int: ...
+    @overload
+    def delete(
+        self, *, where: str, dry_run: bool = False, if_snapshot: int | None = None
+    ) -> Facts: ...
+    def delete(
+        self,
+        keys: Any = None,
+        *,
+        where: str | None = None,
+        dry_run: bool = False,
+        if_snapshot: int | None = None,
+    ) -> int | Facts:
+        """Deletes the rows of a list, array or table of keys, and returns the snapshot.
+
+        With `where` in place of keys, it deletes the rows that meet that, and returns counts.
+        """
+        if (keys is None) == (where is None):
+            raise TypeError("delete() takes either keys or where=")
+        if where is not None:
+            return self._core.delete_where(where, dry_run, if_snapshot)
+        if dry_run:
+            raise TypeError("dry_run goes with where=; lookup() shows which keys have rows")
         now = self._core.definition()
         if not now["key"]:
             raise InvalidError(f"{self.uri} is an append table: it has no key to delete by")
@@ -192,21 +248,52 @@ class Table:
         columns = key_columns(keys, key)
         if len(columns) != len(key):
             raise InvalidError(f"a key has {len(key)} columns: {', '.join(key.names)}")
-        return self._write([pa.record_batch(columns, key.names)], deletes=True)
+        batch = pa.record_batch(columns, key.names)
+        if if_snapshot is None and len(batch) <= _ROWS_PER_CALL:
+            return self._core.write(batch, True)
+        return int(self._commit([batch], delete_keys=True, if_snapshot=if_snapshot)["snapshot"])
 
-    def sync(self, rows: Any, *, dry_run: bool = False) -> Facts:
-        """Makes the table equal to `rows`, and counts the keys inserted, updated and deleted."""
-        return fill(
-            self._core.new_writer(True, dry_run), rows_of(rows, lambda: self.schema)
-        ).commit()
+    def update(
+        self,
+        values: Mapping[str, object],
+        where: str,
+        *,
+        dry_run: bool = False,
+        if_snapshot: int | None = None,
+    ) -> Facts:
+        """Sets columns to constants in the rows that meet `where`, and returns counts."""
+        if not isinstance(values, Mapping) or not values:
+            raise TypeError("update() takes a dict from columns to their new values")
+        (row,) = rows_of([values], lambda: self.schema)
+        return self._core.update_where(row, where, dry_run, if_snapshot)
 
-    def _write(self, batches: Iterable[pa.RecordBatch], deletes: bool) -> int:
-        rest = iter(batches)
-        first = list(islice(rest, 2))
-        if len(first) == 1 and len(first[0]) <= _ROWS_PER_CALL:  # Threads then share commits.
-            return self._core.write(first[0], deletes)
-        writer = fill(self._core.new_writer(False, False), chain(first, rest), deletes)
-        return int(writer.commit()["snapshot"])
+    def patch(self, rows: Any, *, dry_run: bool = False, if_snapshot: int | None = None) -> Facts:
+        """Like upsert(), but the columns that a row lacks keep their stored values."""
+        batches = patches_of(rows, lambda: self.schema)
+        return self._commit(batches, patch=True, dry_run=dry_run, if_snapshot=if_snapshot)
+
+    def sync(
+        self, rows: Any, *, where: str = "", dry_run: bool = False, if_snapshot: int | None = None
+    ) -> Facts:
+        """Makes the table equal to `rows`, and counts the keys inserted, updated and deleted.
+
+        With `where`, only the rows that meet it are made equal, and all of `rows` must meet it.
+        """
+        batches = rows_of(rows, lambda: self.schema)
+        return self._commit(
+            batches, sync=True, where=where or "", dry_run=dry_run, if_snapshot=if_snapshot
+        )
+
+    def overwrite(
+        self, rows: Any, *, dry_run: bool = False, if_snapshot: int | None = None
+    ) -> Facts:
+        """Replaces the partitions that `rows` has rows for; a table without partitions is one."""
+        batches = rows_of(rows, lambda: self.schema)
+        return self._commit(batches, overwrite=True, dry_run=dry_run, if_snapshot=if_snapshot)
+
+    def _commit(self, batches: Iterable[pa.RecordBatch], **options: object) -> Facts:
+        writer = self._core.new_writer(write_options(**options))
+        return fill(writer, batches, "delete_keys" in options).commit()
 
     def new_lookup(
         self,

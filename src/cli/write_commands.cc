@@ -1,12 +1,9 @@
-// import and delete.
-#include <arrow/array/array_primitive.h>
-#include <arrow/record_batch.h>
+// import.
+#include <arrow/type.h>
 
 #include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "tarn/logical.h"
-#include "tarn/lookup.h"
-#include "util/gather.h"
 #include "util/text.h"
 
 namespace tarn::cli {
@@ -27,6 +24,9 @@ Result<ImportOptions> ImportOptionsOf(const Invocation& call, Progress& progress
     }
   }
   options.sync = call.Has("--sync");
+  options.where = call.Text("--where");
+  options.overwrite = call.Has("--overwrite");
+  options.patch = call.Has("--patch");
   options.dry_run = call.Has("--dry-run");
   options.add_columns = call.Has("--add-columns");
   if (call.Has("--commit-every")) {
@@ -76,6 +76,13 @@ void SayImported(const std::string& table, const ImportOptions& options,
     what +=
         Format(" ({} inserted, {} updated, {} deleted, {} unchanged)", Grouped(written.inserted),
                Grouped(written.updated), Grouped(written.deleted), Grouped(written.unchanged));
+  } else if (options.patch) {
+    what +=
+        Format(" ({} inserted, {} patched)", Grouped(written.inserted), Grouped(written.updated));
+  } else if (options.overwrite && written.rows_in > 0) {
+    // In a logical table it is a sync, which counts the rows that it meets again apart.
+    what += Format(" in place of {}{}", written.deleted_is_upper_bound ? "at most " : "",
+                   Grouped(written.deleted + written.updated + written.unchanged));
   }
   if (dry) {
     Say(Format("Would {} {}. This was a dry run: nothing changed.",
@@ -115,6 +122,9 @@ const Registration kImport({
             kOptionFlag,
             {"--sync", "",
              "Make the table equal to the files: write what differs, delete the rest"},
+            {"--where", "EXPR", "With --sync: only the rows that meet this SQL condition"},
+            {"--overwrite", "", "Replace the partitions that the files have rows for"},
+            {"--patch", "", "Keep the stored values of the columns that the files lack"},
             {"--dry-run", "", "Check and count everything, and change nothing"},
             {"--add-columns", "", "Add the columns that the table lacks"},
             {"--commit-every", "LIMIT",
@@ -124,71 +134,10 @@ const Registration kImport({
     .groups = {kFileGroup},
     .examples = {"tarn import lake/planes planes.csv --key tailnum",
                  "tarn import lake/planes latest.csv --sync --dry-run",
+                 "tarn import lake/planes seats.csv --patch",
                  "tarn import lake/sales 2024-*.parquet --key day,id --partition-by day",
                  "kcat -C -u -t orders | tarn import lake/orders - --key id --commit-every 5s"},
     .run = RunImport,
-});
-
-Result<SchemaPtr> KeySchemaOf(const Table& table, std::string_view name) {
-  ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table.Definition());
-  if (definition.key.empty()) {
-    return Invalid("{} is an append table: it has no key to delete by", Quote(name));
-  }
-  arrow::FieldVector fields;
-  for (const std::string& column : definition.key) {
-    fields.push_back(definition.schema->GetFieldByName(column));
-  }
-  return arrow::schema(std::move(fields));
-}
-
-// A typed key that has no row is likely a slip, so it is pointed out.
-Result<BatchStream> KeysFromWords(const Table& table, const SchemaPtr& key,
-                                  std::span<const std::string_view> words) {
-  ARROW_ASSIGN_OR_RAISE(const KeyParser parser, KeyParser::Make(key));
-  ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, parser.ParseStrictly(words));
-  ARROW_ASSIGN_OR_RAISE(const auto lookup, table.NewLookup({.columns = key->field_names()}));
-  ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find(*keys));
-  std::vector<std::string_view> missing;
-  std::vector<uint32_t> found;
-  for (uint32_t i = 0; i < keys->num_rows(); ++i) {
-    result.found->Value(i) ? found.push_back(i) : missing.push_back(words[i]);
-  }
-  SayMissing(parser, missing);
-  ARROW_ASSIGN_OR_RAISE(const BatchPtr present, KeepRows(keys, found));
-  return StreamOf({present});
-}
-
-Status RunDelete(Invocation& call) {
-  ARROW_ASSIGN_OR_RAISE(const auto words, TypedKeys(call));
-  Progress progress("Deleting");
-  ARROW_ASSIGN_OR_RAISE(const auto table, OpenTable(call));
-  ARROW_ASSIGN_OR_RAISE(const SchemaPtr key, KeySchemaOf(*table, call.operand(0)));
-  ARROW_ASSIGN_OR_RAISE(BatchStream keys, words.empty() ? KeysFromFile(call, key, progress)
-                                                        : KeysFromWords(*table, key, words));
-  ARROW_ASSIGN_OR_RAISE(const auto writer, table->NewWriter({}));
-  ARROW_RETURN_NOT_OK(ForEachBatch(keys, [&](const BatchPtr& batch) {
-    return writer->Write(batch, std::vector(batch->num_rows(), RowKind::kDelete));
-  }));
-  ARROW_ASSIGN_OR_RAISE(const CommitSummary summary, writer->Commit());
-  Say(summary.committed
-          ? Format("Committed the deletion of {} as snapshot {}.",
-                   Counted(summary.rows_in - summary.repeated_keys, "key"), summary.snapshot)
-          : "Nothing to delete.");
-  return Status::OK();
-}
-
-const Registration kDelete({
-    .name = "delete",
-    .section = Section::kWrite,
-    .summary = "Delete rows by key",
-    .operands = "TABLE [KEY...]",
-    .details = "A KEY of several columns is one CSV record, in the order of the table's key. All "
-               "the keys are one commit. A key that has no row is no error.",
-    .flags = {kKeysFlag},
-    .groups = {kFileGroup},
-    .examples = {"tarn delete lake/planes N14228 N24211", "tarn delete lake/sales 2024-05-14,1007",
-                 "tarn scan lake/planes --where 'year < 1970' | tarn delete lake/planes --keys -"},
-    .run = RunDelete,
 });
 
 }  // namespace

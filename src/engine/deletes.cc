@@ -28,11 +28,8 @@ Result<Columns> OrderOfDeletes(const Layout& layout) {
   }
   if (removes_row) return order;
   return Invalid(
-      "in this table a delete only takes back the values that it carries, so a key alone would "
-      "change nothing; rows can be removed from a table made with {}",
-      layout.engine == MergeEngine::kAggregation
-          ? "aggregation.remove-record-on-delete=true"
-          : "partial-update.remove-record-on-sequence-group");
+      "in this table a -D row only takes back the values that it carries, so a key alone would "
+      "change nothing; to remove its row, delete by key in a commit of its own");
 }
 
 Result<BatchPtr> WithStoredValues(const TableView& view, BatchPtr keys, const Columns& columns) {
@@ -127,6 +124,13 @@ bool AreKeysToDelete(const Layout& layout, const arrow::RecordBatch& rows,
          rows.num_columns() == std::ssize(layout.primary_key) &&
          std::ranges::all_of(layout.NamesOf(layout.primary_key), is_given) &&
          std::ranges::count(kinds, RowKind::kDelete) == rows.num_rows();
+}
+
+Status CheckAreKeys(const Layout& layout, const arrow::RecordBatch& rows,
+                    std::span<const RowKind> kinds) {
+  if (AreKeysToDelete(layout, rows, kinds)) return Status::OK();
+  return Invalid("a delete by key takes only deletes, with the columns {} and no others",
+                 Quote(JoinNames(layout.NamesOf(layout.primary_key))));
 }
 
 Result<BatchPtr> ConformKeysToDelete(const TableView& view, const BatchPtr& keys) {

@@ -58,7 +58,8 @@ Result<ScanQuery> StoredTable::TranslateScan(PinnedView source, const ScanOption
   const Layout& layout = *query.source.view.layout;
   ARROW_ASSIGN_OR_RAISE(query.columns, layout.Resolve(options.columns));
   ARROW_ASSIGN_OR_RAISE(query.condition,
-                        ParseCondition(options.where, layout.schema.fields, options.predicate));
+                        ParseCondition(options.where, layout.schema.fields, options.predicate,
+                                       store_->runtime().clock->NowMs()));
   ARROW_ASSIGN_OR_RAISE(query.filter, Filter::Bind(query.condition, layout.schema.fields));
   query.schema = layout.SchemaOf(query.columns);
   return query;

@@ -123,12 +123,6 @@ Result<int64_t> StoredTable::Write(const BatchPtr& rows, std::span<const RowKind
   return writes_->Write(view, rows, kinds, /*from_memory=*/false);
 }
 
-Result<std::unique_ptr<Writer>> StoredTable::NewWriter(const WriteOptions& options) {
-  ARROW_ASSIGN_OR_RAISE(TableView view, ViewForWriting());
-  ARROW_ASSIGN_OR_RAISE(Filter scope, BindKeyScope(view));
-  return writes_->NewWriter(std::move(view), options, std::move(scope));
-}
-
 Result<CommitSummary> StoredTable::CommitPrepared(std::span<const std::string> prepared) {
   ARROW_ASSIGN_OR_RAISE(const TableView view, ViewForWriting());
   return writes_->FinishCommit(view, tarn::CommitPrepared(view, prepared));

@@ -6,6 +6,7 @@
 
 #include "engine/scans.h"
 #include "table/metadata/store.h"
+#include "table/write/row_edit.h"
 #include "tarn/table.h"
 
 namespace tarn {
@@ -32,6 +33,9 @@ class StoredTable : public Table {
   Status Alter(const SchemaChange& change) override;
 
   Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override;
+  Result<int64_t> Delete(const BatchPtr& keys) override;
+  Result<CommitSummary> DeleteWhere(const ChangeOptions& options) override;
+  Result<CommitSummary> UpdateWhere(const BatchPtr& values, const ChangeOptions& options) override;
   Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override;
   Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override;
   Result<std::shared_ptr<arrow::Int64Array>> Route(const BatchPtr& rows) const override;
@@ -61,6 +65,14 @@ class StoredTable : public Table {
   virtual Result<ScanQuery> TranslateScan(PinnedView source, const ScanOptions& options,
                                           ScanOutput output) const;
 
+  /// The same for an edit's condition, `values` (null unless it updates) and required columns. It
+  /// may move `view` to a newer schema.
+  virtual Result<RowEdit> TranslateEdit(TableView& view, const Predicate& predicate,
+                                        const std::string& where, const BatchPtr& values) const;
+
+  Result<RowEdit> MakeEdit(RowEdit::Kind kind, TableView& view, const ChangeOptions& options,
+                           const BatchPtr& values) const;
+  Result<CommitSummary> ChangeWhere(const ChangeOptions& options, const BatchPtr& values);
   Result<ScanQuery> MakeQuery(Result<PinnedView> source, const ScanOptions& options,
                               ScanOutput output = ScanOutput::kRows) const;
   Result<Filter> BindKeyScope(const TableView& view) const;

@@ -46,12 +46,19 @@ Status LiftWrittenRows(const TableView& view, Written& written) {
 
 class OneCommitWriter final : public Writer {
  public:
-  OneCommitWriter(std::shared_ptr<Writes> writes, TableView view, TableWriter writer)
-      : writes_(std::move(writes)), view_(std::move(view)), writer_(std::move(writer)) {}
+  OneCommitWriter(std::shared_ptr<Writes> writes, TableView view, TableWriter writer,
+                  bool only_keys)
+      : writes_(std::move(writes)),
+        view_(std::move(view)),
+        writer_(std::move(writer)),
+        only_keys_(only_keys) {}
 
   Status Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
     ARROW_RETURN_NOT_OK(usable_);
     if (!rows) return Invalid("the rows are a null pointer");
+    if (only_keys_ && rows->num_rows() > 0) {
+      ARROW_RETURN_NOT_OK(CheckAreKeys(*view_.layout, *rows, kinds));
+    }
     // The table's stored rows say nothing of what this writer holds.
     const bool by_key = AreKeysToDelete(*view_.layout, *rows, kinds) &&
                         (!holds_rows_ || view_.layout->sequence_fields.empty());
@@ -81,6 +88,7 @@ class OneCommitWriter final : public Writer {
   std::shared_ptr<Writes> writes_;
   TableView view_;
   std::optional<TableWriter> writer_;
+  bool only_keys_;
   Status usable_;
   bool holds_rows_ = false;
 };
@@ -171,7 +179,8 @@ Result<std::unique_ptr<Writer>> Writes::NewWriter(TableView view, const WriteOpt
                                                   Filter key_scope) {
   ARROW_ASSIGN_OR_RAISE(TableWriter writer,
                         TableWriter::Make(view, {options, std::move(key_scope), queue_->indexes}));
-  return std::make_unique<OneCommitWriter>(shared_from_this(), std::move(view), std::move(writer));
+  return std::make_unique<OneCommitWriter>(shared_from_this(), std::move(view), std::move(writer),
+                                           options.delete_keys);
 }
 
 Result<CommitSummary> Writes::FinishCommit(const TableView& view, Result<Written> written) {

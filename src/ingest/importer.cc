@@ -6,6 +6,7 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "format/cast.h"
@@ -22,6 +23,16 @@ namespace {
 Status CheckOptions(const ImportOptions& options) {
   if (options.commit_every && (options.sync || options.dry_run)) {
     return Invalid("--commit-every cannot be used with --sync or --dry-run, which need all rows");
+  }
+  if (options.commit_every && options.overwrite) {
+    return Invalid(
+        "--commit-every cannot be used with --overwrite: each piece would undo the last");
+  }
+  if (std::ranges::count(std::array{options.sync, options.overwrite, options.patch}, true) > 1) {
+    return Invalid("--sync, --overwrite and --patch exclude each other; give one of them");
+  }
+  if (!options.where.empty() && !options.sync) {
+    return Invalid("--where says which rows to sync, so it needs --sync");
   }
   for (const std::string& column : options.partition_by) {
     if (options.key.empty() || FindName(options.key, column)) continue;
@@ -84,7 +95,12 @@ Result<Importer> Importer::Open(Destination destination, const ImportOptions& op
   importer.definition_ = {.key = options.key, .partition_by = options.partition_by};
   ARROW_RETURN_NOT_OK(importer.OpenTable());
   if (options.sync && importer.definition_.key.empty()) {
-    return Invalid("--sync compares rows by key, and the table has none; create it with --key");
+    return Invalid(
+        "--sync compares rows by key, and the table has none; create it with --key, or replace "
+        "its partitions with --overwrite");
+  }
+  if (options.patch && importer.definition_.key.empty()) {
+    return Invalid("--patch finds rows by key, and the table has none; create it with --key");
   }
   return importer;
 }
@@ -126,8 +142,12 @@ Status Importer::CheckSources(std::span<const SourcePtr> sources) {
           "jsonl to store the events as they are",
           source->name());
     }
-    if (options_->sync) {
-      return Invalid("{}: --sync needs whole tables, not change events; leave it out",
+    if (options_->sync || options_->overwrite) {
+      return Invalid("{}: {} needs whole tables, not change events; leave it out", source->name(),
+                     options_->sync ? "--sync" : "--overwrite");
+    }
+    if (options_->patch) {
+      return Invalid("{}: --patch needs plain rows, not change events; leave it out",
                      source->name());
     }
     ARROW_RETURN_NOT_OK(At(source->name(), NoteSourceTable(source->source_table(), source_table_)));
@@ -149,7 +169,8 @@ PlanRules Importer::RulesFor(std::span<const SourcePtr> sources) const {
   const bool follows = std::ranges::any_of(sources, &Source::is_change_feed) || summary_.created;
   PlanRules rules{.add_columns = options_->add_columns || follows,
                   .types_were_inferred = summary_.created,
-                  .defer_empty_columns = options_->commit_every.has_value()};
+                  .defer_empty_columns = options_->commit_every.has_value(),
+                  .keep_missing_columns = options_->patch};
   if (!rules.add_columns) return rules;
   rules.may_widen = [this](const Field& column, const Type& wider) {
     if (wider.is_nested()) return false;
@@ -176,6 +197,7 @@ Result<CommitSummary> Importer::TryLoad(std::span<const SourcePtr> sources) {
       options_->dry_run ? DryRun(sources, plan) : Write(*table_, sources, plan);
   if (commit.ok()) {
     Record(plan, *commit);
+    ExplainLackOfRows(sources, *commit);
   } else if (!options_->dry_run) {
     UndoChange(plan);
   }
@@ -245,8 +267,11 @@ void Importer::UndoChange(const Plan& plan) {
 
 Result<CommitSummary> Importer::Write(Table& table, std::span<const SourcePtr> sources,
                                       const Plan& plan) const {
-  ARROW_ASSIGN_OR_RAISE(const auto writer,
-                        table.NewWriter({.sync = options_->sync, .dry_run = options_->dry_run}));
+  ARROW_ASSIGN_OR_RAISE(const auto writer, table.NewWriter({.sync = options_->sync,
+                                                            .dry_run = options_->dry_run,
+                                                            .where = options_->where,
+                                                            .overwrite = options_->overwrite,
+                                                            .patch = options_->patch}));
   for (size_t i = 0; i < sources.size(); ++i) {
     if (plan.targets[i].empty()) continue;
     Source& source = *sources[i];
@@ -258,6 +283,23 @@ Result<CommitSummary> Importer::Write(Table& table, std::span<const SourcePtr> s
   }
   ARROW_RETURN_NOT_OK(settings_->CheckRunning());
   return writer->Commit();
+}
+
+// An export that failed after its header looks just like a source that has no rows left.
+void Importer::ExplainLackOfRows(std::span<const SourcePtr> sources,
+                                 const CommitSummary& commit) const {
+  if (commit.rows_in > 0) return;
+  const std::string lack = sources.size() == 1
+                               ? Format("{} has only a header and no rows", sources[0]->name())
+                               : "the files have only headers and no rows";
+  if (options_->overwrite) settings_->Notice(lack + ", so there is nothing to overwrite");
+  if (commit.deleted == 0) return;
+  const char* verb = options_->dry_run ? "would delete" : "has deleted";
+  const std::string rows = Counted(commit.deleted, "row");
+  settings_->Notice(
+      options_->where.empty()
+          ? Format("{}, so the sync {} every row ({}), leaving the table empty", lack, verb, rows)
+          : Format("{}, so the sync {} every row that meets the condition ({})", lack, verb, rows));
 }
 
 void Importer::Record(const Plan& plan, const CommitSummary& commit) {
@@ -273,11 +315,13 @@ void Importer::Record(const Plan& plan, const CommitSummary& commit) {
   CommitSummary& total = summary_.written;
   total.snapshot = commit.snapshot;
   total.committed |= commit.committed;
+  total.deleted_is_upper_bound |= commit.deleted_is_upper_bound;
   using Count = int64_t CommitSummary::*;
   for (const Count count :
        {&CommitSummary::rows_in, &CommitSummary::repeated_keys, &CommitSummary::rows_written,
         &CommitSummary::files, &CommitSummary::bytes, &CommitSummary::inserted,
-        &CommitSummary::updated, &CommitSummary::deleted, &CommitSummary::unchanged}) {
+        &CommitSummary::updated, &CommitSummary::deleted, &CommitSummary::unchanged,
+        &CommitSummary::files_dropped}) {
     total.*count += commit.*count;
   }
 }

@@ -42,6 +42,7 @@ class Importer {
   void UndoChange(const Plan& plan);
   Result<CommitSummary> Write(Table& table, std::span<const SourcePtr> sources,
                               const Plan& plan) const;
+  void ExplainLackOfRows(std::span<const SourcePtr> sources, const CommitSummary& commit) const;
   void Record(const Plan& plan, const CommitSummary& commit);
 
   Destination destination_;

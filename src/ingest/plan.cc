@@ -188,6 +188,7 @@ class Planner {
         if (origin != origins_[field].end() && origin->source == source) {
           plan_.targets[source].push_back({(origin++)->column, column, use});
         } else if (!sources_[source]->columns().empty()) {
+          if (rules_.keep_missing_columns && use != Target::Use::kKey) continue;
           ARROW_RETURN_NOT_OK(CheckOptional(*sources_[source], column));
           missing[source].push_back(column.name);
         }

@@ -20,6 +20,8 @@ struct PlanRules {
   bool types_were_inferred = false;
   /// More rows will come, so a column that has shown no value waits for one to give it a type.
   bool defer_empty_columns = false;
+  /// A file needs no column but the key's, since the others keep their stored values.
+  bool keep_missing_columns = false;
 };
 
 struct Plan {

@@ -112,8 +112,8 @@ Result<std::string> RoleOf(TableStore& store) {
 }
 
 Status CheckPhysicalOption(std::string_view name) {
-  constexpr std::array kRefused{"merge-engine", "sequence.", "rowkind.", "ignore-",
-                                "bucket-key",   "fields.",   kRoleOption};
+  constexpr std::array kRefused{"merge-engine", "sequence.", "rowkind.",      "ignore-",
+                                "bucket-key",   "fields.",   "record-level.", kRoleOption};
   if (std::ranges::none_of(kRefused, [&](const char* start) { return name.starts_with(start); })) {
     return Status::OK();
   }

@@ -25,7 +25,8 @@ Filter KeyPrefixOf(const Descriptor& table, const Filter& filter) {
   return Filter::InRanges(kKeyPosition, {{prefix, prefix + "\xff\xff"}});
 }
 
-// As much of `filter` as can be tested on physical columns. That is all of it if it names no tag.
+}  // namespace
+
 Filter OnPhysicalColumns(const Descriptor& table, const Filter& filter, const Layout& physical) {
   Columns columns = filter.Columns();
   std::erase_if(columns, [&](int column) { return table.IsTag(column); });
@@ -34,14 +35,13 @@ Filter OnPhysicalColumns(const Descriptor& table, const Filter& filter, const La
   return KeyPrefixOf(table, filter).And(filter.Restrict(columns).Renumber(positions));
 }
 
-}  // namespace
-
 Result<ScanQuery> TranslateLogicalScan(const DescriptorPtr& table, PinnedView source,
                                        const ScanOptions& options, ScanOutput output) {
   ScanQuery query{std::move(source)};
   ARROW_ASSIGN_OR_RAISE(Columns shown, table->Resolve(options.columns));
   ARROW_ASSIGN_OR_RAISE(query.condition,
-                        ParseCondition(options.where, table->fields, options.predicate));
+                        ParseCondition(options.where, table->fields, options.predicate,
+                                       query.source.view.runtime().clock->NowMs()));
   ARROW_ASSIGN_OR_RAISE(Filter filter, Filter::Bind(query.condition, table->fields));
   query.schema = table->SchemaOf(shown);
   if (output == ScanOutput::kCount) shown.clear();

@@ -93,6 +93,14 @@ Result<BatchPtr> Encode(const Descriptor& table, const BatchPtr& rows,
   return ToPhysical(table, checked);
 }
 
+// For a patch, whose rows may lack any field. The commit sees to those that are NOT NULL.
+DescriptorPtr WithOptionalFields(Descriptor table) {
+  for (int column = 0; column < std::ssize(table.fields); ++column) {
+    table.fields[column].type.nullable |= !table.InKey(column);
+  }
+  return std::make_shared<const Descriptor>(std::move(table));
+}
+
 class LogicalWriter final : public Writer {
  public:
   LogicalWriter(std::shared_ptr<Physical> physical, DescriptorPtr table,
@@ -144,6 +152,7 @@ class LogicalTable final : public PhysicalTable {
   Result<std::unique_ptr<Writer>> NewWriter(const WriteOptions& options) override {
     ARROW_ASSIGN_OR_RAISE(DescriptorPtr table, physical()->Current(info_));
     ARROW_ASSIGN_OR_RAISE(auto writer, StoredTable::NewWriter(options));
+    if (options.patch) table = WithOptionalFields(*table);
     return std::make_unique<LogicalWriter>(physical(), std::move(table), std::move(writer));
   }
 
@@ -181,6 +190,12 @@ class LogicalTable final : public PhysicalTable {
                                   ScanOutput output) const override {
     ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical()->Current(info_));
     return TranslateLogicalScan(table, std::move(source), options, output);
+  }
+
+  Result<RowEdit> TranslateEdit(TableView& view, const Predicate& predicate,
+                                const std::string& where, const BatchPtr& values) const override {
+    ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical()->Current(info_));
+    return TranslateLogicalEdit(table, view, predicate, where, values);
   }
 
   const LogicalTableInfo info_;

@@ -13,6 +13,14 @@ std::shared_ptr<Table> LogicalTableOf(std::shared_ptr<Physical> physical, Logica
 Result<ScanQuery> TranslateLogicalScan(const DescriptorPtr& table, PinnedView source,
                                        const ScanOptions& options, ScanOutput output);
 
+/// StoredTable::TranslateEdit() for a logical table.
+Result<RowEdit> TranslateLogicalEdit(const DescriptorPtr& table, TableView& view,
+                                     const Predicate& predicate, const std::string& where,
+                                     const BatchPtr& values);
+
+/// As much of `filter` as can be tested on physical columns. That is all of it if it names no tag.
+Filter OnPhysicalColumns(const Descriptor& table, const Filter& filter, const Layout& physical);
+
 Result<std::shared_ptr<Lookup>> OpenLogicalLookup(std::shared_ptr<Physical> physical,
                                                   LogicalTableInfo table,
                                                   const LookupOptions& options);

@@ -211,6 +211,9 @@ Status CheckExpositionOptions(const ImportOptions& options) {
       {"--type", !options.read.types.empty()},
       {"--null", !options.read.nulls.empty()},
       {"--sync", options.sync},
+      {"--where", !options.where.empty()},
+      {"--overwrite", options.overwrite},
+      {"--patch", options.patch},
       {"--commit-every", options.commit_every.has_value()}};
   for (const auto& [flag, given] : flags) {
     if (given) return Invalid("{} cannot be used with --format prometheus", flag);

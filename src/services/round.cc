@@ -16,6 +16,7 @@
 #include "services/offload.h"
 #include "services/orphans.h"
 #include "services/partition_expiry.h"
+#include "services/row_expiry.h"
 #include "services/runner.h"
 #include "services/service_position.h"
 #include "services/upkeep.h"
@@ -265,6 +266,9 @@ Result<std::vector<Choice>> PlanService(const TableView& view, const Strategy* s
     report.full = options.full;
     report.reason =
         options.full && report.enabled ? "a full scan was asked for" : WhyIdle(report.service);
+    if (report.enabled && !options.full && view.options().Has("record-level.expire-time")) {
+      report.reason = "rows expire where their files say that some are due";
+    }
     return std::vector<Choice>();
   }
   return ChooseTasks(
@@ -282,6 +286,7 @@ ServiceReport RunService(const TableView& view, Service service,
   }
   status &= RunStrategy(view, options, report);
   if (service == Service::kClean && !options.stop.stop_requested()) {
+    status &= ExpireRows(view, options, BudgetOf(view.options(), service, options), report);
     status &= CleanHistory(view, options, report);
   }
   report.error &= status;

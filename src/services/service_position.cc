@@ -19,7 +19,7 @@ constexpr int64_t kMaxSmallShelves = 8;
 }  // namespace
 
 std::vector<std::string_view> PositionNames() {
-  std::vector<std::string_view> names = {kFullCompactionPosition};
+  std::vector<std::string_view> names = {kFullCompactionPosition, kRowExpiryPosition};
   for (const Service service : kServices) names.push_back(NameOf(service));
   return names;
 }

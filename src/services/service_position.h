@@ -19,7 +19,9 @@ namespace tarn {
 /// Periodic full compaction has a position of its own.
 inline constexpr std::string_view kFullCompactionPosition = "full";
 
-/// That, and the name of each service.
+inline constexpr std::string_view kRowExpiryPosition = "rows";
+
+/// Those, and the name of each service.
 std::vector<std::string_view> PositionNames();
 
 /// For one thread.

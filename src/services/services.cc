@@ -4,6 +4,7 @@
 #include "services/expiry.h"
 #include "services/partition_expiry.h"
 #include "services/round.h"
+#include "services/row_expiry.h"
 #include "services/upkeep.h"
 #include "util/text.h"
 
@@ -40,6 +41,7 @@ Status CheckServiceOptions(const Layout& layout) {
     return Invalid("full-compaction.delta-commits needs a table with a key");
   }
   ARROW_RETURN_NOT_OK(CheckClusteringOptions(layout));
+  ARROW_RETURN_NOT_OK(CheckRowExpiryOptions(layout));
   return CheckPartitionExpiryOptions(layout);
 }
 

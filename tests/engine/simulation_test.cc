@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "format/snapshot.h"
 #include "support/manual_runtime.h"
 #include "support/seeds.h"
 #include "support/strays.h"
@@ -58,8 +59,7 @@ class Simulation {
   struct Process {
     std::shared_ptr<SpyStorage> faults;
     std::shared_ptr<Table> table;
-    TableModel::Changes unpublished;
-    bool syncing = false;
+    std::optional<TableModel::Operation> unpublished;
   };
 
   bool OneIn(int count) { return random_() % count == 0; }
@@ -86,7 +86,12 @@ class Simulation {
       if (id > latest_) {
         latest_ = id;
         story_ += Format(" [{}]", id);
-        model_.Apply(std::exchange(process.unpublished, {}), std::exchange(process.syncing, false));
+        // An edit may first lift the rows that others have left at level 0.
+        const Snapshot snapshot = Must(ParseSnapshot(memory_->Files().at(call.path)));
+        if (process.unpublished && snapshot.kind != CommitKind::kCompact) {
+          model_.Apply(*process.unpublished);
+          process.unpublished.reset();
+        }
       }
       return Status::OK();
     });
@@ -94,26 +99,16 @@ class Simulation {
     process.table = Must(Table::Open(kRoot, RuntimeOn(process.faults)));
   }
 
-  Status Write(Process& process, bool sync) {
-    const TableModel::Changes changes = model_.RandomChanges(random_);
-    process.unpublished = changes;
-    process.syncing = sync;
-    const Status status = [&]() -> Status {
-      ARROW_ASSIGN_OR_RAISE(const auto writer, process.table->NewWriter({.sync = sync}));
-      for (size_t i = 0; i < changes.size(); i += 7) {
-        const TableModel::Changes some(changes.begin() + i,
-                                       changes.begin() + std::min(i + 7, changes.size()));
-        ARROW_RETURN_NOT_OK(writer->Write(model_.BatchFor(some), TableModel::KindsFor(some)));
-      }
-      ARROW_ASSIGN_OR_RAISE(const CommitSummary summary, writer->Commit());
-      EXPECT_EQ(summary.committed, process.unpublished.empty());
-      // An acknowledged write that made no snapshot must have had no effect to make.
-      if (!summary.committed && !interleaved_) model_.Apply(changes, sync);
-      return Status::OK();
-    }();
-    process.unpublished.clear();
-    process.syncing = false;
-    return status;
+  Status Write(Process& process, const TableModel::Operation& operation) {
+    story_ += ' ' + operation.Text();
+    process.unpublished = operation;
+    const Result<CommitSummary> summary = model_.Run(operation, *process.table);
+    const bool was_published = !std::exchange(process.unpublished, std::nullopt);
+    ARROW_RETURN_NOT_OK(summary);
+    EXPECT_EQ(summary->committed, was_published);
+    // An acknowledged write that made no snapshot must have had no effect to make.
+    if (!summary->committed && !interleaved_) model_.Apply(operation);
+    return Status::OK();
   }
 
   static Status Maintain(Table& table, const MaintenanceOptions& options) {
@@ -123,11 +118,11 @@ class Simulation {
   }
 
   Status Act(Process& process) {
-    const uint64_t draw = random_() % 10;
-    const bool sync = draw == 6 && model_.can_sync();
-    story_ += draw < 7 ? (sync ? " sync" : " write") : draw < 9 ? " maintain" : " compact";
-    if (draw < 7) return Write(process, sync);
-    if (draw < 9) return Maintain(*process.table, {.full = OneIn(4)});
+    const uint64_t draw = random_() % 14;
+    if (draw < 6) return Write(process, model_.RandomWrite(random_));
+    if (draw < 11) return Write(process, model_.RandomEdit(random_));
+    story_ += draw < 13 ? " maintain" : " compact";
+    if (draw < 13) return Maintain(*process.table, {.full = OneIn(4)});
     return process.table->maintenance()->Compact({}).status();
   }
 
@@ -238,7 +233,7 @@ class Simulation {
   void ExpectNothingLeftOver() {
     story_ += "\nclean up";
     while (latest_ == 0)
-      ASSERT_OK(Write(processes_[0], false));  // Until then nothing is an orphan.
+      ASSERT_OK(Write(processes_[0], model_.RandomWrite(random_)));  // Until then nothing is an orphan.
     if (followed_) ASSERT_OK(reader_->consumers()->Remove("replica"));
     for (int round = 0; round < 2; ++round) {
       clock_->Sleep(std::chrono::hours(48));
@@ -273,7 +268,7 @@ TEST(SimulationTest, ScanLookupAndFollowAgreeWithAPlainMap) {
   for (uint64_t seed = seeds.first; seed < seeds.end; ++seed) {
     Simulation simulation(seed);
     try {
-      simulation.Run(seed % 8 == 0 ? 24 : 6);  // Short runs try more kinds of table.
+      simulation.Run(seed % 8 == 0 ? 24 : 8);  // Short runs try more kinds of table.
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }

@@ -1,8 +1,10 @@
 #include "support/table_model.h"
 
+#include <arrow/record_batch.h>
 #include <arrow/type.h>
 
 #include <algorithm>
+#include <array>
 
 #include "support/testing.h"
 
@@ -50,14 +52,15 @@ TableModel::TableModel(std::mt19937_64& random) : engine_(static_cast<Engine>(ra
     options["deletion-vectors.bitmap64"] = pick({"false", "true"});
   }
   if (engine_ == Engine::kSequence) options["sequence.field"] = "a";
+  takes_deletes_ = random() % 2 == 0;
   if (engine_ == Engine::kPartial) {
     options["merge-engine"] = "partial-update";
-    options["partial-update.remove-record-on-delete"] = "true";
+    if (takes_deletes_) options["partial-update.remove-record-on-delete"] = "true";
   }
   if (engine_ == Engine::kSum) {
     options["merge-engine"] = "aggregation";
     options["fields.a.aggregate-function"] = "sum";
-    options["aggregation.remove-record-on-delete"] = "true";
+    if (takes_deletes_) options["aggregation.remove-record-on-delete"] = "true";
   }
 }
 
@@ -65,7 +68,7 @@ TableModel::Changes TableModel::RandomChanges(std::mt19937_64& random) {
   // Where columns merge, a commit that deletes a key and writes it again does not forget the old
   // row, as in Java. And under a sequence field a delete counts only until it is compacted away.
   const bool all_deletes =
-      (engine_ == Engine::kPartial || engine_ == Engine::kSum) && random() % 4 == 0;
+      (engine_ == Engine::kPartial || engine_ == Engine::kSum) && takes_deletes_ && random() % 4 == 0;
   const bool some_deletes = engine_ == Engine::kDeduplicate || engine_ == Engine::kFirstRow;
   Changes changes(1 + (random() % (random() % 4 == 0 ? 40 : 4)));
   for (Change& change : changes) {
@@ -80,7 +83,7 @@ TableModel::Changes TableModel::RandomChanges(std::mt19937_64& random) {
   return changes;
 }
 
-BatchPtr TableModel::BatchFor(const Changes& changes) const {
+BatchPtr TableModel::BatchFor(std::span<const Change> changes) const {
   std::string json;
   for (const Change& change : changes) {
     json += Format("{}[{},{},{},{}]", json.empty() ? "" : ",", change.key.first, change.key.second,
@@ -89,28 +92,134 @@ BatchPtr TableModel::BatchFor(const Changes& changes) const {
   return BatchOf(definition_.schema, '[' + json + ']');
 }
 
-std::vector<RowKind> TableModel::KindsFor(const Changes& changes) {
-  std::vector<RowKind> kinds;
-  for (const Change& change : changes) kinds.push_back(change.kind);
-  return kinds;
+bool TableModel::Condition::Holds(const Change& row) const {
+  const auto [row_part, id] = row.key;
+  return (!part || row_part == part) && (!ids || (id >= ids->first && id <= ids->second)) &&
+         row.a >= least_a && (!lacks_a || !row.a);
 }
 
-void TableModel::Apply(const Changes& changes, bool sync) {
-  if (sync) rows_.clear();
-  for (const Change& change : changes) {
-    if (change.kind == RowKind::kDelete) {
-      if (engine_ != Engine::kFirstRow) rows_.erase(change.key);
-      continue;
+std::string TableModel::Condition::Text() const {
+  std::string text = "TRUE";
+  if (part) text += Format(" AND part = {}", *part);
+  if (ids) text += Format(" AND id BETWEEN {} AND {}", ids->first, ids->second);
+  if (least_a) text += Format(" AND a >= {}", *least_a);
+  return lacks_a ? text + " AND a IS NULL" : text;
+}
+
+std::string TableModel::Operation::Text() const {
+  constexpr std::array kNames = {"write", "sync", "overwrite", "patch", "delete keys", "delete", "update"};
+  std::string text = kNames.at(kind);
+  if (kind == kPatch || kind == kUpdate) text += of_a ? " a" : " b";
+  if (kind == kSync || kind >= kDelete) text += " where " + condition.Text();
+  return text;
+}
+
+TableModel::Condition TableModel::RandomCondition(std::mt19937_64& random) const {
+  Condition condition;
+  if (random() % 2 == 0) condition.part = random() % kParts;
+  if (random() % 2 == 0) {
+    const int ids = std::max(kIds, appended_);
+    const int first = static_cast<int>(random() % ids);
+    condition.ids.emplace(first, first + (random() % ids));
+  }
+  if (random() % 3 == 0) condition.least_a = random() % 20;
+  return condition;
+}
+
+TableModel::Operation TableModel::RandomWrite(std::mt19937_64& random) {
+  return {.changes = RandomChanges(random)};
+}
+
+TableModel::Operation TableModel::RandomEdit(std::mt19937_64& random) {
+  using enum Operation::Kind;
+  std::vector kinds = {kOverwrite, kDelete, kDelete, kUpdate};
+  if (keyed()) kinds.push_back(kPatch);
+  if (keyed() && engine_ != Engine::kSequence) kinds.push_back(kDeleteKeys);
+  if (engine_ == Engine::kDeduplicate) kinds.insert(kinds.end(), 2, kSync);
+  Operation edit{kinds[random() % kinds.size()], RandomChanges(random), RandomCondition(random),
+                 random() % 2 == 0};
+  if (edit.kind == kSync) {
+    std::erase_if(edit.changes, [&](const Change& row) { return !edit.condition.Holds(row); });
+    return edit;
+  }
+  for (Change& change : edit.changes) {
+    change.kind = edit.kind == kDeleteKeys ? RowKind::kDelete : RowKind::kInsert;
+  }
+  // Such a delete has the lowest sequence field, so it holds back no later row.
+  if (edit.kind == kDelete && engine_ == Engine::kSequence) edit.condition.lacks_a = true;
+  return edit;
+}
+
+Result<CommitSummary> TableModel::Run(const Operation& operation, Table& table) const {
+  using enum Operation::Kind;
+  const auto& [kind, changes, condition, of_a] = operation;
+  const int given = of_a ? 2 : 3;
+  if (kind == kDelete) return table.DeleteWhere({.where = condition.Text()});
+  if (kind == kUpdate) {
+    const BatchPtr values = Must(BatchFor(std::span(changes).first(1))->SelectColumns({given}));
+    return table.UpdateWhere(values, {.where = condition.Text()});
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto writer,
+                        table.NewWriter({.sync = kind == kSync,
+                                         .where = kind == kSync ? condition.Text() : "",
+                                         .overwrite = kind == kOverwrite,
+                                         .patch = kind == kPatch,
+                                         .delete_keys = kind == kDeleteKeys}));
+  for (size_t i = 0; i < changes.size(); i += 7) {
+    const auto some = std::span(changes).subspan(i, std::min<size_t>(7, changes.size() - i));
+    BatchPtr rows = BatchFor(some);
+    if (kind == kPatch) rows = Must(rows->SelectColumns({0, 1, given}));
+    if (kind == kDeleteKeys) rows = Must(rows->SelectColumns({0, 1}));
+    std::vector<RowKind> kinds;
+    for (const Change& change : some) kinds.push_back(change.kind);
+    ARROW_RETURN_NOT_OK(writer->Write(rows, kinds));
+  }
+  return writer->Commit();
+}
+
+void TableModel::Apply(const Operation& operation) {
+  using enum Operation::Kind;
+  const auto& [kind, changes, condition, of_a] = operation;
+  if (kind == kUpdate) {
+    for (auto& [key, row] : rows_) {
+      if (!condition.Holds(row)) continue;
+      if (of_a) row.a = changes.front().a;
+      if (!of_a) row.b = changes.front().b;
     }
-    const auto [entry, added] = rows_.try_emplace(change.key, change);
-    Change& row = entry->second;
-    if (added || engine_ == Engine::kFirstRow) continue;
-    if (engine_ == Engine::kPartial || engine_ == Engine::kSum) {
-      if (change.a) row.a = *change.a + (engine_ == Engine::kSum ? row.a.value_or(0) : 0);
-      if (change.b) row.b = change.b;
-    } else if (engine_ != Engine::kSequence || change.a >= row.a) {
-      row = change;
+    return;
+  }
+  std::erase_if(rows_, [&](const auto& entry) {
+    if (kind == kSync || kind == kDelete) return operation.condition.Holds(entry.second);
+    return std::ranges::any_of(operation.changes, [&](const Change& change) {
+      if (kind == kDeleteKeys) return change.key == entry.first;
+      return kind == kOverwrite &&
+             (definition_.partition_by.empty() || change.key.first == entry.first.first);
+    });
+  });
+  if (kind == kDelete || kind == kDeleteKeys) return;
+  for (Change change : changes) {
+    if (kind == kPatch) {
+      const Change stored = rows_.contains(change.key) ? rows_.at(change.key) : Change();
+      if (of_a) change.b = stored.b;
+      if (!of_a) change.a = engine_ == Engine::kSum ? std::nullopt : stored.a;
     }
+    Merge(change);
+  }
+}
+
+void TableModel::Merge(const Change& change) {
+  if (change.kind == RowKind::kDelete) {
+    if (engine_ != Engine::kFirstRow) rows_.erase(change.key);
+    return;
+  }
+  const auto [entry, added] = rows_.try_emplace(change.key, change);
+  Change& row = entry->second;
+  if (added || engine_ == Engine::kFirstRow) return;
+  if (engine_ == Engine::kPartial || engine_ == Engine::kSum) {
+    if (change.a) row.a = *change.a + (engine_ == Engine::kSum ? row.a.value_or(0) : 0);
+    if (change.b) row.b = change.b;
+  } else if (engine_ != Engine::kSequence || change.a >= row.a) {
+    row = change;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,19 +29,42 @@ class TableModel {
   };
   using Changes = std::vector<Change>;
 
+  /// Rows by their partition, a range of ids, and `a`. What is not set does not matter.
+  struct Condition {
+    std::optional<int> part;
+    std::optional<std::pair<int, int>> ids;
+    std::optional<int> least_a;
+    bool lacks_a = false;
+
+    bool Holds(const Change& row) const;
+    std::string Text() const;
+  };
+
+  /// One commit.
+  struct Operation {
+    enum Kind : uint8_t { kWrite, kSync, kOverwrite, kPatch, kDeleteKeys, kDelete, kUpdate };
+
+    Kind kind = kWrite;
+    Changes changes;      ///< For an update, one with the new values.
+    Condition condition;  ///< Of a sync, a delete or an update.
+    bool of_a = false;    ///< Whether a patch or an update has `a`, or else `b`.
+
+    std::string Text() const;
+  };
+
   /// Draws an engine and the table's other options.
   explicit TableModel(std::mt19937_64& random);
 
   const TableDefinition& definition() const { return definition_; }
   bool keyed() const { return engine_ != Engine::kAppend; }
-  bool can_sync() const { return engine_ == Engine::kDeduplicate; }
 
-  Changes RandomChanges(std::mt19937_64& random);
-  BatchPtr BatchFor(const Changes& changes) const;
-  static std::vector<RowKind> KindsFor(const Changes& changes);
+  Operation RandomWrite(std::mt19937_64& random);
+  /// One that depends on the stored rows, and that this table can take.
+  Operation RandomEdit(std::mt19937_64& random);
 
-  /// With `sync`, the changes replace all rows.
-  void Apply(const Changes& changes, bool sync);
+  void Apply(const Operation& operation);
+  /// The same for a real table.
+  Result<CommitSummary> Run(const Operation& operation, Table& table) const;
 
   /// As Lines() gives them, sorted. With `least_a`, only those whose `a` is no less.
   std::vector<std::string> Rows(std::optional<int> least_a = {}) const;
@@ -49,7 +73,13 @@ class TableModel {
   static arrow::ArrayVector AllKeys();
 
  private:
+  Changes RandomChanges(std::mt19937_64& random);
+  Condition RandomCondition(std::mt19937_64& random) const;
+  BatchPtr BatchFor(std::span<const Change> changes) const;
+  void Merge(const Change& change);
+
   Engine engine_;
+  bool takes_deletes_ = false;  // Whether a -D removes its row, where columns merge.
   TableDefinition definition_;
   std::map<std::pair<int, int>, Change> rows_;
   int appended_ = 0;

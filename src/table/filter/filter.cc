@@ -168,6 +168,20 @@ bool MatchesPattern(std::string_view text, std::u16string_view pattern) {
   return pattern.find_first_not_of(Node::kAnyText, next) == std::u16string_view::npos;
 }
 
+bool MustBeTrue(const Node& node, int64_t rows, absl::FunctionRef<ColumnStats(int)> stats_of) {
+  const auto must_be_true = [&](const Node& child) { return MustBeTrue(child, rows, stats_of); };
+  if (node.kind == Node::kAll) return std::ranges::all_of(node.children, must_be_true);
+  if (node.kind == Node::kAny) return std::ranges::any_of(node.children, must_be_true);
+  const ColumnStats stats = stats_of(node.column);
+  if (node.kind == Node::kIsNull) return stats.null_count == (node.negated ? 0 : rows);
+  if (stats.null_count != 0 || IsNull(stats.min) || IsNull(stats.max)) return false;
+  if (node.kind == Node::kLike) {
+    return stats.min == stats.max &&
+           MatchesPattern(std::get<std::string>(stats.min), node.pattern) != node.negated;
+  }
+  return node.kind == Node::kIn && node.set.Covers(stats.min, stats.max);
+}
+
 void ClearNulls(const arrow::Array& array, Mask& mask) {
   if (array.null_count() == 0) return;
   const uint8_t* valid = array.null_bitmap_data();
@@ -262,6 +276,12 @@ bool ValueSet::Overlaps(const Value& min, const Value& max) const {
   return next != edges.end() && (IsNull(max) || !IsBefore(max, *next));
 }
 
+bool ValueSet::Covers(const Value& min, const Value& max) const {
+  const auto next = std::ranges::upper_bound(edges, min, IsBefore);
+  return ((next - edges.begin()) % 2 == 0) == starts_inside &&
+         (next == edges.end() || IsBefore(max, *next));
+}
+
 Result<Filter> Filter::Parse(std::string_view where, std::span<const Field> fields,
                              const Predicate& also) {
   ARROW_ASSIGN_OR_RAISE(const Predicate predicate, ParseCondition(where, fields, also));
@@ -320,6 +340,10 @@ std::optional<std::vector<Value>> Filter::ValuesOf(int column) const {
 
 bool Filter::MayMatch(int64_t rows, absl::FunctionRef<ColumnStats(int column)> stats) const {
   return !root_ || MayBeTrue(*root_, rows, stats);
+}
+
+bool Filter::MustMatch(int64_t rows, absl::FunctionRef<ColumnStats(int column)> stats) const {
+  return !root_ || MustBeTrue(*root_, rows, stats);
 }
 
 Result<std::vector<uint32_t>> Filter::Select(const arrow::RecordBatch& batch,

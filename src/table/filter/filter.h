@@ -54,6 +54,9 @@ class Filter {
   /// False only if none of `rows` rows with these statistics can be kept.
   bool MayMatch(int64_t rows, absl::FunctionRef<ColumnStats(int column)> stats) const;
 
+  /// True only if all of `rows` rows with these statistics are kept.
+  bool MustMatch(int64_t rows, absl::FunctionRef<ColumnStats(int column)> stats) const;
+
   /// The rising positions of the rows kept. `batch` holds `columns`, which include Columns(),
   /// as its first columns.
   Result<std::vector<uint32_t>> Select(const arrow::RecordBatch& batch,

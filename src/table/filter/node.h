@@ -29,6 +29,8 @@ struct ValueSet {
 
   /// Whether a member may lie in [min, max]; a NULL bound is no bound.
   bool Overlaps(const Value& min, const Value& max) const;
+  /// Whether every value in [min, max] is a member. Neither is NULL.
+  bool Covers(const Value& min, const Value& max) const;
 };
 
 struct Filter::Node {

@@ -7,7 +7,9 @@
 //             | column [NOT] (IN "(" literal {"," literal} ")" | BETWEEN operand AND operand
 //                             | LIKE string [ESCAPE string])
 //             | boolean column | TRUE | FALSE
+//   operand   = column | literal | NOW "(" ")" {("+" | "-") INTERVAL (string | count unit)}
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
 #include <algorithm>
@@ -15,6 +17,7 @@
 #include "table/filter/node.h"
 #include "table/filter/predicate.h"
 #include "table/filter/tokens.h"
+#include "text/print.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -29,6 +32,7 @@ constexpr int kMaxParentheses = 100;
 struct Operand {
   Token token;
   const Field* column = nullptr;
+  bool is_from_clock = false;  // The token is then the time in UTC.
 };
 
 bool IsWord(const Token& token, std::string_view word) {
@@ -60,8 +64,9 @@ Result<Predicate> NegatedIf(bool negated, Result<Predicate> predicate) {
 
 class Parser {
  public:
-  Parser(std::string_view text, std::vector<Token> tokens, std::span<const Field> fields)
-      : text_(text), tokens_(std::move(tokens)), fields_(fields) {}
+  Parser(std::string_view text, std::vector<Token> tokens, std::span<const Field> fields,
+         std::optional<int64_t> now_ms)
+      : text_(text), tokens_(std::move(tokens)), fields_(fields), now_ms_(now_ms) {}
 
   Result<Predicate> ParseAll() {
     ARROW_ASSIGN_OR_RAISE(Predicate root, Junction(Predicate::kOr, 0));
@@ -158,6 +163,7 @@ class Parser {
     }
     ++next_;
     if (token.kind == Token::kWord && IsWord(Peek(), "(")) {
+      if (IsWord(token, "NOW")) return TimeFromNow(token);
       return Error(token, Format("functions such as {} are not supported", Quote(token.text)));
     }
     const bool is_name =
@@ -166,6 +172,42 @@ class Parser {
     if (!is_name) return Operand{token};
     ARROW_ASSIGN_OR_RAISE(const Field* column, ColumnNamed(token));
     return Operand{token, column};
+  }
+
+  Result<Operand> TimeFromNow(const Token& now) {
+    constexpr Int128 kFirstMs = -62'167'219'200'000;  // Of the year 0.
+    constexpr Int128 kLastMs = 253'402'300'799'999;   // Of the year 9999.
+    if (!now_ms_) return Error(now, "now() would stand still in a lookup; write the time out");
+    ARROW_RETURN_NOT_OK(Require("("));
+    ARROW_RETURN_NOT_OK(Require(")"));
+    Int128 time_ms = *now_ms_;
+    while (IsWord(Peek(), "+") || IsWord(Peek(), "-")) {
+      const bool is_earlier = IsWord(tokens_[next_++], "-");
+      ARROW_ASSIGN_OR_RAISE(const int64_t length_ms, IntervalMs());
+      time_ms += is_earlier ? -length_ms : length_ms;
+    }
+    if (time_ms < kFirstMs || time_ms > kLastMs) {
+      return Error(now, "the time lies outside the years 0 to 9999");
+    }
+    const std::string text = TimestampText(ToCivil(static_cast<int64_t>(time_ms), 3), ' ');
+    return Operand{.token = {Token::kString, text, now.offset}, .is_from_clock = true};
+  }
+
+  // INTERVAL '7 days', INTERVAL '7' DAY or INTERVAL 7 DAYS.
+  Result<int64_t> IntervalMs() {
+    if (!Accept("INTERVAL")) return Expected("an interval, such as INTERVAL '7 days'");
+    const Token& amount = Peek();
+    std::string text = amount.text;
+    const bool lacks_unit = ParseInt(absl::StripAsciiWhitespace(text)).has_value();
+    if (lacks_unit && Peek(1).kind == Token::kWord) text += ' ' + Peek(1).text;
+    const auto length = ParseDuration(absl::AsciiStrToLower(text));
+    if (!length || ParseInt(absl::StripAsciiWhitespace(text))) {
+      return Error(amount,
+                   "an interval is a whole number of days, hours, minutes, seconds or "
+                   "milliseconds, as in INTERVAL '7 days'");
+    }
+    next_ += lacks_unit ? 2 : 1;
+    return length->count();
   }
 
   // An unquoted name may differ in letter case, if that leaves no doubt.
@@ -195,6 +237,10 @@ class Parser {
   Result<Predicate::Literal> LiteralFor(const Field& column, const Operand& literal) const {
     const Token& token = literal.token;
     if (!literal.column && IsWord(token, "NULL")) return Predicate::Literal();
+    if (literal.is_from_clock && !IsTimestamp(column.type) && column.type.id != TypeId::kDate) {
+      return Error(token, Format("now() needs a date or timestamp column, but {} is {}",
+                                 Quote(column.name), ToString(column.type)));
+    }
     const bool suits = token.kind == Token::kString ||
                        (token.kind == Token::kNumber && column.type.id <= TypeId::kDecimal) ||
                        (token.kind == Token::kBytes && IsBinary(column.type)) ||
@@ -263,13 +309,14 @@ class Parser {
   std::string_view text_;
   std::vector<Token> tokens_;
   std::span<const Field> fields_;
+  std::optional<int64_t> now_ms_;
   size_t next_ = 0;
 };
 
 }  // namespace
 
 Result<Predicate> ParseCondition(std::string_view where, std::span<const Field> fields,
-                                 const Predicate& also) {
+                                 const Predicate& also, std::optional<int64_t> now_ms) {
   if (where.find_first_not_of(" \t\r\n") == std::string_view::npos) return also;
   if (where.size() > kMaxConditionBytes) {
     return Invalid(
@@ -278,7 +325,8 @@ Result<Predicate> ParseCondition(std::string_view where, std::span<const Field> 
         where.size());
   }
   ARROW_ASSIGN_OR_RAISE(std::vector<Token> tokens, SplitCondition(where));
-  ARROW_ASSIGN_OR_RAISE(Predicate parsed, Parser(where, std::move(tokens), fields).ParseAll());
+  ARROW_ASSIGN_OR_RAISE(Predicate parsed,
+                        Parser(where, std::move(tokens), fields, now_ms).ParseAll());
   if (also == Predicate()) return parsed;
   return Predicate::And({std::move(parsed), also});
 }

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "tarn/runtime.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -46,7 +47,7 @@ Result<Predicate> Predicate::Parse(std::string_view where, const arrow::Schema& 
     ARROW_ASSIGN_OR_RAISE(Type type, At("column " + Quote(column->name()), FromArrow(*column)));
     fields.push_back({.name = column->name(), .type = std::move(type)});
   }
-  return ParseCondition(where, fields);
+  return ParseCondition(where, fields, {}, Clock::System()->NowMs());
 }
 
 // A literal is its variant's index, and then its value.

@@ -17,6 +17,7 @@ constexpr std::string_view kParentPrefix = ".after-";
 
 constexpr const char* kOtherWriter = "tarn.other-writer";      // Its commit user.
 constexpr const char* kLiftedThrough = "tarn.lifted-through";  // A snapshot id.
+constexpr const char* kLastOverwrite = "tarn.last-overwrite";  // A snapshot id.
 constexpr const char* kOrphanFence = "tarn.orphan-fence";      // The time, then the id.
 // The id after which the list is whole, then a write and its snapshot's id, oldest first.
 constexpr const char* kPreparedWrites = "tarn.prepared-writes";
@@ -40,10 +41,6 @@ std::string MarkOfParent(uint64_t fingerprint) {
   return Format("{}{:016x}", kParentPrefix, fingerprint);
 }
 
-bool IsTarns(const Snapshot& snapshot) {
-  return snapshot.commit_user.find(kParentPrefix) != std::string::npos;
-}
-
 // Tarn 0.1 left no mark on a table's first snapshot.
 bool IsOthers(const Snapshot& snapshot) {
   return !IsTarns(snapshot) && (snapshot.id > 1 || snapshot.commit_identifier != INT64_MAX);
@@ -62,6 +59,17 @@ Numbers PreparedWritesAfter(const SnapshotPtr& previous, const Snapshot& next) {
 
 }  // namespace
 
+bool IsTarns(const Snapshot& snapshot) {
+  return snapshot.commit_user.find(kParentPrefix) != std::string::npos;
+}
+
+int64_t LastOverwrite(const SnapshotPtr& snapshot) {
+  if (!snapshot) return 0;
+  if (snapshot->kind == CommitKind::kOverwrite) return snapshot->id;
+  const Numbers numbers = NumbersIn(*snapshot, kLastOverwrite);
+  return numbers.empty() ? 0 : numbers.front();
+}
+
 void Inherit(const SnapshotPtr& previous, Snapshot& next) {
   next.commit_user += MarkOfParent(previous ? FingerprintOf(*previous) : 0);
   next.properties[kPreparedWrites] = absl::StrJoin(PreparedWritesAfter(previous, next), " ");
@@ -70,6 +78,9 @@ void Inherit(const SnapshotPtr& previous, Snapshot& next) {
         Format("{} {}", std::max(fence.front(), OrphanFenceOf(previous).modified_ms), next.id);
   }
   if (!previous) return;
+  if (const int64_t id = LastOverwrite(previous); id > 0) {
+    next.properties[kLastOverwrite] = std::to_string(id);
+  }
   if (IsOthers(*previous)) next.properties[kOtherWriter] = previous->commit_user;
   for (const char* name : {kOtherWriter, kLiftedThrough, kOrphanFence}) {
     const auto found = previous->properties.find(name);

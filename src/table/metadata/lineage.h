@@ -22,6 +22,11 @@ std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent);
 /// History::SeemsLatest() for a caller that must be sure.
 Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot);
 
+bool IsTarns(const Snapshot& snapshot);
+
+/// The id of the latest OVERWRITE snapshot that is known to be this one or before it; else 0.
+int64_t LastOverwrite(const SnapshotPtr& snapshot);
+
 /// Whether another engine made this snapshot, or one before it that Tarn has followed.
 bool HasOtherWriter(const SnapshotPtr& snapshot);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "table/merge/merger.h"
+#include "table/metadata/lineage.h"
 #include "table/read/bucket.h"
 
 namespace tarn {
@@ -9,9 +10,10 @@ namespace tarn {
 /// Marks a COMPACT snapshot that may change what a scan shows, so that followers must compare.
 inline constexpr const char* kChangesRowsProperty = "tarn.changes-rows";
 
+/// Java's compactions drop expired rows in passing. Tarn deletes them in a commit of their own.
 inline bool MayChangeRows(const Layout& layout, const Snapshot& compaction) {
   return compaction.properties.contains(kChangesRowsProperty) ||
-         layout.options.values().contains("record-level.expire-time");
+         (layout.options.Has("record-level.expire-time") && !IsTarns(compaction));
 }
 
 struct DiffOptions {

@@ -78,57 +78,42 @@ class TailPrefetcher {
   std::atomic<size_t> started_ = 0;
 };
 
+PartitionTest WantedPartitions(const Layout& layout, const Filter& whole) {
+  const Filter filter = whole.Restrict(layout.partition_key);
+  if (filter.keeps_all()) return {};
+  return [filter, columns = layout.partition_key](std::span<const ColumnStats> stats) {
+    // How many partitions these cover is not known, only that bounds mean some are not null.
+    return filter.MayMatch(std::numeric_limits<int64_t>::max(), [&](int column) {
+      return stats[std::ranges::find(columns, column) - columns.begin()];
+    });
+  };
+}
+
+// The hashes of the only bucket keys that the filter allows, if it lists them.
+std::optional<std::vector<int32_t>> WantedHashes(const Layout& layout, const Filter& filter) {
+  if (layout.buckets < 0 || layout.bucket_key.empty()) return std::nullopt;
+  const auto keys = Combinations(filter, layout.bucket_key);
+  if (!keys) return std::nullopt;
+  const std::vector<Type> types = layout.TypesOf(layout.bucket_key);
+  std::vector<int32_t> hashes;
+  for (const Row& key : *keys) hashes.push_back(HashRow(types, key));
+  return hashes;
+}
+
 class ScanPlanner {
  public:
   ScanPlanner(const TableView& view, const Filter& filter, int64_t piece_bytes)
-      : view_(view), layout_(*view.layout), filter_(filter), piece_bytes_(piece_bytes) {
-    if (layout_.buckets < 0 || layout_.bucket_key.empty()) return;
-    if (const auto keys = Combinations(filter, layout_.bucket_key)) {
-      const std::vector<Type> types = layout_.TypesOf(layout_.bucket_key);
-      wanted_hashes_.emplace();
-      for (const Row& key : *keys) wanted_hashes_->push_back(HashRow(types, key));
-    }
-  }
+      : view_(view), layout_(*view.layout), filter_(filter), piece_bytes_(piece_bytes) {}
 
   Result<std::vector<Bucket>> Plan(const SnapshotPtr& snapshot) {
-    const auto add_all = [&](std::vector<Bucket> buckets) {
-      for (Bucket& bucket : buckets)
-        ARROW_RETURN_NOT_OK(AddBucket(VisiblePart(layout_, std::move(bucket))));
-      return Status::OK();
-    };
-    if (const auto listed = Combinations(filter_, layout_.partition_key)) {
-      const std::vector<Type> types = layout_.TypesOf(layout_.partition_key);
-      std::vector<std::string> partitions;
-      for (const Row& values : *listed) partitions.push_back(EncodeRow(types, values));
-      std::ranges::sort(partitions);
-      partitions.erase(std::ranges::unique(partitions).begin(), partitions.end());
-      ARROW_ASSIGN_OR_RAISE(auto buckets, LoadBuckets(view_, snapshot, partitions));
-      ARROW_RETURN_NOT_OK(add_all(std::move(buckets)));
-    } else {
-      ARROW_RETURN_NOT_OK(VisitBuckets(view_, snapshot, WantedPartitions(), add_all));
-    }
+    ARROW_RETURN_NOT_OK(VisitMatchingBuckets(view_, snapshot, filter_, [&](Bucket bucket) {
+      return AddBucket(VisiblePart(layout_, std::move(bucket)));
+    }));
     return std::move(pieces_);
   }
 
  private:
-  PartitionTest WantedPartitions() const {
-    const Filter filter = filter_.Restrict(layout_.partition_key);
-    if (filter.keeps_all()) return {};
-    return [filter, columns = layout_.partition_key](std::span<const ColumnStats> stats) {
-      // How many partitions these cover is not known, only that bounds mean some are not null.
-      return filter.MayMatch(std::numeric_limits<int64_t>::max(), [&](int column) {
-        return stats[std::ranges::find(columns, column) - columns.begin()];
-      });
-    };
-  }
-
   Status AddBucket(const Bucket& bucket) {
-    if (wanted_hashes_ && bucket.total_buckets > 0 &&
-        std::ranges::none_of(*wanted_hashes_, [&](int32_t hash) {
-          return BucketOfHash(hash, bucket.total_buckets) == bucket.id.bucket;
-        })) {
-      return Status::OK();
-    }
     last_piece_bytes_ = piece_bytes_;
     if (!layout_.keyed() || bucket.files.size() == 1) {
       for (const FilePtr& file : bucket.files) ARROW_RETURN_NOT_OK(AddFiles(bucket, {file}));
@@ -162,12 +147,36 @@ class ScanPlanner {
   const Layout& layout_;
   const Filter& filter_;
   const int64_t piece_bytes_;
-  std::optional<std::vector<int32_t>> wanted_hashes_;  // Of the only bucket keys wanted.
   std::vector<Bucket> pieces_;
   int64_t last_piece_bytes_ = 0;  // Once it reaches piece_bytes_, the next files start a new piece.
 };
 
 }  // namespace
+
+Status VisitMatchingBuckets(const TableView& view, const SnapshotPtr& snapshot,
+                            const Filter& filter, const std::function<Status(Bucket)>& visit) {
+  const Layout& layout = *view.layout;
+  const auto hashes = WantedHashes(layout, filter);
+  const auto visit_wanted = [&](std::vector<Bucket> buckets) {
+    for (Bucket& bucket : buckets) {
+      const auto leads_here = [&](int32_t hash) {
+        return BucketOfHash(hash, bucket.total_buckets) == bucket.id.bucket;
+      };
+      if (hashes && bucket.total_buckets > 0 && std::ranges::none_of(*hashes, leads_here)) continue;
+      ARROW_RETURN_NOT_OK(visit(std::move(bucket)));
+    }
+    return Status::OK();
+  };
+  const auto listed = Combinations(filter, layout.partition_key);
+  if (!listed) return VisitBuckets(view, snapshot, WantedPartitions(layout, filter), visit_wanted);
+  const std::vector<Type> types = layout.TypesOf(layout.partition_key);
+  std::vector<std::string> partitions;
+  for (const Row& values : *listed) partitions.push_back(EncodeRow(types, values));
+  std::ranges::sort(partitions);
+  partitions.erase(std::ranges::unique(partitions).begin(), partitions.end());
+  ARROW_ASSIGN_OR_RAISE(auto buckets, LoadBuckets(view, snapshot, partitions));
+  return visit_wanted(std::move(buckets));
+}
 
 Result<std::vector<Bucket>> PlanScan(const TableView& view, const SnapshotPtr& snapshot,
                                      const Filter& filter, int64_t piece_bytes) {

@@ -10,6 +10,10 @@
 
 namespace tarn {
 
+/// Whole buckets, level 0 included, that may hold a row that `filter` keeps.
+Status VisitMatchingBuckets(const TableView& view, const SnapshotPtr& snapshot,
+                            const Filter& filter, const std::function<Status(Bucket)>& visit);
+
 /// Parts of buckets that can be read on their own, with all the rows that `filter` may keep.
 /// Neighbours are joined up to `piece_bytes`.
 Result<std::vector<Bucket>> PlanScan(const TableView& view, const SnapshotPtr& snapshot,

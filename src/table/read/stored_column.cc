@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "format/binary_row.h"
 #include "format/stats.h"
 
 namespace tarn {
@@ -38,8 +39,7 @@ bool StatsApply(const Layout& layout, const Layout& written_as, int column) {
          then.scale == now.scale;
 }
 
-Result<bool> FileMayMatch(const TableView& view, const DataFileMeta& file, const Filter& filter) {
-  if (filter.keeps_all()) return true;
+Result<std::vector<ColumnStats>> StatsOfFile(const TableView& view, const DataFileMeta& file) {
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr written_as, view.store->LayoutOf(file.schema_id));
   Columns described = written_as->all_columns;
   if (file.value_stats_columns) {
@@ -52,10 +52,31 @@ Result<bool> FileMayMatch(const TableView& view, const DataFileMeta& file, const
   ARROW_RETURN_NOT_OK(At(file.name, Collect(*written_as, described, file.value_stats, stats)));
   ARROW_RETURN_NOT_OK(
       At(file.name, Collect(*written_as, written_as->sort_key, file.key_stats, stats)));
-  return filter.MayMatch(file.rows, [&](int column) {
-    if (!StatsApply(*view.layout, *written_as, column)) return ColumnStats();
-    return stats[StoredPosition(*view.layout, *written_as, column)];
-  });
+  const Layout& layout = *view.layout;
+  std::vector<ColumnStats> current(layout.all_columns.size());
+  for (const int column : layout.all_columns) {
+    if (!StatsApply(layout, *written_as, column)) continue;
+    current[column] = std::move(stats[StoredPosition(layout, *written_as, column)]);
+  }
+  return current;
+}
+
+Result<bool> FileMayMatch(const TableView& view, const DataFileMeta& file, const Filter& filter) {
+  if (filter.keeps_all()) return true;
+  ARROW_ASSIGN_OR_RAISE(const std::vector<ColumnStats> stats, StatsOfFile(view, file));
+  return filter.MayMatch(file.rows, [&](int column) { return stats[column]; });
+}
+
+Result<std::vector<ColumnStats>> StatsOfPartition(const Layout& layout, std::string_view partition,
+                                                  int64_t rows) {
+  std::vector<ColumnStats> stats(layout.all_columns.size());
+  if (layout.partition_key.empty()) return stats;
+  ARROW_ASSIGN_OR_RAISE(const Row values,
+                        DecodeRow(layout.TypesOf(layout.partition_key), partition));
+  for (size_t i = 0; i < values.size(); ++i) {
+    stats[layout.partition_key[i]] = {values[i], values[i], IsNull(values[i]) ? rows : 0};
+  }
+  return stats;
 }
 
 }  // namespace tarn

@@ -15,4 +15,11 @@ bool StatsApply(const Layout& layout, const Layout& written_as, int column);
 /// False only if the manifest's statistics show that `filter` keeps none of the file's rows.
 Result<bool> FileMayMatch(const TableView& view, const DataFileMeta& file, const Filter& filter);
 
+/// What the manifest says about each of the layout's columns in the file.
+Result<std::vector<ColumnStats>> StatsOfFile(const TableView& view, const DataFileMeta& file);
+
+/// What a partition says about each column of `rows` rows in it.
+Result<std::vector<ColumnStats>> StatsOfPartition(const Layout& layout, std::string_view partition,
+                                                  int64_t rows);
+
 }  // namespace tarn

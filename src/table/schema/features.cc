@@ -37,7 +37,6 @@ constexpr auto kUnreadable = std::to_array<Feature>({
 constexpr auto kUnwritable = std::to_array<Feature>({
     {"write.sequence-number-init-mode", "scan", "table-wide sequence numbers"},
     {"metadata.iceberg.storage", "disabled", "Iceberg metadata"},
-    {"record-level.expire-time", "", "expiry of single rows"},
     {"changelog-producer.row-deduplicate-ignore-fields", "", "a changelog that ignores columns"},
     {"pk-vector.index.columns", "", "a vector index"},
     {"pk-btree.index.columns", "", "a B-tree index"},

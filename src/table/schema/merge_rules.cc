@@ -157,16 +157,18 @@ Result<MergeRules> MergeRules::Of(const Layout& layout) {
     case MergeEngine::kDeduplicate:
       break;
     case MergeEngine::kFirstRow:
-      rules.accepts_update_before =
-          Invalid("a first-row table takes no deletes; set ignore-delete=true to discard them");
+      rules.accepts_update_before = Invalid(
+          "a first-row table takes no -D or -U rows; delete by key, or set "
+          "ignore-delete=true to discard them");
       break;
     case MergeEngine::kPartialUpdate:
       rules.delete_removes_row = options.Flag("partial-update.remove-record-on-delete");
       ARROW_RETURN_NOT_OK(ReadColumns(layout, rules));
       if (rules.groups.empty() && !rules.delete_removes_row) {
         rules.accepts_update_before = Invalid(
-            "a partial-update table takes no deletes by default; set "
-            "partial-update.remove-record-on-delete=true, or ignore-delete=true to discard them");
+            "a partial-update table takes -D rows only if it was created with "
+            "partial-update.remove-record-on-delete=true; delete by key, or set "
+            "ignore-delete=true to discard them");
       }
       break;
     case MergeEngine::kAggregation:

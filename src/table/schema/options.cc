@@ -98,6 +98,8 @@ constexpr auto kSpecs = std::to_array<Spec>({
     Choice("partition.expiration-strategy", "values-time", "values-time,update-time"),
     {"partition.timestamp-pattern", kText},
     {"partition.timestamp-formatter", kText},
+    {"record-level.expire-time", kDuration},
+    {"record-level.time-field", kText},
     {"tarn.orphans.grace", kDuration, "1 d"},
     // Lookups
     {"lookup.cache-max-disk-size", kBytes, nullptr, 1},

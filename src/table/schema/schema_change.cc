@@ -29,7 +29,7 @@ constexpr auto kFixedOptions = std::to_array<std::string_view>(
 // Options whose values are lists of columns, besides the sequence groups.
 constexpr auto kColumnOptions = std::to_array<std::string_view>(
     {"bucket-key", "sequence.field", "rowkind.field", "clustering.columns",
-     "partial-update.remove-record-on-sequence-group"});
+     "record-level.time-field", "partial-update.remove-record-on-sequence-group"});
 
 bool Contains(const auto& range, const auto& item) {
   return std::ranges::find(range, item) != std::ranges::end(range);

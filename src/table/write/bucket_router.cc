@@ -102,8 +102,12 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
   return slots;
 }
 
-uint32_t BucketRouter::Include(const Bucket& bucket) {
-  return SlotOf(AddPartition(bucket.id.partition, bucket.total_buckets), bucket.id.bucket);
+std::optional<uint32_t> BucketRouter::NumberOf(const BucketId& bucket) const {
+  const auto partition = partition_numbers_.find(bucket.partition);
+  if (partition == partition_numbers_.end()) return std::nullopt;
+  const auto slot = slot_numbers_.find({partition->second, bucket.bucket});
+  if (slot == slot_numbers_.end()) return std::nullopt;
+  return slot->second;
 }
 
 BucketId BucketRouter::IdOf(uint32_t number) const {

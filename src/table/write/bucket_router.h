@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,8 +29,8 @@ class BucketRouter {
   Result<std::vector<uint32_t>> Route(std::span<const ArrayPtr> partition_key,
                                       std::span<const ArrayPtr> bucket_key);
 
-  /// Numbers a bucket that has files, whether or not any row goes there. Not before Route().
-  uint32_t Include(const Bucket& bucket);
+  /// The bucket's number, if a row went there.
+  std::optional<uint32_t> NumberOf(const BucketId& bucket) const;
 
   size_t size() const { return slots_.size(); }
   BucketId IdOf(uint32_t number) const;

@@ -161,8 +161,8 @@ class Committer {
     if (request_.needs_latest_schema && layout->schema.id != view_.layout->schema.id) {
       return Invalid("{} has been altered", view_.store->root());
     }
-    return request_.kind == CommitKind::kAppend ? CheckRowsStillFit(*view_.layout, *layout)
-                                                : Status::OK();
+    return request_.kind != CommitKind::kCompact ? CheckRowsStillFit(*view_.layout, *layout)
+                                                 : Status::OK();
   }
 
   Status CheckNoFileWasCleaned(const SnapshotPtr& previous) const {

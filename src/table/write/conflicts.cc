@@ -6,8 +6,6 @@
 #include <map>
 
 #include "table/merge/keys.h"
-#include "table/read/diff.h"
-#include "table/read/file_reader.h"
 
 namespace tarn {
 namespace {
@@ -85,25 +83,6 @@ bool IsOvertaken(const Layout& layout, std::span<const ManifestEntry* const> com
     return rewrite.order_matters && (rewrite.lifts || rewrite.net_rows != 0) &&
            live.second->file->level < rewrite.level;
   });
-}
-
-// Whether an APPEND snapshot holds a row, or a delete, whose key is in `key_scope`.
-Result<bool> WritesInto(const TableView& view, const Filter& key_scope, const Snapshot& snapshot) {
-  if (key_scope.keeps_all()) return true;
-  const Columns columns = key_scope.Columns();
-  ARROW_ASSIGN_OR_RAISE(const auto entries, view.store->manifests().ReadEntries(snapshot.delta));
-  for (const ManifestEntry& entry : entries) {
-    ARROW_ASSIGN_OR_RAISE(const auto file, FileReader::Open(view, entry.bucket, entry.file));
-    ARROW_ASSIGN_OR_RAISE(RowRanges ranges, file.Prune(key_scope, file.LiveRows(nullptr)));
-    ARROW_ASSIGN_OR_RAISE(BatchStream rows, file.Read(columns, std::move(ranges)));
-    while (true) {
-      ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, rows());
-      if (!batch) break;
-      ARROW_ASSIGN_OR_RAISE(const auto in_scope, key_scope.Select(*batch, columns));
-      if (!in_scope.empty()) return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace
@@ -218,25 +197,6 @@ Status ConflictCheck::Check(const Partition& partition, std::span<const Manifest
   if (!view_.layout->keyed()) return Status::OK();
   if (kind_ == CommitKind::kAppend) ARROW_RETURN_NOT_OK(CheckSequences(added, live));
   return CheckLevels(*view_.layout, added, files);
-}
-
-Status CheckRowsUnchanged(const TableView& view, const Filter& key_scope, int64_t since,
-                          const SnapshotPtr& latest) {
-  if (IdOf(latest) < since) return Conflict("the table has no snapshot {}", since);
-  for (int64_t id = IdOf(latest); id > since; --id) {
-    const auto may_change = [&]() -> Result<bool> {
-      ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot,
-                            id == latest->id ? latest : view.store->history().Get(id));
-      if (snapshot->kind == CommitKind::kAppend) return WritesInto(view, key_scope, *snapshot);
-      return snapshot->kind == CommitKind::kOverwrite ||
-             snapshot->properties.contains(kChangesRowsProperty);
-    }();
-    const ErrorKind failure = KindOf(may_change.status());
-    if (failure != ErrorKind::kExpired && failure != ErrorKind::kNotFound)
-      ARROW_RETURN_NOT_OK(may_change);
-    if (may_change.ValueOr(true)) return Conflict("the table has changed since snapshot {}", since);
-  }
-  return Status::OK();
 }
 
 }  // namespace tarn

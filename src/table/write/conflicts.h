@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "table/filter/filter.h"
 #include "table/write/commit.h"
 
 namespace tarn {
@@ -42,10 +41,5 @@ class ConflictCheck {
   bool may_change_rows_ = false;
   SnapshotPtr passed_;
 };
-
-/// kConflict if a snapshot after `since`, up to `latest`, may have changed a row whose key is in
-/// `key_scope`.
-Status CheckRowsUnchanged(const TableView& view, const Filter& key_scope, int64_t since,
-                          const SnapshotPtr& latest);
 
 }  // namespace tarn

@@ -168,6 +168,8 @@ Result<SnapshotPtr> CommitCompaction(const TableView& view, const Changes& chang
     ARROW_RETURN_NOT_OK(race.Lose(committed.status()));
     race.AwaitTurn();
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, race.Head());
+    // Inputs that an overwrite has removed were not merged: their rows must not come back.
+    if (LastOverwrite(snapshot) > request.began_at.value_or(0)) return CannotRebase();
     Changes rebased;
     const Status status = BlameExpiry(view, snapshot, Rebase(view, changes, snapshot, rebased));
     std::vector<std::string> indexes = rebased.created;

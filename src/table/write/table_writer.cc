@@ -6,8 +6,8 @@
 
 #include "table/metadata/lineage.h"
 #include "table/read/scan.h"
-#include "table/write/conflicts.h"
 #include "table/write/prepared_write.h"
+#include "table/write/read_check.h"
 
 namespace tarn {
 
@@ -19,6 +19,7 @@ Written Written::Of(Changes changes, const SnapshotPtr& snapshot, CommitSummary 
   written.summary.bytes += changes.spilled.bytes;
   written.buckets = std::move(changes.spilled.buckets);
   for (const ManifestEntry& entry : changes.entries) {
+    if (entry.kind != EntryKind::kAdd) continue;
     ++written.summary.files;
     written.summary.bytes += entry.file->size;
     written.buckets.push_back(entry.bucket);
@@ -33,22 +34,7 @@ int64_t HeadStart(int64_t rows, const SnapshotPtr& latest) {
 }
 
 Result<TableWriter> TableWriter::Make(TableView view, WriterSetup setup) {
-  const Layout& layout = *view.layout;
-  const WriteOptions& options = setup.options;
-  ARROW_RETURN_NOT_OK(layout.writable);
-  if (options.sync && !layout.keyed()) {
-    return Invalid("sync compares rows by key, and this is an append table");
-  }
-  if (options.sync && (!layout.newest_version_wins || layout.options.Has("rowkind.field"))) {
-    return Unsupported(
-        "sync needs a table in which a new row replaces the old one: merge-engine=deduplicate "
-        "without sequence.field, ignore-delete or rowkind.field");
-  }
-  if (options.if_unchanged_since && layout.hides_level0) {
-    return Unsupported(
-        "a conditional write needs a table whose rows show at the commit that writes them: "
-        "neither deletion vectors nor merge-engine=first-row");
-  }
+  ARROW_RETURN_NOT_OK(view.layout->writable);
   const History& history = view.store->history();
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest,
                         setup.from_memory ? history.LastSeen() : history.Latest());
@@ -62,7 +48,7 @@ Status TableWriter::Add(const BatchPtr& rows) {
 
 bool TableWriter::IsLong() const {
   constexpr int64_t kRowsOfALongWrite = 64 << 10;
-  return rows_in_ >= kRowsOfALongWrite || setup_.options.sync;
+  return rows_in_ >= kRowsOfALongWrite;
 }
 
 Result<Written> TableWriter::Commit() {
@@ -84,9 +70,13 @@ Result<Written> TableWriter::Commit() {
 }
 
 Status TableWriter::CheckCondition(const SnapshotPtr& latest) {
-  const std::optional<int64_t>& since = setup_.options.if_unchanged_since;
-  if (!since) return Status::OK();
-  Status status = CheckRowsUnchanged(view_, setup_.key_scope, *since, latest);
+  const WriteOptions& options = setup_.options;
+  const ReadTest in_scope = ReadsRange(view_, setup_.key_scope);
+  Status status = CheckCallersRead(view_, options.if_unchanged_since, latest, in_scope);
+  if (status.ok()) {
+    status = CheckCallersRead(view_, options.if_snapshot, latest,
+                              view_.layout->keyed() ? ReadsKeys(view_, buffer_) : in_scope);
+  }
   refused_ = Is(status, ErrorKind::kConflict);
   return status;
 }
@@ -124,9 +114,6 @@ Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
 
   const auto precondition = [&](const SnapshotPtr& previous) {
     ARROW_RETURN_NOT_OK(CheckCondition(previous));
-    if (options.sync) {
-      ARROW_RETURN_NOT_OK(CheckRowsUnchanged(view_, setup_.key_scope, IdOf(snapshot), previous));
-    }
     return buffer_.router().CheckIndexes(previous);
   };
   const size_t data_files = data_->created.size();
@@ -148,17 +135,9 @@ Status TableWriter::WriteData(const SnapshotPtr& snapshot, bool has_rivals, Comm
   const WriteOptions& options = setup_.options;
   ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
   if (!same_buckets) return Conflict("another writer has placed these keys in other buckets");
-  if (data_ && !options.sync && DataStillWins(snapshot)) return Status::OK();
+  if (data_ && DataStillWins(snapshot)) return Status::OK();
 
   DiscardData(race);
-  std::vector<Bucket> stored;
-  if (options.sync) {
-    ARROW_RETURN_NOT_OK(VisitBuckets(view_, snapshot, {}, [&](std::vector<Bucket> buckets) {
-      std::ranges::move(buckets, std::back_inserter(stored));
-      return Status::OK();
-    }));
-    std::ranges::sort(stored, {}, &Bucket::id);
-  }
   const int64_t head_start = has_rivals ? HeadStart(rows_in_, snapshot) : 0;
   const BucketRouter& router = buffer_.router();
   sequences_.resize(router.size());
@@ -167,12 +146,9 @@ Status TableWriter::WriteData(const SnapshotPtr& snapshot, bool has_rivals, Comm
   }
   counts_ = {.rows_in = rows_in_};
   data_began_at_ = IdOf(snapshot);
-  return buffer_.Write({.head_start = head_start,
-                        .sync_with = options.sync ? &stored : nullptr,
-                        .key_scope = setup_.key_scope,
-                        .dry_run = options.dry_run,
-                        .most_buckets = setup_.most_buckets},
-                       data_.emplace(), counts_);
+  return buffer_.Write(
+      {.head_start = head_start, .dry_run = options.dry_run, .most_buckets = setup_.most_buckets},
+      data_.emplace(), counts_);
 }
 
 bool TableWriter::DataStillWins(const SnapshotPtr& snapshot) const {
@@ -198,8 +174,8 @@ Result<std::string> TableWriter::Prepare() {
   if (view_.layout->dynamic_buckets()) {
     return Unsupported("a table with dynamic buckets (bucket=-1) cannot be written in parts");
   }
-  if (options.sync || options.dry_run || options.if_unchanged_since) {
-    return Invalid("a write in parts cannot be a sync, a dry run or conditional");
+  if (options.dry_run || options.if_unchanged_since || options.if_snapshot) {
+    return Invalid("a write in parts cannot be a dry run or conditional");
   }
   setup_.most_buckets = SIZE_MAX;  // The result lists every file.
   ARROW_RETURN_NOT_OK(buffer_.Finish());

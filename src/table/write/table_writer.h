@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "table/filter/filter.h"
 #include "table/write/write_buffer.h"
 
 namespace tarn {
@@ -24,8 +25,8 @@ struct Written {
 int64_t HeadStart(int64_t rows, const SnapshotPtr& latest);
 
 struct WriterSetup {
-  WriteOptions options;
-  Filter key_scope;  ///< A sync or a conditional write takes no notice of rows outside it.
+  WriteOptions options;  ///< Of a write that does not depend on the stored rows; see EditWriter.
+  Filter key_scope;      ///< A conditional write takes no notice of rows outside it.
   std::shared_ptr<HashIndexCache> indexes;
   /// For a write that is over in a moment, under a schema that was not checked just now. It starts
   /// from the last snapshot seen, and fails with kInvalid if the table has been altered.

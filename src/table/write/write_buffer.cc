@@ -7,15 +7,12 @@
 
 #include "table/merge/stream_merge.h"
 #include "table/merge/versions.h"
-#include "table/read/bucket_reader.h"
-#include "table/read/diff.h"
 #include "table/write/conform.h"
 #include "table/write/file_writer.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
 
 namespace tarn {
-namespace {
 
 BatchStream Observed(BatchStream rows,
                      absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
@@ -28,12 +25,12 @@ BatchStream Observed(BatchStream rows,
 void AddCounts(const CommitSummary& part, CommitSummary& total) {
   for (const auto count :
        {&CommitSummary::repeated_keys, &CommitSummary::rows_written, &CommitSummary::inserted,
-        &CommitSummary::updated, &CommitSummary::deleted, &CommitSummary::unchanged}) {
+        &CommitSummary::updated, &CommitSummary::deleted, &CommitSummary::unchanged,
+        &CommitSummary::files_dropped}) {
     total.*count += part.*count;
   }
+  total.deleted_is_upper_bound |= part.deleted_is_upper_bound;
 }
-
-}  // namespace
 
 BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence) {
   return MapStream(std::move(rows),
@@ -47,14 +44,16 @@ BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence) {
                    });
 }
 
-WriteBuffer::WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes)
-    : view_(std::move(view)), indexes_(std::move(indexes)) {
+WriteBuffer::WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes, SchemaPtr schema)
+    : view_(std::move(view)),
+      indexes_(std::move(indexes)),
+      schema_(schema ? std::move(schema) : ConformedSchema(*view_.layout)) {
   Reset();
 }
 
 void WriteBuffer::Reset() {
   router_ = std::make_unique<BucketRouter>(view_, indexes_);
-  sorter_ = std::make_unique<Sorter>(ConformedSchema(*view_.layout), view_.layout->sort_key,
+  sorter_ = std::make_unique<Sorter>(schema_, view_.layout->sort_key,
                                      view_.options().Number("write-buffer-size"), view_.runtime());
 }
 
@@ -90,9 +89,6 @@ Status WriteBuffer::Write(const Flush& flush, Changes& changes, CommitSummary& s
   if (view_.layout->keyed()) {
     ARROW_ASSIGN_OR_RAISE(merger, Merger::Make(view_.layout, view_.layout->all_columns));
   }
-  if (flush.sync_with != nullptr) {
-    for (const Bucket& bucket : *flush.sync_with) router_->Include(bucket);
-  }
   const auto write_range = [&](size_t begin, size_t end, Changes& range) {
     Mutex mutex;
     return ParallelFor(*view_.runtime().executor, end - begin, [&](size_t i) {
@@ -123,21 +119,13 @@ Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merge
   constexpr int64_t kRowsWorthAThread = 32 << 10;
   const int64_t rows_in = sorter_->RowsIn(number);
   FileTarget target{router_->IdOf(number), router_->TotalBucketsOf(number)};
-  int64_t highest = router_->HighestSequenceIn(number);
-  if (const Bucket* stored =
-          flush.sync_with ? FindBucket(*flush.sync_with, target.bucket) : nullptr) {
-    for (const FilePtr& file : stored->files) highest = std::max(highest, file->max_sequence);
-  }
-  const int64_t sequence = highest + 1 + (merger != nullptr ? flush.head_start : 0);
+  const int64_t sequence =
+      router_->HighestSequenceIn(number) + 1 + (merger != nullptr ? flush.head_start : 0);
   target.min_sequence = sequence;
   target.max_sequence = sequence + rows_in - 1;
 
-  BatchStream rows;
-  if (merger != nullptr) {
-    ARROW_ASSIGN_OR_RAISE(rows, MergedRows(number, sequence, flush, *merger, summary));
-  } else {
-    rows = sorter_->Sorted(number);
-  }
+  BatchStream rows =
+      merger != nullptr ? MergedRows(number, sequence, *merger, summary) : Sorted(number);
   rows = Observed(std::move(rows),
                   [&](const auto& batch) { summary.rows_written += batch.num_rows(); });
   if (flush.dry_run) return ForEachBatch(rows, [](const BatchPtr&) { return Status::OK(); });
@@ -147,48 +135,26 @@ Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merge
 
   if (view_.layout->producer != ChangelogProducer::kInput) return Status::OK();
   target.changelog = true;
-  CommitSummary counted_before;
-  if (flush.sync_with != nullptr) {
-    ARROW_ASSIGN_OR_RAISE(rows, MergedRows(number, sequence, flush, *merger, counted_before));
-  } else {
-    rows = Numbered(*view_.layout, sorter_->Sorted(number), sequence);
-  }
-  return WriteFiles(view_, target, std::move(rows), changes);
+  return WriteFiles(view_, target, Numbered(*view_.layout, Sorted(number), sequence), changes);
 }
 
-Result<BatchStream> WriteBuffer::MergedRows(uint32_t number, int64_t sequence, const Flush& flush,
-                                            const Merger& merger, CommitSummary& summary) const {
+GroupStream WriteBuffer::Groups(uint32_t number) const {
+  std::vector<SortedInput> runs;
+  for (BatchStream& run : sorter_->Runs(number)) runs.push_back({std::move(run)});
+  return MergeRuns(std::move(runs), view_.layout->sort_key);
+}
+
+BatchStream WriteBuffer::MergedRows(uint32_t number, int64_t sequence, const Merger& merger,
+                                    CommitSummary& summary) const {
   const Layout& layout = *view_.layout;
   std::vector<SortedInput> runs;
   for (BatchStream& run : sorter_->Runs(number)) {
     runs.push_back({Numbered(layout, std::move(run), sequence)});
   }
   summary.repeated_keys = sorter_->RowsIn(number);
-  BatchStream rows = Observed(
+  return Observed(
       FoldGroups(MergeRuns(std::move(runs), layout.sort_key), merger, Merger::Retractions::kKeep),
       [&](const auto& batch) { summary.repeated_keys -= batch.num_rows(); });
-  if (flush.sync_with == nullptr) return rows;
-
-  rows = Observed(MapStream(std::move(rows), DropRetractions),
-                  [&](const auto& batch) { summary.unchanged += batch.num_rows(); });
-  const Bucket* stored = FindBucket(*flush.sync_with, router_->IdOf(number));
-  ARROW_ASSIGN_OR_RAISE(BatchStream before,
-                        MergeBucket(view_, stored != nullptr ? *stored : Bucket(), merger,
-                                    Merger::Retractions::kDrop, flush.key_scope));
-  before = MapStream(std::move(before), [&](const BatchPtr& batch) -> Result<BatchPtr> {
-    ARROW_ASSIGN_OR_RAISE(const auto in_scope, flush.key_scope.Select(*batch, layout.all_columns));
-    return KeepRows(batch, in_scope);
-  });
-  BatchStream differences = DiffStreams(view_.layout, layout.all_columns, std::move(before),
-                                        std::move(rows), {.with_old_rows = false});
-  return Observed(Numbered(layout, std::move(differences), sequence), [&](const auto& batch) {
-    const std::span<const RowKind> kinds = KindsOf(batch);
-    const int64_t deleted = std::ranges::count(kinds, RowKind::kDelete);
-    summary.inserted += std::ranges::count(kinds, RowKind::kInsert);
-    summary.updated += std::ranges::count(kinds, RowKind::kUpdateAfter);
-    summary.deleted += deleted;
-    summary.unchanged -= batch.num_rows() - deleted;
-  });
 }
 
 }  // namespace tarn

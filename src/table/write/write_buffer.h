@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "table/filter/filter.h"
 #include "table/merge/merger.h"
 #include "table/merge/sorter.h"
+#include "table/merge/stream_merge.h"
 #include "table/write/bucket_router.h"
 #include "tarn/writer.h"
 
@@ -15,12 +15,20 @@ namespace tarn {
 /// Conformed rows or version batches, as version batches with this sequence number.
 BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence);
 
+/// The same batches, each shown to `observe` first.
+BatchStream Observed(BatchStream rows, absl::AnyInvocable<void(const arrow::RecordBatch&)> observe);
+
+/// Adds the counts of what became of rows.
+void AddCounts(const CommitSummary& part, CommitSummary& total);
+
 /// Keeps its rows until it is destroyed, so that a commit that loses a race can write them again.
 /// A key has one row in what it writes, so all rows of a bucket share one sequence number.
 /// For one thread.
 class WriteBuffer {
  public:
-  WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes);
+  /// `schema` is ConformedSchema(), perhaps with more columns for a caller that only reads
+  /// Groups().
+  WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes, SchemaPtr schema = nullptr);
 
   /// Takes the result of Conform().
   Status Add(const BatchPtr& rows);
@@ -36,9 +44,6 @@ class WriteBuffer {
   struct Flush {
     /// Added to each bucket's next sequence number, so that others' commits meanwhile stay below.
     int64_t head_start = 0;
-    /// If set, every bucket of the table; only the differences from them are written.
-    const std::vector<Bucket>* sync_with = nullptr;
-    Filter key_scope;  ///< Of those buckets' rows, the ones that count.
     bool dry_run = false;
     /// With more buckets than this, it spills the changes as it goes.
     size_t most_buckets = SIZE_MAX;
@@ -47,15 +52,24 @@ class WriteBuffer {
   /// Writes data files and the `input` changelog, and sets the summary's counts.
   Status Write(const Flush& flush, Changes& changes, CommitSummary& summary);
 
+  // After Finish(), and from any thread. `number` is the router's; the buffer outlives the streams.
+
+  int64_t RowsIn(uint32_t number) const { return sorter_->RowsIn(number); }
+  /// The rows as they were added, by key and then by arrival.
+  BatchStream Sorted(uint32_t number) const { return sorter_->Sorted(number); }
+  GroupStream Groups(uint32_t number) const;
+  /// One version for each key. It counts the summary's `repeated_keys`.
+  BatchStream MergedRows(uint32_t number, int64_t sequence, const Merger& merger,
+                         CommitSummary& summary) const;
+
  private:
   Status WriteBucket(uint32_t number, const Flush& flush, const Merger* merger, Changes& changes,
                      CommitSummary& summary) const;
-  Result<BatchStream> MergedRows(uint32_t number, int64_t sequence, const Flush& flush,
-                                 const Merger& merger, CommitSummary& summary) const;
   void Reset();
 
   TableView view_;
   std::shared_ptr<HashIndexCache> indexes_;
+  SchemaPtr schema_;
   std::unique_ptr<BucketRouter> router_;
   std::unique_ptr<Sorter> sorter_;
 };

@@ -1,0 +1,170 @@
+// Completing a patch's rows from the stored ones. They then merge as any written rows do.
+#include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+
+#include "format/value.h"
+#include "table/merge/versions.h"
+#include "table/read/bucket_reader.h"
+#include "table/schema/merge_rules.h"
+#include "table/write/key_streams.h"
+#include "table/write/row_edit.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+// Whether writing a column's own value again would change it. A null leaves such a column alone.
+bool Accumulates(const MergeRules& rules, int column) {
+  if (rules.columns.empty()) return false;
+  const Aggregate function = rules.columns[column].function;
+  return function == Aggregate::kSum || function == Aggregate::kProduct ||
+         function == Aggregate::kListAgg;
+}
+
+// For some keys, where each value of each given row comes from.
+class PatchCompleter {
+ public:
+  // The stored rows become the last of the sources.
+  PatchCompleter(const EditInput& input, const MergeRules& rules, VersionGroups given,
+                 const BatchPtr& stored)
+      : input_(input),
+        layout_(*input.view.layout),
+        rules_(rules),
+        given_(std::move(given)),
+        width_(static_cast<int>(layout_.all_columns.size())),
+        origins_(width_) {
+    given_.sources.push_back(stored);
+  }
+
+  // Call it for each key in turn. `stored_row` is null if the key has none.
+  void AddKey(size_t key, std::optional<uint32_t> stored_row) {
+    const auto stored_source = static_cast<uint32_t>(given_.sources.size() - 1);
+    current_.assign(width_, stored_row ? RowRef{stored_source, *stored_row} : RowRef());
+    for (const RowRef version : VersionsOf(given_, key)) AddRow(version);
+  }
+
+  // The completed rows, as the versions of their keys.
+  Result<VersionGroups> Finish(int64_t sequence) {
+    const int64_t rows = std::ssize(kinds_);
+    std::vector<ArrayPtr> columns(width_);
+    for (const int column : layout_.all_columns) {
+      std::vector<ArrayPtr> sources;
+      for (const BatchPtr& source : given_.sources) sources.push_back(source->column(column));
+      ARROW_ASSIGN_OR_RAISE(columns[column], Gather(sources, origins_[column]));
+    }
+    ARROW_RETURN_NOT_OK(CheckRequired(columns));
+    ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), ConstantSequence(sequence, rows));
+    columns.push_back(KindArray(std::move(kinds_)));
+    VersionGroups completed{.sources = {arrow::RecordBatch::Make(
+                                VersionSchema(layout_, layout_.all_columns), rows, columns)},
+                            .levels = {0},
+                            .ends = given_.ends};
+    for (uint32_t row = 0; row < rows; ++row) completed.versions.push_back({0, row});
+    return completed;
+  }
+
+ private:
+  template <typename T>
+  T Cell(RowRef row, int position) const {
+    return given_.sources[row.source]->column_data(position)->GetValues<T>(1)[row.row];
+  }
+
+  Value ValueOf(RowRef row, int column) const {
+    return row.is_null() ? Value() : ValueAt(*given_.sources[row.source]->column(column), row.row);
+  }
+
+  // By the sequence fields, of the row that was added last.
+  bool IsOlderThanCurrent() const {
+    for (const int column : layout_.sequence_fields) {
+      const Value added = ValueOf(origins_[column].back(), column);
+      const Value current = ValueOf(current_[column], column);
+      if (const int order = Compare(added, current); order != 0) {
+        return (order < 0) != (rules_.descending && !IsNull(added) && !IsNull(current));
+      }
+    }
+    return false;
+  }
+
+  void AddRow(RowRef version) {
+    const RowKind kind = kinds_.emplace_back(Cell<RowKind>(version, width_));
+    for (std::vector<RowRef>& origins : origins_) origins.push_back(version);
+    if (!IsRetraction(kind)) {
+      for (const int column : input_.omitted[Cell<int32_t>(version, width_ + 1)]) {
+        if (!Accumulates(rules_, column)) origins_[column].back() = current_[column];
+      }
+    }
+    // A -U only announces the row that follows it.
+    if (kind == RowKind::kUpdateBefore || IsOlderThanCurrent()) return;
+    for (int column = 0; column < width_; ++column) {
+      current_[column] = kind == RowKind::kDelete ? RowRef() : origins_[column].back();
+    }
+  }
+
+  Status CheckRequired(std::span<const ArrayPtr> columns) const {
+    for (const auto& [column, name] : input_.edit.required) {
+      for (int64_t row = 0; columns[column]->null_count() > 0 && row < std::ssize(kinds_); ++row) {
+        if (columns[column]->IsValid(row) || IsRetraction(kinds_[row])) continue;
+        return Invalid("column {} is NOT NULL, so a patch must give it {}", Quote(name),
+                       Accumulates(rules_, column) ? "a value to aggregate"
+                                                   : "a value for a key that has no row yet");
+      }
+    }
+    return Status::OK();
+  }
+
+  const EditInput& input_;
+  const Layout& layout_;
+  const MergeRules& rules_;
+  VersionGroups given_;
+  const int width_;
+  std::vector<RowRef> current_;               // By column: the key's row so far.
+  std::vector<std::vector<RowRef>> origins_;  // By column, then by completed row.
+  std::vector<RowKind> kinds_;
+};
+
+// `stored` has the numbers of the keys that had a row.
+void CountPatched(const Merged& patched, std::span<const uint32_t> stored, CommitSummary& counts) {
+  const std::span<const RowKind> kinds = KindsOf(*patched.rows);
+  for (size_t row = 0; row < kinds.size(); ++row) {
+    const bool had_row = std::ranges::binary_search(stored, patched.keys[row]);
+    if (!IsRetraction(kinds[row])) {
+      ++(had_row ? counts.updated : counts.inserted);
+    } else if (had_row) {
+      ++counts.deleted;
+    }
+  }
+}
+
+}  // namespace
+
+Result<BatchStream> PatchedVersions(const EditInput& input, const EditedBucket& bucket,
+                                    EditPart& part) {
+  if (!bucket.number) return StreamOf({});
+  const LayoutPtr& layout = input.view.layout;
+  ARROW_ASSIGN_OR_RAISE(MergeRules rules, MergeRules::Of(*layout));
+  ARROW_ASSIGN_OR_RAISE(const Merger merger, Merger::Make(layout, layout->all_columns));
+  ARROW_ASSIGN_OR_RAISE(KeyReader reader, KeyReader::Make(input.view, bucket.stored, merger));
+  return MapGroups(
+      input.given.Groups(*bucket.number),
+      [&input, &part, merger, rules = std::move(rules),
+       reader = std::move(reader)](VersionGroups given) mutable -> Result<BatchPtr> {
+        const size_t count = given.ends.size();
+        part.counts.repeated_keys += std::ssize(given.versions) - std::ssize(given.ends);
+        ARROW_ASSIGN_OR_RAISE(const auto keys, KeysOfGroups(given, input.view.layout->sort_key));
+        ARROW_ASSIGN_OR_RAISE(const Merged stored, reader.FindRows(*keys));
+        PatchCompleter completer(input, rules, std::move(given), stored.rows);
+        for (uint32_t key = 0, next = 0; key < count; ++key) {
+          const bool has_row = next < stored.keys.size() && stored.keys[next] == key;
+          completer.AddKey(key, has_row ? std::optional(next++) : std::nullopt);
+        }
+        ARROW_ASSIGN_OR_RAISE(VersionGroups completed, completer.Finish(part.sequence));
+        ARROW_ASSIGN_OR_RAISE(const Merged patched,
+                              merger.Fold(std::move(completed), Merger::Retractions::kKeep));
+        CountPatched(patched, stored.keys, part.counts);
+        return patched.rows;
+      });
+}
+
+}  // namespace tarn

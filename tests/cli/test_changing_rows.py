@@ -1,0 +1,114 @@
+"""delete, update and the ways of reloading, as a user types them."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from .test_docs import run, steps
+
+SALES = "day,id,qty,note\n1,1,5,a\n1,2,6,b\n2,1,7,c\n2,2,8,d\n"
+
+
+def rows(tarn, table):
+    return sorted(tarn("scan", table).stdout.splitlines()[1:])
+
+
+@pytest.fixture(params=["sales", "shared#sales"])
+def sales(tarn, request):
+    """A plain table, and a logical one whose neighbour has the same rows and must keep them."""
+    flags = [] if "#" in request.param else ["--partition-by", "day"]
+    tarn("import", request.param, "-", "--key", "day,id", *flags, stdin=SALES)
+    tarn("import", "shared#other", "-", "--key", "day,id", stdin=SALES)
+    yield request.param
+    assert rows(tarn, "shared#other") == SALES.splitlines()[1:]
+
+
+def test_the_manual(tarn, root):
+    found = list(steps(root / "docs" / "changing-rows.md"))
+    assert len(found) > 5
+    for script, shown in found:
+        assert shown in (None, run(tarn, script)), script
+
+
+def test_delete_and_update(tarn, sales):
+    assert "Would delete 2 rows" in tarn("delete", sales, "--where", "id = 2", "--dry-run").stderr
+    assert "Would delete 1 key" in tarn("delete", sales, "1,1", "--dry-run").stderr
+    done = tarn("update", sales, "--set", "note='it''s'", "qty=NULL", "--where", "id = 2 OR qty = 7")
+    assert "Updated 3 rows" in done.stderr
+    assert "Deleted 1 row" in tarn("delete", sales, "--where", "day = 2 AND id > 1").stderr
+    assert "No row meets" in tarn("delete", sales, "--where", "qty > 100").stderr
+    assert rows(tarn, sales) == ["1,1,5,a", "1,2,,it's", "2,1,,it's"]
+    tarn("delete", sales, "--where", "TRUE")
+    assert rows(tarn, sales) == []
+
+
+def test_sync_where_and_patch(tarn, sales):
+    done = tarn("import", sales, "-", "--sync", "--where", "day=2", stdin="day,id,qty,note\n2,3,9,e")
+    assert "1 inserted, 0 updated, 2 deleted" in done.stderr
+    done = tarn("import", sales, "-", "--patch", stdin="day,id,qty\n1,1,50\n3,1,60\n")
+    assert "1 inserted, 1 patched" in done.stderr
+    assert "null" not in done.stderr
+    assert rows(tarn, sales) == ["1,1,50,a", "1,2,6,b", "2,3,9,e", "3,1,60,"]
+
+
+def test_overwrite(tarn, sales):
+    done = tarn("import", sales, "-", "--overwrite", stdin="day,id,qty,note\n")
+    assert "nothing to overwrite" in done.stderr
+    assert len(rows(tarn, sales)) == 4
+    tarn("import", sales, "-", "--overwrite", stdin="day,id,qty,note\n2,3,9,e\n")
+    untouched = [] if "#" in sales else ["1,1,5,a", "1,2,6,b"]
+    assert rows(tarn, sales) == [*untouched, "2,3,9,e"]
+
+
+def test_a_sync_of_a_header_says_what_it_does(tarn, sales):
+    (tarn.folder / "none.csv").write_text("day,id,qty,note\n")
+    said = tarn("import", sales, "none.csv", "--sync", "--dry-run").stderr
+    assert "none.csv has only a header and no rows, so the sync would delete every row (4" in said
+    assert "leaving the table empty" in tarn("import", sales, "none.csv", "--sync").stderr
+
+
+def test_mistakes_are_refused_and_change_nothing(tarn, sales):
+    (tarn.folder / "in.csv").write_text(SALES)
+    for words, message in [
+        (["delete", "1,1", "--where", "id = 1"], "not both"),
+        (["delete", "--where", " "], "condition"),
+        (["delete", "--where", "id = 1", "--trim"], "--trim needs --keys"),
+        (["delete", "--where", "qty < now()"], "needs a date or timestamp column"),
+        (["delete", "--where", "id = 1", "--if-snapshot", "0"], "changed since snapshot 0"),
+        (["update", "--set", "qty=1"], "needs --where"),
+        (["update", "--set", "qty=qty+1", "--where", "TRUE"], "column 'qty'"),
+        (["update", "--set", "qyt=1", "--where", "TRUE"], "'qty'"),
+        (["update", "--set", "id=1", "--where", "TRUE"], "cannot update column 'id'"),
+        (["import", "in.csv", "--where", "day = 1"], "needs --sync"),
+        (["import", "in.csv", "--sync", "--where", "day = 1"], "in.csv: row 3 does not meet"),
+        (["import", "in.csv", "--sync", "--patch"], "exclude each other"),
+        (["import", "in.csv", "--overwrite", "--commit-every", "1"], "--commit-every"),
+    ]:
+        assert message in tarn(words[0], sales, *words[1:], status=2).stderr, words
+    assert rows(tarn, sales) == SALES.splitlines()[1:]
+
+
+def test_now_is_in_utc_whatever_the_time_zone(tarn):
+    tarn.env["TZ"] = "Pacific/Auckland"
+    now = datetime.now(UTC)
+    times = [now - timedelta(hours=hours) for hours in (1, 3, 100)]
+    text = "".join(f"{i},{t:%F %T},{t:%FT%TZ},{t:%F}\n" for i, t in enumerate(times))
+    tarn("import", "t", "-", stdin="id,plain,zoned,day\n" + text)
+    for where, count in [
+        ("plain < now() - INTERVAL '2 hours'", 2),
+        ("zoned < NOW() - interval 2 HOUR", 2),
+        ("zoned BETWEEN now() - INTERVAL '1' DAY + INTERVAL '22 h' AND now()", 1),
+        ("now() - INTERVAL '3 days' > day", 1),
+    ]:
+        assert tarn("scan", "t", "--count", "--where", where).stdout == f"{count}\n", where
+    for interval in ("INTERVAL '1 month'", "INTERVAL '7'", "7", "INTERVAL '9999999 days'"):
+        tarn("delete", "t", "--where", f"plain < now() - {interval}", status=2)
+
+
+def test_rows_expire_by_a_timestamp(tarn):
+    times = [datetime.now(UTC) - timedelta(days=days) for days in (1, 40)]
+    text = "id,seen\n" + "".join(f"{i},{t:%F %T}\n" for i, t in enumerate(times))
+    options = ["-orecord-level.expire-time=30d", "-orecord-level.time-field=seen"]
+    tarn("import", "t", "-", "--key", "id", *options, stdin=text)
+    tarn("maintain", "t")
+    assert tarn("scan", "t", "--columns", "id").stdout == "id\n0\n"

@@ -1,0 +1,71 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+import tarn
+
+
+def rows(table):
+    return sorted(tuple(row.values()) for row in pa.table(table.scan()).to_pylist())
+
+
+def test_each_way_of_changing_rows(planes):
+    assert planes.update({"model": None, "year": 1}, where="model = 'a'")["updated"] == 2
+    assert planes.delete(where="year = 1", dry_run=True)["deleted"] == 2
+    assert planes.delete(where="tailnum > 'N2'")["deleted"] == 1
+    planes.patch([{"tailnum": "N1", "model": "c"}, {"tailnum": "N2", "year": 5}])
+    assert rows(planes) == [("N1", 1, "c"), ("N2", 5, "b")]
+    assert planes.sync([{"tailnum": "N4", "year": 9}], where="year > 3")["deleted"] == 1
+    assert rows(planes) == [("N1", 1, "c"), ("N4", 9, None)]
+    planes.overwrite({"tailnum": ["N5"], "year": [2], "model": ["d"]})
+    assert rows(planes) == [("N5", 2, "d")]
+    assert planes.get("N1") is None
+    for mistake in ({}, {"keys": ["N5"], "where": "TRUE"}, {"keys": ["N5"], "dry_run": True}):
+        with pytest.raises(TypeError):
+            planes.delete(**mistake)
+    with pytest.raises(tarn.InvalidError, match="no condition"):
+        planes.delete(where="")
+
+
+@pytest.mark.parametrize("address", ["t", "shared#t"])
+def test_a_patch_may_leave_out_a_required_column_only_of_a_stored_row(address):
+    table = tarn.create(address, {"k": "INT", "name": "STRING NOT NULL", "n": "INT"}, key="k")
+    table.upsert([{"k": 1, "name": "a", "n": 1}])
+    table.patch([{"k": 1, "n": 2}])
+    with pytest.raises(tarn.InvalidError, match="'name' is NOT NULL"):
+        table.patch([{"k": 1, "n": 3}, {"k": 2, "n": 3}])
+    with pytest.raises(tarn.InvalidError, match="'name' is NOT NULL"):
+        table.update({"name": None}, where="k = 1")
+    assert rows(table) == [(1, "a", 2)]
+
+
+def test_an_upsert_that_nulls_columns_says_so_once(planes):
+    with pytest.warns(UserWarning, match="no column for 'model'; the rows have null there"):
+        planes.upsert({"tailnum": ["N1"], "year": [1]})
+    merging = tarn.create("m", planes.schema, "tailnum", options={"merge-engine": "partial-update"})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for table in (planes, merging):
+            table.upsert({"tailnum": ["N1"], "year": [1]})
+
+
+@pytest.mark.parametrize("vectors", [False, True])
+def test_if_snapshot_loses_no_increment(vectors):
+    options = {"deletion-vectors.enabled": vectors}
+    tarn.create("t", {"k": "INT", "n": "INT"}, "k", options=options).upsert([{"k": 1, "n": 0}])
+
+    def count_up(times):
+        table = tarn.open("t")
+        while times:
+            read = table.snapshot
+            try:
+                table.upsert([{"k": 1, "n": table.get(1, at=read)["n"] + 1}], if_snapshot=read)
+                times -= 1
+            except tarn.ConflictError:
+                continue
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(count_up, [8, 8, 8]))
+    assert rows(tarn.open("t")) == [(1, 24)]
