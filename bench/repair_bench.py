@@ -39,7 +39,12 @@ def made_once(name: str, make: Callable[[Path], object]) -> Path:
 
 
 def measure(
-    case: str, system: str, source: str | Path, where: str, change: Callable[[Path], int], *words: str
+    case: str,
+    system: str,
+    source: str | Path,
+    where: str,
+    change: Callable[[Path], int],
+    *words: str,
 ) -> None:
     """Times `change` on fresh copies, from opening on. `words` are the same as a command."""
     copy, wanted = rig.DATA / "repaired", count(where)
@@ -51,7 +56,9 @@ def measure(
     extra: dict[str, Any] = {}
     if words:
         copy_afresh()
-        extra["peak_mb"] = rig.run(rig.TARN, words[0], copy, *words[1:], "--where", where, "--quiet")
+        extra["peak_mb"] = rig.run(
+            rig.TARN, words[0], copy, *words[1:], "--where", where, "--quiet"
+        )
     rig.report(case, system, wanted, seconds, **extra)
 
 

@@ -139,13 +139,16 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
     return acknowledge(Format(R"({{"snapshot":{},"rows":{}}})", snapshot, rows));
   };
   std::unique_ptr<Writer> writer;
-  if (request.atomic) {
-    ARROW_ASSIGN_OR_RAISE(writer, table.NewWriter({}));
-  }
+  const auto open_writer = [&](const arrow::RecordBatch& first) -> Status {
+    ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table.Definition());
+    const bool by_key = request.deletes && first.num_columns() == std::ssize(definition.key);
+    return table.NewWriter({.delete_keys = by_key}).Value(&writer);
+  };
   while (true) {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ReceiveBatch(state, peer));
     if (!batch) break;
     if (served->retired()) return Conflict("the table {} was dropped", Quote(served->name()));
+    if (request.atomic && !writer) ARROW_RETURN_NOT_OK(open_writer(*batch));
     const SteadyTime started = SteadyNow();
     int64_t snapshot = 0;
     ARROW_RETURN_NOT_OK(state.writes.Run(arrow::util::TotalBufferSize(*batch), peer.has_left, [&] {
@@ -157,7 +160,10 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
     state.activity.traffic[Protocol::kFlight].Record(started, 1, 0);
     if (!writer) ARROW_RETURN_NOT_OK(committed(snapshot, batch->num_rows()));
   }
-  if (!writer) return Status::OK();
+  if (!request.atomic) return Status::OK();
+  if (!writer) {
+    ARROW_ASSIGN_OR_RAISE(writer, table.NewWriter({}));
+  }
   ARROW_ASSIGN_OR_RAISE(const CommitSummary summary, writer->Commit());
   return committed(summary.snapshot, summary.rows_in);
 }

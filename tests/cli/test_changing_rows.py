@@ -4,8 +4,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from .test_docs import run, steps
-
 SALES = "day,id,qty,note\n1,1,5,a\n1,2,6,b\n2,1,7,c\n2,2,8,d\n"
 
 
@@ -23,17 +21,12 @@ def sales(tarn, request):
     assert rows(tarn, "shared#other") == SALES.splitlines()[1:]
 
 
-def test_the_manual(tarn, root):
-    found = list(steps(root / "docs" / "changing-rows.md"))
-    assert len(found) > 5
-    for script, shown in found:
-        assert shown in (None, run(tarn, script)), script
-
-
 def test_delete_and_update(tarn, sales):
     assert "Would delete 2 rows" in tarn("delete", sales, "--where", "id = 2", "--dry-run").stderr
     assert "Would delete 1 key" in tarn("delete", sales, "1,1", "--dry-run").stderr
-    done = tarn("update", sales, "--set", "note='it''s'", "qty=NULL", "--where", "id = 2 OR qty = 7")
+    done = tarn(
+        "update", sales, "--set", "note='it''s'", "qty=NULL", "--where", "id = 2 OR qty = 7"
+    )
     assert "Updated 3 rows" in done.stderr
     assert "Deleted 1 row" in tarn("delete", sales, "--where", "day = 2 AND id > 1").stderr
     assert "No row meets" in tarn("delete", sales, "--where", "qty > 100").stderr
@@ -43,7 +36,9 @@ def test_delete_and_update(tarn, sales):
 
 
 def test_sync_where_and_patch(tarn, sales):
-    done = tarn("import", sales, "-", "--sync", "--where", "day=2", stdin="day,id,qty,note\n2,3,9,e")
+    done = tarn(
+        "import", sales, "-", "--sync", "--where", "day=2", stdin="day,id,qty,note\n2,3,9,e"
+    )
     assert "1 inserted, 0 updated, 2 deleted" in done.stderr
     done = tarn("import", sales, "-", "--patch", stdin="day,id,qty\n1,1,50\n3,1,60\n")
     assert "1 inserted, 1 patched" in done.stderr

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 
+import pytest
+
 
 def steps(page):
     """Each `sh` block, and each `$ ` line of a `console` block with the output shown under it."""
@@ -26,8 +28,9 @@ def run(tarn, script):
     )
 
 
-def test_the_tutorial(tarn, root):
-    found = list(steps(root / "docs" / "tutorial.md"))
+@pytest.mark.parametrize("page", ["tutorial.md", "changing-rows.md"])
+def test_the_examples(tarn, root, page):
+    found = list(steps(root / "docs" / page))
     assert len(found) > 10
     for script, shown in found:
         printed = run(tarn, script)
