@@ -120,7 +120,7 @@ const Registration kDelete({
     .operands = "TABLE [KEY...]",
     .details = "A KEY of several columns is one CSV record, in the order of the table's key. A key "
                "that has no row is no error. All the rows go in one commit. Partitions and files "
-               "that a condition covers whole are dropped unread.",
+               "that a condition covers whole are dropped unread. A time in it may be now() - INTERVAL '90 days'.",
     .flags = {kKeysFlag,
               {"--where", "EXPR", "Delete the rows that meet this SQL condition"},
               kCountOnlyFlag,
@@ -128,7 +128,7 @@ const Registration kDelete({
     .groups = {kFileGroup},
     .examples = {"tarn delete lake/planes N14228 N24211", "tarn delete lake/sales 2024-05-14,1007",
                  "tarn delete lake/planes --where 'year < 1970' --dry-run",
-                 "tarn delete lake/sales --where \"day < now() - INTERVAL '90 days'\""},
+                 "tarn delete lake/sales --where \"day < '2024-01-01'\""},
     .run = RunDelete,
 });
 
@@ -185,7 +185,7 @@ const Registration kUpdate({
               {"--where", "EXPR", "Update the rows that meet this SQL condition"},
               kCountOnlyFlag,
               kIfSnapshotFlag},
-    .examples = {"tarn update lake/planes --set seats=55 --where \"model = 'EMB-145XR'\"",
+    .examples = {"tarn update lake/planes --set seats=55 --where 'seats = 0'",
                  "tarn update lake/planes --set speed=NULL --where 'speed < 100' --dry-run"},
     .run = RunUpdate,
 });

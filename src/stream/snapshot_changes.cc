@@ -11,6 +11,7 @@
 #include "table/merge/versions.h"
 #include "table/read/bucket_reader.h"
 #include "table/read/diff.h"
+#include "table/read/rewritten_rows.h"
 #include "table/read/scan.h"
 #include "table/read/sections.h"
 
@@ -242,10 +243,21 @@ class ChangePlanner {
            written = found != lifted_.end() ? found->second : std::vector<FilePtr>()] {
             return DiffBuckets(view, before, after, diff, written);
           });
+    } else if (snapshot_.properties.contains(kRewriteProperty)) {
+      AddRewrittenRows(before, after);
     } else {
       AddRowsOnlyIn(before, after, RowKind::kDelete);
       AddRowsOnlyIn(after, before, RowKind::kInsert);
     }
+  }
+
+  void AddRewrittenRows(const Bucket& before, const Bucket& after) {
+    const bool in_place = snapshot_.properties.at(kRewriteProperty) == kRewriteUpdates;
+    parts_.emplace_back([view = view_, before, after, in_place]() -> Result<BatchStream> {
+      ARROW_ASSIGN_OR_RAISE(BatchStream old_rows, RowsOnlyIn(view, before, after));
+      ARROW_ASSIGN_OR_RAISE(BatchStream new_rows, RowsOnlyIn(view, after, before));
+      return DiffRewrittenRows(std::move(old_rows), std::move(new_rows), in_place);
+    });
   }
 
   void AddRowsOnlyIn(const Bucket& side, const Bucket& other, RowKind kind) {

@@ -72,7 +72,7 @@ def test_mistakes_are_refused_and_change_nothing(tarn, sales):
         (["delete", "--where", "id = 1", "--if-snapshot", "0"], "changed since snapshot 0"),
         (["update", "--set", "qty=1"], "needs --where"),
         (["update", "--set", "qty=qty+1", "--where", "TRUE"], "column 'qty'"),
-        (["update", "--set", "qyt=1", "--where", "TRUE"], "'qty'"),
+        (["update", "--set", "qyt=1", "--where", "TRUE"], "no column 'qyt'"),
         (["update", "--set", "id=1", "--where", "TRUE"], "cannot update column 'id'"),
         (["import", "in.csv", "--where", "day = 1"], "needs --sync"),
         (["import", "in.csv", "--sync", "--where", "day = 1"], "in.csv: row 3 does not meet"),

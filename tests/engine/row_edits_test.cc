@@ -241,6 +241,20 @@ TEST_F(RowEditTest, ADeleteByKeyDeletesUnderEveryMergeEngine) {
   }
 }
 
+TEST_F(RowEditTest, TheFollowerOfAnAppendTableGetsOnlyTheRowsThatChanged) {
+  ASSERT_OK(Create({{"write-only", "true"}}, {}));
+  for (const int first : {0, 1000, 2000}) ASSERT_OK(table->Upsert(Many(first, 700, 1, "a")));
+  Replica replica(*table, {});
+  ASSERT_EQ(replica.Rows().size(), 2100);
+  ASSERT_OK(table->DeleteWhere({.where = "k IN (0, 350, 351, 2699)"}));
+  EXPECT_THAT(Must(replica.CatchUp()),
+              ElementsAre("-D 0|0|a", "-D 350|0|a", "-D 351|1|a", "-D 2699|4|a"));
+  ASSERT_OK(table->UpdateWhere(Only({2}, R"([["b"]])"), {.where = "k IN (7, 1400)"}));
+  EXPECT_THAT(Must(replica.CatchUp()),
+              ElementsAre("-D 7|0|a", "+I 7|0|b", "-D 1400|0|a", "+I 1400|0|b"));
+  EXPECT_THAT(Scan({.limit = 1}), ElementsAre("1|1|a"));
+}
+
 TEST_F(RowEditTest, AChangelogHasTheRowsOfReplacedFiles) {
   for (const char* producer : {"input", "lookup", "full-compaction"}) {
     SCOPED_TRACE(producer);

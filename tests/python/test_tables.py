@@ -181,7 +181,7 @@ def test_wait_for_upkeep(tmp_path):
 
 def test_a_prepared_write_is_committed_once(planes):
     rows = [pa.record_batch({"tailnum": ["N4"]})]
-    prepared = [tarn.table.fill(planes._core.new_writer(False, False), rows).prepare()]
+    prepared = [tarn.table.fill(planes._core.new_writer(tarn._core.WriteOptions()), rows).prepare()]
     planes._core.commit_prepared(prepared)
     with pytest.raises(tarn.ConflictError) as caught:
         planes._core.commit_prepared(prepared)

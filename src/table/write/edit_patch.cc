@@ -125,11 +125,13 @@ class PatchCompleter {
 };
 
 // `stored` has the numbers of the keys that had a row.
-void CountPatched(const Merged& patched, std::span<const uint32_t> stored, CommitSummary& counts) {
+void CountPatched(const Layout& layout, const Merged& patched, std::span<const uint32_t> stored, CommitSummary& counts) {
   const std::span<const RowKind> kinds = KindsOf(*patched.rows);
   for (size_t row = 0; row < kinds.size(); ++row) {
     const bool had_row = std::ranges::binary_search(stored, patched.keys[row]);
-    if (!IsRetraction(kinds[row])) {
+    if (had_row && layout.engine == MergeEngine::kFirstRow) {
+ ++counts.unchanged;
+} else if (!IsRetraction(kinds[row])) {
       ++(had_row ? counts.updated : counts.inserted);
     } else if (had_row) {
       ++counts.deleted;
@@ -162,7 +164,7 @@ Result<BatchStream> PatchedVersions(const EditInput& input, const EditedBucket& 
         ARROW_ASSIGN_OR_RAISE(VersionGroups completed, completer.Finish(part.sequence));
         ARROW_ASSIGN_OR_RAISE(const Merged patched,
                               merger.Fold(std::move(completed), Merger::Retractions::kKeep));
-        CountPatched(patched, stored.keys, part.counts);
+        CountPatched(*input.view.layout, patched, stored.keys, part.counts);
         return patched.rows;
       });
 }

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "table/metadata/lineage.h"
+#include "table/read/rewritten_rows.h"
 #include "table/write/compaction.h"
 #include "table/write/conform.h"
 #include "table/write/lift_all.h"
@@ -41,6 +42,11 @@ std::string NameOfPart(std::string_view work, const Bucket& files) {
   PackBytes(files.deletion_index ? files.deletion_index->name : "", name);
   for (const FilePtr& file : files.files) PackBytes(IdentityOf(files.id, *file), name);
   return name;
+}
+
+std::map<std::string, std::string> PropertiesOfEdit(const Layout& layout, const RowEdit& edit) {
+  if (layout.keyed() || edit.takes_rows()) return {};
+  return {{kRewriteProperty, edit.kind == RowEdit::kUpdate ? kRewriteUpdates : kRewriteDeletes}};
 }
 
 using EditJobs = std::vector<std::function<Status()>>;
@@ -150,7 +156,8 @@ Result<SnapshotPtr> EditWriter::Attempt(CommitRace& race) {
   Result<SnapshotPtr> committed =
       tarn::Commit(view_, changes,
                    {.kind = replaces_files_ ? CommitKind::kOverwrite : CommitKind::kAppend,
-                    .began_at = parts_began_at_,
+                    .properties = PropertiesOfEdit(*view_.layout, edit_),
+.began_at = parts_began_at_,
                     .precondition = precondition},
                    race);
   if (!committed.ok() && !Is(committed.status(), ErrorKind::kOutcomeUnknown)) {
