@@ -2,7 +2,9 @@
 // simulation_test.cc tries them on every kind of table.
 #include <arrow/array/array_primitive.h>
 
+#include <array>
 #include <atomic>
+#include <random>
 #include <thread>
 
 #include "support/replica.h"
@@ -75,6 +77,45 @@ TEST_F(RowEditTest, AFileWithANullIsNotCoveredByItsBounds) {
   EXPECT_THAT(Scan(), ElementsAre("2|null|b"));
 }
 
+// Long texts have their bounds cut, and some partitions and values are null.
+TEST_F(RowEditTest, DroppingNeverTakesARowThatAScanWouldLeaveOut) {
+  const std::vector<std::string> tests = {"k < 3",
+                                          "k <= 3",
+                                          "k <> 4",
+                                          "k IN (0, 1, 3)",
+                                          "k > n",
+                                          "n = 1",
+                                          "n IS NULL",
+                                          "n NOT IN (1, NULL)",
+                                          "s IS NULL",
+                                          "s >= 'b'",
+                                          "s LIKE '%b'",
+                                          "s LIKE 'aaaaaaaaaaaaaaaa%'",
+                                          "s = 'aaaaaaaaaaaaaaaab'"};
+  const std::array texts = {"null", R"("aaaaaaaaaaaaaaaab")", R"("aaaaaaaaaaaaaaaac")", R"("b")"};
+  std::mt19937 random(1);
+  const auto draw_test = [&] {
+    return Format("{}({})", random() % 3 == 0 ? "NOT " : "", tests[random() % tests.size()]);
+  };
+  int64_t files_dropped = 0;
+  for (int round = 0; round < 60; ++round) {
+    Recreate({{"write-only", "true"}}, {}, {round % 2 == 0 ? "n" : "s"});
+    std::string json;
+    for (int row = 0; row < 7; ++row) {
+      json += Format("{}[{},{},{}]", row == 0 ? '[' : ',', random() % 6,
+                     std::array{"null", "1", "2"}[random() % 3], texts[random() % texts.size()]);
+    }
+    ASSERT_OK(Upsert(json + ']'));
+    std::string where = draw_test();
+    if (round % 3 > 0) where += (round % 3 == 1 ? " AND " : " OR ") + draw_test();
+    const int64_t meant = Must(table->Count({.where = where}));
+    files_dropped += Must(table->DeleteWhere({.where = where})).files_dropped;
+    EXPECT_EQ(Must(table->Count({.where = where})), 0) << where << " in " << json;
+    EXPECT_EQ(Must(table->Count({})), 7 - meant) << where << " in " << json;
+  }
+  EXPECT_GT(files_dropped, 20);
+}
+
 TEST_F(RowEditTest, ADryRunCountsExactlyAndWritesNothing) {
   for (const Settings& options : kinds) {
     Recreate(options);
@@ -89,7 +130,8 @@ TEST_F(RowEditTest, ADryRunCountsExactlyAndWritesNothing) {
     EXPECT_EQ(updated.updated, 10);
     EXPECT_FALSE(updated.committed);
     for (const bool patch : {false, true}) {
-      const auto writer = Must(table->NewWriter({.dry_run = true, .overwrite = !patch, .patch = patch}));
+      const auto writer =
+          Must(table->NewWriter({.dry_run = true, .overwrite = !patch, .patch = patch}));
       ASSERT_OK(writer->Write(Only({0, 1}, "[[1, 1], [100, 1]]"), {}));
       EXPECT_EQ(Must(writer->Commit()).inserted, patch ? 1 : 2);
     }
@@ -167,9 +209,8 @@ TEST_F(RowEditTest, AWriterOfOtherKeysDoesNotMakeItWriteAgain) {
   ASSERT_OK(Create({{"write-only", "true"}, {"merge-engine", "partial-update"}}));
   ASSERT_OK(table->Upsert(Many(0, 100, 1, "a")));
   spy->Reset();
-  const auto overtaken = BeforeEach(StorageOp::kCreate, "/manifest/", 2, [&](int i) {
-    Must(Other()->Upsert(Many(50 + i, 1, 1, "b")));
-  });
+  const auto overtaken = BeforeEach(StorageOp::kCreate, "/manifest/", 2,
+                                    [&](int i) { Must(Other()->Upsert(Many(50 + i, 1, 1, "b"))); });
   EXPECT_EQ(Must(table->DeleteWhere({.where = "k < 10"})).deleted, 10);
   EXPECT_EQ(*overtaken, 2);
   EXPECT_EQ(spy->Count(StorageOp::kCreate, "/data-"), 1);
@@ -199,7 +240,8 @@ TEST_F(RowEditTest, IfSnapshotFailsOnlyIfItsOwnRowsHaveChanged) {
       return writer->Commit();
     };
     EXPECT_ERROR(write(R"([[1, 5, "c"], [2, 5, "c"]])"), kConflict, "changed since snapshot");
-    EXPECT_ERROR(table->DeleteWhere({.where = "k <= 2", .if_snapshot = read}), kConflict, "changed");
+    EXPECT_ERROR(table->DeleteWhere({.where = "k <= 2", .if_snapshot = read}), kConflict,
+                 "changed");
     EXPECT_OK(write(R"([[1, 5, "c"]])"));
     EXPECT_OK(table->DeleteWhere({.where = "k > 2", .if_snapshot = read}));
     EXPECT_ERROR(write(R"([[3, 5, "c"]])"), kConflict, "changed since snapshot");
@@ -264,7 +306,8 @@ TEST_F(RowEditTest, AChangelogHasTheRowsOfReplacedFiles) {
     ASSERT_OK(table->UpdateWhere(Only({2}, "[[null]]"), {.where = "k = 1"}));
     ASSERT_OK(table->Delete(Only({0}, "[[2]]")));
     ASSERT_OK(table->DeleteWhere({.where = "TRUE"}));
-    const auto stream = Must(table->Follow({.from = "earliest", .mode = ChangeMode::kChangelog, .until_end = true}));
+    const auto stream = Must(
+        table->Follow({.from = "earliest", .mode = ChangeMode::kChangelog, .until_end = true}));
     std::vector<std::string> logged;
     for (ChangeBatch batch = Must(stream->Next()); batch.rows; batch = Must(stream->Next())) {
       for (size_t row = 0; const std::string& line : Lines(batch.rows)) {
@@ -280,12 +323,14 @@ TEST_F(RowEditTest, BadInputIsRefusedByName) {
   ASSERT_OK(Create());
   ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
   EXPECT_ERROR(table->DeleteWhere({.where = " "}), kInvalid, "there is no condition");
-  EXPECT_ERROR(table->UpdateWhere(Only({0}, "[[2]]"), {.where = "TRUE"}), kInvalid, "cannot update column 'k'");
+  EXPECT_ERROR(table->UpdateWhere(Only({0}, "[[2]]"), {.where = "TRUE"}), kInvalid,
+               "cannot update column 'k'");
   EXPECT_ERROR(table->UpdateWhere(Only({1}, "[[1], [2]]"), {.where = "TRUE"}), kInvalid, "one row");
   EXPECT_ERROR(table->NewWriter({.sync = true, .patch = true}), kInvalid, "only one of");
   EXPECT_ERROR(table->NewWriter({.where = "k = 1"}), kInvalid, "only a sync");
   const auto writer = Must(table->NewWriter({.sync = true, .where = "k < 5"}));
-  EXPECT_ERROR(writer->Write(Rows(R"([[4, 1, "a"], [5, 1, "a"]])"), {}), kInvalid, "row 2 does not meet");
+  EXPECT_ERROR(writer->Write(Rows(R"([[4, 1, "a"], [5, 1, "a"]])"), {}), kInvalid,
+               "row 2 does not meet");
   EXPECT_THAT(Scan(), ElementsAre("1|1|a"));
 }
 
