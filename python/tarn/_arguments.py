@@ -134,7 +134,7 @@ def rows_of(given: Any, target: Callable[[], pa.Schema] | None = None) -> pa.Rec
 def patches_of(given: Any, target: Callable[[], pa.Schema]) -> Iterable[pa.RecordBatch]:
     """Like rows_of(), but each row of a list lacks the columns that its own dict lacks."""
     if not isinstance(given, list | tuple) or not all(isinstance(row, Mapping) for row in given):
-        return rows_of(given, target)
+        return chain(rows_of(given, target))
     schema = cache(target)
     return chain.from_iterable(rows_of(list(run), schema) for _, run in groupby(given, frozenset))
 

@@ -107,3 +107,15 @@ def test_rows_expire_by_a_timestamp(tarn):
     tarn("import", "t", "-", "--key", "id", *options, stdin=text)
     tarn("maintain", "t")
     assert tarn("scan", "t", "--columns", "id").stdout == "id\n0\n"
+
+
+@pytest.mark.parametrize("options", [[], ["-odeletion-vectors.enabled=true"]])
+def test_on_s3(tarn, bucket, options):
+    table = f"{bucket}/sales"
+    tarn("import", table, "-", "--key", "day,id", "--partition-by", "day", *options, stdin=SALES)
+    tarn("update", table, "--set", "qty=0", "--where", "note = 'a'")
+    tarn("import", table, "-", "--patch", stdin="day,id,note\n1,2,z\n")
+    tarn("import", table, "-", "--overwrite", stdin="day,id,qty,note\n3,1,1,e\n")
+    tarn("delete", table, "--where", "day = 2")
+    assert rows(tarn, table) == ["1,1,0,a", "1,2,6,z", "3,1,1,e"]
+    tarn("check", table)

@@ -217,6 +217,17 @@ TEST_F(RowEditTest, AWriterOfOtherKeysDoesNotMakeItWriteAgain) {
   EXPECT_THAT(Scan({.where = "k < 10 OR s = 'b'"}), ElementsAre("50|1|b", "51|2|b"));
 }
 
+TEST_F(RowEditTest, ASyncBesideAWriterOutsideItsRangeWritesOnce) {
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  const auto writer = Must(table->NewWriter({.sync = true, .where = "k < 100"}));
+  ASSERT_OK(writer->Write(Many(0, 100, 1, "a"), {}));
+  ASSERT_OK(Other()->Upsert(Many(100, 1, 1, "b")));
+  OvertakeWith([&](Table& rival) { Must(rival.Upsert(Many(101, 1, 1, "b"))); });
+  ASSERT_OK(writer->Commit());
+  EXPECT_EQ(spy->Count(StorageOp::kCreate, "/data-"), 1);
+  EXPECT_EQ(Scan().size(), 102);
+}
+
 TEST_F(RowEditTest, ACompactionThatItOvertakesDoesNotBringDroppedRowsBack) {
   ASSERT_OK(Create({{"write-only", "true"}}));
   ASSERT_OK(table->Upsert(Many(0, 3, 1, "a")));

@@ -64,6 +64,9 @@ EditWriter::EditWriter(TableView view, RowEdit edit, WriterSetup setup)
       buffer_(view_, setup_.indexes, BufferSchemaOf(*view_.layout, edit_)) {}
 
 Status EditWriter::Add(BatchPtr rows, const Columns& omitted) {
+  if (rows_in_ == 0) {
+    ARROW_ASSIGN_OR_RAISE(first_row_at_, view_.store->history().Latest().Map(IdOf));
+  }
   rows_in_ += rows->num_rows();
   if (edit_.kind == RowEdit::kPatch) {
     const auto number = std::ranges::find(omitted_, omitted) - omitted_.begin();
@@ -128,6 +131,7 @@ Result<SnapshotPtr> EditWriter::Attempt(CommitRace& race) {
     race.AwaitTurn();
   }
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, SnapshotToJudge(race));
+  has_rivals_ = attempts_ > 1 || (IsLong() && rows_in_ > 0 && IdOf(snapshot) != first_row_at_);
   Changes indexes;
   const Status judged = Judge(snapshot, indexes);
   DiscardParts(unused_parts_, race);
@@ -157,7 +161,7 @@ Result<SnapshotPtr> EditWriter::Attempt(CommitRace& race) {
       tarn::Commit(view_, changes,
                    {.kind = replaces_files_ ? CommitKind::kOverwrite : CommitKind::kAppend,
                     .properties = PropertiesOfEdit(*view_.layout, edit_),
-.began_at = parts_began_at_,
+                    .began_at = parts_began_at_,
                     .precondition = precondition},
                    race);
   if (!committed.ok() && !Is(committed.status(), ErrorKind::kOutcomeUnknown)) {
@@ -239,7 +243,7 @@ Status EditWriter::MakeVersions(const EditPlan& plan, const SnapshotPtr& snapsho
                         WrittenSince(view_, parts_hold_at_, snapshot));
   int64_t rows = rows_in_;
   for (const auto& [name, part] : old) rows += rows_in_ == 0 ? part.counts.rows_written : 0;
-  const int64_t head_start = attempts_ > 1 ? HeadStart(rows, snapshot) : 0;
+  const int64_t head_start = has_rivals_ ? HeadStart(rows, snapshot) : 0;
   const ReadTest was_read = ReadTestOfEdit();
 
   EditJobs jobs;

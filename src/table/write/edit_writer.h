@@ -59,7 +59,9 @@ class EditWriter {
   WriteBuffer buffer_;
   std::vector<Columns> omitted_;
   int64_t rows_in_ = 0;
+  int64_t first_row_at_ = 0;  // The latest snapshot when rows began to come.
   int attempts_ = 0;
+  bool has_rivals_ = false;
   bool refused_ = false;  // For a reason that no retry can remove.
 
   // The work of the last attempt, which the next one keeps where it can.
