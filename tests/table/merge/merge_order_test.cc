@@ -83,8 +83,9 @@ TEST(MergeOrderTest, AKeyAloneDeletesThroughASequenceGroup) {
 
   const BatchPtr unordered = table.RowsOf("[0,3,null]");
   Must(table->Upsert(unordered));
-  EXPECT_ERROR(table->Delete(Must(unordered->RemoveColumn(2))), kInvalid, "a value in 'value'");
   EXPECT_ERROR(table->Write(unordered, std::vector{RowKind::kDelete}), kInvalid, "changes nothing");
+  Must(table->Delete(Must(unordered->RemoveColumn(2))));
+  EXPECT_THAT(table.Scan(), ElementsAre("0|2|20|null"));
 }
 
 TEST(MergeOrderTest, AKeyAloneDeletesItsRowOrIsRefused) {
@@ -111,8 +112,8 @@ TEST(MergeOrderTest, AKeyAloneDeletesItsRowOrIsRefused) {
   }
   const MaintainedTable sums(
       {{"merge-engine", "aggregation"}, {"fields.value.aggregate-function", "sum"}});
-  EXPECT_ERROR(sums->Delete(Must(sums.RowsOf("[0,1,1]")->RemoveColumn(2))), kInvalid,
-               "aggregation.remove-record-on-delete");
+  const BatchPtr key = Must(sums.RowsOf("[0,1,1]")->RemoveColumn(2));
+  EXPECT_ERROR(sums->Write(key, std::vector{RowKind::kDelete}), kInvalid, "delete by key");
 }
 
 }  // namespace
