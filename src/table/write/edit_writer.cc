@@ -130,7 +130,7 @@ Result<SnapshotPtr> EditWriter::Attempt(CommitRace& race) {
   } else if (!edit_.dry_run) {
     race.AwaitTurn();
   }
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, SnapshotToJudge(race));
+  ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, SnapshotToJudge(race));
   has_rivals_ = attempts_ > 1 || (IsLong() && rows_in_ > 0 && IdOf(snapshot) != first_row_at_);
   Changes indexes;
   const Status judged = Judge(snapshot, indexes);
