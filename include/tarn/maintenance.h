@@ -56,6 +56,10 @@ struct ServiceReport {
 
   /// The first failure. The work that it stopped is carried over to the next round.
   arrow::Status error;
+
+  /// Another engine's job does this work itself. Then it is not `enabled`, and `reason` names the
+  /// job and says how to hand the work to Tarn.
+  bool stands_back = false;
 };
 
 /// Decides which buckets to compact, in place of the one that `tarn.compaction.strategy` names.
@@ -136,7 +140,8 @@ struct PendingPlan {
 };
 
 /// Thread-safe, and safe beside any number of writers and other maintainers: nobody waits, and of
-/// two that rewrite one file only the first commits. No state is kept outside the table.
+/// two that rewrite one file only the first commits. No state is kept outside the table. Beside
+/// another engine's job that compacts, rounds and plans stand back, and Compact() is kUnsupported.
 class Maintenance {
  public:
   virtual ~Maintenance() = default;

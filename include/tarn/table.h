@@ -189,6 +189,11 @@ class Table {
 
   /// Reads everything that the retained snapshots and tags refer to, and reports what is damaged.
   virtual arrow::Result<CheckReport> Check() const = 0;
+
+  /// Beside another engine's streaming job, writes and compactions that would harm it fail with
+  /// kUnsupported. This commits a note that the job with this commit user has stopped, which holds
+  /// until it commits again. kNotFound if Summarize() lists no such job.
+  virtual arrow::Status MarkJobStopped(std::string_view commit_user);
 };
 
 /// Table::WaitForUpkeep() for every handle in the process. exit() does this by itself; call it

@@ -33,6 +33,18 @@ struct DataFileInfo {
   std::string path;
 };
 
+/// Another engine's streaming job, such as Flink's, that has lately committed to the table.
+struct JobInfo {
+  std::string user;  ///< Its commit user.
+  int64_t last_snapshot = 0;
+  int64_t last_commit_ms = 0;
+  bool at_work = false;    ///< It has committed within `tarn.other-job.timeout`, and not stopped.
+  bool writes = false;     ///< It adds rows.
+  bool maintains = false;  ///< It compacts and expires. While it is at work, Tarn does neither.
+  bool through_catalog = false;     ///< It commits through Tarn's REST catalog.
+  int64_t restorable_until_ms = 0;  ///< Until then Tarn keeps what it needs to be restored.
+};
+
 struct TableSummary {
   int64_t earliest_snapshot = 0;  ///< 0 before the first commit, like the next.
   int64_t latest_snapshot = 0;
@@ -46,6 +58,7 @@ struct TableSummary {
   int64_t hot_bytes = 0;
   int64_t cold_files = 0;
   int64_t cold_bytes = 0;
+  std::vector<JobInfo> other_jobs;  ///< The one that committed last comes first.
 };
 
 struct CheckReport {

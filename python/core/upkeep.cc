@@ -18,7 +18,7 @@ nb::dict DescribeReport(const ServiceReport& report) {
                 "tasks_conflicted", report.tasks_conflicted, "snapshots_expired",
                 report.snapshots_expired, "manifests_merged", report.manifests_merged,
                 "files_deleted", report.files_deleted, "orphans_deleted", report.orphans_deleted,
-                "explanation", report.explanation);
+                "explanation", report.explanation, "stands_back", report.stands_back);
 }
 
 nb::dict DescribeSnapshot(const SnapshotInfo& one) {
@@ -37,12 +37,19 @@ nb::dict DescribeFile(const DataFileInfo& file) {
                 file.cold ? "cold" : "hot", "path", file.path);
 }
 
+nb::dict DescribeJob(const JobInfo& job) {
+  return DictOf("user", job.user, "last_snapshot", job.last_snapshot, "last_commit_ms",
+                job.last_commit_ms, "at_work", job.at_work, "writes", job.writes, "maintains",
+                job.maintains, "through_catalog", job.through_catalog, "restorable_until_ms",
+                job.restorable_until_ms);
+}
+
 nb::dict DescribeSummary(const TableSummary& sum) {
   return DictOf("earliest_snapshot", sum.earliest_snapshot, "latest_snapshot", sum.latest_snapshot,
                 "partitions", sum.partitions, "buckets", sum.buckets, "max_sorted_runs",
                 sum.max_sorted_runs, "stored_rows", sum.stored_rows, "hot_files", sum.hot_files,
                 "hot_bytes", sum.hot_bytes, "cold_files", sum.cold_files, "cold_bytes",
-                sum.cold_bytes);
+                sum.cold_bytes, "other_jobs", ListOf(sum.other_jobs, DescribeJob));
 }
 
 void BindMaintenance(nb::class_<TableHandle>& table) {
@@ -104,6 +111,10 @@ void BindUpkeep(nb::class_<TableHandle>& table) {
       .def("remove_tag",
            [](const TableHandle& self, const std::string& name) {
              Released([&] { return self->RemoveTag(name); });
+           })
+      .def("mark_job_stopped",
+           [](const TableHandle& self, const std::string& user) {
+             Released([&] { return self->MarkJobStopped(user); });
            })
       .def("tags",
            [](const TableHandle& self) {

@@ -448,6 +448,10 @@ class Table:
         """Lets a tag's files be cleaned up."""
         self._core.remove_tag(name)
 
+    def mark_job_stopped(self, commit_user: str) -> None:
+        """Lets Tarn work as if another engine's streaming job were gone, until it commits again."""
+        self._core.mark_job_stopped(commit_user)
+
     def tags(self) -> list[Facts]:
         """The tags and their snapshots."""
         return self._core.tags()

@@ -23,6 +23,7 @@ struct Facts {
   std::vector<ConsumerInfo> consumers;
   std::vector<PendingPlan> plans;
   std::vector<ServiceReport> owed;  // Only the services that have work, or cannot tell.
+  bool stands_back = false;
 };
 
 Result<Facts> FactsOf(const Table& table) {
@@ -36,6 +37,7 @@ Result<Facts> FactsOf(const Table& table) {
   // A table that Tarn can read but not maintain still has the rest to show.
   const auto round = table.maintenance()->Run({.dry_run = true});
   facts.owed = round.ValueOr(std::vector{ServiceReport{.error = round.status()}});
+  facts.stands_back = std::ranges::any_of(facts.owed, &ServiceReport::stands_back);
   std::erase_if(facts.owed, [](const ServiceReport& report) {
     return report.error.ok() && report.tasks == 0 && report.snapshots_expired == 0;
   });
@@ -101,7 +103,13 @@ void AddOverview(const Facts& facts, Page& page) {
   page.Add("hot tier", tier(summary.hot_files, summary.hot_bytes));
   page.Add("cold tier", tier(summary.cold_files, summary.cold_bytes));
   if (!facts.tags.empty()) page.Add("tags", JoinNames(facts.tags));
-  if (facts.owed.empty()) page.Add("owed work", "none");
+  if (facts.stands_back) {
+    page.Add(
+        "owed work",
+        "Tarn is standing back; write-only=true and a restart of the job hand the work to Tarn");
+  } else if (facts.owed.empty()) {
+    page.Add("owed work", "none");
+  }
   page.EndSection(facts.uri);
 }
 
@@ -110,6 +118,17 @@ std::string LagOf(const ConsumerInfo& consumer) {
   if (consumer.lag_snapshots == 0) return "no lag";
   return Format("a lag of {} and {}", Counted(consumer.lag_snapshots, "snapshot"),
                 Duration(static_cast<double>(consumer.lag_ms) / 1000));
+}
+
+std::string DescribeJob(const JobInfo& job) {
+  std::vector<std::string> parts = {job.at_work ? "at work" : "stopped or idle"};
+  if (job.writes) parts.emplace_back("writes rows");
+  if (job.maintains) parts.emplace_back("compacts and expires");
+  parts.emplace_back(job.through_catalog ? "commits through Tarn's catalog"
+                                         : "does not use Tarn's catalog");
+  return Format("{}; its last commit, snapshot {} at {}, is kept until {}", JoinNames(parts),
+                job.last_snapshot, FormatTimeMs(job.last_commit_ms),
+                FormatTimeMs(job.restorable_until_ms));
 }
 
 std::string Describe(const Facts& facts) {
@@ -123,6 +142,8 @@ std::string Describe(const Facts& facts) {
   page.EndSection("Options");
   for (const ConsumerInfo& consumer : facts.consumers) page.Add(consumer.name, LagOf(consumer));
   page.EndSection("Consumers");
+  for (const JobInfo& job : facts.summary.other_jobs) page.Add(job.user, DescribeJob(job));
+  page.EndSection("Other engines' jobs");
   for (const PendingPlan& plan : facts.plans) {
     page.Add(plan.id, Format("{}: {} on {} ({}), leased until {}", NameOf(plan.service),
                              Counted(plan.tasks, "task"), Counted(plan.files, "file"),
@@ -165,6 +186,11 @@ Report AsRow(const Facts& facts) {
     owed.push_back({NameOf(one.service), one.tasks, one.input_bytes, one.snapshots_expired,
                     one.error.ok() ? std::nullopt : std::optional(one.error.message())});
   }
+  Rows jobs;
+  for (const JobInfo& one : facts.summary.other_jobs) {
+    jobs.push_back({one.user, one.last_snapshot, one.last_commit_ms, one.at_work, one.writes,
+                    one.maintains, one.through_catalog, one.restorable_until_ms});
+  }
   Report report(
       "table STRING, key ARRAY<STRING>, partition_by ARRAY<STRING>, columns MAP<STRING, STRING>, "
       "options MAP<STRING, STRING>, earliest_snapshot BIGINT, latest_snapshot BIGINT, "
@@ -174,12 +200,32 @@ Report AsRow(const Facts& facts) {
       "consumers ARRAY<ROW<name STRING, next_snapshot BIGINT, lag_snapshots BIGINT, lag_ms BIGINT, "
       "expired BOOLEAN>>, pending_plans ARRAY<ROW<id STRING, service STRING, tasks BIGINT, "
       "bytes BIGINT, lease_ends TIMESTAMP_LTZ(3)>>, owed ARRAY<ROW<service STRING, tasks BIGINT, "
-      "bytes BIGINT, snapshots BIGINT, error STRING>>");
+      "bytes BIGINT, snapshots BIGINT, error STRING>>, stands_back BOOLEAN, other_jobs "
+      "ARRAY<ROW<user STRING, last_snapshot BIGINT, last_commit TIMESTAMP_LTZ(3), at_work BOOLEAN, "
+      "writes BOOLEAN, maintains BOOLEAN, through_catalog BOOLEAN, restorable_until "
+      "TIMESTAMP_LTZ(3)>>");
   const TableSummary& sum = facts.summary;
-  report.Add({facts.uri, facts.definition.key, facts.definition.partition_by, columns, options,
-              sum.earliest_snapshot, sum.latest_snapshot, sum.partitions, sum.buckets,
-              sum.max_sorted_runs, sum.stored_rows, sum.hot_files, sum.hot_bytes, sum.cold_files,
-              sum.cold_bytes, facts.tags, consumers, plans, owed});
+  report.Add({facts.uri,
+              facts.definition.key,
+              facts.definition.partition_by,
+              columns,
+              options,
+              sum.earliest_snapshot,
+              sum.latest_snapshot,
+              sum.partitions,
+              sum.buckets,
+              sum.max_sorted_runs,
+              sum.stored_rows,
+              sum.hot_files,
+              sum.hot_bytes,
+              sum.cold_files,
+              sum.cold_bytes,
+              facts.tags,
+              consumers,
+              plans,
+              owed,
+              facts.stands_back,
+              jobs});
   return report;
 }
 

@@ -29,6 +29,19 @@ Result<std::shared_ptr<Table>> OpenTable(const Invocation& call) {
   return tarn::OpenTable(call.operand(0));
 }
 
+Status MarkStoppedJobs(const Invocation& call) {
+  if (!call.Has(kStoppedJobFlag.name)) return Status::OK();
+  if (call.Has("--dry-run")) {
+    return Invalid("--stopped-job commits a note, so it does not go with --dry-run");
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto table, OpenTable(call));
+  for (const std::string& user : call.Texts(kStoppedJobFlag.name)) {
+    ARROW_RETURN_NOT_OK(table->MarkJobStopped(user));
+    Say(Format("The job {} counts as stopped until it commits again.", Quote(user)));
+  }
+  return Status::OK();
+}
+
 Result<ReadOptions> ReadOptionsOf(const Invocation& call, Progress& progress) {
   ReadOptions options;
   options.format = call.Text("--format");

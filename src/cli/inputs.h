@@ -15,6 +15,10 @@ inline constexpr Flag kAtFlag = {
     "--at", "WHEN", "As of a snapshot id, a tag or a time such as 2024-05-14T10:00 (UTC)"};
 inline constexpr Flag kKeysFlag = {"--keys", "FILE",
                                    "Take the keys from a file whose header names their columns"};
+/// A command need only list it: MarkStoppedJobs() is called before the command runs.
+inline constexpr Flag kStoppedJobFlag = {
+    "--stopped-job", "USER",
+    "First note that another engine's job with this commit user has stopped", true};
 inline constexpr Flag kOptionFlag = {"--option", "KEY=VALUE", "Set a table option", true, "-o"};
 
 inline constexpr std::array<Flag, 15> kFileFlags = {{
@@ -42,6 +46,9 @@ inline constexpr FlagGroup kFileGroup = {"Reading a file (detected unless given)
 
 /// The table that the first operand names.
 Result<std::shared_ptr<Table>> OpenTable(const Invocation& call);
+
+/// Acts on kStoppedJobFlag, if it is given.
+Status MarkStoppedJobs(const Invocation& call);
 
 /// From kFileFlags. Notices go to the user, and progress to `progress`, which must outlive reading.
 Result<ReadOptions> ReadOptionsOf(const Invocation& call, Progress& progress);

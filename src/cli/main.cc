@@ -7,6 +7,7 @@
 
 #include "cli/command.h"
 #include "cli/help.h"
+#include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "util/text.h"
 
@@ -33,6 +34,7 @@ Result<int> Run(const Command& command, std::span<const std::string> words) {
   ARROW_ASSIGN_OR_RAISE(Invocation call, Invocation::Parse(command, words));
   if (call.Has("--help")) return Show(CommandHelp(command));
   if (call.Has("--quiet")) BeQuiet();
+  ARROW_RETURN_NOT_OK(MarkStoppedJobs(call));
   ARROW_RETURN_NOT_OK(command.run(call));
   return call.answered_no() ? kAnsweredNo : kDone;
 }

@@ -74,6 +74,7 @@ Status RunAlter(Invocation& call) {
   ARROW_ASSIGN_OR_RAISE(change.set_options, call.Settings("--option"));
   const std::vector<std::string> steps = Describe(change);
   if (steps.empty()) {
+    if (call.Has(kStoppedJobFlag.name)) return Status::OK();
     return Invalid("nothing to alter; give --add, --rename, --widen, --drop, -o or --reset");
   }
   ARROW_ASSIGN_OR_RAISE(const auto table, OpenTable(call));

@@ -17,6 +17,7 @@ inline constexpr auto kAlterFlags = std::to_array<Flag>({
     {"--add", "COL:TYPE", "Add a column, null in the rows already stored", true},
     {"--reset", "KEY", "Give a table option its default again", true},
     kOptionFlag,
+    kStoppedJobFlag,
 });
 
 inline constexpr Flag kYesFlag = {

@@ -2,6 +2,7 @@
 #include <arrow/record_batch.h>
 
 #include <cmath>
+#include <utility>
 
 #include "cli/inputs.h"
 #include "cli/output.h"
@@ -18,7 +19,7 @@ constexpr std::string_view kReportColumns =
     "tasks BIGINT, input_files BIGINT, input_bytes BIGINT, tasks_committed BIGINT, "
     "tasks_conflicted BIGINT, tasks_failed BIGINT, snapshots_expired BIGINT, "
     "manifests_merged BIGINT, files_deleted BIGINT, orphans_deleted BIGINT, "
-    "explanation ARRAY<STRING>, error STRING";
+    "explanation ARRAY<STRING>, error STRING, stands_back BOOLEAN";
 
 const char* ModeOf(const ServiceReport& report) { return report.full ? "full" : "incremental"; }
 
@@ -69,7 +70,7 @@ class RoundPrinter {
     std::string prose;
     for (ServiceReport one : round) {
       if (first_) one.plan_ms += open_ms_;
-      if (first_ || !WorkOf(one).empty()) prose += AsProse(one, dry_run_);
+      if (!one.stands_back && (first_ || !WorkOf(one).empty())) prose += AsProse(one, dry_run_);
       rows.Add({NameOf(one.service),
                 ModeOf(one),
                 one.reason,
@@ -89,9 +90,15 @@ class RoundPrinter {
                 one.files_deleted,
                 one.orphans_deleted,
                 one.explanation,
-                one.error.ok() ? std::nullopt : std::optional(one.error.message())});
+                one.error.ok() ? std::nullopt : std::optional(one.error.message()),
+                one.stands_back});
     }
     first_ = false;
+    const bool stands_back = !round.empty() && round.back().stands_back;
+    if (std::exchange(stood_back_, stands_back) != stands_back) {
+      prose.insert(0, stands_back ? Format("Standing back: {}.\n", Printable(round.back().reason))
+                                  : "No other job maintains the table now, so Tarn does.\n");
+    }
     if (format_ == OutputFormat::kTable) return Print(prose);
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, rows.ToBatch());
     if (!printer_) ARROW_RETURN_NOT_OK(NewPrinter(format_, batch->schema()).Value(&printer_));
@@ -106,6 +113,7 @@ class RoundPrinter {
   const bool dry_run_;
   const double open_ms_;
   bool first_ = true;
+  bool stood_back_ = false;  // In the last round.
   std::unique_ptr<RowPrinter> printer_;
 };
 
@@ -195,13 +203,15 @@ const Registration kMaintain({
     .operands = "TABLE",
     .details = "Runs one round, which looks only at the partitions that changed since the last. It "
                "is safe beside writers and other maintainers. Writers do what is urgent by "
-               "themselves, unless the table has write-only=true.",
+               "themselves, unless the table has write-only=true. Beside another engine's job that "
+               "compacts for itself, Tarn stands back.",
     .flags = {{"--only", "SERVICES", "Some of compact,cluster,offload,clean", true},
               {"--dry-run", "", "Explain the plan, and change nothing"},
               {"--full", "", "Look at every partition, and remove orphan files too"},
               {"--budget", "SIZE", "The most that each service reads in a round, such as 10gb"},
               {"--watch", "", "Keep running rounds until SIGINT or SIGTERM"},
-              {"--interval", "TIME", "The pause between those rounds; 5s by default"}},
+              {"--interval", "TIME", "The pause between those rounds; 5s by default"},
+              kStoppedJobFlag},
     .groups = {kOutputGroup},
     .examples = {"tarn maintain lake/sales --dry-run",
                  "tarn maintain lake/sales --only compact,offload --watch --interval 1min"},
@@ -231,6 +241,7 @@ const Registration kCompact({
     .operands = "TABLE",
     .details =
         "Lookups and scans are fastest afterwards. In an append table it merges small files.",
+    .flags = {kStoppedJobFlag},
     .examples = {"tarn compact lake/planes"},
     .run = RunCompact,
 });

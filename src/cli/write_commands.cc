@@ -130,6 +130,7 @@ const Registration kImport({
             {"--commit-every", "LIMIT",
              "Commit a running feed piece by piece: 5s, 1000 or 5s,1000"},
             {"--source-table", "NAME", "In a change feed of several tables, the one to take, or *"},
+            kStoppedJobFlag,
         },
     .groups = {kFileGroup},
     .examples = {"tarn import lake/planes planes.csv --key tailnum",

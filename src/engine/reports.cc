@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "table/read/scan.h"
+#include "table/write/sharing.h"
 
 namespace tarn {
 namespace {
@@ -64,6 +65,12 @@ Result<TableSummary> SummarizeTable(std::shared_ptr<TableStore> store) {
                        .latest_snapshot = IdOf(pinned.snapshot),
                        .latest_time_ms = pinned.snapshot ? pinned.snapshot->time_ms : 0,
                        .schema_id = pinned.view.layout->schema.id};
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(pinned.view, pinned.snapshot));
+  for (const OtherJob& job : ancestry.jobs) {
+    summary.other_jobs.push_back({job.user, job.snapshot, job.time_ms, IsAtWork(pinned.view, job),
+                                  job.writes(), job.maintains(), job.uses_catalog,
+                                  RestorableUntilMs(pinned.view, job)});
+  }
   std::string partition;
   ARROW_RETURN_NOT_OK(ForEachBucket(pinned, [&](const Bucket& bucket) {
     if (std::exchange(partition, bucket.id.partition) != bucket.id.partition) ++summary.partitions;

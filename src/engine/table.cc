@@ -14,6 +14,7 @@
 #include "stream/follow.h"
 #include "table/schema/schema_change.h"
 #include "table/write/prepared_write.h"
+#include "table/write/sharing.h"
 #include "util/random.h"
 #include "util/text.h"
 
@@ -160,6 +161,15 @@ Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) 
 }
 
 Status StoredTable::RemoveTag(std::string_view name) { return tarn::RemoveTag(store_, name); }
+
+Status Table::MarkJobStopped(std::string_view /*commit_user*/) {
+  return Unsupported("{} knows nothing of other engines' jobs", uri());
+}
+
+Status StoredTable::MarkJobStopped(std::string_view commit_user) {
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
+  return tarn::MarkJobStopped(view, commit_user);
+}
 
 Result<std::vector<TagInfo>> StoredTable::Tags() const {
   ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, store_->history().Tags());

@@ -58,6 +58,7 @@ class StoredTable : public Table {
   Result<std::vector<DataFileInfo>> Files(std::string_view at) const override;
   Result<TableSummary> Summarize() const override;
   Result<CheckReport> Check() const override;
+  Status MarkJobStopped(std::string_view commit_user) override;
 
  private:
   /// The scan in terms of the stored columns, without its limit and the scope. A table that shows

@@ -97,6 +97,7 @@ Result<BatchPtr> FoundRows::ToVersionBatch(std::span<const FoundVersion> version
 }
 
 Status FoundRows::Fold() {
+  std::ranges::reverse(to_fold_);  // They were found newest file first.
   std::ranges::stable_sort(to_fold_, {}, &FoundVersion::key);
   VersionGroups groups;
   std::vector<std::vector<FoundVersion>> sources;  // One per level.

@@ -25,9 +25,7 @@ class FoundRows {
   int64_t Add(uint32_t key, const char* row, int32_t level) {
     const char*& newest = rows_[key];
     if (plan_.folds) AddToFold(key, row, level);
-    if (newest == nullptr || RowFormat::SequenceOf(row) > RowFormat::SequenceOf(newest)) {
-      newest = row;
-    }
+    if (newest == nullptr || plan_.format.Outranks(row, newest)) newest = row;
     return RowFormat::SequenceOf(newest);
   }
 

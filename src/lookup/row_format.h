@@ -105,6 +105,12 @@ class RowFormat {
   RowKind KindOf(const char* row) const { return static_cast<RowKind>(row[flags_at_] & 3); }
   bool IsRetraction(const char* row) const { return (row[flags_at_] & 1) != 0; }
 
+  /// Whether `row` is a newer version than `other`, which is from a newer file. See merger.h.
+  bool Outranks(const char* row, const char* other) const {
+    if (SequenceOf(row) != SequenceOf(other)) return SequenceOf(row) > SequenceOf(other);
+    return IsRetraction(other) && !IsRetraction(row);
+  }
+
   /// For a slot of variable width.
   std::string_view BytesOf(const Slot& slot, const char* row) const {
     const uint32_t start =

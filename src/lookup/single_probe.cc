@@ -205,9 +205,7 @@ template <typename Kernel>
       continue;
     }
     if (newest != nullptr && plan.folds) return Outcome::kPending;
-    if (newest == nullptr || RowFormat::SequenceOf(found) > RowFormat::SequenceOf(newest)) {
-      newest = found;
-    }
+    if (newest == nullptr || format.Outranks(found, newest)) newest = found;
     run = run->AfterHit(RowFormat::SequenceOf(newest));
   }
   row.snapshot = version.snapshot_id();

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "storage/path.h"
 #include "util/log.h"
@@ -44,6 +45,11 @@ class Maintainer {
   Status Maintain(const std::string& name, const std::stop_token& stop) {
     ARROW_ASSIGN_OR_RAISE(const ServedTablePtr table, state_->warehouse.Open(name));
     ARROW_ASSIGN_OR_RAISE(auto reports, table->table()->maintenance()->Run({.stop = stop}));
+    if (reports.empty() || !reports.back().stands_back) {
+      left_to_jobs_.erase(name);
+    } else if (left_to_jobs_.insert(name).second) {
+      LogWarning(Format("maintenance of {}: {}", name, reports.back().reason));
+    }
     for (ServiceReport& report : reports) Note(name, std::move(report));
     return Status::OK();
   }
@@ -70,6 +76,7 @@ class Maintainer {
   ServerState* state_;
   Failures failures_;
   Failures earlier_failures_;
+  std::set<std::string> left_to_jobs_;  // The tables from which it has said that it stands back.
 };
 
 }  // namespace

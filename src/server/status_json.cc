@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "format/json.h"
@@ -51,6 +52,10 @@ Json TableJson(const ServerState& state, const WarehouseStatus::Entry& entry) {
            {"lookup_misses", stats.misses}}) {
     table[name] = value;
   }
+  const auto maintainer = std::ranges::find_if(
+      summary.other_jobs, [](const JobInfo& job) { return job.at_work && job.maintains; });
+  table["maintained_by_job"] =
+      maintainer == summary.other_jobs.end() ? Json() : Json(maintainer->user);
   table["consumers"] = Json::array();
   for (const ConsumerInfo& info : entry.consumers) {
     Json& consumer = table["consumers"].emplace_back();

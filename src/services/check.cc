@@ -10,11 +10,13 @@
 
 #include "format/index_file.h"
 #include "services/check_data.h"
+#include "services/check_sharing.h"
 #include "storage/path.h"
 #include "table/merge/keys.h"
 #include "table/metadata/lineage.h"
 #include "table/read/bucket.h"
 #include "util/parallel.h"
+#include "util/text.h"
 
 namespace tarn {
 namespace {
@@ -36,6 +38,18 @@ std::string HowToMendFork(int64_t first, int64_t last) {
       last, files);
 }
 
+std::string DescribeReplacedParent(const Snapshot& parent, int64_t oldest) {
+  const std::string problem =
+      Format("is not the snapshot that snapshot {} followed. ", parent.id + 1);
+  if (IsTarns(parent)) return problem + HowToMendFork(oldest, parent.id);
+  return problem +
+         Format(
+             "If {} is another engine's commit user, it has replaced that snapshot, as a commit "
+             "through the file system can; a REST catalog prevents it. ",
+             Quote(parent.commit_user)) +
+         HowToMendFork(oldest, parent.id);
+}
+
 // Visits snapshots newest first, and each file once, on behalf of the last snapshot to need it.
 class Checker {
  public:
@@ -49,6 +63,7 @@ class Checker {
     ARROW_RETURN_NOT_OK(CheckSnapshots(0));
     // What seemed to have expired under the check may be needed by a snapshot that came since.
     if (met_expiry_) ARROW_RETURN_NOT_OK(CheckSnapshots(newest_checked_));
+    ARROW_RETURN_NOT_OK(CheckKeys());
     ARROW_RETURN_NOT_OK(CheckTags());
     ARROW_RETURN_NOT_OK(RecordDamage(kConsumerFiles.Directory(store().root()),
                                      store().consumers().List().status(), nullptr));
@@ -106,10 +121,9 @@ class Checker {
       if (std::exchange(newer_id, id) > id + 1) {
         successor = nullptr;
         ARROW_RETURN_NOT_OK(CheckGap(id, ids.front()));
-      } else if (newer && holder.snapshot && Follows(*newer, *holder.snapshot) == false) {
+      } else if (newer && holder.snapshot && !IsParent(*holder.snapshot, *newer)) {
         successor = nullptr;
-        damage_.try_emplace(holder.path, Format("is not the snapshot that snapshot {} followed. {}",
-                                                id + 1, HowToMendFork(ids.front(), id)));
+        damage_.try_emplace(holder.path, DescribeReplacedParent(*holder.snapshot, ids.front()));
       }
       newer = holder.snapshot;
       ARROW_ASSIGN_OR_RAISE(const bool whole, holder.snapshot ? CheckSnapshot(holder, successor)
@@ -117,6 +131,21 @@ class Checker {
       successor = whole ? holder.snapshot : nullptr;
     }
     return Status::OK();
+  }
+
+  // Manifests that cannot be read are reported as themselves.
+  bool IsParent(const Snapshot& parent, const Snapshot& child) const {
+    const std::optional<bool> follows = Follows(child, parent);
+    return follows ? *follows : BuildsOn(store(), child, parent).ValueOr(true);
+  }
+
+  // It needs every file whole.
+  Status CheckKeys() {
+    if (!view_.layout->keyed() || !damage_.empty()) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store().history().Latest());
+    if (!latest) return Status::OK();
+    const Holder holder{latest, kSnapshotFiles.Path(store().root(), latest->id)};
+    return RecordDamage(holder.path, CheckKeyPlacement(view_, latest), &holder);
   }
 
   // A listing that runs beside commits and expiry can have gaps that the folder never had.

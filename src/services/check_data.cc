@@ -137,7 +137,10 @@ class DataFileCheck {
         promises_[key_.back()].push_back({"manifest entry", {{{0, meta_.rows}, stats[i]}}});
       }
     }
-    ARROW_RETURN_NOT_OK(AddColumn(SequenceField(), {meta_.min_sequence, meta_.max_sequence, 0}));
+    ARROW_RETURN_NOT_OK(
+        AddColumn(SequenceField(), layout_.IsNumberedBySnapshot(meta_)
+                                       ? ColumnStats()
+                                       : ColumnStats{meta_.min_sequence, meta_.max_sequence, 0}));
     return AddColumn(KindField(), {int64_t{0}, static_cast<int64_t>(RowKind::kDelete), 0});
   }
 

@@ -122,10 +122,12 @@ class CompactStrategy : public Strategy {
   }
 
   Status Commit(const Attempt& attempt, const Changes& changes) const override {
-    return CommitCompaction(view(), changes,
-                            {.kind = CommitKind::kCompact,
-                             .properties = goal_.properties,
-                             .began_at = attempt.snapshot})
+    return CommitCompaction(
+               view(), changes,
+               {.kind = CommitKind::kCompact,
+                .properties = goal_.properties,
+                .began_at = attempt.snapshot,
+                .ends_full_compaction = attempt.ends_run && goal_.extent != CompactionGoal::kAsDue})
         .status();
   }
 

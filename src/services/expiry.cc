@@ -7,6 +7,7 @@
 #include "services/planner.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
+#include "table/write/sharing.h"
 #include "util/packed.h"
 #include "util/random.h"
 #include "util/text.h"
@@ -150,8 +151,17 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history.Earliest());
   if (!earliest) return Status::OK();
   const int64_t first = earliest->id;
-  ARROW_ASSIGN_OR_RAISE(const int64_t retained, OldestRetained(view, first, latest->id));
+  ARROW_ASSIGN_OR_RAISE(int64_t retained, OldestRetained(view, first, latest->id));
   if (retained <= first) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+  if (!CheckMayMaintain(view, ancestry).ok()) return Status::OK();
+  for (const OtherJob& job : RestorableJobs(view, ancestry)) {
+    if (job.snapshot < first || job.snapshot >= retained) continue;
+    retained = job.snapshot;
+    report.explanation.push_back(
+        Format("keep snapshots from {} until {}, so that the job {} can be restored", retained,
+               FormatTimeMs(RestorableUntilMs(view, job)), Quote(job.user)));
+  }
   ARROW_RETURN_NOT_OK(CheckChangelogRetention(view.options()));
 
   ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, dry_run, report));

@@ -9,6 +9,9 @@
 //  4. A consumer keeps its next snapshot, and the one before if the next replaces files.
 //  5. Before the snapshots go, a note under tarn/expiring/ copies them, so that a later round can
 //     finish the job, and every service's position is moved past them.
+//  6. Another engine's job keeps its last commit, which it looks for when it is restored. A job
+//  that
+//     expires for itself is left to do so.
 #pragma once
 
 #include <cstdint>

@@ -6,6 +6,7 @@
 #include "services/runner.h"
 #include "services/services.h"
 #include "services/upkeep.h"
+#include "table/write/sharing.h"
 #include "util/log.h"
 #include "util/mutex.h"
 #include "util/packed.h"
@@ -52,6 +53,16 @@ Status CheckOptions(const MaintenanceOptions& options) {
   return Invalid("a budget cannot be {} bytes", *options.budget_bytes);
 }
 
+// The report of a service that leaves its work to another engine's job, if it must.
+Result<std::optional<ServiceReport>> StandBack(const TableView& view, const SnapshotPtr& latest,
+                                               Service service) {
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+  const Status allowed = CheckMayMaintain(view, ancestry);
+  if (allowed.ok()) return std::nullopt;
+  return ServiceReport{
+      .service = service, .enabled = false, .reason = allowed.message(), .stands_back = true};
+}
+
 class TableMaintenance final : public Maintenance {
  public:
   explicit TableMaintenance(std::shared_ptr<TableStore> store) : store_(std::move(store)) {}
@@ -64,7 +75,14 @@ class TableMaintenance final : public Maintenance {
       if (options.only.empty() || std::ranges::count(options.only, service) > 0) {
         // The one before may have taken hours, and retention may have been raised since.
         ARROW_ASSIGN_OR_RAISE(const TableView view, WritableView());
-        reports.push_back(RunService(view, service, options));
+        const History& history = store_->history();
+        const auto latest = reports.empty() ? history.Latest() : history.LastSeen();
+        const auto idle = latest.ok() ? StandBack(view, *latest, service) : latest.status();
+        if (!idle.ok()) {
+          reports.push_back({.service = service, .error = idle.status()});
+        } else {
+          reports.push_back(*idle ? **idle : RunService(view, service, options));
+        }
       }
     }
     return reports;
@@ -95,6 +113,9 @@ class TableMaintenance final : public Maintenance {
 
   Result<ServiceReport> Compact(const CompactOptions& options) override {
     ARROW_ASSIGN_OR_RAISE(const TableView view, WritableView());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->history().Latest());
+    ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+    ARROW_RETURN_NOT_OK(CheckMayMaintain(view, ancestry));
     return CompactEverything(view, options);
   }
 
@@ -102,6 +123,9 @@ class TableMaintenance final : public Maintenance {
     const auto start = std::chrono::steady_clock::now();
     ARROW_RETURN_NOT_OK(CheckOptions(options));
     ARROW_ASSIGN_OR_RAISE(const TableView view, WritableView());
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->history().Latest());
+    ARROW_ASSIGN_OR_RAISE(const auto idle, StandBack(view, latest, service));
+    if (idle) return MaintenancePlan{.report = *idle};
     ARROW_ASSIGN_OR_RAISE(const auto strategy, MakeStrategy(view, service, options.strategy));
     MaintenancePlan plan{.report = {.service = service}};
     ARROW_ASSIGN_OR_RAISE(auto choices, PlanService(view, strategy.get(), options, plan.report));

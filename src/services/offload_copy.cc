@@ -121,7 +121,8 @@ class Relocation {
     auto cold = std::make_shared<DataFileMeta>(hot);
     cold->name = Add(path, hot.size);
     cold->external_path = ToUri(copies_.back().to);
-    cold->source = FileSource::kCompact;  // Or Java's expiry may spare it as a changelog.
+    // Or Java's expiry may spare it as a changelog. But the source also says how rows are numbered.
+    if (!view_.layout->IsNumberedBySnapshot(hot)) cold->source = FileSource::kCompact;
     for (std::string& extra : cold->extra_files) {
       extra = Add(Format("{}/{}", ParentOf(path), extra), -1);
     }

@@ -14,6 +14,7 @@
 #include "storage/path.h"
 #include "table/metadata/lineage.h"
 #include "table/write/commit.h"
+#include "table/write/sharing.h"
 #include "util/packed.h"
 #include "util/text.h"
 
@@ -232,8 +233,11 @@ Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending
     return Status::OK();
   }
   constexpr int64_t kClockSlackMs = 2000;  // Stores round times down, some to whole seconds.
-  int64_t newest_ms =
-      view.runtime().clock->NowMs() - view.options().Duration("tarn.orphans.grace").count();
+  // A job's checkpoint names files that it has yet to commit, and time stands still for them.
+  int64_t now_ms = view.runtime().clock->NowMs();
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+  for (const OtherJob& job : RestorableJobs(view, ancestry)) now_ms = std::min(now_ms, job.time_ms);
+  int64_t newest_ms = now_ms - view.options().Duration("tarn.orphans.grace").count();
   for (const PendingPlan& plan : pending) {
     newest_ms = std::min(newest_ms, plan.created_ms - kClockSlackMs);
   }

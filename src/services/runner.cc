@@ -105,18 +105,21 @@ void ExecuteAndCommit(const Strategy& strategy, const Batch& batch, const RunOpt
       report.error &= At(PlaceOf(*strategy.view().layout, batch.work[i]), status);
     }
   }
-  for (const size_t i : CommitTasks(strategy, batch.attempt, changes, report)) {
+  Attempt attempt = batch.attempt;
+  attempt.ends_run &= changes.size() == results.size();
+  for (const size_t i : CommitTasks(strategy, attempt, changes, report)) {
     Discard(strategy.view(), changes[i]);
     conflicted.push_back(Choice::Of(*executed[i]));
   }
   report.error &= strategy.End(batch.attempt);
 }
 
-Status RunBatch(const Strategy& strategy, std::span<const Choice> choices,
+Status RunBatch(const Strategy& strategy, std::span<const Choice> choices, bool ends_run,
                 const RunOptions& options, std::vector<Choice>& conflicted, ServiceReport& report) {
   const TableView& view = strategy.view();
-  ARROW_ASSIGN_OR_RAISE(const Batch batch,
+  ARROW_ASSIGN_OR_RAISE(Batch batch,
                         PrepareBatch(strategy, choices, options.precedence, /*prune_claims=*/true));
+  batch.attempt.ends_run = ends_run && batch.work.size() == choices.size();
   if (batch.work.empty()) return Status::OK();
   Explain(*view.layout, batch.work, report);
 
@@ -188,7 +191,9 @@ std::vector<size_t> CommitTasks(const Strategy& strategy, const Attempt& attempt
     parts.pop_back();
     Changes all;
     for (const Changes& one : part) all.Append(one);
-    const Status status = all.empty() ? Status::OK() : strategy.Commit(attempt, all);
+    Attempt its = attempt;
+    its.ends_run &= part.size() == changes.size();
+    const Status status = all.empty() ? Status::OK() : strategy.Commit(its, all);
     if (status.ok()) {
       report.tasks_committed += std::ssize(part);
     } else if (!Is(status, ErrorKind::kConflict)) {
@@ -208,10 +213,12 @@ std::vector<size_t> CommitTasks(const Strategy& strategy, const Attempt& attempt
 std::vector<Choice> RunTasks(const Strategy& strategy, std::span<const Choice> choices,
                              const RunOptions& options, ServiceReport& report) {
   std::vector<Choice> conflicted;
+  const int64_t committed_at_end = report.tasks_committed + std::ssize(choices);
   while (!choices.empty() && !options.stop.stop_requested()) {
     const auto batch = NextBatch(choices, strategy.view().runtime().executor->threads());
     choices = choices.subspan(batch.size());
-    const Status status = RunBatch(strategy, batch, options, conflicted, report);
+    const bool ends_run = report.tasks_committed + std::ssize(batch) == committed_at_end;
+    const Status status = RunBatch(strategy, batch, ends_run, options, conflicted, report);
     report.error &= status;
     if (options.progress) options.progress(report);
     if (!status.ok()) break;

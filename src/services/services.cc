@@ -6,12 +6,16 @@
 #include "services/round.h"
 #include "services/row_expiry.h"
 #include "services/upkeep.h"
+#include "table/write/sharing.h"
 #include "util/text.h"
 
 namespace tarn {
 
 Status CompactAfterWrites(const TableView& view, std::span<const BucketId> written) {
-  StoreManifestIndexes(*view.store, view.store->history().LastSeen().ValueOr(nullptr));
+  const SnapshotPtr latest = view.store->history().LastSeen().ValueOr(nullptr);
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+  if (!CheckMayMaintain(view, ancestry).ok()) return Status::OK();
+  StoreManifestIndexes(*view.store, latest);
   const Status compacted = CompactWritten(view, written);
   return compacted & MergeDueManifests(view, /*dry_run=*/false).status();
 }

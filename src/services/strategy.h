@@ -41,8 +41,9 @@ struct Verdict {
 
 /// Some work on its way to a commit.
 struct Attempt {
-  std::string id;        ///< A fresh UUID, which is also its pending plan's.
-  int64_t snapshot = 0;  ///< The one that the work was planned on.
+  std::string id;         ///< A fresh UUID, which is also its pending plan's.
+  int64_t snapshot = 0;   ///< The one that the work was planned on.
+  bool ends_run = false;  ///< With this commit, every task of its run will have been done.
 };
 
 /// Thread-safe. Made anew for each round, and in each process that executes or commits a plan.

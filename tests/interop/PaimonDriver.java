@@ -71,6 +71,7 @@ import org.apache.paimon.utils.InternalRowUtils;
  */
 public class PaimonDriver {
   private static final ObjectMapper JSON = new ObjectMapper();
+  private static final long BATCH = Long.MAX_VALUE;  // The commit identifier of a batch job.
 
   private final JsonNode request;
   private final Path path;
@@ -166,7 +167,7 @@ public class PaimonDriver {
         StreamTableCommit commit = builder.newCommit()) {
       write.withIOManager(disk);
       work.apply(write);
-      commit.commit(0, write.prepareCommit(true, 0));
+      commit.commit(BATCH, write.prepareCommit(true, BATCH));
     }
   }
 
@@ -209,7 +210,7 @@ public class PaimonDriver {
     }
     write.close();
     try (StreamTableCommit commit = table.newCommit("compactor")) {
-      commit.commit(0, messages);
+      commit.commit(BATCH, messages);
     }
   }
 

@@ -9,6 +9,8 @@ import pyarrow as pa
 from pyarrow import feather
 from pypaimon import CatalogFactory
 
+BUFFERED = []  # Writers that hold rows, each with its committer.
+
 
 def run(action, table, rows, catalog=None):
     root, database, name = table.rsplit("/", 2)
@@ -18,11 +20,14 @@ def run(action, table, rows, catalog=None):
         builder = table.new_read_builder()
         result = builder.new_read().to_arrow(builder.new_scan().plan().splits())
         feather.write_feather(result, rows)
-    else:
+    if action in ("write", "buffer"):
         builder = table.new_batch_write_builder()
         write, commit = builder.new_write(), builder.new_commit()
         schema = table.new_read_builder().new_read().to_arrow([]).schema
         write.write_arrow(pa.table(feather.read_table(rows).columns, schema=schema))
+        BUFFERED.append((write, commit))
+    if action in ("write", "commit"):
+        write, commit = BUFFERED.pop()
         commit.commit(write.prepare_commit())
         write.close()
         commit.close()

@@ -126,7 +126,10 @@ function describeTable(table) {
   if (table.logical_tables !== null) return note(counted(table.logical_tables, "logical table"));
   const kind = table.key.length ? `key ${table.key.join(", ")}` : "append table";
   const partitions = table.partitions > 1 ? [counted(table.partitions, "partition")] : [];
-  return note([kind, counted(table.columns, "column"), ...partitions].join(" · "));
+  const job = table.maintained_by_job === null ? [] : [
+    `Tarn is standing back for the job ${table.maintained_by_job}; write-only=true hands it the upkeep`,
+  ];
+  return note([kind, counted(table.columns, "column"), ...partitions, ...job].join(" · "));
 }
 
 function snapshots({ earliest_snapshot: earliest, latest_snapshot: latest }) {

@@ -81,7 +81,12 @@ class History {
         return (order < 0) != reversed;
       }
     }
-    return sequences_[left.source][left.row] < sequences_[right.source][right.row];
+    const int64_t left_sequence = sequences_[left.source][left.row];
+    const int64_t right_sequence = sequences_[right.source][right.row];
+    if (left_sequence != right_sequence) return left_sequence < right_sequence;
+    return IsRetraction(KindOf(left)) && !IsRetraction(KindOf(right)) &&
+           groups_.levels[left.source] != kUnstoredLevel &&
+           groups_.levels[right.source] != kUnstoredLevel;
   }
 
   const VersionGroups& groups_;

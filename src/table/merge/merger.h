@@ -1,5 +1,9 @@
 // Folding a key's versions into its row: the one mechanism behind scan, lookup, write and
 // compaction.
+//
+// Versions are ordered by `sequence.field`, then by sequence number. Two writers can give out the
+// same number. Then a row is newer than a retraction, as in Java, and after that the files decide,
+// in the order of Bucket::files. Rows that are not stored yet stay in the order that they came.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +15,9 @@
 #include "util/gather.h"
 
 namespace tarn {
+
+/// The level of rows that are in no file yet.
+inline constexpr int32_t kUnstoredLevel = -1;
 
 /// The versions of some keys, in version batches (see file_reader.h) of one schema.
 struct VersionGroups {

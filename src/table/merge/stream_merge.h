@@ -11,7 +11,7 @@ namespace tarn {
 
 struct SortedInput {
   BatchStream stream;
-  int32_t level = 0;  ///< Passed on in VersionGroups::levels.
+  int32_t level = kUnstoredLevel;  ///< Passed on in VersionGroups::levels.
 };
 
 /// Each call gives the rows of some more keys, grouped by key; no groups at the end. A key's rows

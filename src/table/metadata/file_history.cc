@@ -270,6 +270,11 @@ Result<bool> FileHistory::Counts(const Snapshot& snapshot, Creation creation,
   bool has_parent = false;
   const auto look_for_parent = [&] {
     if (creation != Creation::kOurs || snapshot.id == 1) return Status::OK();
+    // Where another engine has expired this id, a file with the parent's name is a late one too.
+    if (FollowsOtherWriter(snapshot) &&
+        ReadHint(*runtime_.storage, SnapshotDirectory() + "/EARLIEST") > snapshot.id) {
+      return Status::OK();
+    }
     return HasFile(snapshot.id - 1).Value(&has_parent);
   };
   ARROW_RETURN_NOT_OK(RunTogether(*requests_, look_for_parent,

@@ -101,8 +101,16 @@ Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot) 
   return latest && snapshot ? latest->delta.name == snapshot->delta.name : latest == snapshot;
 }
 
+bool IsTarns(const Snapshot& snapshot) {
+  return snapshot.commit_user.find(kParentPrefix) != std::string::npos;
+}
+
 bool HasOtherWriter(const SnapshotPtr& snapshot) {
-  return snapshot && (IsOthers(*snapshot) || snapshot->properties.contains(kOtherWriter));
+  return snapshot && (IsOthers(*snapshot) || FollowsOtherWriter(*snapshot));
+}
+
+bool FollowsOtherWriter(const Snapshot& snapshot) {
+  return snapshot.properties.contains(kOtherWriter);
 }
 
 SnapshotProperty LiftedThroughProperty(int64_t id) { return {kLiftedThrough, std::to_string(id)}; }
@@ -121,6 +129,14 @@ OrphanFence OrphanFenceOf(const SnapshotPtr& snapshot) {
   const Numbers numbers = snapshot ? NumbersIn(*snapshot, kOrphanFence) : Numbers();
   if (numbers.size() != 2) return {};
   return {.id = numbers[1], .modified_ms = numbers[0]};
+}
+
+void CarryOrphanFence(const OrphanFence& earlier, Snapshot& next) {
+  if (earlier.id == 0) return;
+  Numbers fence = NumbersIn(next, kOrphanFence);
+  fence.resize(2);
+  next.properties[kOrphanFence] =
+      Format("{} {}", std::max(fence[0], earlier.modified_ms), std::max(fence[1], earlier.id));
 }
 
 SnapshotProperty PreparedWriteProperty(uint64_t write) {

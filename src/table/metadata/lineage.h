@@ -22,6 +22,7 @@ std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent);
 /// History::SeemsLatest() for a caller that must be sure.
 Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot);
 
+/// Whether Tarn made it. Of release 0.1, a table's first snapshot does not say.
 bool IsTarns(const Snapshot& snapshot);
 
 /// The id of the latest OVERWRITE snapshot that is known to be this one or before it; else 0.
@@ -29,6 +30,8 @@ int64_t LastOverwrite(const SnapshotPtr& snapshot);
 
 /// Whether another engine made this snapshot, or one before it that Tarn has followed.
 bool HasOtherWriter(const SnapshotPtr& snapshot);
+/// Whether the snapshot says that another engine made one before it.
+bool FollowsOtherWriter(const Snapshot& snapshot);
 
 /// No rows of this snapshot or an earlier one are still in level 0.
 SnapshotProperty LiftedThroughProperty(int64_t id);
@@ -41,6 +44,8 @@ struct OrphanFence {
 };
 SnapshotProperty OrphanFenceProperty(int64_t modified_ms);
 OrphanFence OrphanFenceOf(const SnapshotPtr& snapshot);
+/// Puts back a fence that another engine's commit has dropped. Call it after Inherit().
+void CarryOrphanFence(const OrphanFence& earlier, Snapshot& next);
 
 /// The latest commits of prepared writes, each known by a checksum of its files' names.
 struct PreparedHistory {

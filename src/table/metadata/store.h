@@ -33,10 +33,16 @@ struct TableLocation {
   const std::string& root() const { return history->root(); }
 };
 
+struct KnownAncestry;
+
 /// What the commits through one TableStore share.
 struct CommitterState {
   Mutex publishing;  ///< Held while an attempt is built and published, so that they do not race.
   std::atomic<int64_t> turn_ends_ms = 0;  ///< Until then they need not ask who is waiting.
+  std::atomic<bool> has_warned = false;   ///< See WarnOfOverwrites().
+  Mutex ancestry_mutex;
+  /// What AncestryOf() last read from other engines' commits.
+  std::shared_ptr<const KnownAncestry> ancestry TARN_GUARDED_BY(ancestry_mutex);
 };
 
 /// Thread-safe. It holds caches only.

@@ -19,8 +19,6 @@ Status SortFiles(const Layout& layout, std::vector<FilePtr>& files) {
     return Status::OK();
   }
   struct Place {
-    int32_t level;
-    int64_t age;
     std::string key;
     FilePtr file;
   };
@@ -30,10 +28,12 @@ Status SortFiles(const Layout& layout, std::vector<FilePtr>& files) {
     if (file->level > 0) {
       ARROW_ASSIGN_OR_RAISE(key, EncodeKey(layout, file->min_key));
     }
-    places.push_back({file->level, file->level == 0 ? -file->max_sequence : 0, key, file});
+    places.push_back({std::move(key), file});
   }
-  std::ranges::stable_sort(
-      places, {}, [](const Place& place) { return std::tie(place.level, place.age, place.key); });
+  std::ranges::stable_sort(places, [](const Place& left, const Place& right) {
+    if (left.file->level != right.file->level) return left.file->level < right.file->level;
+    return left.file->level == 0 ? IsNewerInLevel0(*left.file, *right.file) : left.key < right.key;
+  });
   std::ranges::transform(places, files.begin(), &Place::file);
   return Status::OK();
 }
@@ -65,6 +65,11 @@ Result<std::vector<Bucket>> BucketsOf(const TableView& view, const Snapshot& sna
 }
 
 }  // namespace
+
+bool IsNewerInLevel0(const DataFileMeta& file, const DataFileMeta& other) {
+  return std::tie(file.max_sequence, other.min_sequence, file.creation_time_ms, file.name) >
+         std::tie(other.max_sequence, file.min_sequence, other.creation_time_ms, other.name);
+}
 
 Result<std::vector<Bucket>> LoadBuckets(const TableView& view, const SnapshotPtr& snapshot,
                                         std::span<const std::string> partitions) {

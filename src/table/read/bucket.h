@@ -17,11 +17,15 @@ struct DeletionVector;
 struct Bucket {
   BucketId id;
   int32_t total_buckets = 0;
-  /// Keyed: newest first, that is level 0 by falling sequence number, then levels 1, 2, ..., each
+  /// Keyed: newest first, that is level 0 as IsNewerInLevel0() says, then levels 1, 2, ..., each
   /// in key order. Append: in the order written.
   std::vector<FilePtr> files;
   IndexFilePtr deletion_index;  ///< Null if no row is marked deleted.
 };
+
+/// A total order that rests on the files alone: by highest sequence number, then the wider range of
+/// numbers, the later creation and the name.
+bool IsNewerInLevel0(const DataFileMeta& file, const DataFileMeta& other);
 
 /// The buckets of these partitions that have files, sorted by id.
 Result<std::vector<Bucket>> LoadBuckets(const TableView& view, const SnapshotPtr& snapshot,

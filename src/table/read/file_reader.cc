@@ -193,7 +193,10 @@ Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ran
     }
   }
   if (layout.keyed()) {
-    if (meta.min_sequence == meta.max_sequence) {
+    if (layout.orders_by_snapshot && !meta.source) {
+      return Unsupported("{} is too old for sequence.snapshot-ordering", state_->path);
+    }
+    if (meta.min_sequence == meta.max_sequence || layout.IsNumberedBySnapshot(meta)) {
       ARROW_ASSIGN_OR_RAISE(sources.emplace_back().constant,
                             ConstantSequence(meta.min_sequence, 1));
     } else {

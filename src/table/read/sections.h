@@ -14,7 +14,8 @@ namespace tarn {
 /// Files that overlap each other, and no file outside.
 struct Section {
   KeyRange keys;
-  /// Each chain holds files of one level that do not overlap, in key order. Oldest chain first.
+  /// Each chain holds files of one level that do not overlap, in key order. Of two files
+  /// that may give a key the same sequence number, the older is in an earlier chain.
   std::vector<std::vector<FilePtr>> chains;
 
   /// Then each key has one version, and nothing needs merging.

@@ -20,7 +20,6 @@ constexpr auto kUnreadable = std::to_array<Feature>({
     {"row-tracking.enabled", "false", "row tracking"},
     {"data-evolution.enabled", "false", "data evolution"},
     {"bucket-function.type", "default", "another bucket function"},
-    {"sequence.snapshot-ordering", "false", "ordering by snapshot"},
     {"primary-key.nullable", "false", "nullable keys"},
     {"pk-clustering-override", "false", "files that are not in key order"},
     {"chain-table.enabled", "false", "chain tables"},

@@ -75,6 +75,7 @@ void DeriveMerging(Layout& layout) {
                         layout.producer == ChangelogProducer::kLookup;
   layout.hides_level0 =
       layout.deletion_vectors ? !options.Flag("deletion-vectors.merge-on-read") : first_row;
+  layout.orders_by_snapshot = options.Flag("sequence.snapshot-ordering");
   layout.newest_version_wins = layout.engine == MergeEngine::kDeduplicate &&
                                layout.sequence_fields.empty() && !options.Flag("ignore-delete");
 }

@@ -53,6 +53,8 @@ struct Layout {
   /// Whether a key's row is simply its version with the highest sequence number, or no row if
   /// that is a retraction. Otherwise its versions must go through a Merger.
   bool newest_version_wins = false;
+  /// `sequence.snapshot-ordering`: a row's sequence number is the id of the snapshot that added it.
+  bool orders_by_snapshot = false;
   /// `target-file-size`, whose default depends on the kind of table.
   int64_t target_file_bytes = 0;
   /// OK, or why Tarn may read this table but not change it.
@@ -65,6 +67,11 @@ struct Layout {
   int32_t published_level() const {
     if (producer == ChangelogProducer::kFullCompaction) return top_level;
     return producer == ChangelogProducer::kLookup ? 1 : 0;
+  }
+
+  /// Whether every row of the file has `min_sequence` as its number, whatever the file stores.
+  bool IsNumberedBySnapshot(const DataFileMeta& file) const {
+    return orders_by_snapshot && file.source == FileSource::kAppend;
   }
 
   /// Whether a rewrite should merge the file with its neighbours.

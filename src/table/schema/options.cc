@@ -52,6 +52,7 @@ constexpr auto kSpecs = std::to_array<Spec>({
     Choice("merge-engine", "deduplicate", "deduplicate,first-row,partial-update,aggregation"),
     {"sequence.field", kText, ""},
     Choice("sequence.field.sort-order", "ascending", "ascending,descending"),
+    {"sequence.snapshot-ordering", kFlag, "false"},
     {"rowkind.field", kText, ""},
     {"ignore-delete", kFlag, "false"},
     {"ignore-update-before", kFlag, "false"},
@@ -71,6 +72,10 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"write-buffer-size", kBytes, "256 mb", 1},
     {"write-only", kFlag, "false"},
     {"commit.max-retries", kCount, "100"},
+    // Sharing
+    {"tarn.other-job.timeout", kDuration, "1 h"},
+    {"tarn.other-job.restore-time", kDuration, "3 d"},
+    {"tarn.other-job.pause", kDuration},
     // Compaction
     {"num-sorted-run.compaction-trigger", kCount, "5", 1},
     {"num-sorted-run.stop-trigger", kCount, nullptr, 1},

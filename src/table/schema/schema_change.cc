@@ -24,7 +24,7 @@ constexpr auto kFixedOptions = std::to_array<std::string_view>(
      "rowkind.field", "deletion-vectors.enabled", "deletion-vectors.bitmap64",
      "deletion-vectors.merge-on-read", "force-lookup", "partial-update.remove-record-on-delete",
      "partial-update.remove-record-on-sequence-group", "aggregation.remove-record-on-delete",
-     "fields.default-aggregate-function"});
+     "fields.default-aggregate-function", "sequence.snapshot-ordering"});
 
 // Options whose values are lists of columns, besides the sequence groups.
 constexpr auto kColumnOptions = std::to_array<std::string_view>(
@@ -113,6 +113,10 @@ Status CheckConsistent(const Layout& layout) {
     return Invalid(
         "merge-engine=first-row goes with neither sequence.field, deletion vectors nor a "
         "changelog-producer other than lookup");
+  }
+  if (layout.orders_by_snapshot &&
+      (!layout.options.Flag("write-only") || !layout.sequence_fields.empty())) {
+    return Invalid("sequence.snapshot-ordering needs write-only=true, and no sequence.field");
   }
   if (layout.deletion_vectors && layout.producer == ChangelogProducer::kFullCompaction) {
     return Invalid("deletion vectors do not go with changelog-producer=full-compaction");

@@ -8,11 +8,18 @@
 #include "table/read/diff.h"
 #include "table/schema/schema_change.h"
 #include "table/write/conflicts.h"
+#include "table/write/sharing.h"
+#include "table/write/snapshot_order.h"
 #include "util/parallel.h"
 #include "util/random.h"
 
 namespace tarn {
 namespace {
+
+// Java takes a compaction for a full one if its identifier is the highest there is, or a multiple
+// of `full-compaction.delta-commits`. So the others get the highest prime.
+constexpr int64_t kBatchIdentifier = std::numeric_limits<int64_t>::max();
+constexpr int64_t kPartialCompactionIdentifier = kBatchIdentifier - 24;
 
 int64_t NetRows(std::span<const ManifestEntry> entries) {
   int64_t rows = 0;
@@ -97,6 +104,8 @@ class Committer {
     if (snapshot.ok()) {
       history_.HintLatest(IdOf(*snapshot));
       view_.store->commit_signal().CallObservers();
+      WarnOfOverwrites(view_, ancestry_);
+      if (IsNumberedBySnapshot()) race_.DeleteLater(SpilledManifestPaths());
     } else if (!is_in_doubt) {
       race_.DeleteLater(std::move(own_.created));
       race_.DeleteLater(std::move(attempt_.created));
@@ -124,6 +133,38 @@ class Committer {
     }
   }
 
+  // Then the delta depends on the snapshot's id, and each attempt writes its own.
+  bool IsNumberedBySnapshot() const {
+    return view_.layout->orders_by_snapshot && request_.kind != CommitKind::kCompact;
+  }
+
+  std::vector<std::string> SpilledManifestPaths() const {
+    std::vector<std::string> paths;
+    for (const ManifestMeta& manifest : changes_.spilled.manifests) {
+      manifests_.AddPathsToDelete(manifest, paths);
+    }
+    return paths;
+  }
+
+  Status ReadAncestry(const SnapshotPtr& previous) {
+    ARROW_ASSIGN_OR_RAISE(ancestry_, AncestryOf(view_, previous));
+    for (OtherJob& job : ancestry_.jobs) job.is_stopped |= job.user == request_.stopped_job;
+    return CheckMayCommit(view_, ancestry_, changes_, request_.kind);
+  }
+
+  // Rule 8. Returns the snapshot to follow, which is read again after a pause, and before a
+  // refusal.
+  Result<SnapshotPtr> GiveWayToJobs(SnapshotPtr previous) {
+    if (ReadAncestry(previous).ok()) {
+      const int64_t pause_ms = PauseBeforeCommitMs(view_, ancestry_);
+      if (pause_ms == 0) return previous;
+      view_.runtime().clock->Sleep(std::chrono::milliseconds(pause_ms));
+    }
+    ARROW_ASSIGN_OR_RAISE(previous, history_.Latest());
+    ARROW_RETURN_NOT_OK(ReadAncestry(previous));
+    return previous;
+  }
+
   // Null if another commit came first.
   Result<SnapshotPtr> Attempt() {
     const MutexLock lock(view_.store->committer().publishing);
@@ -131,6 +172,7 @@ class Committer {
     if (IdOf(previous) < request_.began_at.value_or(0)) {  // Another process began the work.
       ARROW_ASSIGN_OR_RAISE(previous, history_.Latest());
     }
+    ARROW_ASSIGN_OR_RAISE(previous, GiveWayToJobs(previous));
     Result<Snapshot> next = Follow(previous);
     if (!next.ok()) return UnlessOvertaken(previous, next.status());
 
@@ -165,8 +207,8 @@ class Committer {
                                                  : Status::OK();
   }
 
-  Status CheckNoFileWasCleaned(const SnapshotPtr& previous) const {
-    const OrphanFence fence = OrphanFenceOf(previous);
+  Status CheckNoFileWasCleaned() const {
+    const OrphanFence& fence = ancestry_.orphan_fence;
     if (fence.id <= request_.began_at.value_or(0)) return Status::OK();
     const auto check = [&](const std::string& path) -> Status {
       ARROW_ASSIGN_OR_RAISE(const FileInfo file, view_.store->storage().Stat(path));
@@ -190,7 +232,9 @@ class Committer {
 
   // What is the same whichever snapshot this one follows.
   Status WriteDelta() {
-    ARROW_ASSIGN_OR_RAISE(draft_.delta, WriteEntries(changes_.entries, changes_.spilled));
+    if (!IsNumberedBySnapshot()) {
+      ARROW_ASSIGN_OR_RAISE(draft_.delta, WriteEntries(changes_.entries, changes_.spilled));
+    }
     draft_.delta_records = NetRows(changes_.entries) + changes_.spilled.rows;
     if (!changes_.changelog.empty() || changes_.spilled_changelog.files > 0) {
       ARROW_ASSIGN_OR_RAISE(draft_.changelog,
@@ -199,7 +243,8 @@ class Committer {
     }
     draft_.schema_id = view_.layout->schema.id;
     draft_.commit_user = NewUuid(*view_.runtime().random);
-    draft_.commit_identifier = std::numeric_limits<int64_t>::max();
+    const bool is_partial = request_.kind == CommitKind::kCompact && !request_.ends_full_compaction;
+    draft_.commit_identifier = is_partial ? kPartialCompactionIdentifier : kBatchIdentifier;
     draft_.kind = request_.kind;
     draft_.properties = request_.properties;
     unsynced_.insert(unsynced_.end(), own_.created.begin(), own_.created.end());
@@ -208,13 +253,20 @@ class Committer {
 
   Result<Snapshot> Follow(const SnapshotPtr& previous) {
     if (request_.precondition) ARROW_RETURN_NOT_OK(request_.precondition(previous));
-    ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned(previous));
-    ARROW_RETURN_NOT_OK(conflicts_.Against(previous));
+    ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned());
+    ARROW_RETURN_NOT_OK(conflicts_.Against(previous, NeedsHighestSequence(view_, ancestry_)));
 
     Snapshot next = draft_;
     if (conflicts_.may_change_rows()) next.properties[kChangesRowsProperty] = "true";
     next.id = IdOf(previous) + 1;
+    if (IsNumberedBySnapshot()) {
+      ARROW_ASSIGN_OR_RAISE(const auto delta,
+                            WriteManifestsForSnapshot(view_, changes_, next.id, attempt_.created));
+      ARROW_ASSIGN_OR_RAISE(next.delta, manifests_.WriteList(delta, attempt_.created));
+    }
     Inherit(previous, next);
+    ExtendBurst(view_, ancestry_);
+    ancestry_.WriteTo(next);
     next.time_ms = view_.runtime().clock->NowMs();
     next.total_records = next.delta_records;
     std::vector<ManifestMeta> base;
@@ -264,6 +316,7 @@ class Committer {
   ManifestStore& manifests_;
   ConflictCheck conflicts_;
   Snapshot draft_;
+  Ancestry ancestry_;                  // As of the snapshot that the current attempt follows.
   Changes own_;                        // The files that all attempts share.
   Changes attempt_;                    // The files of the current attempt.
   std::vector<std::string> unsynced_;  // Of the caller's and own_.

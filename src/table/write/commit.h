@@ -7,10 +7,11 @@
 //  3. It lands only if the files that it removes or relies on are live, the files that it adds
 //     are not, no level above 0 comes to overlap, and a partition keeps one bucket count.
 //  4. New rows of a keyed table land only if their sequence numbers exceed all in their bucket.
-//     So the later commit wins, whatever compaction does afterwards.
+//     So the later commit wins, whatever compaction does afterwards. sharing.h has the exceptions.
 //  5. A check reads the entries of the partitions that the commit touches, and no others.
 //  6. New rows land only if they mean under the latest schema what they meant to their writer.
 //  7. It lands only if no cleaning of orphans since it began can have taken its files.
+//  8. It lands only if it does no harm to another engine's streaming job; see sharing.h.
 //
 // file_history.h has the rules by which a snapshot's file becomes part of history.
 #pragma once
@@ -97,6 +98,10 @@ struct CommitRequest {
   /// Swaps manifests of the base for others that mean the same; kConflict if one is gone.
   std::vector<std::string> replaced_manifests;
   std::vector<ManifestMeta> merged_manifests;
+
+  /// It ends a full compaction of the table, so Java's `compacted-full` scans may choose it.
+  bool ends_full_compaction = false;
+  std::optional<std::string> stopped_job;  ///< The commit user of a job to note as stopped.
 };
 
 /// Thread-safe. After kOutcomeUnknown the commit's files must stay. After any other error nothing

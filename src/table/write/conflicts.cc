@@ -34,6 +34,22 @@ Status CheckSequences(std::span<const ManifestEntry* const> added,
   return Status::OK();
 }
 
+// A writer that does not know the option numbers its rows in the usual way.
+Status CheckSnapshotOutranks(const Layout& layout, int64_t id,
+                             std::span<const ManifestEntry> live) {
+  for (const ManifestEntry& entry : live) {
+    const DataFileMeta& file = *entry.file;
+    const int64_t sequence =
+        layout.IsNumberedBySnapshot(file) ? file.min_sequence : file.max_sequence;
+    if (sequence < id) continue;
+    return Unsupported(
+        "{} was written without regard to sequence.snapshot-ordering: rows of snapshot {} would "
+        "lose to its own, which are numbered {}. Import the table's rows into a new table",
+        file.name, id, sequence);
+  }
+  return Status::OK();
+}
+
 Status CheckLevels(const Layout& layout, std::span<const ManifestEntry* const> added,
                    const LiveFiles& after) {
   std::map<std::pair<int32_t, int32_t>, std::vector<KeyRange>> levels;
@@ -85,6 +101,24 @@ bool IsOvertaken(const Layout& layout, std::span<const ManifestEntry* const> com
   });
 }
 
+// Another writer's late rows may have numbers no higher than those that a compaction has merged.
+// They may then have lost to a retraction that is now dropped, or to a file that is now older.
+bool HasLateRows(const Layout& layout, std::span<const ManifestEntry* const> compaction,
+                 const LiveFiles& after) {
+  if (layout.hides_level0) return false;
+  absl::flat_hash_map<int32_t, int64_t> highest;
+  for (const ManifestEntry* entry : compaction) {
+    int64_t& sequence = highest.try_emplace(entry->bucket.bucket, -1).first->second;
+    sequence = std::max(sequence, entry->file->max_sequence);
+  }
+  return std::ranges::any_of(after, [&](const auto& live) {
+    const DataFileMeta& file = *live.second->file;
+    const auto found = highest.find(live.second->bucket.bucket);
+    return file.level == 0 && found != highest.end() && file.min_sequence <= found->second &&
+           std::ranges::count(compaction, live.second) == 0;
+  });
+}
+
 }  // namespace
 
 ConflictCheck::ConflictCheck(TableView view, const Changes& changes, CommitKind kind)
@@ -97,7 +131,9 @@ ConflictCheck::ConflictCheck(TableView view, const Changes& changes, CommitKind 
   }
 }
 
-Status ConflictCheck::Against(const SnapshotPtr& snapshot) {
+Status ConflictCheck::Against(const SnapshotPtr& snapshot, bool needs_highest_sequence) {
+  next_id_ = IdOf(snapshot) + 1;
+  needs_highest_sequence_ = needs_highest_sequence;
   if (!snapshot) {
     for (const auto& [name, partition] : partitions_) ARROW_RETURN_NOT_OK(Check(partition, {}));
   } else {
@@ -185,7 +221,8 @@ Status ConflictCheck::Check(const Partition& partition, std::span<const Manifest
     }
   }
   if (kind_ == CommitKind::kCompact && view_.layout->keyed()) {
-    may_change_rows_ |= IsOvertaken(*view_.layout, partition.entries, files);
+    may_change_rows_ |= IsOvertaken(*view_.layout, partition.entries, files) ||
+                        HasLateRows(*view_.layout, partition.entries, files);
   }
   if (added.empty()) return Status::OK();
   for (const auto& [identity, entry] : files) {
@@ -195,7 +232,11 @@ Status ConflictCheck::Check(const Partition& partition, std::span<const Manifest
     }
   }
   if (!view_.layout->keyed()) return Status::OK();
-  if (kind_ == CommitKind::kAppend) ARROW_RETURN_NOT_OK(CheckSequences(added, live));
+  if (kind_ == CommitKind::kAppend && view_.layout->orders_by_snapshot) {
+    ARROW_RETURN_NOT_OK(CheckSnapshotOutranks(*view_.layout, next_id_, live));
+  } else if (kind_ == CommitKind::kAppend && needs_highest_sequence_) {
+    ARROW_RETURN_NOT_OK(CheckSequences(added, live));
+  }
   return CheckLevels(*view_.layout, added, files);
 }
 

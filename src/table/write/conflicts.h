@@ -17,8 +17,8 @@ class ConflictCheck {
   /// `changes` must outlive it.
   ConflictCheck(TableView view, const Changes& changes, CommitKind kind);
 
-  /// OK or kConflict, unless storage fails.
-  Status Against(const SnapshotPtr& snapshot);
+  /// OK or kConflict, unless storage fails. Rule 4 applies only with `needs_highest_sequence`.
+  Status Against(const SnapshotPtr& snapshot, bool needs_highest_sequence);
 
   /// Whether a compaction may change what a scan shows, given the writes that have overtaken it.
   bool may_change_rows() const { return may_change_rows_; }
@@ -37,6 +37,8 @@ class ConflictCheck {
   CommitKind kind_;
   const SpilledFiles& spilled_;
   absl::flat_hash_map<std::string_view, Partition> partitions_;
+  int64_t next_id_ = 0;
+  bool needs_highest_sequence_ = true;
   bool checked_ = false;
   bool may_change_rows_ = false;
   SnapshotPtr passed_;

@@ -149,7 +149,7 @@ class PreparedCommit {
     for (const Bucket& bucket : own) partitions.push_back(bucket.id.partition);
     ARROW_ASSIGN_OR_RAISE(const auto live, view_.store->manifests().LiveFiles(*latest, partitions));
     ARROW_RETURN_NOT_OK(CheckNoneAmong(live));
-    if (!view_.layout->keyed()) return Status::OK();
+    if (!view_.layout->keyed() || view_.layout->orders_by_snapshot) return Status::OK();
     absl::flat_hash_map<BucketId, int64_t> next_sequence;
     for (const ManifestEntry& entry : live) {
       int64_t& next = next_sequence[entry.bucket];

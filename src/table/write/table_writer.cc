@@ -8,6 +8,7 @@
 #include "table/read/scan.h"
 #include "table/write/prepared_write.h"
 #include "table/write/read_check.h"
+#include "table/write/sharing.h"
 
 namespace tarn {
 
@@ -38,6 +39,10 @@ Result<TableWriter> TableWriter::Make(TableView view, WriterSetup setup) {
   const History& history = view.store->history();
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest,
                         setup.from_memory ? history.LastSeen() : history.Latest());
+  if (!setup.from_memory) {  // The commit would refuse too, but only after all the work.
+    ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+    ARROW_RETURN_NOT_OK(CheckMayAddRows(view, ancestry));
+  }
   return TableWriter(std::move(view), std::move(setup), IdOf(latest));
 }
 
@@ -135,7 +140,10 @@ Status TableWriter::WriteData(const SnapshotPtr& snapshot, bool has_rivals, Comm
   const WriteOptions& options = setup_.options;
   ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
   if (!same_buckets) return Conflict("another writer has placed these keys in other buckets");
-  if (data_ && DataStillWins(snapshot)) return Status::OK();
+  if (data_) {
+    ARROW_ASSIGN_OR_RAISE(const bool still_wins, DataStillWins(snapshot));
+    if (still_wins) return Status::OK();
+  }
 
   DiscardData(race);
   const int64_t head_start = has_rivals ? HeadStart(rows_in_, snapshot) : 0;
@@ -151,8 +159,10 @@ Status TableWriter::WriteData(const SnapshotPtr& snapshot, bool has_rivals, Comm
       data_.emplace(), counts_);
 }
 
-bool TableWriter::DataStillWins(const SnapshotPtr& snapshot) const {
-  if (OrphanFenceOf(snapshot).id > data_began_at_) return false;
+Result<bool> TableWriter::DataStillWins(const SnapshotPtr& snapshot) const {
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, snapshot));
+  if (ancestry.orphan_fence.id > data_began_at_) return false;
+  if (!NeedsHighestSequence(view_, ancestry)) return true;
   for (uint32_t i = 0; i < sequences_.size(); ++i) {
     if (buffer_.router().HighestSequenceIn(i) >= sequences_[i]) return false;
   }

@@ -59,7 +59,7 @@ class TableWriter {
   Status CheckCondition(const SnapshotPtr& latest);
   Status WriteData(const SnapshotPtr& snapshot, bool has_rivals, CommitRace& race);
   void DiscardData(CommitRace& race);
-  bool DataStillWins(const SnapshotPtr& snapshot) const;
+  Result<bool> DataStillWins(const SnapshotPtr& snapshot) const;
 
   TableView view_;
   WriterSetup setup_;

@@ -257,6 +257,16 @@ TEST_F(FileHistoryTest, WhereAnotherEngineExpiresItTrustsOnlyASuccessor) {
   EXPECT_THAT(Must(history_.ListIds()), ElementsAre(6));
 }
 
+TEST_F(FileHistoryTest, WhereAnotherEngineExpiresALateParentProvesNothing) {
+  PublishRange(1, 6);
+  Snapshot slow = SnapshotNumber(3, "slow");
+  Inherit(std::make_shared<Snapshot>(SnapshotNumber(2, "flink")), slow);
+  ExpireBelow(6);
+  Put("snapshot/EARLIEST", "6");
+  LandLate(SnapshotNumber(2, "slower"));
+  EXPECT_ERROR(history_.Publish(slow), kOutcomeUnknown, "another engine");
+}
+
 TEST_F(FileHistoryTest, ADamagedBoundaryIsNamed) {
   PublishRange(1, 3);
   Put("tarn/boundary", "3");
