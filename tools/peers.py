@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = ROOT / ".cache"
+CACHE = (ROOT / ".cache").resolve()  # Checkouts may share one through a link.
 
 # A zone-dependent value would otherwise be spelt differently on each machine.
 ENV = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}

@@ -92,6 +92,13 @@ TEST_F(SharingTest, ABatchWriterIsNoJobAndNeitherIsAJobThatHasEndedOrGoneQuiet) 
   EXPECT_OK(Upsert(R"([[4, 4, "tarn"]])"));
 }
 
+TEST_F(SharingTest, AJobThatHasOnlyMadeEmptyCommitsMayBeAboutToWrite) {
+  ASSERT_OK(Create());
+  Job().Commit({});
+  EXPECT_ERROR(Upsert(R"([[1, 1, "tarn"]])"), kUnsupported, "later updates could lose");
+  EXPECT_THAT(Maintain(), Each(Field(&ServiceReport::stands_back, true)));
+}
+
 TEST_F(SharingTest, AJobCountsAsStoppedUntilItCommitsAgain) {
   ASSERT_OK(Create());
   const std::string user = "a job\nwith 'odd' text";
@@ -180,7 +187,7 @@ TEST_F(SharingTest, ReadsEachOfTheJobsSnapshotsOnceAtMost) {
   ASSERT_OK(Create(keep_one));
   OtherEngine job = Job();
   for (int i = 0; i < 50; ++i) job.Append(Rows(R"([[1, 1, "job"]])"), i);
-  const auto reads_of_the_first = [&] {
+  const auto reads_of_an_old_one = [&] {
     return std::ranges::count_if(spy->Calls(), [](const StorageCall& call) {
       return call.op == StorageOp::kRead && call.path.ends_with("/snapshot-7");
     });
@@ -192,7 +199,7 @@ TEST_F(SharingTest, ReadsEachOfTheJobsSnapshotsOnceAtMost) {
   ASSERT_OK(Upsert(R"([[1, 2, "tarn"]])"));
   job.Append(Rows(R"([[1, 1, "job"]])"), 60);
   ASSERT_OK(Must(Table::Open(root, On(spy)))->Upsert(Rows(R"([[1, 3, "tarn"]])")));
-  EXPECT_EQ(reads_of_the_first(), 1);
+  EXPECT_EQ(reads_of_an_old_one(), 1);
 }
 
 TEST_F(SharingTest, FastWritersPauseTogetherAndASlowOneNever) {
@@ -217,6 +224,21 @@ TEST_F(SharingTest, FastWritersPauseTogetherAndASlowOneNever) {
   job.properties = {{"tarn.through-catalog", "true"}};  // The catalog has a queue.
   job.Commit({});
   EXPECT_THAT(commit_every(milliseconds(100)), IsEmpty());
+}
+
+TEST_F(SharingTest, WarnsOnceAndOnlyOfAJobThatBypassesTheCatalog) {
+  ASSERT_OK(Create({}, {}));
+  OtherEngine job = Job();
+  const auto warnings_of_two_commits = [&] {
+    job.Append(Rows(R"([[0, 0, "job"]])"));
+    testing::internal::CaptureStderr();
+    for (int i = 0; i < 2; ++i) EXPECT_OK(Upsert(R"([[1, 1, "tarn"]])"));
+    return std::ranges::count(testing::internal::GetCapturedStderr(), '\n');
+  };
+  job.properties = {{"tarn.through-catalog", "true"}};
+  EXPECT_EQ(warnings_of_two_commits(), 0);
+  job.properties.clear();
+  EXPECT_EQ(warnings_of_two_commits(), 1);
 }
 
 TEST_F(SharingTest, ASlowWriteFinishesBesideAJobThatKeepsCommitting) {

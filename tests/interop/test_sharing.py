@@ -18,7 +18,6 @@ def test_a_tie_with_pypaimon_has_one_winner_everywhere(tarn, ours, pypaimon, tmp
         pa.table({"k": pa.array([9], pa.int32()), "v": ["pypaimon"]}), pypaimon.file
     )
     pypaimon.run("buffer", table, rows=pypaimon.file)
-    ours.write(table, [{"k": 8, "v": "tarn"}])
     ours.write(table, [{"k": 9, "v": "tarn"}])
     pypaimon.run("commit", table, rows=None)
     stored = [row for file in tarn.rows("files", table) for row in parquet.read_table(table / "bucket-0" / file["name"]).to_pylist()]
@@ -64,3 +63,13 @@ def test_either_engine_compacts_a_table_that_is_ordered_by_snapshot(ours, java, 
             compactor.compact(table)
         for reader in (ours, java):
             assert sorted(reader.read(table), key=lambda row: row["k"]) == list(expected.values())
+
+
+def test_rows_that_would_lose_to_pypaimons_numbers_are_refused(tarn, ours, pypaimon, tmp_path):
+    table = tmp_path / "default.db" / "t"
+    options = {"write-only": "true", "sequence.snapshot-ordering": "true"}
+    ours.create(table, Layout(COLUMNS, ["k"], options=options))
+    for _ in range(2):
+        pypaimon.write(table, [{"k": key, "v": "pypaimon"} for key in range(100)])
+    refusal = tarn.error("import", table, "-", stdin="k,v\n1,tarn\n")
+    assert "without regard to sequence.snapshot-ordering" in refusal

@@ -138,7 +138,7 @@ class AncestryWalk {
       OtherJob* job = EntryFor(then);
       if (job == nullptr) continue;
       if (job->compaction_schema < 0) job->compaction_schema = then.compaction_schema;
-      if (job->writes()) continue;
+      if (job->write_schema >= 0 || then.write_schema < 0) continue;
       job->write_schema = then.write_schema;
       job->is_write_only = then.is_write_only;
     }
@@ -159,12 +159,16 @@ class AncestryWalk {
     if (job == nullptr) return Status::OK();
     if (compacts && job->compaction_schema < 0) {
       ARROW_ASSIGN_OR_RAISE(job->compaction_schema, SchemaOfAddedFiles(commit));
-    } else if (appends && !job->writes() && commit.delta_records != 0) {
-      ARROW_ASSIGN_OR_RAISE(job->write_schema, SchemaOfAddedFiles(commit));
-      if (!job->writes()) return Status::OK();
-      ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_.LayoutOf(job->write_schema));
-      job->is_write_only = layout->options.Flag("write-only");
     }
+    if (job->write_schema >= 0) return Status::OK();
+    if (appends && commit.delta_records != 0) {
+      ARROW_ASSIGN_OR_RAISE(job->write_schema, SchemaOfAddedFiles(commit));
+    }
+    if (job->write_schema < 0 && job->snapshot != commit.id) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(
+        const LayoutPtr layout,
+        store_.LayoutOf(job->write_schema >= 0 ? job->write_schema : commit.schema_id));
+    job->is_write_only = layout->options.Flag("write-only");
     return Status::OK();
   }
 

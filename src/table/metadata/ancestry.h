@@ -25,9 +25,10 @@ struct OtherJob {
   // A job keeps the options that it started with, and its files name the schema that held them.
   int64_t write_schema = -1;       ///< Of the rows that it last wrote; -1 if it has written none.
   int64_t compaction_schema = -1;  ///< The same for its last compaction.
-  bool is_write_only = false;      ///< Under `write_schema`.
+  bool is_write_only = false;      ///< Under `write_schema`, or else under its last commit's.
 
-  bool writes() const { return write_schema >= 0; }
+  /// A job that has made only empty commits may be about to.
+  bool writes() const { return write_schema >= 0 || compaction_schema < 0; }
 
   /// Whether it compacts the table, and so expires its snapshots too.
   bool maintains() const {

@@ -3,7 +3,6 @@
 import json
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -26,6 +25,7 @@ class Pipeline:
         self.catalog = {"warehouse": tarn.folder / "lake"}
         key = ", PRIMARY KEY (k) NOT ENFORCED" if keyed else ""
         flink.batch(self.catalog).sql(f"CREATE TABLE t ({COLUMNS}{key}) {with_options(options)}")
+        self.appended = {}  # Rows by snapshot, since the snapshots may expire.
         self.start()
 
     def start(self, restore_from=None):
@@ -46,7 +46,7 @@ class Pipeline:
         return [one for one in read_snapshots(self.tarn) if ".after-" not in one["commitUser"]]
 
     def rows_appended(self):
-        self.appended = getattr(self, "appended", {}) | {
+        self.appended |= {
             one["id"]: one["deltaRecordCount"]
             for one in self.snapshots()
             if one["commitKind"] == "APPEND"
@@ -66,6 +66,30 @@ class Pipeline:
 
     def read_with_flink(self):
         return dict(self.flink.batch(self.catalog).sql("SELECT v, COUNT(*) FROM t GROUP BY v"))
+
+
+class SteppedPipeline(Pipeline):
+    """Its job takes no checkpoint after the last rows, so it forgets nothing for being idle."""
+
+    def __init__(self, flink, tarn, options, keyed=True):
+        options = options | {"commit.force-create-snapshot": "true"}
+        super().__init__(flink, tarn, options, keyed, checkpoint_every="1 h")
+
+    def send(self, keys, value, n=0):
+        self.feed.send((key, n, value) for key in keys)
+        return self.commit(len(keys))
+
+    def commit(self, rows):
+        """Takes checkpoints until that many more rows are committed, and returns the last."""
+        wanted = self.rows_appended() + rows
+
+        def step():
+            path = self.job.checkpoint()
+            number = int(path.rpartition("-")[2])
+            wait_until(lambda: number in [one["commitIdentifier"] for one in self.snapshots()])
+            return self.rows_appended() >= wanted and path
+
+        return wait_until(step)
 
 
 def read_snapshots(tarn):
@@ -128,21 +152,16 @@ def test_both_write_and_the_last_update_wins(flink, tarn, options):
 
 def test_dynamic_buckets_are_refused_and_check_finds_what_a_wrong_flag_does(flink, tarn):
     options = {"bucket": -1, "sink.parallelism": 2, "write-only": "true", "sequence.field": "n"}
-    pipeline = Pipeline(flink, tarn, options, checkpoint_every="1 h")
-
-    def send(keys, value):
-        before = pipeline.rows_appended()
-        pipeline.feed.send((key, 1, value) for key in keys)
-        wait_until(lambda: pipeline.job.checkpoint() and pipeline.rows_appended() > before)
-
-    send(range(1000, 1010), "first")
+    pipeline = SteppedPipeline(flink, tarn, options)
+    pipeline.send(range(1000, 1020), "first", n=1)
+    pipeline.feed.send((key, 1, "updated") for key in range(1000))
     rows = as_csv(range(1000), "tarn")
     assert "in other buckets" in tarn.error("import", TABLE, "-", stdin=rows)
     tarn("check", TABLE)
 
     tarn("import", TABLE, "-", "--stopped-job", pipeline.user, stdin=rows)  # But it has not.
-    send(range(1000), "updated")
-    assert tarn.count(TABLE) > 1010
+    pipeline.commit(1000)
+    assert tarn.count(TABLE) > 1020
     found = tarn("check", TABLE, status=1)
     assert "lies in two buckets" in found.stdout + found.stderr
 
@@ -217,13 +236,9 @@ def test_a_fast_writer_leaves_room_for_the_job(flink, tarn):
 
 
 def test_a_stopped_job_is_restored_after_expiry(flink, tarn):
-    pipeline = Pipeline(flink, tarn, {"write-only": "true"} | KEEP_ONE, keyed=False)
-    pipeline.send([1], "first")
-    # The savepoint holds these rows' commit, which the job will look for.
-    pipeline.feed.send([(2, 0, "first")])
-    wait_until(lambda: values(tarn) == {"first": 2})
+    pipeline = SteppedPipeline(flink, tarn, {"write-only": "true"} | KEEP_ONE, keyed=False)
+    checkpoint = pipeline.send([1, 2], "first")  # A restored job asks whether it committed these.
     pipeline.job.cancel()
-    checkpoint = max(flink.folder.glob("checkpoints/*/chk-*"), key=lambda path: path.name)
     tarn("import", TABLE, "-", "--commit-every", "1", stdin=as_csv(range(3), "tarn"))
     tarn("compact", TABLE)
     last = pipeline.snapshots()[-1]["id"]
@@ -231,7 +246,7 @@ def test_a_stopped_job_is_restored_after_expiry(flink, tarn):
     tarn("maintain", TABLE, "--full")
     assert read_snapshots(tarn)[0]["id"] == last
 
-    pipeline.start(Path(checkpoint).as_uri())
+    pipeline.start(checkpoint)
     pipeline.send([3], "restored")
     assert values(tarn) == {"first": 2, "tarn": 3, "restored": 1}
     assert pipeline.job.status()["restarts"] == 0
