@@ -20,7 +20,11 @@ def test_a_tie_with_pypaimon_has_one_winner_everywhere(tarn, ours, pypaimon, tmp
     pypaimon.run("buffer", table, rows=pypaimon.file)
     ours.write(table, [{"k": 9, "v": "tarn"}])
     pypaimon.run("commit", table, rows=None)
-    stored = [row for file in tarn.rows("files", table) for row in parquet.read_table(table / "bucket-0" / file["name"]).to_pylist()]
+    stored = [
+        row
+        for file in tarn.rows("files", table)
+        for row in parquet.read_table(table / "bucket-0" / file["name"]).to_pylist()
+    ]
     numbers = [row["_SEQUENCE_NUMBER"] for row in stored if row["k"] == 9]
     assert numbers == [numbers[0]] * 2
 
@@ -44,7 +48,9 @@ def test_javas_compacted_full_scan_passes_over_a_partial_compaction(tarn, ours, 
         ours.write(table, [{"k": 1, "v": "partial"}])
     tarn("maintain", table, "--only", "compact")
     latest = (table / "snapshot" / "LATEST").read_text()
-    assert json.loads((table / f"snapshot/snapshot-{latest}").read_text())["commitKind"] == "COMPACT"
+    assert (
+        json.loads((table / f"snapshot/snapshot-{latest}").read_text())["commitKind"] == "COMPACT"
+    )
     assert java.run("read", table, options={"scan.mode": "compacted-full"}) == [
         {"k": 1, "v": "full"}
     ]
