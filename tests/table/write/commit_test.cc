@@ -166,6 +166,7 @@ TEST_F(CommitTest, ALongWriteSkipsNoSequenceNumbersWhereAnotherEngineHasWritten)
       first.commit_identifier = 1;
       first.properties.clear();
       Must(memory->Put(kSnapshotFiles.Path(root, 1), ToJson(first), Storage::Durability::kDurable));
+      clock->Sleep(std::chrono::hours(2));  // Tarn would refuse beside a job at work.
     }
     const auto writer = Must(Other()->NewWriter({}));
     ASSERT_OK(writer->Write(Many(0, kRows, 1, "b"), {}));
