@@ -120,11 +120,13 @@ const Registration kDelete({
     .operands = "TABLE [KEY...]",
     .details = "A KEY of several columns is one CSV record, in the order of the table's key. A key "
                "that has no row is no error. All the rows go in one commit. Partitions and files "
-               "that a condition covers whole are dropped unread. A time in it may be now() - INTERVAL '90 days'.",
+               "that a condition covers whole are dropped unread. A time in it may be now() - "
+               "INTERVAL '90 days'.",
     .flags = {kKeysFlag,
               {"--where", "EXPR", "Delete the rows that meet this SQL condition"},
               kCountOnlyFlag,
-              kIfSnapshotFlag},
+              kIfSnapshotFlag,
+              kStoppedJobFlag},
     .groups = {kFileGroup},
     .examples = {"tarn delete lake/planes N14228 N24211", "tarn delete lake/sales 2024-05-14,1007",
                  "tarn delete lake/planes --where 'year < 1970' --dry-run",
@@ -184,7 +186,8 @@ const Registration kUpdate({
     .flags = {{"--set", "COL=VALUE", "A column and its new value", true},
               {"--where", "EXPR", "Update the rows that meet this SQL condition"},
               kCountOnlyFlag,
-              kIfSnapshotFlag},
+              kIfSnapshotFlag,
+              kStoppedJobFlag},
     .examples = {"tarn update lake/planes --set seats=55 --where 'seats = 0'",
                  "tarn update lake/planes --set speed=NULL --where 'speed < 100' --dry-run"},
     .run = RunUpdate,

@@ -46,10 +46,4 @@ std::optional<std::chrono::milliseconds> ParseDuration(std::string_view text);
 /// Paimon's spellings: "128 mb", "1g"; a bare number is bytes. Units are powers of 1,024.
 std::optional<int64_t> ParseBytes(std::string_view text);
 
-/// ISO 8601 as milliseconds since 1970: a date, or a date and a time. UTC unless it has an offset.
-std::optional<int64_t> ParseTimeMs(std::string_view text);
-
-/// Such as "2024-05-14T10:00:00.123Z".
-std::string FormatTimeMs(int64_t time_ms);
-
 }  // namespace tarn

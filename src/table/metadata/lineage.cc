@@ -59,10 +59,6 @@ Numbers PreparedWritesAfter(const SnapshotPtr& previous, const Snapshot& next) {
 
 }  // namespace
 
-bool IsTarns(const Snapshot& snapshot) {
-  return snapshot.commit_user.find(kParentPrefix) != std::string::npos;
-}
-
 int64_t LastOverwrite(const SnapshotPtr& snapshot) {
   if (!snapshot) return 0;
   if (snapshot->kind == CommitKind::kOverwrite) return snapshot->id;

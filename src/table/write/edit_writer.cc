@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "table/metadata/ancestry.h"
 #include "table/metadata/lineage.h"
 #include "table/read/rewritten_rows.h"
 #include "table/write/compaction.h"
@@ -218,7 +219,8 @@ Status EditWriter::CheckPlan(const EditPlan& plan) {
 Status EditWriter::Judge(const SnapshotPtr& snapshot, Changes& indexes) {
   unused_parts_ = std::exchange(parts_, {});
   Parts none;
-  const bool keeps_files = attempts_ > 1 && OrphanFenceOf(snapshot).id <= parts_began_at_;
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, snapshot));
+  const bool keeps_files = attempts_ > 1 && ancestry.orphan_fence.id <= parts_began_at_;
   Parts& old = keeps_files ? unused_parts_ : none;
   if (old.empty()) parts_began_at_ = parts_hold_at_ = IdOf(snapshot);
 

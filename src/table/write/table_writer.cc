@@ -192,10 +192,13 @@ Result<std::string> TableWriter::Prepare() {
   CommitRace race(view_, CommitKind::kAppend);
   const auto prepare = [&]() -> Result<std::string> {
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view_.store->history().Latest());
-    ARROW_RETURN_NOT_OK(
-        BlameExpiry(view_, snapshot, WriteData(snapshot, IdOf(snapshot) != opened_at_, race)));
-    return PreparedWrite{IdOf(snapshot), view_.layout->schema.id, data_.value_or(Changes())}.Seal(
-        view_);
+    const Status written = WriteData(snapshot, IdOf(snapshot) != opened_at_, race);
+    const PreparedWrite write{IdOf(snapshot), view_.layout->schema.id, data_.value_or(Changes())};
+    Result<std::string> sealed = written.ok() ? write.Seal(view_) : written;
+    if (!Is(sealed.status(), ErrorKind::kNotFound)) return sealed;
+    // The snapshot may have expired, or its own files have been taken for orphans.
+    ARROW_ASSIGN_OR_RAISE(const bool is_latest, IsStillLatest(view_.store->history(), snapshot));
+    return is_latest ? sealed : Expired("{}", sealed.status().message());
   };
   while (true) {
     Result<std::string> prepared = prepare();
