@@ -42,6 +42,10 @@ class Catalog {
 
   /// Deletes the table and its files.
   virtual Status Drop(std::string_view name) const = 0;
+
+  /// Gives the table another name in one step. kAlreadyExists if a table has that name, and
+  /// kUnsupported, with the remedy, where it cannot be done safely.
+  virtual Status Rename(std::string_view name, std::string_view new_name) const = 0;
 };
 
 }  // namespace tarn

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "catalog/rename_folder.h"
 #include "storage/path.h"
 #include "tarn/logical.h"
 #include "util/log.h"
@@ -94,6 +95,12 @@ Result<CatalogEntry> FolderCatalog::CreatePhysical(std::string_view name) const 
 Status FolderCatalog::Drop(std::string_view name) const {
   ARROW_ASSIGN_OR_RAISE(const CatalogEntry entry, Get(name));
   return DropTable(entry.location.root(), runtime_);
+}
+
+Status FolderCatalog::Rename(std::string_view name, std::string_view new_name) const {
+  ARROW_ASSIGN_OR_RAISE(const CatalogEntry entry, Get(name));
+  ARROW_ASSIGN_OR_RAISE(const std::string path, PathForNew(new_name));
+  return RenameTableFolder(entry.location.root(), path, runtime_);
 }
 
 Result<std::string> FolderCatalog::PathOf(std::string_view folder) const {

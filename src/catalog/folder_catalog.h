@@ -24,6 +24,7 @@ class FolderCatalog final : public Catalog {
                               const TableDefinition& definition) const override;
   Result<CatalogEntry> CreatePhysical(std::string_view name) const override;
   Status Drop(std::string_view name) const override;
+  Status Rename(std::string_view name, std::string_view new_name) const override;
 
  private:
   Result<std::string> PathOf(std::string_view folder) const;

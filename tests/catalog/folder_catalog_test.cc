@@ -41,6 +41,40 @@ TEST_F(FolderCatalogTest, NoTableLiesOutsideTheRootOrInsideAnother) {
   EXPECT_THAT(Must(catalog.List()), ElementsAre("a/b"));
 }
 
+TEST_F(FolderCatalogTest, RenamesOnDiskAndNamesTheRemedyElsewhere) {
+  ASSERT_OK(catalog.Create("t", {schema}));
+  EXPECT_ERROR(catalog.Rename("t", "u"), kUnsupported, "`tarn copy` and `tarn drop`");
+
+  const TempDir folder;
+  const FolderCatalog local(folder.path(), On(nullptr));
+  table = Must(OpenTableAt(Must(local.Create("shop.orders", {schema, {"k"}})).location));
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  ASSERT_OK(local.Create("taken", {schema}));
+  EXPECT_ERROR(local.Rename("shop.orders", "taken"), kAlreadyExists, "already a table");
+  EXPECT_ERROR(local.Rename("shop.orders", "taken/orders"), kInvalid, "inside another table");
+  EXPECT_ERROR(local.Rename("shop.nothing", "new"), kNotFound, "no table");
+
+  ASSERT_OK(local.Rename("shop.orders", "old.orders"));
+  EXPECT_ERROR(Upsert(R"([[2, 2, "b"]])"), kNotFound, "");
+  EXPECT_THAT(Must(local.List()), ElementsAre("old.db/orders", "taken"));
+  table = Must(Table::Open(folder / "old.db/orders", On(nullptr)));
+  EXPECT_THAT(Scan(), ElementsAre("1|1|a"));
+}
+
+TEST_F(FolderCatalogTest, AWriteThatARenameOvertakesIsNotAcknowledged) {
+  const TempDir folder;
+  const FolderCatalog local(folder.path(), On(nullptr));
+  root = folder / "t";
+  spy = SpyStorage::Make(Storage::Default());
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  BeforeEach(StorageOp::kPutIfAbsent, "snapshot-2", 1,
+             [&](int) { EXPECT_OK(local.Rename("t", "u")); });
+  EXPECT_ERROR(Upsert(R"([[2, 2, "b"]])"), kOutcomeUnknown, "renamed");
+  table = Must(Table::Open(folder / "u", On(nullptr)));
+  EXPECT_THAT(Scan(), ElementsAre("1|1|a"));
+}
+
 // As another kind of catalog would give out.
 class CountingHistory : public FileHistory {
  public:

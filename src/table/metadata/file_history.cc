@@ -233,6 +233,7 @@ FileHistory::Creation FileHistory::CreateFile(const Snapshot& snapshot, Status& 
     failure = stored.status();
     return Creation::kInDoubt;
   }
+  if (Is(failure, ErrorKind::kNotFound)) return Creation::kInDoubt;  // The folder was renamed.
   // A request to an object store may still be on its way.
   return IsLocal(path) && Is(stored.status(), ErrorKind::kNotFound) ? Creation::kRefused
                                                                     : Creation::kInDoubt;
@@ -245,6 +246,12 @@ void FileHistory::DeleteStray(int64_t id) const {
 
 // For a file of ours whose parent has gone, or never was, though the boundary has not passed it.
 Result<bool> FileHistory::CountsWithoutParent(const Snapshot& snapshot) const {
+  // If the folder was renamed, the file either went with it or has made the old folder again.
+  ARROW_ASSIGN_OR_RAISE(const bool is_there, IsLocal(root_) ? HasSchema(snapshot.schema_id) : true);
+  if (!is_there) {
+    DeleteStray(snapshot.id);
+    return NotFound("the table was renamed or dropped at that moment");
+  }
   ARROW_ASSIGN_OR_RAISE(const auto ids, ListFiles());
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr child, ReadFile(snapshot.id + 1));
   ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(snapshot.id));
