@@ -61,6 +61,8 @@ const Benchmark kWrite("write",
                        [](const Context& context) { return RunScript("write", context); });
 const Benchmark kRepair("repair", "delete, update and dropping a partition, beside delta-rs",
                         [](const Context& context) { return RunScript("repair", context); });
+const Benchmark kRescale("rescale", "rescale beside a full compaction, and rollback",
+                         [](const Context& context) { return RunScript("rescale", context); });
 const Benchmark kCommit("commit", "small commits on S3 and on disk, beside a bare PUT and delta-rs",
                         [](const Context& context) { return RunScript("commit", context); });
 const Benchmark kScan("scan", "merged scans beside DuckDB and a plain read",

@@ -20,6 +20,7 @@
 
 #include "tarn/error.h"
 #include "tarn/predicate.h"
+#include "tarn/restore.h"
 #include "tarn/runtime.h"
 #include "tarn/table_info.h"
 #include "tarn/writer.h"
@@ -46,8 +47,9 @@ struct TableDefinition {
 struct SchemaChange {
   std::vector<std::string> drop;
   std::vector<std::pair<std::string, std::string>> rename;  ///< Old name, new name.
-  arrow::FieldVector widen;  ///< Existing columns with new types that hold every old value.
-  arrow::FieldVector add;    ///< Null in the rows already stored.
+  /// Existing columns with new types that hold every old value. A nested one may gain members.
+  arrow::FieldVector widen;
+  arrow::FieldVector add;  ///< Null in the rows already stored.
   std::vector<std::string> reset_options;
   std::map<std::string, std::string> set_options;
 };
@@ -177,6 +179,21 @@ class Table {
   virtual arrow::Result<TagInfo> AddTag(std::string_view name, std::string_view at) = 0;
   virtual arrow::Status RemoveTag(std::string_view name) = 0;
   virtual arrow::Result<std::vector<TagInfo>> Tags() const = 0;
+
+  /// Restores the rows of a snapshot (`to` as ScanOptions::at) in a new commit, without reading
+  /// data. History is kept, and followers get the difference. Columns and options stay as they are.
+  /// After any error but kOutcomeUnknown it has not landed.
+  virtual arrow::Result<RollbackSummary> Rollback(std::string_view to,
+                                                  const RollbackOptions& options);
+
+  /// Sets the option `bucket`, and then rewrites the partitions that have another count, in one
+  /// commit. Writers and readers may go on. If it fails, call it again.
+  virtual arrow::Result<RescaleSummary> Rescale(int64_t buckets, const RescaleOptions& options);
+
+  /// Erases what was deleted, overwritten or dropped before the call from both tiers and from this
+  /// machine's cache, and with it all history. Fails with kConflict, naming each, while a tag, a
+  /// branch or a consumer needs that. A logical table purges its whole physical table.
+  virtual arrow::Result<PurgeSummary> Purge(const PurgeOptions& options);
 
   /// The retained snapshots, oldest first.
   virtual arrow::Result<std::vector<SnapshotInfo>> Log() const = 0;

@@ -77,6 +77,7 @@ void BindErrors();
 void BindArrow(nb::module_& module);
 void BindLookups(nb::module_& module, nb::class_<TableHandle>& table);
 void BindUpkeep(nb::class_<TableHandle>& table);
+void BindRestoring(nb::module_& module, nb::class_<TableHandle>& table);
 void BindLoading(nb::module_& module);
 
 }  // namespace tarn::python

@@ -2,6 +2,7 @@
 
 #include "bridge.h"
 #include "format/types.h"
+#include "table/schema/members.h"
 #include "tarn/logical.h"
 #include "tarn/stream.h"
 
@@ -54,7 +55,9 @@ void BindDefinition(nb::module_& module, nb::class_<TableHandle>& table) {
                                        SchemaFrom(add)->fields(),
                                        reset,
                                        options};
-             Released([&] { return self->Alter(change); });
+             const TableDefinition now = Released([&] { return self->Definition(); });
+             const SchemaChange resolved = Checked(ResolveMemberPaths(*now.schema, change));
+             Released([&] { return self->Alter(resolved); });
            });
 }
 
@@ -220,5 +223,6 @@ NB_MODULE(_core, module) {  // NOLINT(readability-identifier-naming)
   BindFollowing(module, table);
   BindLookups(module, table);
   BindUpkeep(table);
+  BindRestoring(module, table);
   BindLoading(module);
 }

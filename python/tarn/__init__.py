@@ -25,6 +25,7 @@ from tarn.logical import LogicalTables
 from tarn.lookup import Lookup
 from tarn.streams import Changes, Scan
 from tarn.table import Table, cache_info, clear_cache, create, drop, import_files, open
+from tarn.warehouse import copy, list_tables, rename
 
 _process.install_hooks()
 
@@ -51,9 +52,12 @@ __all__ = [
     "UnsupportedError",
     "cache_info",
     "clear_cache",
+    "copy",
     "create",
     "drop",
     "import_files",
+    "list_tables",
     "open",
+    "rename",
     "spark",
 ]

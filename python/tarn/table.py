@@ -176,7 +176,10 @@ class Table:
         reset: Names = None,
         options: Mapping[str, object] | None = None,
     ) -> None:
-        """Changes columns and options at once. `widen` and `add` are schemas, as in create()."""
+        """Changes columns and options at once. `widen` and `add` are schemas, as in create().
+
+        In those, `COLUMN.MEMBER` names a member of a nested column.
+        """
         columns = (names(drop), dict(rename or {}), schema_of(widen), schema_of(add))
         self._core.alter(*columns, names(reset), settings(options))
         self._whole_rows = None
@@ -439,6 +442,22 @@ class Table:
     def wait_for_upkeep(self) -> None:
         """Waits for the compaction and expiry that follow this handle's writes so far."""
         self._core.wait_for_upkeep()
+
+    def rollback(self, to: When, *, dry_run: bool = False) -> Facts:
+        """Restores the rows of a snapshot, a tag or a time, in a new commit that can be undone."""
+        return self._core.rollback(when(to), dry_run)
+
+    def rescale(self, buckets: int, *, dry_run: bool = False) -> Facts:
+        """Changes the number of buckets, of the stored data too, in one commit."""
+        return interruptibly(partial(self._core.rescale, buckets, dry_run))
+
+    def purge(self, *, wait: float = 5, dry_run: bool = False) -> Facts:
+        """Erases deleted and overwritten rows from storage and the cache, with all history.
+
+        It raises ConflictError, and names them, while a tag or a branch needs old snapshots, or a
+        consumer still does after `wait` seconds.
+        """
+        return interruptibly(partial(self._core.purge, round(wait * 1000), dry_run))
 
     def add_tag(self, name: str, at: When = None) -> Facts:
         """Names a snapshot, by default the latest, and keeps it from expiry."""

@@ -8,6 +8,7 @@
 #include "cli/progress.h"
 #include "cli/terminal.h"
 #include "format/types.h"
+#include "table/schema/members.h"
 #include "tarn/logical.h"
 #include "util/text.h"
 
@@ -36,7 +37,7 @@ const Registration kAlter({
     .summary = "Change a table's columns or options",
     .operands = "TABLE",
     .details = "No data is rewritten. Each flag may repeat, and all are applied as one step, in "
-               "the order below.",
+               "the order below. --add and --widen take a member of a nested column as COL.MEMBER.",
     .flags = {kAlterFlags.begin(), kAlterFlags.end()},
     .examples = {"tarn alter lake/planes --add retired:DATE --rename year=built",
                  "tarn alter lake/planes -o snapshot.time-retained=7d"},
@@ -78,8 +79,19 @@ Status RunAlter(Invocation& call) {
     return Invalid("nothing to alter; give --add, --rename, --widen, --drop, -o or --reset");
   }
   ARROW_ASSIGN_OR_RAISE(const auto table, OpenTable(call));
+  ARROW_ASSIGN_OR_RAISE(const TableDefinition before, table->Definition());
+  ARROW_ASSIGN_OR_RAISE(change, ResolveMemberPaths(*before.schema, std::move(change)));
   ARROW_RETURN_NOT_OK(table->Alter(change));
   Say(Format("Altered {}: {}.", call.operand(0), JoinNames(steps)));
+  const auto buckets = change.set_options.find("bucket");
+  if (buckets != change.set_options.end() && ParseInt(buckets->second) > 0 &&
+      table->LatestSnapshot().ValueOr(0) > 0) {
+    Say(
+        Format("Existing data is left alone: only new partitions get that many buckets. To change "
+               "the rest, "
+               "run `tarn rescale {} --buckets {}`.",
+               call.operand(0), buckets->second));
+  }
   return Status::OK();
 }
 

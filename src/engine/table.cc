@@ -9,6 +9,7 @@
 #include "lookup/open.h"
 #include "services/check.h"
 #include "services/drop.h"
+#include "services/rollback.h"
 #include "services/services.h"
 #include "storage/path.h"
 #include "stream/follow.h"
@@ -29,28 +30,6 @@ bool ChangesOnlyTuning(const SchemaChange& change) {
          std::ranges::count(change.reset_options, kRoleOption) == 0;
 }
 
-// A BIGINT column may become a DOUBLE while a double holds each of its values.
-Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableSchema& next) {
-  for (const Field& field : next.fields) {
-    const auto before = std::ranges::find(old.fields, field.id, &Field::id);
-    if (field.type.id != TypeId::kDouble || before == old.fields.end() ||
-        before->type.id != TypeId::kBigInt) {
-      continue;
-    }
-    constexpr int64_t kMostExact = int64_t{1} << 53;
-    const Predicate too_large =
-        Predicate::Or({Predicate::Compare(before->name, Predicate::kGreater, kMostExact),
-                       Predicate::Compare(before->name, Predicate::kLess, -kMostExact)});
-    ARROW_ASSIGN_OR_RAISE(const int64_t rounded, table.Count({.predicate = too_large}));
-    if (rounded == 0) continue;
-    return Invalid(
-        "cannot change column {} from BIGINT to DOUBLE, which would round some of its "
-        "values; use DECIMAL(38, 10) or the like",
-        Quote(field.name));
-  }
-  return Status::OK();
-}
-
 // A slip such as `tarn import lake planes.csv` must not make a table of a warehouse.
 Status CheckHoldsNoTables(Storage& storage, const std::string& root) {
   constexpr int kMostFoldersTried = 16;
@@ -68,6 +47,29 @@ Status CheckHoldsNoTables(Storage& storage, const std::string& root) {
 }
 
 }  // namespace
+
+Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableSchema& next,
+                        std::string_view at) {
+  for (const Field& field : next.fields) {
+    const auto before = std::ranges::find(old.fields, field.id, &Field::id);
+    if (field.type.id != TypeId::kDouble || before == old.fields.end() ||
+        before->type.id != TypeId::kBigInt) {
+      continue;
+    }
+    constexpr int64_t kMostExact = int64_t{1} << 53;
+    const Predicate too_large =
+        Predicate::Or({Predicate::Compare(before->name, Predicate::kGreater, kMostExact),
+                       Predicate::Compare(before->name, Predicate::kLess, -kMostExact)});
+    ARROW_ASSIGN_OR_RAISE(const int64_t rounded,
+                          table.Count({.at = std::string(at), .predicate = too_large}));
+    if (rounded == 0) continue;
+    return Invalid(
+        "cannot change column {} from BIGINT to DOUBLE, which would round some of its "
+        "values; use DECIMAL(38, 10) or the like",
+        Quote(field.name));
+  }
+  return Status::OK();
+}
 
 StoredTable::StoredTable(std::shared_ptr<TableStore> store, Access access)
     : store_(std::move(store)), writes_(std::make_shared<Writes>()), access_(access) {}
@@ -153,6 +155,7 @@ std::shared_ptr<Maintenance> StoredTable::maintenance() const {
 }
 
 Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) {
+  if (RollbackOfTag(name)) return Invalid("names such as {} are Tarn's own", Quote(name));
   const History& history = store_->history();
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, history.Resolve(at));
   if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
@@ -160,7 +163,11 @@ Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) 
   return TagInfo{std::string(name), InfoOf(*snapshot)};
 }
 
-Status StoredTable::RemoveTag(std::string_view name) { return tarn::RemoveTag(store_, name); }
+Status StoredTable::RemoveTag(std::string_view name) {
+  if (!RollbackOfTag(name)) return tarn::RemoveTag(store_, name);
+  return Invalid("tag {} keeps the files that a rollback restored; expiry removes it in time",
+                 Quote(name));
+}
 
 Status Table::MarkJobStopped(std::string_view /*commit_user*/) {
   return Unsupported("{} knows nothing of other engines' jobs", uri());
@@ -174,7 +181,9 @@ Status StoredTable::MarkJobStopped(std::string_view commit_user) {
 Result<std::vector<TagInfo>> StoredTable::Tags() const {
   ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, store_->history().Tags());
   std::vector<TagInfo> infos;
-  for (const Tag& tag : tags) infos.push_back({tag.name, InfoOf(*tag.snapshot)});
+  for (const Tag& tag : tags) {
+    if (!RollbackOfTag(tag.name)) infos.push_back({tag.name, InfoOf(*tag.snapshot)});
+  }
   return infos;
 }
 

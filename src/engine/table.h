@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "engine/scans.h"
+#include "services/purge_files.h"
 #include "table/metadata/store.h"
 #include "table/write/row_edit.h"
 #include "tarn/table.h"
@@ -60,6 +61,14 @@ class StoredTable : public Table {
   Result<CheckReport> Check() const override;
   Status MarkJobStopped(std::string_view commit_user) override;
 
+  Result<RollbackSummary> Rollback(std::string_view to, const RollbackOptions& options) override;
+  Result<RescaleSummary> Rescale(int64_t buckets, const RescaleOptions& options) override;
+  Result<PurgeSummary> Purge(const PurgeOptions& options) override;
+
+ protected:
+  Result<SnapshotPtr> SnapshotToRestore(std::string_view when) const;
+  Result<PurgeSummary> PurgeErasing(const PurgeOptions& options, const RowEraser& erase);
+
  private:
   /// The scan in terms of the stored columns, without its limit and the scope. A table that shows
   /// other columns than it stores overrides this.
@@ -85,6 +94,10 @@ class StoredTable : public Table {
   const Access access_;
   const Predicate key_scope_;
 };
+
+/// A BIGINT column may become a DOUBLE while a double holds each of its values as of `at`.
+Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableSchema& next,
+                        std::string_view at = "");
 
 /// The first half of Table::Create().
 Result<std::shared_ptr<TableStore>> CreateStore(std::string_view uri,

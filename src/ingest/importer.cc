@@ -12,6 +12,7 @@
 #include "format/cast.h"
 #include "ingest/change_feed.h"
 #include "ingest/common_type.h"
+#include "table/schema/members.h"
 #include "table/schema/options.h"
 #include "util/log.h"
 #include "util/random.h"
@@ -173,8 +174,7 @@ PlanRules Importer::RulesFor(std::span<const SourcePtr> sources) const {
                   .keep_missing_columns = options_->patch};
   if (!rules.add_columns) return rules;
   rules.may_widen = [this](const Field& column, const Type& wider) {
-    if (wider.is_nested()) return false;
-    if (Widens(column.type, wider)) return true;
+    if (WidensByName(column.type, wider)) return true;
     // Alter() refuses this if it would round a stored value.
     if (column.type.id == TypeId::kBigInt && wider.id == TypeId::kDouble) return true;
     return summary_.created && IsNumeric(column.type) && IsText(wider);

@@ -6,6 +6,7 @@
 
 #include "format/cast.h"
 #include "format/cast_text.h"
+#include "table/schema/members.h"
 #include "util/text.h"
 
 namespace tarn::logical {
@@ -53,7 +54,7 @@ Result<int> ColumnNamed(const Descriptor& table, const std::string& name) {
 Status DropField(Descriptor& table, const std::string& name) {
   ARROW_ASSIGN_OR_RAISE(const int column, ColumnNamed(table, name));
   if (table.InKey(column)) return Invalid("cannot drop column {}: it is in the key", Quote(name));
-  table.retired_slots.push_back(table.places[column].slot);
+  std::ranges::copy(table.StoredIn({&column, 1}), std::back_inserter(table.retired_slots));
   table.fields.erase(table.fields.begin() + column);
   table.places.erase(table.places.begin() + column);
   TARN_CHECK(table.Index());
@@ -65,13 +66,20 @@ Status WidenField(Descriptor& table, const arrow::Field& given) {
   ARROW_ASSIGN_OR_RAISE(Field wider, FieldOf(given));
   Type& type = table.fields[column].type;
   if (table.InKey(column)) wider.type.nullable = type.nullable;
-  if (ToString(SlotType(wider.type)) != ToString(SlotType(type)) || !Widens(type, wider.type)) {
+  const bool needs_slot = ToString(SlotType(wider.type)) != ToString(SlotType(type));
+  if (needs_slot && table.InKey(column)) {
+    return Unsupported("cannot change the type of column {}: it is in the key", Quote(wider.name));
+  }
+  if (!WidensByName(type, wider.type)) {
     return Unsupported(
         "column {} of a logical table cannot change from {} to {}; add a column of the new type",
         Quote(wider.name), ToString(type), ToString(wider.type));
   }
   wider.type.nullable |= type.nullable;
   type = std::move(wider.type);
+  if (Place& place = table.places[column]; needs_slot && !place.slot.empty()) {
+    place.earlier_slots.push_back(std::exchange(place.slot, {}));
+  }
   return Status::OK();
 }
 
@@ -180,7 +188,9 @@ std::string_view Descriptor::StoredIn(int column) const {
 std::vector<std::string> Descriptor::StoredIn(std::span<const int> columns) const {
   std::vector<std::string> names;
   for (const int column : columns) {
-    if (std::ranges::count(names, StoredIn(column)) == 0) names.emplace_back(StoredIn(column));
+    if (std::ranges::count(names, StoredIn(column)) > 0) continue;
+    names.emplace_back(StoredIn(column));
+    std::ranges::copy(places[column].earlier_slots, std::back_inserter(names));
   }
   return names;
 }

@@ -2,7 +2,8 @@
 //
 // Rows that were encoded under any version of a descriptor read rightly under every later one:
 //  1. A tag keeps its number and its type for ever, and new tags are nullable.
-//  2. A field keeps its slot, and a dropped field's slot is never used again by this table.
+//  2. A field keeps its slots, and a dropped field's are never used again by this table.
+//  3. A field that is widened gains a slot. A row is written whole, so it fills one at most.
 #pragma once
 
 #include <chrono>
@@ -28,6 +29,7 @@ struct Place {
   SemanticType semantic_type = SemanticType::kField;
   int32_t tag = -1;  ///< A tag's number within `__key`.
   std::string slot;  ///< A field's physical column; empty until one is assigned.
+  std::vector<std::string> earlier_slots;  ///< Of narrower types, for the rows from before.
 
   bool operator==(const Place& other) const = default;
 };
@@ -61,8 +63,12 @@ struct Descriptor {
 
   bool InKey(int column) const { return places[column].semantic_type != SemanticType::kField; }
   bool IsTag(int column) const { return places[column].semantic_type == SemanticType::kTag; }
+  bool IsWidened(int column) const { return !places[column].earlier_slots.empty(); }
+  /// Whether no one physical column holds the column's values.
+  bool NeedsDecoding(int column) const { return IsTag(column) || IsWidened(column); }
   Columns Key() const;  ///< The tags, then the time.
-  /// The physical column that holds one column; and, without repeats, those that hold several.
+  /// The physical column that takes a column's new values; and, without repeats, all those that
+  /// hold several columns.
   std::string_view StoredIn(int column) const;
   std::vector<std::string> StoredIn(std::span<const int> columns) const;
   SchemaPtr SchemaOf(std::span<const int> columns, bool all_nullable = false) const;

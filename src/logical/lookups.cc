@@ -113,7 +113,7 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
   Result<Lookup::Outcome> ProbeOne(std::span<const Cell> key, LookupRow& row,
                                    Lookup::Wait wait) const {
     thread_local Scratch scratch;
-    if (!by_key_ || !filter_.keeps_all() || !PackKey(key, scratch)) {
+    if (!by_key_ || !filter_.keeps_all() || needs_widened_ || !PackKey(key, scratch)) {
       return ProbeOneAsBatch(*key_schema_, key, row, [&](const arrow::ArrayVector& keys) {
         return Probe(keys, wait, /*caught_up=*/true);
       });
@@ -158,6 +158,14 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
           "a logical table is looked up by all of its tags or by none; "
           "scan it with a condition instead");
     }
+    const auto is_widened = [&](int column) { return table_->IsWidened(column); };
+    if (const auto widened = std::ranges::find_if(by_, is_widened); widened != by_.end()) {
+      return Unsupported(
+          "a logical table cannot be looked up by the field {}, which was widened; scan it with a "
+          "condition, or use a copy of the table",
+          Quote(table_->fields[*widened].name));
+    }
+    needs_widened_ = std::ranges::any_of(needed_, is_widened);
     Columns fetched = needed_;
     if (by_key_) {
       std::erase_if(fetched, [&](int column) { return table_->InKey(column); });
@@ -258,6 +266,7 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
   std::vector<std::string> stored_key_;  // Physical columns; the first is the id.
   std::vector<std::string> stored_columns_;
   std::shared_ptr<ScopedLookup> stored_;
+  bool needs_widened_ = false;
 };
 
 // It has no clock of its own. The physical table's refresher says when the metadata has changed,

@@ -21,15 +21,20 @@ namespace {
 
 // Of these values, and of the encoding of `__key`.
 constexpr int32_t kMetadataVersion = 1;
+// Of a field with earlier slots, which a reader of version 1 would take for nulls.
+constexpr int32_t kWidenedFieldVersion = 2;
 
 // Spelt out, since a large write makes many thousands of these.
 std::string ColumnValue(const Field& field, const Place& place) {
   std::string where;
   if (place.semantic_type == SemanticType::kTag) where = Format(R"(,"tag":{})", place.tag);
   if (!place.slot.empty()) where = Format(R"(,"slot":"{}")", place.slot);
+  const bool is_widened = !place.earlier_slots.empty();
+  if (is_widened) where += Format(R"(,"earlier_slots":{})", Json(place.earlier_slots).dump());
   const std::string type = ToString(field.type);
-  return Format(R"({{"version":{},"id":{},"type":{},"semantic_type":"{}"{}}})", kMetadataVersion,
-                field.id, field.type.is_nested() ? Json(type).dump() : '"' + type + '"',
+  return Format(R"({{"version":{},"id":{},"type":{},"semantic_type":"{}"{}}})",
+                is_widened ? kWidenedFieldVersion : kMetadataVersion, field.id,
+                field.type.is_nested() ? Json(type).dump() : '"' + type + '"',
                 NameOf(place.semantic_type), where);
 }
 
@@ -48,6 +53,7 @@ Status ReadColumn(JsonFields& json, std::string name, Descriptor& table) {
     place.semantic_type = SemanticType::kTimestamp;
   } else if (semantic_type == NameOf(SemanticType::kField)) {
     json.Required("slot", place.slot);
+    json.Optional("earlier_slots", place.earlier_slots);
   } else {
     return Corrupt("{} is no semantic type", Quote(semantic_type));
   }
@@ -65,7 +71,7 @@ Status ReadValue(const Entry& entry, Descriptor& table) {
   int32_t version = 0;
   json.Required("version", version);
   ARROW_RETURN_NOT_OK(json.status());
-  if (version != kMetadataVersion) {
+  if (version != kMetadataVersion && version != kWidenedFieldVersion) {
     return Unsupported("it has version {}, which needs a newer Tarn", version);
   }
   if (auto column = ColumnKey::Parse(entry.key))

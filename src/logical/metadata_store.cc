@@ -46,7 +46,11 @@ Result<DescriptorPtr> MetadataStore::Transaction::Put(const DescriptorPtr& befor
   if (before) {
     changed_ids_.push_back(before->id);
     old = EntriesOf(*before);
-    old.erase(old.begin());  // So that the name is put again.
+    if (before->name == after.name) {
+      old.erase(old.begin());  // So that the name is put again.
+    } else {
+      former_names_.push_back(before->name);
+    }
   } else {
     if (next_id_ == 0) {
       ARROW_ASSIGN_OR_RAISE(next_id_, store_.NextId(snapshot_));
@@ -300,6 +304,7 @@ Status MetadataStore::Commit(Transaction& transaction) {
   const MutexLock lock(mutex_);
   if (!committed || IdOf(snapshot_) >= committed->id) return Status::OK();
   for (const LogicalTableInfo& table : transaction.removed_) cache_->Erase(this, table.name);
+  for (const std::string& name : transaction.former_names_) cache_->Erase(this, name);
   for (const DescriptorPtr& table : transaction.put_) cache_->Put(this, table);
   snapshot_ = committed;
   return Status::OK();

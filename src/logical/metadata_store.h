@@ -55,6 +55,7 @@ class MetadataStore {
     std::vector<int64_t> changed_ids_;  // Of the tables that existed.
     std::vector<DescriptorPtr> put_;
     std::vector<LogicalTableInfo> removed_;
+    std::vector<std::string> former_names_;  // Of the tables that were renamed.
   };
 
   /// The definition of the keyed table, without its role.

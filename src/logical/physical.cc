@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "logical/metadata_keys.h"
 #include "logical/rows.h"
 #include "logical/slots.h"
 #include "logical/tables.h"
@@ -200,6 +201,14 @@ Result<DescriptorPtr> Physical::Current(const LogicalTableInfo& table) {
   if (!guard.ok()) return DroppedError(table.name);
   ARROW_ASSIGN_OR_RAISE(DescriptorPtr found, FindLatest(table.name));
   if (found && found->id == table.id) return found;
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, metadata_.Latest());
+  ARROW_ASSIGN_OR_RAISE(
+      const auto region,
+      metadata_.Read(snapshot, {MetadataStore::Exactly(IdKey(kRegionPrefix, table.id))},
+                     MetadataStore::Values::kWithout));
+  if (!region.empty()) {
+    return NotFound("logical table {} of {} was renamed", Quote(table.name), store()->root());
+  }
   metadata_.locks().Remove(table.id);  // Another process has dropped it.
   return DroppedError(table.name);
 }
@@ -239,6 +248,21 @@ Status Physical::Alter(const LogicalTableInfo& table, const SchemaChange& change
     return next;
   };
   return CommitDefinitions({&name, 1}, alter).status();
+}
+
+Status Physical::Rename(std::string_view name, std::string_view new_name, bool dry_run) {
+  ARROW_RETURN_NOT_OK(CheckName("a logical table", new_name));
+  return ChangeTables([&](MetadataStore::Transaction& transaction) -> Status {
+    ARROW_ASSIGN_OR_RAISE(const auto found,
+                          metadata_.Find(transaction.snapshot(), std::array{name, new_name}));
+    if (!found[0]) return NotFound("{} has no logical table {}", store()->root(), Quote(name));
+    if (found[1]) {
+      return AlreadyExists("{} already has a logical table {}", store()->root(), Quote(new_name));
+    }
+    Descriptor renamed = *found[0];
+    renamed.name = new_name;
+    return dry_run ? Status::OK() : transaction.Put(found[0], std::move(renamed)).status();
+  });
 }
 
 Result<std::vector<LogicalColumnInfo>> Physical::Describe(std::string_view name) {

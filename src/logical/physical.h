@@ -64,6 +64,9 @@ class Physical final : public LogicalTables, public std::enable_shared_from_this
 
   Status Alter(const LogicalTableInfo& table, const SchemaChange& change);
 
+  /// Handles from before then fail as after a drop. kAlreadyExists if the new name is taken.
+  Status Rename(std::string_view name, std::string_view new_name, bool dry_run);
+
   /// What names[index] must become, given what it is (null if there is no such table); nothing if
   /// it needs no change. It may be called again, and the last call is the one that counts.
   using Redefine =

@@ -41,6 +41,25 @@ Result<ArrayPtr> TimesAs(const std::shared_ptr<arrow::DataType>& type, ArrayPtr 
   return stored->View(type);
 }
 
+// `values`, and where that is null what a widened field's earlier slots hold.
+Result<ArrayPtr> WithEarlierValues(const Descriptor& table, int column, ArrayPtr values,
+                                   const arrow::RecordBatch& physical) {
+  arrow::ArrayVector slots = {std::move(values)};
+  for (const std::string& name : table.places[column].earlier_slots) {
+    const ArrayPtr stored = physical.GetColumnByName(name);
+    if (!stored || stored->null_count() == stored->length()) continue;
+    ARROW_ASSIGN_OR_RAISE(slots.emplace_back(), CastInput(stored, table.fields[column].type));
+  }
+  if (slots.size() == 1) return slots[0];
+  std::vector<RowRef> rows(physical.num_rows());
+  for (uint32_t row = 0; row < rows.size(); ++row) {
+    for (uint32_t slot = 0; slot < slots.size() && rows[row].is_null(); ++slot) {
+      if (slots[slot]->IsValid(row)) rows[row] = {slot, row};
+    }
+  }
+  return Gather(slots, rows);
+}
+
 // The tags of a column of keys. Neighbours with one key, as in a series, are decoded once.
 class DecodedKeys {
  public:
@@ -230,6 +249,9 @@ Result<BatchPtr> RowDecoder::Decode(const arrow::RecordBatch& physical,
       return Corrupt("physical column {} no longer has the type of column {} of logical table {}",
                      Quote(table_->StoredIn(column)), Quote(table_->fields[column].name),
                      Quote(table_->name));
+    }
+    if (table_->IsWidened(column)) {
+      ARROW_ASSIGN_OR_RAISE(array, WithEarlierValues(*table_, column, array, physical));
     }
   }
   return arrow::RecordBatch::Make(schema_, physical.num_rows(), std::move(arrays));

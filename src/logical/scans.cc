@@ -29,7 +29,7 @@ Filter KeyPrefixOf(const Descriptor& table, const Filter& filter) {
 
 Filter OnPhysicalColumns(const Descriptor& table, const Filter& filter, const Layout& physical) {
   Columns columns = filter.Columns();
-  std::erase_if(columns, [&](int column) { return table.IsTag(column); });
+  std::erase_if(columns, [&](int column) { return table.NeedsDecoding(column); });
   std::vector<int> positions(table.fields.size());
   for (const int column : columns) positions[column] = physical.schema.Find(table.StoredIn(column));
   return KeyPrefixOf(table, filter).And(filter.Restrict(columns).Renumber(positions));
@@ -55,8 +55,10 @@ Result<ScanQuery> TranslateLogicalScan(const DescriptorPtr& table, PinnedView so
   }
   query.filter = OnPhysicalColumns(*table, filter, *view.layout);
 
-  // Only a filter on tags is left to test once the rows are decoded.
-  if (std::ranges::none_of(filter.Columns(), [&](int it) { return table->IsTag(it); })) filter = {};
+  // Only a filter on tags or widened fields is left to test once the rows are decoded.
+  if (std::ranges::none_of(filter.Columns(), [&](int it) { return table->NeedsDecoding(it); })) {
+    filter = {};
+  }
   const Columns decoded = Union(shown, filter.Columns());
   if (decoded.empty()) return query;
   ARROW_ASSIGN_OR_RAISE(query.columns, view.layout->Resolve(table->StoredIn(decoded)));

@@ -21,6 +21,7 @@ Status SlotAssigner::Assign(Descriptor& table) {
                                              table.retired_slots.end());
   for (const Place& place : table.places) {
     if (!place.slot.empty()) used.insert(place.slot);
+    used.insert(place.earlier_slots.begin(), place.earlier_slots.end());
   }
   for (int column = 0; column < std::ssize(table.fields); ++column) {
     std::string& slot = table.places[column].slot;

@@ -65,6 +65,15 @@ class PhysicalTable : public StoredTable {
     return report;
   }
 
+  Result<PurgeSummary> Purge(const PurgeOptions& options) override {
+    ARROW_ASSIGN_OR_RAISE(const RowEraser erase, EraserOfDroppedData(physical_->metadata()));
+    ARROW_ASSIGN_OR_RAISE(PurgeSummary summary, PurgeErasing(options, erase));
+    // It has the names of dropped tables and columns.
+    ARROW_ASSIGN_OR_RAISE(const PurgeSummary more, physical_->metadata().table().Purge(options));
+    summary.files_deleted += more.files_deleted;
+    return summary;
+  }
+
  private:
   Status CheckDescriptors() const {
     MetadataStore& metadata = physical_->metadata();
@@ -76,9 +85,11 @@ class PhysicalTable : public StoredTable {
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store()->LatestLayout());
     for (const DescriptorPtr& table : tables) {
       for (int column = 0; column < std::ssize(table->fields); ++column) {
-        if (layout->schema.Find(table->StoredIn(column)) >= 0) continue;
-        return Corrupt("logical table {} needs the physical column {}, which is gone",
-                       Quote(table->name), Quote(table->StoredIn(column)));
+        for (const std::string& stored : table->StoredIn({&column, 1})) {
+          if (layout->schema.Find(stored) >= 0) continue;
+          return Corrupt("logical table {} needs the physical column {}, which is gone",
+                         Quote(table->name), Quote(stored));
+        }
       }
     }
     return Status::OK();
@@ -183,6 +194,16 @@ class LogicalTable final : public PhysicalTable {
 
   std::shared_ptr<Consumers> consumers() const override {
     return LogicalConsumersOf(*physical(), info_.id);
+  }
+
+  Result<RollbackSummary> Rollback(std::string_view to, const RollbackOptions& options) override {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr target, SnapshotToRestore(to));
+    return RestoreRows(*this, to, target->id, options.dry_run);
+  }
+
+  Result<RescaleSummary> Rescale(int64_t /*buckets*/, const RescaleOptions& /*options*/) override {
+    return Unsupported("a logical table lies in one bucket; rescale its physical table, {}",
+                       store()->root());
   }
 
  private:

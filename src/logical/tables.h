@@ -18,7 +18,8 @@ Result<RowEdit> TranslateLogicalEdit(const DescriptorPtr& table, TableView& view
                                      const Predicate& predicate, const std::string& where,
                                      const BatchPtr& values);
 
-/// As much of `filter` as can be tested on physical columns. That is all of it if it names no tag.
+/// As much of `filter` as can be tested on physical columns. That is all of it unless it names a
+/// column that NeedsDecoding().
 Filter OnPhysicalColumns(const Descriptor& table, const Filter& filter, const Layout& physical);
 
 Result<std::shared_ptr<Lookup>> OpenLogicalLookup(std::shared_ptr<Physical> physical,
@@ -36,5 +37,12 @@ std::shared_ptr<Consumers> LogicalConsumersOf(Physical& physical, int64_t id);
 
 /// The physical table's maintenance, with retention, purges and that of the metadata.
 std::shared_ptr<Maintenance> PhysicalMaintenanceOf(std::shared_ptr<Physical> physical);
+
+/// Erases the rows of dropped tables and the values of dropped fields. Empty if there are none.
+Result<RowEraser> EraserOfDroppedData(MetadataStore& metadata);
+
+/// Table::Rollback() by writing the rows that differ. `when` names `snapshot`.
+Result<RollbackSummary> RestoreRows(Table& table, std::string_view when, int64_t snapshot,
+                                    bool dry_run);
 
 }  // namespace tarn::logical

@@ -249,7 +249,8 @@ int ValueColumnOf(const Descriptor& table) {
     if (column == table.time) continue;
     if (table.InKey(column)) {
       if (!IsText(type) || type.precision != Type::kUnbounded || !type.nullable) return -1;
-    } else if (type.id == TypeId::kDouble && table.fields[column].name == kSampleValueColumn) {
+    } else if (type.id == TypeId::kDouble && table.fields[column].name == kSampleValueColumn &&
+               !table.IsWidened(column)) {
       value = column;
     } else if (!type.nullable) {
       return -1;

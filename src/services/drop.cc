@@ -82,7 +82,8 @@ class Inventory {
  private:
   Status ReadSchemas() {
     ARROW_ASSIGN_OR_RAISE(const auto ids, kSchemaFiles.ListNumbers(storage_, root_));
-    bool is_table = false;
+    ARROW_ASSIGN_OR_RAISE(const auto folder, TableFolder::Examine(storage_, root_));
+    bool is_table = folder.is_unfinished_copy;
     for (const int64_t id : ids) {
       ARROW_ASSIGN_OR_RAISE(const std::string json, storage_.Read(kSchemaFiles.Path(root_, id)));
       Result<TableSchema> schema = ParseSchema(json);

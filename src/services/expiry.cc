@@ -5,8 +5,10 @@
 
 #include "services/garbage.h"
 #include "services/planner.h"
+#include "services/rollback.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
+#include "table/metadata/lineage.h"
 #include "table/write/sharing.h"
 #include "util/packed.h"
 #include "util/random.h"
@@ -20,23 +22,15 @@ constexpr int64_t kSnapshotsPerStep = 512;
 
 std::string NoteDirectory(const TableView& view) { return view.store->root() + "/tarn/expiring"; }
 
-Status CheckChangelogRetention(const Options& options) {
-  for (const char* name :
-       {"changelog.time-retained", "changelog.num-retained.min", "changelog.num-retained.max"}) {
-    if (options.values().contains(name)) {
-      return Unsupported(
-          "Tarn cannot expire snapshots under {}; leave that to the engine that set it", name);
-    }
-  }
-  return Status::OK();
-}
-
 // The oldest snapshot that a consumer needs, once those that have been idle too long are removed.
-Result<int64_t> OldestConsumed(const TableView& view, bool dry_run, ServiceReport& report) {
+// Those that have passed `last_change` need none.
+Result<int64_t> OldestConsumed(const TableView& view, bool dry_run, ServiceReport& report,
+                               int64_t last_change = INT64_MAX) {
   const History& history = view.store->history();
   ARROW_ASSIGN_OR_RAISE(const auto consumers, view.store->consumers().List());
   int64_t oldest = INT64_MAX;
   for (const ConsumerPosition& consumer : consumers) {
+    if (consumer.next_snapshot > last_change) continue;
     if (!view.options().Has("consumer.expiration-time") ||
         view.runtime().clock->NowMs() <=
             TimeAfter(consumer.modified_ms, view.options().Duration("consumer.expiration-time"))) {
@@ -84,6 +78,20 @@ Result<Garbage> GarbageOf(const TableView& view, std::span<const SnapshotPtr> sn
   return garbage;
 }
 
+// Rules 3 and 6. `oldest` was the oldest snapshot, and has been spared.
+Status SpareTagsAndOldest(const TableView& view, int64_t oldest, Garbage& garbage) {
+  constexpr int kMostReadings = 16;
+  for (int reading = 0; reading < kMostReadings; ++reading) {
+    ARROW_RETURN_NOT_OK(garbage.SpareTagsAndBranches());
+    if (!garbage.has_data_files()) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->history().Earliest());
+    if (!earliest) return NotFound("{} has no snapshots", view.store->root());
+    if (std::exchange(oldest, earliest->id) == earliest->id) return Status::OK();
+    ARROW_RETURN_NOT_OK(garbage.Spare(*earliest));
+  }
+  return Conflict("another process keeps expiring snapshots");
+}
+
 // For garbage of snapshots that are gone already.
 Result<int64_t> DeleteUnlessRetained(const TableView& view, Garbage& garbage) {
   const History& history = view.store->history();
@@ -93,7 +101,7 @@ Result<int64_t> DeleteUnlessRetained(const TableView& view, Garbage& garbage) {
     if (!earliest || !latest) return NotFound("{} has no snapshots", view.store->root());
     ARROW_RETURN_NOT_OK(garbage.Spare(*earliest));
     ARROW_RETURN_NOT_OK(garbage.Spare(*latest));
-    return garbage.SpareTagsAndBranches();
+    return SpareTagsAndOldest(view, earliest->id, garbage);
   }));
   return garbage.Delete();
 }
@@ -119,7 +127,7 @@ Result<std::vector<SnapshotPtr>> ParseNote(std::string_view record) {
 
 // Expires the snapshots from `first` up to but without `kept`.
 Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Snapshot& latest,
-                   ServiceReport& report) {
+                   ServiceReport& report, int64_t last_change = INT64_MAX) {
   const History& history = view.store->history();
   Storage& storage = view.store->storage();
   ARROW_ASSIGN_OR_RAISE(const std::vector<SnapshotPtr> snapshots, history.GetRange(first, kept));
@@ -133,15 +141,17 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
   if (garbage.has_data_files()) {
     ARROW_ASSIGN_OR_RAISE(note, WriteNote(view, snapshots));
   }
-  ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, /*dry_run=*/false, report));
+  ARROW_ASSIGN_OR_RAISE(const int64_t consumed,
+                        OldestConsumed(view, /*dry_run=*/false, report, last_change));
   if (consumed < kept) return Expired("a consumer has just come to need snapshot {}", consumed);
   ARROW_RETURN_NOT_OK(history.Expire(snapshots));
   report.snapshots_expired += kept - first;
 
-  ARROW_RETURN_NOT_OK(garbage.SpareTagsAndBranches());
+  ARROW_RETURN_NOT_OK(SpareTagsAndOldest(view, kept, garbage));
   ARROW_ASSIGN_OR_RAISE(const int64_t deleted, garbage.Delete());
   report.files_deleted += deleted;
-  return note.empty() ? Status::OK() : storage.Delete(note);
+  if (!note.empty()) ARROW_RETURN_NOT_OK(storage.Delete(note));
+  return LastReplacement(snapshots.back()) > first ? RemoveSpentRollbackTags(view) : Status::OK();
 }
 
 Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report) {
@@ -187,8 +197,36 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
 
 }  // namespace
 
+Status CheckChangelogRetention(const Options& options) {
+  for (const char* name :
+       {"changelog.time-retained", "changelog.num-retained.min", "changelog.num-retained.max"}) {
+    if (options.values().contains(name)) {
+      return Unsupported(
+          "Tarn cannot expire snapshots under {}; leave that to the engine that set it", name);
+    }
+  }
+  return Status::OK();
+}
+
 Status ExpireSnapshots(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report) {
   return RetryPastExpiry(*view.store, [&] { return ExpireOnce(view, limit, dry_run, report); });
+}
+
+Status ExpireAllBefore(const TableView& view, const Snapshot& kept, ServiceReport& report) {
+  constexpr int kMostLosses = 10;
+  const int64_t last_change = RowsUnchangedSince(kept).value_or(kept.id);
+  for (int losses = 0;;) {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->history().Earliest());
+    if (!earliest || earliest->id >= kept.id) return Status::OK();
+    // No step ends between the two: only `kept` tells a follower there that it has missed nothing.
+    const int64_t step_end = earliest->id + kSnapshotsPerStep;
+    Status status = ExpireRange(view, earliest->id, step_end < last_change ? step_end : kept.id,
+                                kept, report, last_change);
+    if (status.ok()) continue;
+    const bool has_rival = IsLostRace(status) || Is(status, ErrorKind::kNotFound);
+    if (!has_rival || ++losses > kMostLosses) return status;
+    BackOff(view.runtime(), losses);
+  }
 }
 
 Status FinishExpiries(const TableView& view, ServiceReport& report) {
@@ -211,7 +249,7 @@ Status FinishExpiries(const TableView& view, ServiceReport& report) {
     }
     ARROW_RETURN_NOT_OK(storage.Delete(note.path));
   }
-  return Status::OK();
+  return RemoveSpentRollbackTags(view);
 }
 
 Status DeleteUntagged(const TableView& view, const Snapshot& snapshot) {

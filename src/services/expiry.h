@@ -9,9 +9,10 @@
 //  4. A consumer keeps its next snapshot, and the one before if the next replaces files.
 //  5. Before the snapshots go, a note under tarn/expiring/ copies them, so that a later round can
 //     finish the job, and every service's position is moved past them.
-//  6. Another engine's job keeps its last commit, which it looks for when it is restored. A job
-//  that
+//  6. Another engine's job keeps its last commit, which it looks for when it is restored. One that
 //     expires for itself is left to do so.
+//  7. A rollback's tag (rollback.h) goes once the rollback is the oldest snapshot. So the oldest
+//     snapshot is read before and after the tags, until it is the same both times.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +25,13 @@ namespace tarn {
 /// Expires up to `limit` snapshots as the table's options say, and consumers that have been idle
 /// too long. It counts them in `report`.
 Status ExpireSnapshots(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report);
+
+/// Expires every snapshot before `kept`, whatever the options say. A consumer that has read all
+/// the changes up to it, by RowsUnchangedSince(), is not in the way.
+Status ExpireAllBefore(const TableView& view, const Snapshot& kept, ServiceReport& report);
+
+/// kUnsupported if changelogs outlive their snapshots.
+Status CheckChangelogRetention(const Options& options);
 
 /// Deletes what interrupted expiries left.
 Status FinishExpiries(const TableView& view, ServiceReport& report);

@@ -21,12 +21,6 @@ namespace {
 constexpr int64_t kChunkBytes = int64_t{1} << 20;
 constexpr int64_t kVerifiedTailBytes = int64_t{16} << 10;
 
-struct Copy {
-  std::string from;
-  std::string to;
-  int64_t size = -1;  // As the manifest has it; -1 for an extra file.
-};
-
 // The bytes were checksummed on their way. This shows that the file can be read where it is now.
 Status Verify(Storage& storage, arrow::io::RandomAccessFile& original, const std::string& path) {
   ARROW_ASSIGN_OR_RAISE(const int64_t size, original.GetSize());
@@ -37,22 +31,6 @@ Status Verify(Storage& storage, arrow::io::RandomAccessFile& original, const std
   ARROW_ASSIGN_OR_RAISE(const auto got, copy->ReadAt(offset, size - offset));
   if (copy_size == size && got->Equals(*wanted)) return Status::OK();
   return IoError("{} does not read back as it was written", path);
-}
-
-Status CopyFile(Storage& storage, const Copy& copy) {
-  ARROW_ASSIGN_OR_RAISE(const auto in, storage.Open(copy.from, copy.size));
-  ARROW_ASSIGN_OR_RAISE(const int64_t size, in->GetSize());
-  if (copy.size >= 0 && size != copy.size) {
-    return Corrupt("{} has {} bytes, but its manifest entry says {}", copy.from, size, copy.size);
-  }
-  ARROW_ASSIGN_OR_RAISE(const auto out, storage.Create(copy.to));
-  std::string chunk(std::min(size, kChunkBytes), '\0');
-  for (int64_t offset = 0; offset < size; offset += kChunkBytes) {
-    ARROW_ASSIGN_OR_RAISE(const int64_t count, in->ReadAt(offset, std::ssize(chunk), chunk.data()));
-    ARROW_RETURN_NOT_OK(out->Write(chunk.data(), count));
-  }
-  ARROW_RETURN_NOT_OK(out->Close());
-  return Verify(storage, *in, copy.to);
 }
 
 // Turns a task's changes into ones that name cold copies, and lists the copies to make.
@@ -87,12 +65,13 @@ class Relocation {
     Storage& storage = view_.store->storage();
     std::vector<std::string> targets;
     targets.reserve(copies_.size());
-    for (const Copy& copy : copies_) targets.push_back(copy.to);
+    for (const FileCopy& copy : copies_) targets.push_back(copy.to);
     ARROW_ASSIGN_OR_RAISE(const std::string record,
                           WriteAttemptRecord(view_, attempt_, nonce_, targets));
     const bool waits =
-        !IsLocal(cold_directory_) &&
-        std::ranges::all_of(copies_, [](const Copy& copy) { return copy.size <= kSmallCopyBytes; });
+        !IsLocal(cold_directory_) && std::ranges::all_of(copies_, [](const FileCopy& copy) {
+          return copy.size <= kSmallCopyBytes;
+        });
     const auto executor = waits ? view_.runtime().io_executor : view_.runtime().executor;
     Status status = ParallelFor(*executor, copies_.size(),
                                 [&](size_t i) { return CopyFile(storage, copies_[i]); });
@@ -108,7 +87,7 @@ class Relocation {
 
   // What a compaction has just written will never be named on the hot tier.
   void DeleteUncommittedOriginals(Changes& changes) const {
-    for (const Copy& copy : copies_) {
+    for (const FileCopy& copy : copies_) {
       if (std::erase(changes.created, copy.from) == 0) continue;
       const Status deleted = view_.store->storage().Delete(copy.from);
       if (!deleted.ok()) LogInfo(deleted.message());
@@ -139,7 +118,7 @@ class Relocation {
   const Attempt& attempt_;
   const std::string cold_directory_;
   const uint32_t nonce_;
-  std::vector<Copy> copies_;
+  std::vector<FileCopy> copies_;
 };
 
 using NewNames = std::map<std::string, std::string>;  // By hot name.
@@ -165,6 +144,22 @@ Status RenameVectors(const TableView& view, const Bucket& bucket, const NewNames
 }
 
 }  // namespace
+
+Status CopyFile(Storage& storage, const FileCopy& copy) {
+  ARROW_ASSIGN_OR_RAISE(const auto in, storage.Open(copy.from, copy.size));
+  ARROW_ASSIGN_OR_RAISE(const int64_t size, in->GetSize());
+  if (copy.size >= 0 && size != copy.size) {
+    return Corrupt("{} has {} bytes, but its manifest entry says {}", copy.from, size, copy.size);
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto out, storage.Create(copy.to));
+  std::string chunk(std::min(size, kChunkBytes), '\0');
+  for (int64_t offset = 0; offset < size; offset += kChunkBytes) {
+    ARROW_ASSIGN_OR_RAISE(const int64_t count, in->ReadAt(offset, std::ssize(chunk), chunk.data()));
+    ARROW_RETURN_NOT_OK(out->Write(chunk.data(), count));
+  }
+  ARROW_RETURN_NOT_OK(out->Close());
+  return Verify(storage, *in, copy.to);
+}
 
 Result<Changes> CopyToColdTier(const TableView& view, const Attempt& attempt,
                                const std::string& cold_root, const Bucket& bucket,

@@ -226,6 +226,14 @@ Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newe
 
 Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending, bool dry_run,
                      const std::stop_token& stop, ServiceReport& report) {
+  const int64_t newest_ms =
+      view.runtime().clock->NowMs() - view.options().Duration("tarn.orphans.grace").count();
+  return RemoveOrphansAsOf(view, newest_ms, pending, dry_run, stop, report);
+}
+
+Status RemoveOrphansAsOf(const TableView& view, int64_t newest_ms,
+                         std::span<const PendingPlan> pending, bool dry_run,
+                         const std::stop_token& stop, ServiceReport& report) {
   // Were the snapshots lost, every file would look like an orphan.
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
   if (!latest) {
@@ -234,10 +242,11 @@ Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending
   }
   constexpr int64_t kClockSlackMs = 2000;  // Stores round times down, some to whole seconds.
   // A job's checkpoint names files that it has yet to commit, and time stands still for them.
-  int64_t now_ms = view.runtime().clock->NowMs();
   ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
-  for (const OtherJob& job : RestorableJobs(view, ancestry)) now_ms = std::min(now_ms, job.time_ms);
-  int64_t newest_ms = now_ms - view.options().Duration("tarn.orphans.grace").count();
+  for (const OtherJob& job : RestorableJobs(view, ancestry)) {
+    newest_ms =
+        std::min(newest_ms, job.time_ms - view.options().Duration("tarn.orphans.grace").count());
+  }
   for (const PendingPlan& plan : pending) {
     newest_ms = std::min(newest_ms, plan.created_ms - kClockSlackMs);
   }

@@ -18,4 +18,9 @@ namespace tarn {
 Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending, bool dry_run,
                      const std::stop_token& stop, ServiceReport& report);
 
+/// The same for the files last changed at or before `newest_ms`, whatever the grace.
+Status RemoveOrphansAsOf(const TableView& view, int64_t newest_ms,
+                         std::span<const PendingPlan> pending, bool dry_run,
+                         const std::stop_token& stop, ServiceReport& report);
+
 }  // namespace tarn

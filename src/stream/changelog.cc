@@ -1,5 +1,6 @@
 // The stream that Paimon's Java reader gives.
 #include "stream/snapshot_changes.h"
+#include "table/metadata/lineage.h"
 #include "table/read/sections.h"
 
 namespace tarn {
@@ -56,6 +57,10 @@ Result<ChangeParts> PlanChangelogStart(const HistoryStep& step) {
 Result<ChangeParts> PlanChangelog(const HistoryStep& step) {
   const Layout& layout = *step.view.layout;
   const Snapshot& snapshot = *step.snapshot;
+  // Java would skip a rollback, and leave its reader with the rows that were undone.
+  if (LastReplacement(step.snapshot) == snapshot.id) {
+    return PlanChanges(step, ChangeMode::kChangelog);
+  }
   ChangeParts parts;
   if (snapshot.kind == CommitKind::kOverwrite && StreamsOverwrites(layout)) {
     if (layout.keyed()) {

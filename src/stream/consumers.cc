@@ -35,7 +35,8 @@ class StoredConsumers final : public Consumers {
  private:
   Result<ConsumerInfo> Describe(const ConsumerPosition& consumer) const {
     const History& history = store_->history();
-    ARROW_ASSIGN_OR_RAISE(const StreamPosition position, LoadConsumer(*store_, consumer.name));
+    ARROW_ASSIGN_OR_RAISE(const StreamPosition stored, LoadConsumer(*store_, consumer.name));
+    ARROW_ASSIGN_OR_RAISE(const StreamPosition position, SkipPurged(history, stored));
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
     ConsumerInfo info{
         .name = consumer.name,

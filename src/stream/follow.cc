@@ -1,7 +1,9 @@
 // Walking a table's history. What a reader can rely on:
 //
-//  1. Snapshots come in order of id, each once. One that is missing is an error, never skipped.
-//  2. Each follows the very snapshot that was delivered before it, so a rollback is an error too.
+//  1. Snapshots come in order of id, each once. One that is missing is an error, unless a purge
+//     says that it changed no rows.
+//  2. Each follows the very snapshot that was delivered before it, so it is an error too if
+//     another engine has rewound history.
 //  3. A consumer's stored position is never ahead of what was acknowledged, and is stored before
 //     anything is read, so that expiry keeps the rest.
 #include "stream/follow.h"
@@ -63,7 +65,9 @@ class TableStream final : public ChangeStream {
 
   /// Fails as the first Next() would if the position is gone, and then stores it.
   Status Start() {
-    ARROW_RETURN_NOT_OK(WithRemedy(FindStep().status()));
+    Status found = FindStep().status();
+    if (!found.ok()) found = GoOnAfterPurge(found);
+    ARROW_RETURN_NOT_OK(WithRemedy(found));
     return Acknowledge();
   }
 
@@ -108,16 +112,22 @@ class TableStream final : public ChangeStream {
       if (cancelled_) return Cancelled("the stream was cancelled");
       if (ahead_) return BlameExpiry(TakeBatch());
       if (delivered_.next_snapshot > last_snapshot_) return ChangeBatch();
-      ARROW_ASSIGN_OR_RAISE(step_, FindStep());
-      if (step_.snapshot) {
-        ARROW_RETURN_NOT_OK(BlameExpiry(OpenStep()));
-        continue;
-      }
+      Status opened = FindStep().Value(&step_);
+      if (opened.ok() && step_.snapshot) opened = BlameExpiry(OpenStep());
+      if (!opened.ok()) ARROW_RETURN_NOT_OK(GoOnAfterPurge(opened));
+      if (!opened.ok() || step_.snapshot) continue;
       if (!watch_) return RolledBack();
       const auto left = std::chrono::ceil<milliseconds>(deadline - steady_clock::now());
       if (left.count() <= 0) return TimedOut("no commit came in time");
       watch_->Wait(std::min(left, options_.poll_interval));
     }
+  }
+
+  // OK if `failure` is only about expired snapshots that changed no rows, which it moves past.
+  Status GoOnAfterPurge(const Status& failure) {
+    if (!Is(failure, ErrorKind::kExpired)) return failure;
+    ARROW_ASSIGN_OR_RAISE(const StreamPosition later, SkipPurged(history_, delivered_));
+    return std::exchange(delivered_, later) == later ? failure : Status::OK();
   }
 
   // Its snapshot is null if that has yet to be committed.

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "table/metadata/lineage.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -40,6 +41,15 @@ Result<StreamPosition> ResolvePosition(const TableStore& store, std::string_view
   const std::array<std::string, 3> words{"earliest", "latest", "compacted"};
   return Invalid("{} is not a place to start: give {} or a snapshot id{}", Quote(from),
                  JoinNames(words), DidYouMean(from, words));
+}
+
+Result<StreamPosition> SkipPurged(const History& history, const StreamPosition& position) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history.Earliest());
+  if (!earliest || position.anchor_id() >= earliest->id ||
+      position.anchor_id() < RowsUnchangedSince(*earliest).value_or(earliest->id)) {
+    return position;
+  }
+  return position.loading ? Loading(earliest) : StreamPosition::After(*earliest);
 }
 
 Result<StreamPosition> LoadConsumer(const TableStore& store, std::string_view name) {

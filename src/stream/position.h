@@ -30,6 +30,10 @@ struct StreamPosition {
 /// `from` is like FollowOptions::from.
 Result<StreamPosition> ResolvePosition(const TableStore& store, std::string_view from);
 
+/// The same position, or one at the oldest snapshot if a purge has expired those up to it and none
+/// of them had any rows for a reader at `position`.
+Result<StreamPosition> SkipPurged(const History& history, const StreamPosition& position);
+
 /// kNotFound if there is no such consumer.
 Result<StreamPosition> LoadConsumer(const TableStore& store, std::string_view name);
 

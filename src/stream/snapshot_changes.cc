@@ -9,6 +9,7 @@
 
 #include "format/index_file.h"
 #include "table/merge/versions.h"
+#include "table/metadata/lineage.h"
 #include "table/read/bucket_reader.h"
 #include "table/read/diff.h"
 #include "table/read/rewritten_rows.h"
@@ -79,9 +80,11 @@ class ChangePlanner {
         view_(step.view),
         layout_(*step.view.layout),
         snapshot_(*step.snapshot),
-        diff_{.with_old_rows = mode == ChangeMode::kDiff} {}
+        diff_{.with_old_rows = mode != ChangeMode::kUpserts},
+        lowest_level_(mode == ChangeMode::kChangelog ? layout_.published_level() : 0) {}
 
   Result<ChangeParts> Plan() {
+    if (RowsUnchangedSince(snapshot_)) return parts_;
     const bool rewrite =
         snapshot_.kind == CommitKind::kCompact && !MayChangeRows(layout_, snapshot_);
     if (snapshot_.kind == CommitKind::kAnalyze || (rewrite && !layout_.hides_level0)) return parts_;
@@ -152,7 +155,10 @@ class ChangePlanner {
       const std::vector<std::string> partitions(partitions_.begin(), partitions_.end());
       ARROW_ASSIGN_OR_RAISE(buckets, LoadBuckets(view_, snapshot, partitions));
     }
-    for (Bucket& bucket : buckets) bucket = VisiblePart(layout_, std::move(bucket));
+    for (Bucket& bucket : buckets) {
+      bucket = VisiblePart(layout_, std::move(bucket));
+      std::erase_if(bucket.files, [&](const FilePtr& file) { return file->level < lowest_level_; });
+    }
     std::erase_if(buckets, [&](const Bucket& bucket) {
       return bucket.files.empty() || (!lifted_.empty() && !lifted_.contains(bucket.id));
     });
@@ -272,6 +278,7 @@ class ChangePlanner {
   const Layout& layout_;
   const Snapshot& snapshot_;
   const DiffOptions diff_;
+  const int32_t lowest_level_;  // The reader has not been given the rows below it.
   std::vector<ManifestEntry> delta_;
   std::set<std::string> partitions_;
   bool everywhere_ = false;

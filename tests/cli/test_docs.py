@@ -37,6 +37,13 @@ def test_the_examples(tarn, root, page):
         assert shown in (None, printed), script
 
 
+def test_the_page_on_restoring(tarn, root):
+    found = list(steps(root / "docs" / "restoring.md"))
+    assert len(found) > 10
+    for script, shown in found:
+        assert run(tarn, script) == shown, script
+
+
 def test_the_readme(tarn, root, shared):
     data = shared / "data" / "nycflights13"
     for name in ("planes.csv", "airports.csv", "flights.parquet"):

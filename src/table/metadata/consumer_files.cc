@@ -15,7 +15,8 @@ Result<ConsumerPosition> ConsumerFiles::Read(std::string name, const FileInfo& f
   if (next == json.end() || !next->is_number_integer()) {
     return Corrupt("{}: not a consumer's position; reset or remove the consumer", file.path);
   }
-  return ConsumerPosition{std::move(name), next->get<int64_t>(), file.modified_ms, text};
+  return ConsumerPosition{std::move(name), next->get<int64_t>(), file.modified_ms, text,
+                          json.contains("tarn")};
 }
 
 Result<std::vector<ConsumerPosition>> ConsumerFiles::List() const {

@@ -15,7 +15,8 @@ struct ConsumerPosition {
   std::string name;
   int64_t next_snapshot = 0;
   int64_t modified_ms = 0;
-  std::string json;  ///< The whole file.
+  std::string json;       ///< The whole file.
+  bool is_tarns = false;  ///< Not another engine's.
 };
 
 /// Thread-safe. `storage` must outlive it.

@@ -408,6 +408,10 @@ Result<SnapshotPtr> FileHistory::RemoveTag(std::string_view name) const {
 
 Result<int64_t> FileHistory::LatestSchemaId() const {
   ARROW_ASSIGN_OR_RAISE(const auto folder, TableFolder::Examine(*runtime_.storage, root_));
+  if (folder.is_unfinished_copy && !folder.is_being_dropped) {
+    return NotFound("{} is a copy that is not finished; wait for it, or drop it and copy again",
+                    root_);
+  }
   if (!folder.is_being_dropped) return folder.latest_schema;
   return NotFound("{} is partly dropped; run `tarn drop` again to finish", root_);
 }

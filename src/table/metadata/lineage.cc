@@ -19,6 +19,8 @@ constexpr const char* kOtherWriter = "tarn.other-writer";      // Its commit use
 constexpr const char* kLiftedThrough = "tarn.lifted-through";  // A snapshot id.
 constexpr const char* kLastOverwrite = "tarn.last-overwrite";  // A snapshot id.
 constexpr const char* kOrphanFence = "tarn.orphan-fence";      // The time, then the id.
+constexpr const char* kReplacedAt = "tarn.replaced-at";                   // A snapshot id.
+constexpr const char* kRowsUnchangedSince = "tarn.rows-unchanged-since";  // A snapshot id.
 // The id after which the list is whole, then a write and its snapshot's id, oldest first.
 constexpr const char* kPreparedWrites = "tarn.prepared-writes";
 constexpr size_t kMostPreparedWrites = 32;
@@ -78,7 +80,7 @@ void Inherit(const SnapshotPtr& previous, Snapshot& next) {
     next.properties[kLastOverwrite] = std::to_string(id);
   }
   if (IsOthers(*previous)) next.properties[kOtherWriter] = previous->commit_user;
-  for (const char* name : {kOtherWriter, kLiftedThrough, kOrphanFence}) {
+  for (const char* name : {kOtherWriter, kLiftedThrough, kOrphanFence, kReplacedAt}) {
     const auto found = previous->properties.find(name);
     if (found != previous->properties.end()) next.properties.insert(*found);
   }
@@ -133,6 +135,23 @@ void CarryOrphanFence(const OrphanFence& earlier, Snapshot& next) {
   fence.resize(2);
   next.properties[kOrphanFence] =
       Format("{} {}", std::max(fence[0], earlier.modified_ms), std::max(fence[1], earlier.id));
+}
+
+SnapshotProperty ReplacementProperty(int64_t id) { return {kReplacedAt, std::to_string(id)}; }
+
+int64_t LastReplacement(const SnapshotPtr& snapshot) {
+  const Numbers numbers = snapshot ? NumbersIn(*snapshot, kReplacedAt) : Numbers();
+  return numbers.empty() ? 0 : numbers.front();
+}
+
+SnapshotProperty RowsUnchangedSinceProperty(int64_t id) {
+  return {kRowsUnchangedSince, std::to_string(id)};
+}
+
+std::optional<int64_t> RowsUnchangedSince(const Snapshot& snapshot) {
+  const Numbers numbers = NumbersIn(snapshot, kRowsUnchangedSince);
+  if (numbers.empty() || numbers.front() >= snapshot.id) return std::nullopt;
+  return numbers.front();
 }
 
 SnapshotProperty PreparedWriteProperty(uint64_t write) {

@@ -47,6 +47,15 @@ OrphanFence OrphanFenceOf(const SnapshotPtr& snapshot);
 /// Puts back a fence that another engine's commit has dropped. Call it after Inherit().
 void CarryOrphanFence(const OrphanFence& earlier, Snapshot& next);
 
+/// The last snapshot that replaced the table's files wholesale: a rollback, a rescale or the start
+/// of a copy. 0 if none has.
+SnapshotProperty ReplacementProperty(int64_t id);
+int64_t LastReplacement(const SnapshotPtr& snapshot);
+
+/// No snapshot after `id`, up to and with this one, gives followers any rows. Not carried forward.
+SnapshotProperty RowsUnchangedSinceProperty(int64_t id);
+std::optional<int64_t> RowsUnchangedSince(const Snapshot& snapshot);
+
 /// The latest commits of prepared writes, each known by a checksum of its files' names.
 struct PreparedHistory {
   bool has_write = false;

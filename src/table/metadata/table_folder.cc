@@ -52,11 +52,16 @@ std::string DropMarkerPath(std::string_view root) {
   return kSchemaFiles.Directory(root) + "/dropping";
 }
 
+std::string CopyMarkerPath(std::string_view root) {
+  return kSchemaFiles.Directory(root) + "/copying";
+}
+
 Result<TableFolder> TableFolder::Examine(Storage& storage, std::string_view root) {
   ARROW_ASSIGN_OR_RAISE(const auto files, storage.List(kSchemaFiles.Directory(root)));
   TableFolder folder;
   for (const FileInfo& file : files) {
     folder.is_being_dropped |= BaseName(file.path) == BaseName(DropMarkerPath(root));
+    folder.is_unfinished_copy |= BaseName(file.path) == BaseName(CopyMarkerPath(root));
     const auto id = ParseInt(kSchemaFiles.NameOf(file).value_or(""));
     if (!id || *id < 0) continue;
     folder.created_ms =

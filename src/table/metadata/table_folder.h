@@ -49,6 +49,9 @@ inline constexpr FileSeries kBranchFolders{"branch"};
 /// The file that is there from the start of a drop to its end.
 std::string DropMarkerPath(std::string_view root);
 
+/// The file that is there from the start of a copy to its end, in the new table.
+std::string CopyMarkerPath(std::string_view root);
+
 /// What a listing of the schema folder says.
 struct TableFolder {
   static Result<TableFolder> Examine(Storage& storage, std::string_view root);
@@ -56,10 +59,11 @@ struct TableFolder {
   int64_t latest_schema = -1;
   int64_t created_ms = 0;  ///< It tells the table from a later one in the same place.
   bool is_being_dropped = false;
+  bool is_unfinished_copy = false;
 
   bool has_schema() const { return latest_schema >= 0; }
-  /// Also one that is damaged or partly dropped.
-  bool holds_table() const { return has_schema() || is_being_dropped; }
+  /// Also one that is damaged, partly copied or partly dropped.
+  bool holds_table() const { return has_schema() || is_being_dropped || is_unfinished_copy; }
 };
 
 }  // namespace tarn

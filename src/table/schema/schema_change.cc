@@ -11,6 +11,7 @@
 #include "format/cast.h"
 #include "format/stats.h"
 #include "storage/path.h"
+#include "table/schema/members.h"
 #include "table/schema/merge_rules.h"
 #include "util/text.h"
 
@@ -193,18 +194,17 @@ Status Widen(const arrow::Field& wider, TableSchema& schema) {
     return Invalid("cannot change bucket key column {}", Quote(field->name));
   }
   ARROW_ASSIGN_OR_RAISE(Type type, FromArrow(wider));
-  if (type.is_nested()) return Unsupported("cannot change nested column {}", Quote(field->name));
   // Table::Alter() looks at the stored values before a BIGINT becomes a DOUBLE.
   const bool keeps_numbers =
       (type.nullable || !field->type.nullable) &&
       ((field->type.id == TypeId::kBigInt && type.id == TypeId::kDouble) ||
        (field->type.id >= TypeId::kTinyInt && field->type.id <= TypeId::kDecimal &&
         type.id == TypeId::kVarChar && type.precision == Type::kUnbounded));
-  if (!Widens(field->type, type) && !keeps_numbers) {
+  if (!WidensByName(field->type, type) && !keeps_numbers) {
     return Invalid("cannot change column {} from {} to {}, which does not hold all its values",
                    Quote(field->name), ToString(field->type), ToString(type));
   }
-  field->type = std::move(type);
+  field->type = WithMembersOf(field->type, std::move(type), schema.highest_field_id);
   return Status::OK();
 }
 

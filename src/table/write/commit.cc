@@ -253,6 +253,10 @@ class Committer {
 
   Result<Snapshot> Follow(const SnapshotPtr& previous) {
     if (request_.precondition) ARROW_RETURN_NOT_OK(request_.precondition(previous));
+    if (request_.kind == CommitKind::kCompact && request_.began_at &&
+        LastReplacement(previous) > *request_.began_at) {
+      return Conflict("the table has since been rolled back or rescaled");
+    }
     ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned());
     ARROW_RETURN_NOT_OK(conflicts_.Against(previous, NeedsHighestSequence(view_, ancestry_)));
 
@@ -278,7 +282,9 @@ class Committer {
       next.index_manifest = previous->index_manifest;
       next.watermark = previous->watermark;
       next.next_row_id = previous->next_row_id;
-      if (next.schema_id == previous->schema_id) next.statistics = previous->statistics;
+      if (next.schema_id == previous->schema_id && !request_.drops_statistics) {
+        next.statistics = previous->statistics;
+      }
     }
     ARROW_RETURN_NOT_OK(UpdateIndexes(previous, next));
     ARROW_RETURN_NOT_OK(SwapManifests(request_, base));

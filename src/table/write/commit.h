@@ -12,6 +12,8 @@
 //  6. New rows land only if they mean under the latest schema what they meant to their writer.
 //  7. It lands only if no cleaning of orphans since it began can have taken its files.
 //  8. It lands only if it does no harm to another engine's streaming job; see sharing.h.
+//  9. A compaction lands only if no rollback has come since it began. One that took its missing
+//     inputs for merged by others (rebase.h) would bring their rows back.
 //
 // file_history.h has the rules by which a snapshot's file becomes part of history.
 #pragma once
@@ -102,6 +104,9 @@ struct CommitRequest {
   /// It ends a full compaction of the table, so Java's `compacted-full` scans may choose it.
   bool ends_full_compaction = false;
   std::optional<std::string> stopped_job;  ///< The commit user of a job to note as stopped.
+
+  /// Leave behind what another engine's ANALYZE found, which includes least and greatest values.
+  bool drops_statistics = false;
 };
 
 /// Thread-safe. After kOutcomeUnknown the commit's files must stay. After any other error nothing

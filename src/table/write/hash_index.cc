@@ -54,7 +54,7 @@ Result<bool> HashIndex::CatchUp(const TableView& view, const SnapshotPtr& snapsh
   return true;
 }
 
-// An index only grows, unless its partition was dropped or overwritten. Tarn adds at the end.
+// An index only grows, unless it was replaced, as by a rollback or a purge. Tarn adds at the end.
 bool HashIndex::TakeIn(int32_t bucket, IndexFile file) {
   std::span<const int32_t> unseen = file.hashes;
   std::span<const int32_t> old = files_[bucket].hashes;

@@ -1,0 +1,92 @@
+#include "services/restate.h"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+
+#include "table/metadata/manifest_merge.h"
+
+namespace tarn {
+
+Result<SnapshotPtr> CommitDraft(const TableView& view, DraftCommit draft) {
+  CommitRace race(view, CommitKind::kOverwrite);
+  while (true) {
+    race.AwaitTurn();
+    ARROW_ASSIGN_OR_RAISE(const PinnedView head, ViewAt(view.store, ""));
+    if (!head.snapshot) return NotFound("{} has no snapshots", view.store->root());
+    Changes changes;
+    CommitRequest request{.kind = CommitKind::kCompact, .began_at = head.snapshot->id};
+    const Result<bool> drafted = draft(head, changes, request);
+    Status status = drafted.status();
+    if (drafted.ValueOr(false)) {
+      race.MarkHeadStale();
+      Result<SnapshotPtr> committed = Commit(head.view, changes, request, race);
+      if (committed.ok() || Is(committed.status(), ErrorKind::kOutcomeUnknown)) return committed;
+      status = committed.status();
+    }
+    Discard(head.view, changes);
+    if (status.ok()) return SnapshotPtr();
+    if (Is(status, ErrorKind::kNotFound)) {  // Its files may have expired under the draft.
+      ARROW_ASSIGN_OR_RAISE(const bool is_latest, view.store->history().SeemsLatest(head.snapshot));
+      if (is_latest) return status;
+    } else if (!drafted.ok() || !IsLostRace(status)) {
+      return status;
+    }
+    ARROW_RETURN_NOT_OK(race.Lose(status));
+  }
+}
+
+void RequireHead(const SnapshotPtr& head, CommitRequest& request) {
+  request.precondition = [head](const SnapshotPtr& previous) {
+    if (previous && previous->delta.name == head->delta.name) return Status::OK();
+    return Conflict("another commit came first");
+  };
+}
+
+Status RewriteManifests(const PinnedView& head, Changes& changes, CommitRequest& request) {
+  RequireHead(head.snapshot, request);
+  ARROW_ASSIGN_OR_RAISE(const auto all, head.view.store->manifests().ManifestsOf(*head.snapshot));
+  for (const ManifestMeta& manifest : all) request.replaced_manifests.push_back(manifest.name);
+  return MergeManifests(head.view, all, changes.created).Value(&request.merged_manifests);
+}
+
+Result<std::vector<IndexChange>> IndexChangesBetween(std::span<const IndexFilePtr> before,
+                                                     std::span<const IndexFilePtr> after) {
+  std::map<std::pair<BucketId, std::string>, IndexChange> by_place;
+  for (const auto& [files, side] :
+       {std::pair(before, &IndexChange::before), std::pair(after, &IndexChange::after)}) {
+    for (const IndexFilePtr& file : files) {
+      IndexChange& change = by_place[{file->bucket, file->type}];
+      if (change.*side || file->is_global) {
+        return Unsupported(
+            "Tarn cannot carry over the {} index {}: it is global, or not its bucket's only one",
+            file->type, file->name);
+      }
+      change.bucket = file->bucket;
+      change.type = file->type;
+      change.*side = file;
+    }
+  }
+  std::vector<IndexChange> changes;
+  for (auto& [place, change] : by_place) {
+    if (change.before && change.after && change.before->name == change.after->name) continue;
+    changes.push_back(std::move(change));
+  }
+  return changes;
+}
+
+Result<std::vector<ManifestEntry>> AllLiveFiles(TableStore& store, const Snapshot& snapshot) {
+  std::vector<ManifestEntry> files;
+  ARROW_RETURN_NOT_OK(
+      store.manifests().VisitLiveFiles(snapshot, nullptr, [&](std::vector<ManifestEntry> some) {
+        std::ranges::move(some, std::back_inserter(files));
+        return Status::OK();
+      }));
+  return files;
+}
+
+Status CheckNotStopped(const std::stop_token& stop) {
+  return stop.stop_requested() ? Cancelled("stopped before it was finished") : Status::OK();
+}
+
+}  // namespace tarn

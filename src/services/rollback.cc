@@ -1,0 +1,146 @@
+#include "services/rollback.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+
+#include "services/expiry.h"
+#include "services/restate.h"
+#include "table/metadata/lineage.h"
+#include "table/read/scan.h"
+#include "table/write/lift_all.h"
+#include "util/log.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+constexpr std::string_view kRollbackTagPrefix = "tarn-rollback-";
+
+// Adds an entry of `kind` for each of `files` that `others` lacks, and returns how many.
+int64_t AddFilesOnlyIn(std::span<const ManifestEntry> files, std::span<const ManifestEntry> others,
+                       EntryKind kind, Changes& changes) {
+  absl::flat_hash_set<std::string> shared;
+  for (const ManifestEntry& entry : others) shared.insert(IdentityOf(entry.bucket, *entry.file));
+  int64_t count = 0;
+  for (const ManifestEntry& entry : files) {
+    if (shared.contains(IdentityOf(entry.bucket, *entry.file))) continue;
+    changes.entries.push_back({kind, entry.bucket, entry.total_buckets, entry.file});
+    ++count;
+  }
+  return count;
+}
+
+Status RemoveRollbackTag(const TableView& view, const std::string& name) {
+  const Result<SnapshotPtr> tagged = view.store->history().RemoveTag(name);
+  if (Is(tagged.status(), ErrorKind::kNotFound)) return Status::OK();
+  ARROW_RETURN_NOT_OK(tagged);
+  return DeleteUntagged(view, **tagged);
+}
+
+class Rollback {
+ public:
+  Rollback(const TableView& view, const SnapshotPtr& target, bool dry_run)
+      : view_(view), store_(*view.store), target_(target), dry_run_(dry_run) {}
+
+  Result<RollbackSummary> Run() {
+    ARROW_RETURN_NOT_OK(BlameExpiry(view_, target_, ReadTarget()));
+    const Result<SnapshotPtr> committed =
+        CommitDraft(view_, [&](const PinnedView& head, Changes& changes, CommitRequest& request) {
+          return Draft(head, changes, request);
+        });
+    summary_.committed = committed.ValueOr(nullptr) != nullptr;
+    if (summary_.committed || Is(committed.status(), ErrorKind::kOutcomeUnknown)) tags_.pop_back();
+    for (const std::string& tag : tags_) {  // Those of attempts that lost.
+      const Status removed = RemoveRollbackTag(view_, tag);
+      if (!removed.ok()) LogInfo(removed.message());
+    }
+    ARROW_RETURN_NOT_OK(committed);
+    if (summary_.committed) summary_.snapshot = (*committed)->id;
+    ARROW_RETURN_NOT_OK(LiftHiddenRows());
+    return summary_;
+  }
+
+ private:
+  Status ReadTarget() {
+    ARROW_ASSIGN_OR_RAISE(files_, AllLiveFiles(store_, *target_));
+    return store_.manifests().IndexFiles(*target_).Value(&indexes_);
+  }
+
+  Result<bool> Draft(const PinnedView& head, Changes& changes, CommitRequest& request) {
+    const int64_t id = head.snapshot->id;
+    summary_ = {.snapshot = id, .restored_snapshot = target_->id, .previous_snapshot = id};
+    ARROW_ASSIGN_OR_RAISE(const auto live, AllLiveFiles(store_, *head.snapshot));
+    summary_.files_removed = AddFilesOnlyIn(live, files_, EntryKind::kDelete, changes);
+    summary_.files_restored = AddFilesOnlyIn(files_, live, EntryKind::kAdd, changes);
+    ARROW_ASSIGN_OR_RAISE(const auto indexes, store_.manifests().IndexFiles(*head.snapshot));
+    ARROW_ASSIGN_OR_RAISE(changes.indexes, IndexChangesBetween(*indexes, *indexes_));
+    if (dry_run_ || (changes.entries.empty() && changes.indexes.empty())) return false;
+
+    tags_.push_back(
+        Format("{}{}-{:016x}", kRollbackTagPrefix, id + 1, view_.runtime().random->Next()));
+    const Status tagged = store_.history().AddTag(tags_.back(), *target_);
+    if (Is(tagged, ErrorKind::kExpired)) {
+      return Expired("snapshot {} expired before it could be restored", target_->id);
+    }
+    // The name is ours alone, so if it is taken, that was by a request which was sent twice.
+    if (Is(tagged, ErrorKind::kAlreadyExists)) return IoError("{}", tagged.message());
+    ARROW_RETURN_NOT_OK(tagged);
+    request.kind = CommitKind::kOverwrite;
+    request.properties = {ReplacementProperty(id + 1)};
+    ARROW_RETURN_NOT_OK(RewriteManifests(head, changes, request));
+    return true;
+  }
+
+  Status LiftHiddenRows() {
+    const auto is_level0 = [](const ManifestEntry& entry) { return entry.file->level == 0; };
+    if (dry_run_ || !view_.layout->hides_level0 || std::ranges::none_of(files_, is_level0)) {
+      return Status::OK();
+    }
+    const Result<int64_t> lifted = LiftLevel0(view_, summary_.snapshot);
+    if (!lifted.ok()) {
+      return OutcomeUnknown(
+          "snapshot {} holds the restored rows, but compacting them failed; run `tarn compact`: {}",
+          summary_.snapshot, lifted.status().message());
+    }
+    summary_.snapshot = *lifted;
+    return Status::OK();
+  }
+
+  const TableView& view_;
+  TableStore& store_;
+  const SnapshotPtr& target_;
+  const bool dry_run_;
+  std::vector<ManifestEntry> files_;  // The target's, like the next.
+  std::shared_ptr<const std::vector<IndexFilePtr>> indexes_;
+  std::vector<std::string> tags_;  // One for each attempt.
+  RollbackSummary summary_;
+};
+
+}  // namespace
+
+Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run) {
+  return Rollback(view, target, dry_run).Run();
+}
+
+std::optional<int64_t> RollbackOfTag(std::string_view name) {
+  if (!absl::ConsumePrefix(&name, kRollbackTagPrefix)) return std::nullopt;
+  constexpr size_t kSuffixLength = 17;
+  const size_t end = std::min(name.find('-'), name.size());
+  return name.size() - end == kSuffixLength ? ParseInt(name.substr(0, end)) : std::nullopt;
+}
+
+Status RemoveSpentRollbackTags(const TableView& view) {
+  const History& history = view.store->history();
+  ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, history.Tags());
+  for (const Tag& tag : tags) {
+    const std::optional<int64_t> rollback = RollbackOfTag(tag.name);
+    if (!rollback) continue;
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history.Earliest());
+    if (IdOf(earliest) >= *rollback) ARROW_RETURN_NOT_OK(RemoveRollbackTag(view, tag.name));
+  }
+  return Status::OK();
+}
+
+}  // namespace tarn

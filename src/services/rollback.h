@@ -1,0 +1,29 @@
+// Making an old snapshot's files the live ones again, in a new commit. These rules keep data safe:
+//
+//  1. The commit rewrites the manifests, since in every engine a DELETE entry cancels all ADDs of
+//     its file, even a later one.
+//  2. Before snapshot N restores an old one, that is tagged `tarn-rollback-N-SUFFIX`. The tag stays
+//     until all snapshots before N have expired. One of those removed the restored files, and
+//     any engine's expiry would otherwise delete them with it.
+//  3. No compaction that was planned before the commit lands after it (rule 8 of commit.h).
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "table/metadata/store.h"
+#include "tarn/restore.h"
+
+namespace tarn {
+
+/// Reads no data, except to lift rows that `target` had yet to lift out of a hidden level 0.
+Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run);
+
+/// The N in a tag of rule 2; nothing for any other tag.
+std::optional<int64_t> RollbackOfTag(std::string_view name);
+
+/// Removes the tags of rule 2 that have served, and the files that only they kept.
+Status RemoveSpentRollbackTags(const TableView& view);
+
+}  // namespace tarn
