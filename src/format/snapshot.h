@@ -49,11 +49,15 @@ using SnapshotPtr = std::shared_ptr<const Snapshot>;
 
 inline int64_t IdOf(const SnapshotPtr& snapshot) { return snapshot ? snapshot->id : 0; }
 
-/// Other engines can swap a snapshot's base for different files, and name none of them in the
+/// Marks a rollback that has put files back into lower levels, in its base and not in its delta.
+inline constexpr const char* kChangesBaseProperty = "tarn.changes-base";
+
+/// Other engines too can swap a snapshot's base for different files, and name none of them in the
 /// delta.
 inline bool MayHideChanges(const Snapshot& snapshot, int64_t records_before, bool delta_is_empty) {
   return snapshot.kind == CommitKind::kOverwrite &&
-         (delta_is_empty || records_before + snapshot.delta_records != snapshot.total_records);
+         (delta_is_empty || snapshot.properties.contains(kChangesBaseProperty) ||
+          records_before + snapshot.delta_records != snapshot.total_records);
 }
 
 Result<Snapshot> ParseSnapshot(std::string_view json);

@@ -14,6 +14,7 @@
 #include "services/upkeep.h"
 #include "storage/path.h"
 #include "table/metadata/lineage.h"
+#include "table/metadata/manifest_merge.h"
 #include "table/read/diff.h"
 #include "table/write/lift_all.h"
 #include "util/text.h"
@@ -179,7 +180,9 @@ class Purge {
           ARROW_ASSIGN_OR_RAISE(const int64_t last_change, LastChange(head.view, head.snapshot));
           request.properties = {RowsUnchangedSinceProperty(last_change)};
           request.drops_statistics = true;
-          ARROW_RETURN_NOT_OK(RewriteManifests(head, changes, request));
+          ARROW_ASSIGN_OR_RAISE(const auto all, store_.manifests().ManifestsOf(*head.snapshot));
+          ARROW_ASSIGN_OR_RAISE(auto merged, MergeManifests(head.view, all, changes.created));
+          ARROW_RETURN_NOT_OK(ReplaceAllManifests(head, std::move(merged), request));
           return true;
         });
   }

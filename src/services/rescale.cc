@@ -303,7 +303,7 @@ class Rescaler {
       if (snapshot->kind == CommitKind::kCompact && !MayChangeRows(*view_.layout, *snapshot)) {
         continue;
       }
-      if (!same_indexes) return News{.anything = true};
+      if (!same_indexes || LastReplacement(snapshot) == snapshot->id) return News{.anything = true};
       ARROW_ASSIGN_OR_RAISE(auto entries, store_.manifests().ReadEntries(snapshot->delta));
       for (ManifestEntry& entry : entries) {
         const std::string& name = entry.bucket.partition;

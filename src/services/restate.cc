@@ -4,7 +4,7 @@
 #include <iterator>
 #include <map>
 
-#include "table/metadata/manifest_merge.h"
+#include "table/metadata/lineage.h"
 
 namespace tarn {
 
@@ -27,7 +27,7 @@ Result<SnapshotPtr> CommitDraft(const TableView& view, DraftCommit draft) {
     Discard(head.view, changes);
     if (status.ok()) return SnapshotPtr();
     if (Is(status, ErrorKind::kNotFound)) {  // Its files may have expired under the draft.
-      ARROW_ASSIGN_OR_RAISE(const bool is_latest, view.store->history().SeemsLatest(head.snapshot));
+      ARROW_ASSIGN_OR_RAISE(const bool is_latest, IsStillLatest(view.store->history(), head.snapshot));
       if (is_latest) return status;
     } else if (!drafted.ok() || !IsLostRace(status)) {
       return status;
@@ -43,11 +43,13 @@ void RequireHead(const SnapshotPtr& head, CommitRequest& request) {
   };
 }
 
-Status RewriteManifests(const PinnedView& head, Changes& changes, CommitRequest& request) {
+Status ReplaceAllManifests(const PinnedView& head, std::vector<ManifestMeta> manifests,
+                           CommitRequest& request) {
   RequireHead(head.snapshot, request);
   ARROW_ASSIGN_OR_RAISE(const auto all, head.view.store->manifests().ManifestsOf(*head.snapshot));
   for (const ManifestMeta& manifest : all) request.replaced_manifests.push_back(manifest.name);
-  return MergeManifests(head.view, all, changes.created).Value(&request.merged_manifests);
+  request.merged_manifests = std::move(manifests);
+  return Status::OK();
 }
 
 Result<std::vector<IndexChange>> IndexChangesBetween(std::span<const IndexFilePtr> before,

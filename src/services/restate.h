@@ -22,8 +22,9 @@ Result<SnapshotPtr> CommitDraft(const TableView& view, DraftCommit draft);
 /// Makes the commit follow `head` directly, or fail with kConflict.
 void RequireHead(const SnapshotPtr& head, CommitRequest& request);
 
-/// Makes the commit follow `head` directly, with manifests that name none but its live files.
-Status RewriteManifests(const PinnedView& head, Changes& changes, CommitRequest& request);
+/// Makes the commit follow `head` directly, with these manifests in place of all of its own.
+Status ReplaceAllManifests(const PinnedView& head, std::vector<ManifestMeta> manifests,
+                           CommitRequest& request);
 
 /// The changes that turn one set of index files into another.
 Result<std::vector<IndexChange>> IndexChangesBetween(std::span<const IndexFilePtr> before,

@@ -1,5 +1,6 @@
 #include "services/rollback.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/strip.h>
 
@@ -27,6 +28,22 @@ int64_t AddFilesOnlyIn(std::span<const ManifestEntry> files, std::span<const Man
   for (const ManifestEntry& entry : files) {
     if (shared.contains(IdentityOf(entry.bucket, *entry.file))) continue;
     changes.entries.push_back({kind, entry.bucket, entry.total_buckets, entry.file});
+    ++count;
+  }
+  return count;
+}
+
+// Gives those of the `live` files that `wanted` has in a lower level that level. Returns how many.
+int64_t LowerFiles(std::span<ManifestEntry> live, std::span<const ManifestEntry> wanted) {
+  using Place = std::pair<BucketId, std::string_view>;
+  absl::flat_hash_map<Place, FilePtr> by_name;
+  for (const ManifestEntry& entry : wanted)
+    by_name[Place(entry.bucket, entry.file->name)] = entry.file;
+  int64_t count = 0;
+  for (ManifestEntry& entry : live) {
+    const auto found = by_name.find(Place(entry.bucket, entry.file->name));
+    if (found == by_name.end() || found->second->level >= entry.file->level) continue;
+    entry.file = found->second;
     ++count;
   }
   return count;
@@ -71,12 +88,15 @@ class Rollback {
   Result<bool> Draft(const PinnedView& head, Changes& changes, CommitRequest& request) {
     const int64_t id = head.snapshot->id;
     summary_ = {.snapshot = id, .restored_snapshot = target_->id, .previous_snapshot = id};
-    ARROW_ASSIGN_OR_RAISE(const auto live, AllLiveFiles(store_, *head.snapshot));
+    ARROW_ASSIGN_OR_RAISE(auto live, AllLiveFiles(store_, *head.snapshot));
+    const int64_t lowered = LowerFiles(live, files_);
     summary_.files_removed = AddFilesOnlyIn(live, files_, EntryKind::kDelete, changes);
-    summary_.files_restored = AddFilesOnlyIn(files_, live, EntryKind::kAdd, changes);
+    summary_.files_restored = lowered + AddFilesOnlyIn(files_, live, EntryKind::kAdd, changes);
     ARROW_ASSIGN_OR_RAISE(const auto indexes, store_.manifests().IndexFiles(*head.snapshot));
     ARROW_ASSIGN_OR_RAISE(changes.indexes, IndexChangesBetween(*indexes, *indexes_));
-    if (dry_run_ || (changes.entries.empty() && changes.indexes.empty())) return false;
+    if (dry_run_ || (lowered == 0 && changes.entries.empty() && changes.indexes.empty())) {
+      return false;
+    }
 
     tags_.push_back(
         Format("{}{}-{:016x}", kRollbackTagPrefix, id + 1, view_.runtime().random->Next()));
@@ -89,7 +109,12 @@ class Rollback {
     ARROW_RETURN_NOT_OK(tagged);
     request.kind = CommitKind::kOverwrite;
     request.properties = {ReplacementProperty(id + 1)};
-    ARROW_RETURN_NOT_OK(RewriteManifests(head, changes, request));
+    if (lowered > 0) request.properties[kChangesBaseProperty] = "true";
+    ARROW_ASSIGN_OR_RAISE(
+        auto base, store_.manifests().WriteManifests(
+                       std::move(live), head.view.layout->schema.id,
+                       head.view.options().Number("manifest.target-file-size"), changes.created));
+    ARROW_RETURN_NOT_OK(ReplaceAllManifests(head, std::move(base), request));
     return true;
   }
 

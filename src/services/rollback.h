@@ -1,7 +1,8 @@
 // Making an old snapshot's files the live ones again, in a new commit. These rules keep data safe:
 //
 //  1. The commit rewrites the manifests, since in every engine a DELETE entry cancels all ADDs of
-//     its file, even a later one.
+//     its file, even a later one. For that reason a file that goes back into a lower level does so
+//     in the new base, with no DELETE: a compaction may move it up again.
 //  2. Before snapshot N restores an old one, that is tagged `tarn-rollback-N-SUFFIX`. The tag stays
 //     until all snapshots before N have expired. One of those removed the restored files, and
 //     any engine's expiry would otherwise delete them with it.

@@ -79,7 +79,12 @@ def test_purge_leaves_no_byte_of_what_was_deleted_or_overwritten(tarn, flags):
     tarn("delete", "t", f"{SECRET},{SECRET}" if "--partition-by" in flags else SECRET)
     tarn(*load, stdin=people(("c", "Oslo", "Cy")))
     tarn("rollback", "t", "--to", "1")
-    tarn("rollback", "t", "--to", tarn.rows("log", "t")[-1]["snapshot"] - (3 if "vectors" in flags else 1))
+    tarn(
+        "rollback",
+        "t",
+        "--to",
+        tarn.rows("log", "t")[-1]["snapshot"] - (3 if "vectors" in flags else 1),
+    )
     rows = sorted(tarn.rows("scan", "t"), key=lambda row: row["id"])
     assert [row["name"] for row in rows] == ["Ann", "Cy"]
     hot = next(tarn.folder.glob("t/**/data-*"))

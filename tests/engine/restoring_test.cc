@@ -82,6 +82,18 @@ TEST_F(RestoringTest, ExpirySparesRestoredFilesThatALaterCommitRemovedAgain) {
   for (const auto& [path, bytes] : memory->Files()) EXPECT_EQ(path.find("/tag/"), path.npos);
 }
 
+TEST_F(RestoringTest, AFileThatARollbackMovedDownCanMoveUpAgain) {
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  ASSERT_OK(Upsert(R"([[1, 1, "good"]])"));
+  ASSERT_OK(table->maintenance()->Compact({}));
+  ASSERT_EQ(Must(table->Files("")).at(0).name, Must(table->Files("1")).at(0).name);
+  ASSERT_OK(Upsert(R"([[2, 0, "bad"]])"));
+  ASSERT_OK(table->Rollback("1", {}));
+  ASSERT_OK(table->maintenance()->Compact({}));
+  EXPECT_THAT(Scan(), ElementsAre("1|1|good"));
+  EXPECT_THAT(UnreferencedFiles(memory, root), IsEmpty());
+}
+
 TEST_F(RestoringTest, AStalledExpirySparesWhatWasRestoredMeanwhile) {
   LoadBadly();
   const auto count = BeforeEach(StorageOp::kPutIfAbsent, "tarn/boundary", 1, [&](int) {
@@ -105,7 +117,8 @@ TEST_F(RestoringTest, ACompactionFromBeforeARollbackBringsNothingBack) {
 }
 
 TEST_F(RestoringTest, AWriterForgetsTheBucketsThatARollbackTookFromItsKeys) {
-  ASSERT_OK(Create({{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "1"}, {"write-only", "true"}}));
+  ASSERT_OK(
+      Create({{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "1"}, {"write-only", "true"}}));
   const auto other = Other();
   ASSERT_OK(other->Upsert(Rows(R"([[0, 0, "a"]])")));
   ASSERT_OK(other->Upsert(Rows(R"([[1, 0, "a"], [2, 0, "a"]])")));
@@ -257,7 +270,8 @@ TEST_F(RestoringTest, AWidenedLogicalFieldReadsRowsFromBeforeAndAfter) {
   ASSERT_OK(slow->Write(Rows(R"([[5, 50, "slow"]])"), {}));
 
   ASSERT_OK(table->Alter({.widen = {arrow::field("n", arrow::int64())}}));
-  EXPECT_ERROR(table->Alter({.widen = {arrow::field("n", arrow::int8())}}), kUnsupported, "TINYINT");
+  EXPECT_ERROR(table->Alter({.widen = {arrow::field("n", arrow::int8())}}), kUnsupported,
+               "TINYINT");
   ASSERT_OK(table->Alter({.add = {arrow::field("m", arrow::int32())}}));
   ASSERT_OK(slow->Commit());
   ASSERT_OK(table->Upsert(BatchOf(Must(table->Definition()).schema,

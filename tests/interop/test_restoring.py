@@ -51,6 +51,18 @@ def test_java_reads_and_writes_after_each_operation(name, java, ours, tmp_path):
     ours.run("check", table)
 
 
+def test_java_moves_up_a_file_that_a_rollback_moved_down(java, ours, tmp_path):
+    kind, table = KINDS["partial-update"], tmp_path / "t"
+    ours.create(table, kind.layout)
+    ours.write(table, next(kind.writes(1)))
+    rows = ours.read(table)
+    ours.compact(table)
+    ours.run("rollback", table, "--to", "1")
+    assert {file["level"] for file in ours.run.rows("files", table)} == {0}
+    java.compact(table)
+    assert lines(java.read(table)) == lines(ours.read(table)) == lines(rows)
+
+
 def test_java_reads_members_that_tarn_added(java, ours, tmp_path):
     kind, table = KINDS["nested"], tmp_path / "t"
     java.create(table, kind.layout)

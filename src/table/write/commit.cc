@@ -258,7 +258,10 @@ class Committer {
       return Conflict("the table has since been rolled back or rescaled");
     }
     ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned());
-    ARROW_RETURN_NOT_OK(conflicts_.Against(previous, NeedsHighestSequence(view_, ancestry_)));
+    // Such changes are not to `previous` but to their own base; their precondition checks them.
+    if (!request_.properties.contains(kChangesBaseProperty)) {
+      ARROW_RETURN_NOT_OK(conflicts_.Against(previous, NeedsHighestSequence(view_, ancestry_)));
+    }
 
     Snapshot next = draft_;
     if (conflicts_.may_change_rows()) next.properties[kChangesRowsProperty] = "true";
