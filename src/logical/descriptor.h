@@ -3,7 +3,7 @@
 // Rows that were encoded under any version of a descriptor read rightly under every later one:
 //  1. A tag keeps its number and its type for ever, and new tags are nullable.
 //  2. A field keeps its slots, and a dropped field's are never used again by this table.
-//  3. A field that is widened gains a slot. A row is written whole, so it fills one at most.
+//  3. A field that is widened gains a slot. Whoever writes the field empties the earlier ones.
 #pragma once
 
 #include <chrono>

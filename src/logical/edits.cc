@@ -1,5 +1,7 @@
 // An edit of a logical table's rows, as one of the physical table's.
+#include <arrow/array/util.h>
 #include <arrow/record_batch.h>
+#include <arrow/type.h>
 
 #include <algorithm>
 
@@ -27,7 +29,7 @@ Result<RowEdit> TranslateLogicalEdit(const DescriptorPtr& table, TableView& view
   ARROW_ASSIGN_OR_RAISE(const Filter filter, Filter::Bind(condition, table->fields));
   RowEdit edit{.condition = {OnPhysicalColumns(*table, filter, physical)}};
   const Columns tested = filter.Columns();
-  if (std::ranges::any_of(tested, [&](int column) { return table->IsTag(column); })) {
+  if (std::ranges::any_of(tested, [&](int column) { return table->NeedsDecoding(column); })) {
     ARROW_ASSIGN_OR_RAISE(edit.condition.tested, physical.Resolve(table->StoredIn(tested)));
     edit.condition.test = [decoder = RowDecoder(table, tested, /*all_nullable=*/true), filter,
                            tested](const auto& stored) -> Result<std::vector<uint32_t>> {
@@ -41,7 +43,14 @@ Result<RowEdit> TranslateLogicalEdit(const DescriptorPtr& table, TableView& view
   }
   if (!values) return edit;
   ARROW_ASSIGN_OR_RAISE(const auto set, ValuesToSet(table->fields, table->Key(), values));
-  for (const auto& [column, value] : set) edit.values[slot_of(column)] = value;
+  for (const auto& [column, value] : set) {
+    edit.values[slot_of(column)] = value;
+    for (const std::string& earlier : table->places[column].earlier_slots) {
+      const int slot = physical.schema.Find(earlier);
+      ARROW_ASSIGN_OR_RAISE(edit.values[slot],
+                            arrow::MakeArrayOfNull(physical.arrow_schema->field(slot)->type(), 1));
+    }
+  }
   return edit;
 }
 

@@ -148,7 +148,12 @@ Result<BatchPtr> ToPhysical(const Descriptor& table, const CheckedRows& checked)
   const auto& [rows, columns] = checked;
   std::map<std::string_view, ArrayPtr> slots;
   for (int column = 0; column < std::ssize(columns); ++column) {
-    if (!table.InKey(column) && columns[column]) slots[table.places[column].slot] = columns[column];
+    if (table.InKey(column) || !columns[column]) continue;
+    slots[table.places[column].slot] = columns[column];
+    // A patch would otherwise keep what they hold.
+    for (const std::string& earlier : table.places[column].earlier_slots) {
+      slots[earlier] = std::make_shared<arrow::NullArray>(rows);
+    }
   }
   ARROW_ASSIGN_OR_RAISE(ArrayPtr keys, PhysicalColumn(table, kKeyColumn, columns, rows));
   ARROW_ASSIGN_OR_RAISE(ArrayPtr times, PhysicalColumn(table, kTimeColumn, columns, rows));

@@ -52,7 +52,7 @@ def decoded(data):
 
 
 def places_of(text, tarn):
-    """The files and folders of all tables, tiers and caches that hold the text or are named by it."""
+    """The files and folders, on any tier or in the cache, with the text in them or their name."""
     paths = [*tarn.folder.rglob("*"), *Path(tarn.env["TARN_CACHE_DIR"]).rglob("*")]
     return [
         str(path)
@@ -144,8 +144,9 @@ def test_alter_leaves_the_buckets_of_old_data_to_rescale(tarn, big):
     assert "Nothing to rewrite" in tarn("rescale", big, "--buckets", "4").stderr
 
 
-def test_each_operation_finishes_beside_a_busy_writer(tarn):
-    tarn("import", "t", "-", "--key", "id", stdin="id,n\n0,0\n")
+@pytest.mark.parametrize("option", ["bucket=1", "deletion-vectors.enabled=true"])
+def test_each_operation_finishes_beside_a_busy_writer(tarn, option):
+    tarn("import", "t", "-", "--key", "id", "-o", option, stdin="id,n\n0,0\n")
     written, done = [0], threading.Event()
 
     def write():
@@ -225,3 +226,17 @@ def test_members_are_added_inside_a_nested_column(tarn, table):
         ("--widen=size.width:INT", "change"),
     ):
         assert problem in tarn("alter", table, flag, status=2).stderr
+
+
+def test_rows_are_changed_by_a_widened_field_of_a_logical_table(tarn):
+    table = "all#t"
+    rows = "id,n,note\n1,10,a\n2,20,a\n3,30,a\n4,40,a\n5,50,a\n"
+    tarn("import", table, "-", "--key", "id", "--type", "n=INT", stdin=rows)
+    tarn("alter", table, "--widen", "n:BIGINT")
+    tarn("delete", table, "--where", "n = 10")
+    tarn("update", table, "--set", "n=NULL", "--where", "n = 20")
+    tarn("import", table, "-", "--patch", stdin="id,n\n3,\n4,5000000000\n")
+    tarn("import", table, "-", "--patch", stdin="id,note\n5,b\n")
+    found = {row["id"]: row["n"] for row in tarn.rows("scan", table)}
+    assert found == {2: None, 3: None, 4: 5_000_000_000, 5: 50}
+    assert tarn.rows("get", table, "5") == [{"id": 5, "n": 50, "note": "b"}]

@@ -119,7 +119,7 @@ def test_a_path_that_is_not_a_table_says_so(tarn, line):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("tarn co", ["compact", "completion", "consumer"]),
+        ("tarn co", ["compact", "completion", "consumer", "copy"]),
         ("tarn tag ''", ["add", "list", "remove"]),
         ("tarn scan t --co", ["--columns", "--count"]),
         ("tarn tag list t --output j", ["jsonl"]),

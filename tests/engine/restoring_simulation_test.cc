@@ -1,5 +1,6 @@
-// Rollback, rescale, purge and copy beside a writer and a maintainer, against a plain map: in seeded
-// runs, and with every storage call failing in turn. TARN_SEEDS=FIRST:COUNT runs other seeds.
+// Rollback, rescale, purge and copy beside a writer and a maintainer, against a plain map: in
+// seeded runs, and with every storage call failing in turn. TARN_SEEDS=FIRST:COUNT runs other
+// seeds.
 #include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
 
@@ -16,7 +17,15 @@
 namespace tarn {
 namespace {
 
-enum class TableAction : uint8_t { kWrite, kMaintain, kCompact, kRollback, kRescale, kPurge, kCopy };
+enum class TableAction : uint8_t {
+  kWrite,
+  kMaintain,
+  kCompact,
+  kRollback,
+  kRescale,
+  kPurge,
+  kCopy
+};
 constexpr std::array kTableActionNames = {"write",   "maintain", "compact", "rollback",
                                           "rescale", "purge",    "copy"};
 
@@ -118,15 +127,19 @@ class RestoringWorld {
   struct Process {
     std::shared_ptr<SpyStorage> faults;
     std::shared_ptr<Table> table;
-    std::function<void()> on_commit;  // What its next snapshot does to the model.
+    std::function<void()> on_commit;  // What its next change of rows does to the model.
   };
 
   bool OneIn(int count) { return random_() % count == 0; }
 
   Runtime RuntimeOn(std::shared_ptr<Storage> storage,
                     std::shared_ptr<Executor> io_executor = Executor::Inline()) {
-    return {std::move(storage), clock_,        Random::Seeded(random_()),
-            Executor::Inline(), cache_.path(), std::move(io_executor),
+    return {std::move(storage),
+            clock_,
+            Random::Seeded(random_()),
+            Executor::Inline(),
+            cache_.path(),
+            std::move(io_executor),
             timer_};
   }
 
@@ -143,7 +156,8 @@ class RestoringWorld {
       if (call.op == StorageOp::kPutIfAbsent &&
           call.path == Format("{}/snapshot/snapshot-{}", kRoot, id)) {
         story_ += Format(" [{}]", id);
-        if (process.on_commit) std::exchange(process.on_commit, nullptr)();
+        const bool compacts = Must(memory_->Read(call.path)).find("COMPACT") != std::string::npos;
+        if (process.on_commit && !compacts) std::exchange(process.on_commit, nullptr)();
         states_.push_back(model_);
       }
       return Status::OK();
@@ -218,9 +232,11 @@ class RestoringWorld {
   }
 
   Status Write(Process& process) {
-    const TableModel::Changes changes = source_.RandomChanges(random_);
-    process.on_commit = [this, changes] { model_.Apply(changes, /*sync=*/false); };
-    return process.table->Write(model_.BatchFor(changes), TableModel::KindsFor(changes)).status();
+    const bool edits = states_.size() >= 3 && OneIn(4);
+    const auto operation = edits ? source_.RandomEdit(random_) : source_.RandomWrite(random_);
+    if (edits) story_ += ' ' + operation.Text();
+    process.on_commit = [this, operation] { model_.Apply(operation); };
+    return source_.Run(operation, *process.table).status();
   }
 
   static Status Maintain(Table& table, const MaintenanceOptions& options) {
@@ -287,9 +303,9 @@ class RestoringWorld {
 
     // It can be written and offloaded in its own right.
     TableModel model = states_[done.snapshot - 1];
-    const TableModel::Changes changes = source_.RandomChanges(random_);
-    model.Apply(changes, /*sync=*/false);
-    EXPECT_OK(copy->Write(model.BatchFor(changes), TableModel::KindsFor(changes)));
+    const TableModel::Operation write = source_.RandomWrite(random_);
+    model.Apply(write);
+    EXPECT_OK(model.Run(write, *copy));
     EXPECT_OK(Maintain(*copy, {}));
     EXPECT_EQ(RowsOf(*copy), model.Rows()) << "in the copy, after a write";
     return Table::Drop(kBackup, RuntimeOn(memory_));
