@@ -76,6 +76,8 @@ struct Runtime {
   /// the upkeep that follows a write.
   std::shared_ptr<Executor> io_executor;
   std::shared_ptr<Timer> timer;  ///< Says when lookups refresh, and when their cache is swept.
+  /// The bearer token for tables in a REST catalog. By default `$TARN_CATALOG_TOKEN`.
+  std::string catalog_token;
 };
 
 }  // namespace tarn

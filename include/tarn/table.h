@@ -87,7 +87,7 @@ class Table {
 
   virtual ~Table() = default;
 
-  /// Absolute, and fit to pass to Open().
+  /// Absolute, and fit to pass to OpenTable() or, if it is a folder, to Open().
   virtual const std::string& uri() const = 0;
 
   /// The current columns, key and options.

@@ -28,7 +28,10 @@ class StoredTable : public Table {
 
   const std::shared_ptr<TableStore>& store() const { return store_; }
 
-  const std::string& uri() const override { return store_->root(); }
+  const std::string& uri() const override {
+    const std::string& address = store_->location().address;
+    return address.empty() ? store_->root() : address;
+  }
   Result<TableDefinition> Definition() const override;
   Result<int64_t> LatestSnapshot() const override;
   Status Alter(const SchemaChange& change) override;

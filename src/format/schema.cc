@@ -175,4 +175,11 @@ std::string ToJson(const TableSchema& schema) {
   return PrintJson(json);
 }
 
+Result<Type> ParseTypeJson(std::string_view json) {
+  ARROW_ASSIGN_OR_RAISE(const Json parsed, ParseJson(json));
+  return ReadType(parsed);
+}
+
+std::string ToJson(const Type& type) { return PrintJson(TypeJson(type)); }
+
 }  // namespace tarn

@@ -34,4 +34,8 @@ struct TableSchema {
 Result<TableSchema> ParseSchema(std::string_view json);
 std::string ToJson(const TableSchema& schema);
 
+/// The same for one type, as a schema's file spells it.
+Result<Type> ParseTypeJson(std::string_view json);
+std::string ToJson(const Type& type);
+
 }  // namespace tarn

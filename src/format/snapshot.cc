@@ -13,6 +13,40 @@ constexpr int32_t kSnapshotVersion = 3;
 constexpr auto kKindNames =
     std::to_array<std::string_view>({"APPEND", "COMPACT", "OVERWRITE", "ANALYZE"});
 
+// Those that Snapshot has a place for, and those of tags.
+constexpr auto kKnownMembers = std::to_array<std::string_view>({"version",
+                                                                "uuid",
+                                                                "id",
+                                                                "schemaId",
+                                                                "baseManifestList",
+                                                                "baseManifestListSize",
+                                                                "deltaManifestList",
+                                                                "deltaManifestListSize",
+                                                                "changelogManifestList",
+                                                                "changelogManifestListSize",
+                                                                "indexManifest",
+                                                                "commitUser",
+                                                                "commitIdentifier",
+                                                                "commitKind",
+                                                                "timeMillis",
+                                                                "totalRecordCount",
+                                                                "deltaRecordCount",
+                                                                "changelogRecordCount",
+                                                                "watermark",
+                                                                "statistics",
+                                                                "nextRowId",
+                                                                "properties",
+                                                                "tagCreateTime",
+                                                                "tagTimeRetained"});
+
+std::string OtherMembersOf(const Json& snapshot) {
+  Json others;
+  for (const auto& [name, value] : snapshot.items()) {
+    if (!value.is_null() && std::ranges::count(kKnownMembers, name) == 0) others[name] = value;
+  }
+  return others.empty() ? "" : PrintJson(others);
+}
+
 void PutList(Json& json, const std::string& key, const ManifestListRef& list) {
   json[key] = list.name;
   if (list.size >= 0) json[key + "Size"] = list.size;
@@ -53,8 +87,10 @@ Result<Snapshot> ParseSnapshot(std::string_view json) {
   fields.Optional("statistics", snapshot.statistics);
   fields.Optional("nextRowId", snapshot.next_row_id);
   fields.Optional("properties", snapshot.properties);
+  fields.Optional("uuid", snapshot.uuid);
   ARROW_RETURN_NOT_OK(fields.status());
 
+  snapshot.other_members = OtherMembersOf(parsed);
   if (!changelog.name.empty()) snapshot.changelog = std::move(changelog);
   const auto* name = std::ranges::find(kKindNames, kind);
   if (name == kKindNames.end()) return Unsupported("the commit kind {} is unknown", Quote(kind));
@@ -65,6 +101,7 @@ Result<Snapshot> ParseSnapshot(std::string_view json) {
 std::string ToJson(const Snapshot& snapshot) {
   Json json;
   json["version"] = kSnapshotVersion;
+  if (snapshot.uuid) json["uuid"] = *snapshot.uuid;
   json["id"] = snapshot.id;
   json["schemaId"] = snapshot.schema_id;
   PutList(json, "baseManifestList", snapshot.base);
@@ -82,6 +119,7 @@ std::string ToJson(const Snapshot& snapshot) {
   if (snapshot.statistics) json["statistics"] = *snapshot.statistics;
   if (snapshot.next_row_id) json["nextRowId"] = *snapshot.next_row_id;
   if (!snapshot.properties.empty()) json["properties"] = snapshot.properties;
+  if (!snapshot.other_members.empty()) json.update(Json::parse(snapshot.other_members));
   return PrintJson(json);
 }
 

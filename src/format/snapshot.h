@@ -42,6 +42,11 @@ struct Snapshot {
   std::optional<std::string> statistics;
   std::optional<int64_t> next_row_id;
   std::map<std::string, std::string> properties;
+  /// What a commit through a REST catalog names as its base. Older writers give none.
+  std::optional<std::string> uuid;
+  /// The members that Tarn has no use for, as a JSON object; empty if there are none. Those that
+  /// only a tag has are not read.
+  std::string other_members;
 };
 
 /// Null stands for a table before its first commit.

@@ -108,7 +108,24 @@ Aws::S3::S3ClientConfiguration Configure(const S3Options& options) {
   return config;
 }
 
+class ChangingCredentials final : public Aws::Auth::AWSCredentialsProvider {
+ public:
+  explicit ChangingCredentials(std::function<S3Credentials()> current)
+      : current_(std::move(current)) {}
+
+  Aws::Auth::AWSCredentials GetAWSCredentials() override {
+    const S3Credentials now = current_();
+    return {now.access_key, now.secret_key, now.session_token};
+  }
+
+ private:
+  const std::function<S3Credentials()> current_;
+};
+
 std::shared_ptr<Aws::Auth::AWSCredentialsProvider> CredentialsFor(const S3Options& options) {
+  if (options.current_credentials) {
+    return std::make_shared<ChangingCredentials>(options.current_credentials);
+  }
   if (options.access_key.empty()) {
     return std::make_shared<Aws::Auth::DefaultAWSCredentialsProviderChain>();
   }

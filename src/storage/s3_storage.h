@@ -3,12 +3,19 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
 #include "tarn/storage.h"
 
 namespace tarn {
+
+struct S3Credentials {
+  std::string access_key;
+  std::string secret_key;
+  std::string session_token;
+};
 
 /// Empty strings take the standard `AWS_*` variables and profile files.
 struct S3Options {
@@ -26,6 +33,10 @@ struct S3Options {
   int64_t part_bytes = int64_t{8} << 20;     ///< S3 takes no less than 5 MiB.
   int64_t cache_bytes = int64_t{128} << 20;  ///< Of ranges read lately, shared by all handles.
   int page_size = 1000;                      ///< Of listings.
+
+  /// For credentials that expire, in place of the keys above. Any thread calls it, for each
+  /// request.
+  std::function<S3Credentials()> current_credentials;
 
   /// The defaults, changed by `$AWS_MAX_ATTEMPTS` and `$TARN_S3_CACHE_SIZE`.
   static S3Options FromEnvironment();

@@ -25,6 +25,10 @@ constexpr const char* kRowsUnchangedSince = "tarn.rows-unchanged-since";  // A s
 constexpr const char* kPreparedWrites = "tarn.prepared-writes";
 constexpr size_t kMostPreparedWrites = 32;
 
+// For a snapshot whose commit user is not Tarn's to change: its own id, then the parent's mark. The
+// id shows if an engine has copied the property into a later snapshot.
+constexpr const char* kParent = "tarn.parent";
+
 using Numbers = std::vector<int64_t>;
 
 Numbers NumbersIn(const Snapshot& snapshot, const char* property) {
@@ -89,9 +93,28 @@ void Inherit(const SnapshotPtr& previous, Snapshot& next) {
   }
 }
 
+void InheritThroughCatalog(const SnapshotPtr& previous, Snapshot& next) {
+  if (IsTarns(next)) return;
+  // Some of Java's commits copy the properties of the snapshot before.
+  std::erase_if(next.properties, [](const auto& it) { return it.first.starts_with("tarn."); });
+  Snapshot heir = next;
+  Inherit(previous, heir);
+  next.properties = std::move(heir.properties);
+  // Only Tarn's own compactions are known to put nothing in level 0.
+  if (LiftedThrough(next) == next.id) next.properties[kLiftedThrough] = std::to_string(next.id - 1);
+  next.properties[kParent] =
+      Format("{}{}", next.id, MarkOfParent(previous ? FingerprintOf(*previous) : 0));
+  next.properties["tarn.through-catalog"] = "true";
+}
+
 std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent) {
-  if (!IsTarns(child)) return std::nullopt;
-  return child.commit_user.ends_with(MarkOfParent(FingerprintOf(parent)));
+  const std::string mark = MarkOfParent(FingerprintOf(parent));
+  if (IsTarns(child)) return child.commit_user.ends_with(mark);
+  const auto noted = child.properties.find(kParent);
+  if (noted == child.properties.end() || !noted->second.starts_with(Format("{}.", child.id))) {
+    return std::nullopt;
+  }
+  return noted->second.ends_with(mark);
 }
 
 Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot) {

@@ -1,5 +1,6 @@
 // What each of Tarn's snapshots says about those before it: which one it follows, and some facts
-// that it carries forward in its properties. Another engine's commit drops them.
+// that it carries forward in its properties. Another engine's commit drops them, unless it
+// goes through Tarn's REST catalog.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,11 @@ using SnapshotProperty = std::pair<const std::string, std::string>;
 /// Makes `next`, which has its id and its own properties, the successor of `previous`.
 void Inherit(const SnapshotPtr& previous, Snapshot& next);
 
-/// Whether `child` was committed on top of `parent`. Only Tarn's snapshots say.
+/// Inherit() for a snapshot that a client of the REST catalog has made. Another engine's keeps its
+/// commit user, and is marked with `tarn.through-catalog`. One of Tarn's own stays as it is.
+void InheritThroughCatalog(const SnapshotPtr& previous, Snapshot& next);
+
+/// Whether `child` was committed on top of `parent`. Only snapshots that Tarn published say.
 std::optional<bool> Follows(const Snapshot& child, const Snapshot& parent);
 
 /// History::SeemsLatest() for a caller that must be sure.

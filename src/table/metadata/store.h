@@ -28,7 +28,8 @@ struct TableLocation {
   static Result<TableLocation> OfFolder(std::string_view uri, const Runtime& runtime);
 
   std::shared_ptr<const History> history;
-  Runtime runtime;  ///< With no empty members.
+  Runtime runtime;      ///< With no empty members.
+  std::string address;  ///< What opens the table, if that is not its folder.
 
   const std::string& root() const { return history->root(); }
 };

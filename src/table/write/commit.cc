@@ -246,6 +246,7 @@ class Committer {
     const bool is_partial = request_.kind == CommitKind::kCompact && !request_.ends_full_compaction;
     draft_.commit_identifier = is_partial ? kPartialCompactionIdentifier : kBatchIdentifier;
     draft_.kind = request_.kind;
+    draft_.uuid = NewUuid(*view_.runtime().random);
     draft_.properties = request_.properties;
     unsynced_.insert(unsynced_.end(), own_.created.begin(), own_.created.end());
     return Status::OK();

@@ -7,6 +7,7 @@
 
 #include "storage/path.h"
 #include "util/log.h"
+#include "util/packed.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -147,6 +148,11 @@ Status CommitRace::Lose(const Status& reason) {
 
 void CommitRace::DeleteLater(std::vector<std::string> paths) {
   std::ranges::move(paths, std::back_inserter(litter_));
+}
+
+std::string TicketOfOtherEngine(const std::string& root, std::string_view commit_user) {
+  return Format("{}/tarn/waiting/{:015}-{:016x}-{}", root, 0, Checksum(commit_user),
+                PacingOf(!IsLocal(root)).lease_ms);
 }
 
 }  // namespace tarn

@@ -63,4 +63,8 @@ class CommitRace {
   std::vector<std::string> litter_;
 };
 
+/// The path of a ticket that goes before all others, for the REST catalog to put there on behalf of
+/// another engine's commit user.
+std::string TicketOfOtherEngine(const std::string& root, std::string_view commit_user);
+
 }  // namespace tarn
