@@ -18,6 +18,7 @@ dependencies:
   # Left unpinned: Arrow's build decides these versions
   - aws-sdk-cpp
   - libabseil
+  - libcurl
   - libgrpc
   - libiconv
   - libprotobuf

@@ -4,6 +4,7 @@ find_package(ArrowCompute REQUIRED)
 find_package(Parquet REQUIRED)
 find_package(AWSSDK REQUIRED COMPONENTS s3)
 find_package(absl REQUIRED)
+find_package(CURL 7.84 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(roaring REQUIRED)
@@ -29,6 +30,6 @@ target_link_libraries(tarn_dependencies INTERFACE
   ${AWSSDK_LINK_LIBRARIES}
   absl::any_invocable absl::crc32c absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings
   absl::time
-  fmt::fmt nlohmann_json::nlohmann_json roaring::roaring simdjson::simdjson spdlog::spdlog
+  CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json roaring::roaring simdjson::simdjson spdlog::spdlog
   Threads::Threads ZLIB::ZLIB zstd::libzstd_shared
   ${ICONV_LIBRARY} ${ORC_LIBRARY} ${UTF8PROC_LIBRARY} ${XXHASH_LIBRARY})

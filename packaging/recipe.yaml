@@ -30,6 +30,7 @@ requirements:
     - croaring
     - fmt
     - libabseil
+    - libcurl
     - libgrpc
     - libiconv
     - libprotobuf

@@ -40,7 +40,8 @@ struct TableAddress {
 /// is none yet, the name starts at the first '#' after the last '/'.
 arrow::Result<TableAddress> ResolveAddress(std::string_view address, const Runtime& runtime = {});
 
-/// Table::Open() for any address. For a physical table it gives LogicalTables::physical().
+/// Table::Open() for any address. For a physical table it gives LogicalTables::physical(). A table
+/// in a Paimon REST catalog has the address `URI/DB.NAME`, and is committed through the catalog.
 arrow::Result<std::shared_ptr<Table>> OpenTable(std::string_view address,
                                                 const Runtime& runtime = {});
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/match.h>
 
+#include "catalog/rest_catalog.h"
 #include "logical/physical.h"
 #include "storage/path.h"
 #include "util/text.h"
@@ -43,6 +44,13 @@ Result<std::shared_ptr<Table>> CreateLogical(const std::string& uri, const std::
   return tables->Create(name, definition);
 }
 
+Result<TableLocation> LocateTable(std::string_view table, const Runtime& runtime) {
+  if (!IsCatalogAddress(table)) return TableLocation::OfFolder(table, runtime);
+  ARROW_ASSIGN_OR_RAISE(const auto named, RestCatalog::ConnectForTable(table, runtime));
+  ARROW_ASSIGN_OR_RAISE(CatalogEntry entry, named.catalog->Get(named.name));
+  return std::move(entry.location);
+}
+
 Result<std::shared_ptr<Table>> OpenTableAt(TableLocation location,
                                            const std::optional<std::string>& logical_name) {
   ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(std::move(location)));
@@ -61,6 +69,7 @@ Result<TableAddress> ResolveAddress(std::string_view address, const Runtime& run
                         std::string(address.substr(mark + 1))};
   };
   constexpr size_t kNowhere = std::string_view::npos;
+  if (IsCatalogAddress(address)) ARROW_RETURN_NOT_OK(CheckCatalogAddress(address));
   if (address.find('#') == kNowhere) return split_at(kNowhere);
   const std::shared_ptr<Storage> storage = WithDefaults(runtime).storage;
   // A name need not be fit for a path, so a failure here is told only if nothing else is found.
@@ -76,7 +85,7 @@ Result<TableAddress> ResolveAddress(std::string_view address, const Runtime& run
 
 Result<std::shared_ptr<Table>> OpenTable(std::string_view address, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
-  ARROW_ASSIGN_OR_RAISE(TableLocation location, TableLocation::OfFolder(parts.table, runtime));
+  ARROW_ASSIGN_OR_RAISE(TableLocation location, LocateTable(parts.table, runtime));
   return OpenTableAt(std::move(location), parts.logical);
 }
 
@@ -84,12 +93,21 @@ Result<std::shared_ptr<Table>> CreateTable(std::string_view address,
                                            const TableDefinition& definition,
                                            const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
+  if (IsCatalogAddress(address)) {
+    ARROW_ASSIGN_OR_RAISE(const auto named, RestCatalog::ConnectForTable(address, runtime));
+    ARROW_ASSIGN_OR_RAISE(CatalogEntry entry, named.catalog->Create(named.name, definition));
+    return OpenTableAt(std::move(entry.location));
+  }
   if (!parts.logical) return Table::Create(parts.table, definition, runtime);
   return CreateLogical(parts.table, *parts.logical, definition, runtime);
 }
 
 Status DropTable(std::string_view address, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address, runtime));
+  if (IsCatalogAddress(address)) {
+    ARROW_ASSIGN_OR_RAISE(const auto named, RestCatalog::ConnectForTable(address, runtime));
+    return named.catalog->Drop(named.name);
+  }
   if (parts.logical) {
     ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTables::Open(parts.table, runtime));
     ARROW_ASSIGN_OR_RAISE(const bool existed, tables->Drop(*parts.logical));

@@ -6,6 +6,9 @@
 
 namespace tarn {
 
+/// Where the table with this folder, or this address in a REST catalog, is.
+Result<TableLocation> LocateTable(std::string_view table, const Runtime& runtime = {});
+
 /// The plain or physical table at `location`, or one of its logical tables.
 Result<std::shared_ptr<Table>> OpenTableAt(TableLocation location,
                                            const std::optional<std::string>& logical_name = {});

@@ -86,6 +86,12 @@ Result<CatalogEntry> FolderCatalog::Create(std::string_view name,
   return Get(name);
 }
 
+Status FolderCatalog::CreateWithSchema(std::string_view name, const TableSchema& schema) const {
+  ARROW_ASSIGN_OR_RAISE(const std::string path, PathForNew(name));
+  ARROW_ASSIGN_OR_RAISE(TableLocation location, TableLocation::OfFolder(path, runtime_));
+  return TableStore::Create(std::move(location), schema).status();
+}
+
 Result<CatalogEntry> FolderCatalog::CreatePhysical(std::string_view name) const {
   ARROW_ASSIGN_OR_RAISE(const std::string path, PathForNew(name));
   ARROW_RETURN_NOT_OK(LogicalTables::OpenOrCreate(path, {}, runtime_));

@@ -26,8 +26,13 @@ class FolderCatalog final : public Catalog {
   Status Drop(std::string_view name) const override;
   Status Rename(std::string_view name, std::string_view new_name) const override;
 
- private:
+  /// Create() for a schema that another engine has defined.
+  Status CreateWithSchema(std::string_view name, const TableSchema& schema) const;
+
+  /// The whole path of a folder under the root.
   Result<std::string> PathOf(std::string_view folder) const;
+
+ private:
   Result<std::string> PathForNew(std::string_view name) const;
   Result<bool> HasTable(std::string_view path) const;
   Result<std::optional<CatalogEntry>> FindFolder(std::string_view folder) const;

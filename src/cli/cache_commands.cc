@@ -1,4 +1,5 @@
 // cache info, warm and clear.
+#include "catalog/address.h"
 #include "cli/inputs.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
@@ -13,7 +14,8 @@ namespace {
 // A logical table's lookup files are its physical table's.
 Result<std::string> OwnerOfFiles(const Table& table) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress address, ResolveAddress(table.uri()));
-  return address.table;
+  ARROW_ASSIGN_OR_RAISE(const TableLocation location, LocateTable(address.table));
+  return location.root();
 }
 
 // The URI under which the cache knows the table given, or nothing for all tables.

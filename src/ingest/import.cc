@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "ingest/folder_source.h"
+#include "catalog/address.h"
+#include "catalog/rest_catalog.h"
 #include "ingest/importer.h"
 #include "ingest/running_feed.h"
 #include "util/text.h"
@@ -37,7 +39,12 @@ Result<ImportSummary> Import(std::string_view table_uri, std::span<const std::st
       .open = [&] { return Table::Open(table_uri, runtime); },
       .create = [&](const TableDefinition& it) { return Table::Create(table_uri, it, runtime); },
       .drop = [&] { return Table::Drop(table_uri, runtime); }};
-  return ingest::ImportTo(plain, files, options, runtime);
+  const ingest::Destination in_catalog{
+      .open = [&] { return OpenTable(table_uri, runtime); },
+      .create = [&](const TableDefinition& it) { return CreateTable(table_uri, it, runtime); },
+      .drop = [&] { return DropTable(table_uri, runtime); }};
+  return ingest::ImportTo(IsCatalogAddress(table_uri) ? in_catalog : plain, files, options,
+                          runtime);
 }
 
 Result<ImportSummary> ingest::ImportTo(const Destination& destination,

@@ -13,7 +13,8 @@ namespace tarn::server {
 
 struct HttpRequest {
   std::string_view method;
-  std::string_view path;  ///< As it was sent, with its escapes.
+  std::string_view path;   ///< As it was sent, with its escapes.
+  std::string_view query;  ///< Likewise; what follows the question mark.
   /// Empty if it is absent.
   std::function<std::string(const char* name)> header;
   /// Reads the body, once and as it was sent. kInvalid if it is cut short, and kUnsupported if it
@@ -27,6 +28,9 @@ struct HttpReply {
   std::string body;
   std::vector<std::pair<std::string, std::string>> headers;
 };
+
+/// Undoes the escapes of a path or a query.
+Result<std::string> Unescape(std::string_view text);
 
 /// The HTTP status for an error.
 inline int HttpStatusOf(const Status& status) {

@@ -30,6 +30,19 @@ HttpReply OnlyMethod(std::string method) {
   return reply;
 }
 
+// Without a token, any web page could get at this server by pointing a name of its own at
+// 127.0.0.1, or could post to it from its own origin.
+bool MayBeAnotherSites(const HttpRequest& request) {
+  std::string host = request.header("Host");
+  const std::string origin = request.header("Origin");
+  if (!origin.empty() && !origin.ends_with("//" + host)) return true;
+  host =
+      host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+  return !host.empty() && !IsLoopback(host);
+}
+
+}  // namespace
+
 Result<std::string> Unescape(std::string_view text) {
   std::string plain;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -45,19 +58,6 @@ Result<std::string> Unescape(std::string_view text) {
   return plain;
 }
 
-// Without a token, any web page could get at this server by pointing a name of its own at
-// 127.0.0.1, or could post to it from its own origin.
-bool MayBeAnotherSites(const HttpRequest& request) {
-  std::string host = request.header("Host");
-  const std::string origin = request.header("Origin");
-  if (!origin.empty() && !origin.ends_with("//" + host)) return true;
-  host =
-      host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
-  return !host.empty() && !IsLoopback(host);
-}
-
-}  // namespace
-
 HttpReply HttpRoutes::Answer(const HttpRequest& request) {
   const SteadyTime started = SteadyNow();
   Result<HttpReply> routed = CatchExceptions([&] { return Route(request); });
@@ -72,14 +72,17 @@ HttpReply HttpRoutes::Answer(const HttpRequest& request) {
 }
 
 Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
+  const bool is_for_paimon = PaimonCatalog::Serves(request.path);
+  const auto refuse = is_for_paimon ? PaimonCatalog::Error : JsonError;
   if (!state_.settings.Authorizes(request.header("Authorization"))) {
-    HttpReply reply = JsonError(401, "send the token, as 'Authorization: Bearer' or as a password");
+    HttpReply reply = refuse(401, "send the token, as 'Authorization: Bearer' or as a password");
     reply.headers.emplace_back("WWW-Authenticate", "Basic realm=\"Tarn\"");
     return reply;
   }
   if (state_.settings.token.empty() && MayBeAnotherSites(request)) {
-    return JsonError(403, "without --token-file, Host and Origin must name a loopback address");
+    return refuse(403, "without --token-file, Host and Origin must name a loopback address");
   }
+  if (is_for_paimon) return paimon_.Answer(request);
   if (std::string_view rest = request.path; absl::ConsumePrefix(&rest, "/v1/prometheus/")) {
     const bool write = absl::ConsumeSuffix(&rest, "/write");
     if (write || absl::ConsumeSuffix(&rest, "/read")) {

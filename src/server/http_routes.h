@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/http_message.h"
+#include "server/paimon_catalog.h"
 #include "server/server.h"
 #include "server/warehouse_status.h"
 
@@ -10,7 +11,8 @@ namespace tarn::server {
 /// Thread-safe. Calls wait for storage.
 class HttpRoutes {
  public:
-  explicit HttpRoutes(ServerState& state) : state_(state), status_cache_(state.warehouse) {}
+  explicit HttpRoutes(ServerState& state)
+      : state_(state), status_cache_(state.warehouse), paimon_(state) {}
 
   /// Checks who is asking, answers, and counts the request.
   HttpReply Answer(const HttpRequest& request);
@@ -22,6 +24,7 @@ class HttpRoutes {
 
   ServerState& state_;
   WarehouseStatusCache status_cache_;
+  PaimonCatalog paimon_;
 };
 
 }  // namespace tarn::server

@@ -133,9 +133,12 @@ class HttpServer final : public ProtocolServer {
 
   void Answer(const httplib::Request& request, httplib::Response& response,
               const httplib::ContentReader* reader) {
+    const std::string_view target = request.target;
+    const size_t mark = std::min(target.find('?'), target.size());
     HttpReply reply = routes_.Answer({
         .method = request.method,
-        .path = std::string_view(request.target).substr(0, request.target.find('?')),
+        .path = target.substr(0, mark),
+        .query = target.substr(std::min(mark + 1, target.size())),
         .header =
             [&](const char* name) {
               return request.get_header_value(

@@ -61,7 +61,10 @@ class TableStream final : public ChangeStream {
         schema_(StreamSchema(*view_.layout)),
         last_snapshot_(last_snapshot),
         watch_(options_.until_end ? nullptr : history_.Watch()),
-        delivered_(std::move(start)) {}
+        delivered_(std::move(start)) {
+    // An object store tells of no commit, not even of one that this process makes.
+    if (watch_) observer_.emplace(view_.store->commit_signal(), [this] { watch_->Wake(); });
+  }
 
   /// Fails as the first Next() would if the position is gone, and then stores it.
   Status Start() {
@@ -243,6 +246,7 @@ class TableStream final : public ChangeStream {
   const SchemaPtr schema_;
   const int64_t last_snapshot_;
   const std::unique_ptr<DirectoryWatch> watch_;  // Null if the stream never waits.
+  std::optional<CommitObserver> observer_;
   std::atomic<bool> cancelled_ = false;
 
   StreamPosition delivered_;  // Past every snapshot that Next() has returned in full.

@@ -61,6 +61,11 @@ class FileHistory : public History {
 
   std::string SnapshotPath(int64_t id) const { return kSnapshotFiles.Path(root_, id); }
 
+ protected:
+  SnapshotPtr Remembered() const;
+  void Remember(SnapshotPtr latest, const SnapshotPtr& replaced) const;
+  Result<Boundary> BoundaryFor(int64_t id) const;
+
  private:
   // What became of an attempt to create a snapshot's file.
   enum class Creation : uint8_t { kOurs, kAnothers, kRefused, kInDoubt };
@@ -71,8 +76,6 @@ class FileHistory : public History {
   };
 
   std::string SnapshotDirectory() const { return kSnapshotFiles.Directory(root_); }
-  SnapshotPtr Remembered() const;
-  void Remember(SnapshotPtr latest, const SnapshotPtr& replaced) const;
 
   // These see files, whether or not they count.
   Result<bool> HasFile(int64_t id) const;
@@ -84,7 +87,6 @@ class FileHistory : public History {
   void DeleteStray(int64_t id) const;
 
   Result<Boundary> ReadBoundary() const;
-  Result<Boundary> BoundaryFor(int64_t id) const;
   Creation CreateFile(const Snapshot& snapshot, Status& failure) const;
   Result<bool> Counts(const Snapshot& snapshot, Creation creation, const Status& failure) const;
   Result<bool> CountsWithoutParent(const Snapshot& snapshot) const;

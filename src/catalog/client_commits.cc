@@ -1,0 +1,229 @@
+#include "catalog/client_commits.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+#include "storage/request_pool.h"
+#include "table/metadata/boundary.h"
+#include "table/metadata/lineage.h"
+#include "table/write/commit_race.h"
+#include "util/log.h"
+#include "util/text.h"
+
+namespace tarn {
+namespace {
+
+Status CheckBareName(std::string_view name) {
+  if (!name.empty() && !name.starts_with('.') && name.find('/') == name.npos &&
+      std::ranges::none_of(name, absl::ascii_iscntrl)) {
+    return Status::OK();
+  }
+  return Invalid("the snapshot names {}, which is not a file's bare name", Quote(name));
+}
+
+// The files that a snapshot names and its parent does not.
+class NewFiles {
+ public:
+  NewFiles(const TableLocation& table, const SnapshotPtr& previous, const Snapshot& next)
+      : table_(table), previous_(previous), next_(next), fence_(OrphanFenceOf(previous)) {}
+
+  Status AddThoseInSnapshot() {
+    ARROW_RETURN_NOT_OK(Add("manifest", next_.base.name));
+    ARROW_RETURN_NOT_OK(Add("manifest", next_.delta.name));
+    if (next_.changelog) ARROW_RETURN_NOT_OK(Add("manifest", next_.changelog->name));
+    if (has_new_indexes()) ARROW_RETURN_NOT_OK(Add("manifest", *next_.index_manifest));
+    if (next_.statistics && (!previous_ || next_.statistics != previous_->statistics)) {
+      ARROW_RETURN_NOT_OK(Add("statistics", *next_.statistics));
+    }
+    must_be_there_ = paths_;
+    return Status::OK();
+  }
+
+  Status AddThoseInManifests(TableStore& store) {
+    // An object store has made them durable already.
+    if (!IsLocal(store.root()) && fence_.id == 0) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store.LayoutOf(next_.schema_id));
+    ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, next_.delta));
+    if (next_.changelog) ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, *next_.changelog));
+    if (!IsLocal(store.root())) return Status::OK();
+    ARROW_RETURN_NOT_OK(AddMergedManifests(store.manifests()));
+    return has_new_indexes() ? AddIndexFiles(store.manifests(), *layout) : Status::OK();
+  }
+
+  Status CheckAndSync() const {
+    Storage& storage = *table_.runtime.storage;
+    const auto requests = RequestPool(table_.runtime, table_.root());
+    ARROW_RETURN_NOT_OK(ParallelFor(*requests, must_be_there_.size(), [&](size_t i) -> Status {
+      ARROW_ASSIGN_OR_RAISE(const FileInfo file, storage.Stat(must_be_there_[i]));
+      if (fence_.id == 0 || next_.kind != CommitKind::kAppend ||
+          file.modified_ms > fence_.modified_ms) {
+        return Status::OK();
+      }
+      return Invalid("{} has waited past tarn.orphans.grace, and is taken for an orphan",
+                     file.path);
+    }));
+    return storage.Sync(paths_);
+  }
+
+ private:
+  bool has_new_indexes() const {
+    return next_.index_manifest &&
+           (!previous_ || next_.index_manifest != previous_->index_manifest);
+  }
+
+  Status Add(std::string_view folder, std::string_view name) {
+    ARROW_RETURN_NOT_OK(CheckBareName(name));
+    paths_.push_back(Format("{}/{}/{}", table_.root(), folder, name));
+    return Status::OK();
+  }
+
+  // Engines note a file's time in their own zone.
+  bool MayBeBehindFence(const DataFileMeta& file) const {
+    constexpr int64_t kWidestZoneMs = int64_t{14} * 3600 * 1000;
+    return fence_.id != 0 &&
+           file.creation_time_ms.value_or(0) <= fence_.modified_ms + kWidestZoneMs;
+  }
+
+  Status AddDataFiles(TableStore& store, const Layout& layout, const ManifestListRef& list) {
+    ARROW_ASSIGN_OR_RAISE(const auto manifests, store.manifests().ReadList(list));
+    for (const ManifestMeta& manifest : manifests) {
+      ARROW_RETURN_NOT_OK(Add("manifest", manifest.name));
+      const auto add = [&](const ManifestEntry& entry) -> Status {
+        ARROW_RETURN_NOT_OK(CheckBareName(entry.file->name));
+        if (entry.kind != EntryKind::kAdd || entry.file->external_path) return Status::OK();
+        ARROW_ASSIGN_OR_RAISE(const std::string path, layout.PathOf(entry.bucket, *entry.file));
+        paths_.push_back(path);
+        if (MayBeBehindFence(*entry.file)) must_be_there_.push_back(path);
+        for (const std::string& extra : entry.file->extra_files) {
+          ARROW_RETURN_NOT_OK(CheckBareName(extra));
+          paths_.push_back(Format("{}/{}", ParentOf(path), extra));
+        }
+        return Status::OK();
+      };
+      ARROW_RETURN_NOT_OK(store.manifests().VisitEntries(manifest, add));
+    }
+    return Status::OK();
+  }
+
+  Status AddMergedManifests(ManifestStore& manifests) {
+    std::vector<ManifestMeta> before;
+    if (previous_) {
+      ARROW_ASSIGN_OR_RAISE(before, manifests.ManifestsOf(*previous_));
+    }
+    std::set<std::string_view> known;
+    for (const ManifestMeta& manifest : before) known.insert(manifest.name);
+    ARROW_ASSIGN_OR_RAISE(const auto base, manifests.ReadList(next_.base));
+    for (const ManifestMeta& manifest : base) {
+      if (!known.contains(manifest.name)) ARROW_RETURN_NOT_OK(Add("manifest", manifest.name));
+    }
+    return Status::OK();
+  }
+
+  Status AddIndexFiles(ManifestStore& manifests, const Layout& layout) {
+    std::set<std::string> known;
+    if (previous_) {
+      ARROW_ASSIGN_OR_RAISE(const auto before, manifests.IndexFiles(*previous_));
+      for (const IndexFilePtr& file : *before) known.insert(file->name);
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto files, manifests.IndexFiles(next_));
+    for (const IndexFilePtr& file : *files) {
+      if (known.contains(file->name) || file->external_path || file->is_global) continue;
+      ARROW_RETURN_NOT_OK(CheckBareName(file->name));
+      ARROW_ASSIGN_OR_RAISE(paths_.emplace_back(), layout.PathOf(*file));
+    }
+    return Status::OK();
+  }
+
+  const TableLocation& table_;
+  const SnapshotPtr& previous_;
+  const Snapshot& next_;
+  const OrphanFence fence_;
+  std::vector<std::string> paths_;
+  std::vector<std::string> must_be_there_;  // Those of them that storage is asked about.
+};
+
+Status CheckAndSyncFiles(const TableLocation& table, TableStore* store, const SnapshotPtr& previous,
+                         const Snapshot& next) {
+  NewFiles files(table, previous, next);
+  ARROW_RETURN_NOT_OK(files.AddThoseInSnapshot());
+  if (!previous || next.schema_id != previous->schema_id) {
+    ARROW_ASSIGN_OR_RAISE(const bool has_schema, table.history->HasSchema(next.schema_id));
+    if (!has_schema) return Invalid("the table has no schema {}", next.schema_id);
+  }
+  if (store != nullptr) {
+    // What Tarn cannot read, it cannot check; the other engines may still commit it.
+    const Status added = files.AddThoseInManifests(*store);
+    if (!Is(added, ErrorKind::kUnsupported)) ARROW_RETURN_NOT_OK(added);
+  }
+  return files.CheckAndSync();
+}
+
+// For a snapshot whose id is taken: whether it was this commit that took it.
+Result<bool> HasLanded(const TableLocation& table, const Snapshot& snapshot) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, table.history->Find(snapshot.id));
+  if (!stored) return table.history->Publish(snapshot);  // It has expired: the boundary knows.
+  if (FingerprintOf(*stored) != FingerprintOf(snapshot)) return false;
+  // The server that took the first request may have died before this.
+  ARROW_RETURN_NOT_OK(
+      table.runtime.storage->Sync(std::array{kSnapshotFiles.Path(table.root(), snapshot.id)}));
+  return true;
+}
+
+Result<bool> PublishOnBase(const TableLocation& table, TableStore* store, Snapshot& snapshot,
+                           const std::optional<std::string>& base_uuid) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, table.history->Latest());
+  if (snapshot.id <= IdOf(latest)) return HasLanded(table, snapshot);
+  if (snapshot.id > IdOf(latest) + 1) return false;
+  // A client that gives its snapshots no uuid does not name their base either.
+  if ((snapshot.uuid || base_uuid) && base_uuid != (latest ? latest->uuid : std::nullopt)) {
+    return false;
+  }
+  InheritThroughCatalog(latest, snapshot);
+  const Status checked = CheckAndSyncFiles(table, store, latest, snapshot);
+  Result<bool> won = checked.ok() ? table.history->Publish(snapshot) : false;
+  if (!won.ok() || *won) return won;
+  // Files go missing once the table has moved on, perhaps by this request's twin.
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr now, table.history->Latest());
+  if (IdOf(now) >= snapshot.id) return HasLanded(table, snapshot);
+  if (Is(checked, ErrorKind::kNotFound) || Is(checked, ErrorKind::kCorrupt)) {
+    return Invalid("the snapshot names a file that is missing or damaged: {}", checked.message());
+  }
+  ARROW_RETURN_NOT_OK(checked);
+  return false;
+}
+
+}  // namespace
+
+Result<bool> ClientCommits::Publish(const TableLocation& table,
+                                    const std::shared_ptr<TableStore>& store, Snapshot snapshot,
+                                    const std::optional<std::string>& base_uuid) {
+  if (snapshot.id < 1) return Invalid("there is no snapshot {}: ids start at 1", snapshot.id);
+  Result<bool> won = PublishOnBase(table, store.get(), snapshot, base_uuid);
+  const std::shared_ptr<CommitSignal> signal = CommitSignal::Of(table.root());
+  if (won.ValueOr(false)) {
+    table.history->HintLatest(snapshot.id);
+    signal->CallObservers();
+  }
+  if (won.ValueOr(true)) signal->Count();
+  if (won.ok() && !IsTarns(snapshot)) QueueFor(table, snapshot.commit_user, !*won);
+  return won;
+}
+
+void ClientCommits::QueueFor(const TableLocation& table, const std::string& commit_user,
+                             bool has_lost) {
+  constexpr size_t kMostTickets = 4096;
+  const std::string ticket = TicketOfOtherEngine(table.root(), commit_user);
+  {
+    const MutexLock lock(mutex_);
+    if (tickets_.erase(ticket) == 0 && !has_lost) return;
+    if (tickets_.size() >= kMostTickets) tickets_.clear();  // Tarn's writers remove those.
+    if (has_lost) tickets_.insert(ticket);
+  }
+  Storage& storage = *table.runtime.storage;
+  const Status done =
+      has_lost ? storage.Put(ticket, "", Storage::Durability::kHint) : storage.Delete(ticket);
+  if (!done.ok()) LogDebug(done.message());
+}
+
+}  // namespace tarn

@@ -1,0 +1,116 @@
+#include "catalog/rest_history.h"
+
+#include "catalog/partition_totals.h"
+#include "catalog/rest_schema.h"
+#include "table/metadata/lineage.h"
+#include "table/metadata/manifest_store.h"
+
+namespace tarn {
+
+Result<SnapshotPtr> RestHistory::Latest() const {
+  if (table_.is_external) return FileHistory::Latest();
+  const SnapshotPtr known = Remembered();
+  const RestReply reply = table_.client->Get(table_.path + "/snapshot");
+  SnapshotPtr latest;
+  if (!reply.Lacks("SNAPSHOT")) {
+    ARROW_RETURN_NOT_OK(reply.status);
+    const Json* json = JsonFields(reply.body).Find("snapshot");
+    if (json != nullptr) json = JsonFields(*json).Find("snapshot");
+    if (json == nullptr) return IoError("the catalog {} sent no snapshot", table_.client->uri());
+    ARROW_ASSIGN_OR_RAISE(Snapshot snapshot,
+                          At(table_.client->uri(), ParseSnapshot(PrintJson(*json))));
+    latest = std::make_shared<const Snapshot>(std::move(snapshot));
+  }
+  Remember(latest, known);
+  return latest;
+}
+
+Result<bool> RestHistory::SeemsLatest(const SnapshotPtr& snapshot) const {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, Latest());
+  return latest && snapshot ? FingerprintOf(*latest) == FingerprintOf(*snapshot)
+                            : latest == snapshot;
+}
+
+// Catalogs add these up to list a table's partitions.
+Result<Json> RestHistory::StatisticsOf(const Snapshot& snapshot) const {
+  ARROW_ASSIGN_OR_RAISE(const std::string json, ReadSchema(snapshot.schema_id));
+  ARROW_ASSIGN_OR_RAISE(TableSchema schema, ParseSchema(json));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, Layout::Make(root(), std::move(schema)));
+  ManifestStore manifests(root(), layout->TypesOf(layout->partition_key), runtime_);
+  ARROW_ASSIGN_OR_RAISE(const auto delta, manifests.ReadList(snapshot.delta));
+  PartitionTotals totals;
+  for (const ManifestMeta& manifest : delta) {
+    ARROW_RETURN_NOT_OK(manifests.VisitManifest(manifest, [&](const ManifestEntry& entry) {
+      totals.Add({&entry, 1});
+      return Status::OK();
+    }));
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto named, totals.ByName(*layout));
+  Json statistics = Json::array();
+  for (const auto& [name, partition] : named) statistics.push_back(partition);
+  return Result<Json>(std::move(statistics));
+}
+
+// An error unless some commit is known to have the snapshot's id.
+Result<bool> RestHistory::IsStored(const Snapshot& snapshot) const {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, Find(snapshot.id));
+  if (stored) return FingerprintOf(*stored) == FingerprintOf(snapshot);
+  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(snapshot.id));
+  if (const auto recorded = boundary.Recorded(snapshot)) return *recorded;
+  return NotFound("there is no snapshot {}", snapshot.id);
+}
+
+Result<bool> RestHistory::Publish(const Snapshot& snapshot) const {
+  if (table_.is_external) return FileHistory::Publish(snapshot);
+  SnapshotPtr parent = Remembered();
+  if (IdOf(parent) != snapshot.id - 1) {
+    ARROW_ASSIGN_OR_RAISE(parent, Latest());
+  }
+  if (IdOf(parent) != snapshot.id - 1 || (parent && Follows(snapshot, *parent) == false)) {
+    return false;
+  }
+  Json request{{"tableId", table_.id}, {"snapshot", Json::parse(ToJson(snapshot))}};
+  if (parent && parent->uuid) request["baseSnapshotUuid"] = *parent->uuid;
+  ARROW_ASSIGN_OR_RAISE(request["statistics"], StatisticsOf(snapshot));
+
+  const RestReply reply =
+      table_.client->Post(table_.path + "/commit", request, RestClient::Repeat::kAlways);
+  const Json* success = reply.status.ok() ? JsonFields(reply.body).Find("success") : nullptr;
+  if (success == nullptr || *success != true) {
+    const bool is_refused = success != nullptr && *success == false;
+    const bool is_in_doubt = reply.is_in_doubt || (reply.status.ok() && !is_refused);
+    if (!is_in_doubt && !is_refused) return reply.status;
+    // Most catalogs take a request that comes again, even from a proxy, for a lost race.
+    const Result<bool> is_stored = IsStored(snapshot);
+    if (!is_stored.ok() && (is_in_doubt || !Is(is_stored.status(), ErrorKind::kNotFound))) {
+      return OutcomeUnknown("cannot tell whether snapshot {} of {} was committed: {}", snapshot.id,
+                            root(), (reply.status & is_stored.status()).message());
+    }
+    if (!is_stored.ValueOr(false)) return false;
+  }
+  Remember(std::make_shared<const Snapshot>(snapshot), nullptr);
+  return true;
+}
+
+void RestHistory::HintLatest(int64_t id) const {
+  if (table_.is_external) FileHistory::HintLatest(id);  // Else the catalog keeps the hint.
+}
+
+// The protocol cannot say which schema the changes are for. If another change comes between, the
+// catalog applies these after it.
+Result<bool> RestHistory::AddSchema(int64_t id, std::string_view json) const {
+  ARROW_ASSIGN_OR_RAISE(const bool is_taken, HasSchema(id));
+  if (is_taken) return false;
+  ARROW_ASSIGN_OR_RAISE(const std::string current_json, ReadSchema(id - 1));
+  ARROW_ASSIGN_OR_RAISE(const TableSchema current, ParseSchema(current_json));
+  ARROW_ASSIGN_OR_RAISE(const TableSchema next, ParseSchema(json));
+  ARROW_ASSIGN_OR_RAISE(const Json changes, RestChangesBetween(current, next));
+  const Status status =
+      table_.client->Post(table_.path, {{"changes", changes}}, RestClient::Repeat::kUnlessSent)
+          .status;
+  if (status.ok()) return true;
+  if (Is(status, ErrorKind::kOutcomeUnknown) || !HasSchema(id).ValueOr(false)) return status;
+  return false;
+}
+
+}  // namespace tarn
