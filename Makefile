@@ -51,6 +51,10 @@ test-races: env ## Run the concurrency tests under ThreadSanitizer
 test-writers: tarn python ## Pause and kill 16 writers for DURATION seconds on disk, then on MinIO
 	TARN_WRITERS_SECONDS=$(or $(DURATION),600) $(BIN)/python -m pytest -v -s tests/python/test_writers.py
 
+.PHONY: test-catalog
+test-catalog: tarn python ## Make COMMITS commits, by default 10000, by three engines through the REST catalog
+	TARN_CATALOG_COMMITS=$(or $(COMMITS),10000) $(BIN)/python -m pytest -s tests/interop/flink/test_catalog.py -k three_engines
+
 test-model: env ## Check large instances of the commit protocol's model; needs spin
 	@command -v spin >/dev/null || { echo "spin is missing: install Debian's package spin"; exit 1; }
 	TARN_LARGE_MODEL=1 $(BIN)/python -m pytest tests/test_model.py --capture=no

@@ -20,6 +20,7 @@ T = TypeVar("T")
 Words = Sequence[str | Path]
 
 BIN = Path(sys.prefix) / "bin"
+SPARK_VERSION = "4.1.2"
 
 
 def free_port() -> int:
@@ -71,8 +72,15 @@ def running(command: Words, **options: Any) -> Iterator["subprocess.Popen[Any]"]
 class TarnServer:
     """`tarn serve` with every door on a free port, until it is closed."""
 
-    def __init__(self, command: Path, warehouse: str | Path, *flags: str | Path, **options: Any):
-        doors = [f"--{door}=127.0.0.1:0" for door in ("flight", "redis", "http")]
+    def __init__(
+        self,
+        command: Path,
+        warehouse: str | Path,
+        *flags: str | Path,
+        http: int = 0,
+        **options: Any,
+    ):
+        doors = ["--flight=127.0.0.1:0", "--redis=127.0.0.1:0", f"--http=127.0.0.1:{http}"]
         words: Words = [command, "serve", warehouse, *doors, *flags]
         self.process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True, **options)
         assert self.process.stderr
@@ -168,10 +176,16 @@ def prometheus(
 
 @contextmanager
 def spark_session(
-    master: str, folder: Path, env: Mapping[str, str], **settings: str
+    master: str,
+    folder: Path,
+    env: Mapping[str, str],
+    version: str = SPARK_VERSION,
+    /,
+    **settings: str,
 ) -> Iterator[Any]:
     """Real PySpark. Its executors get `env`, and can import what this process can."""
-    packages = peers.use_packages("pyspark", "pyspark==4.1.2", "py4j==0.10.9.9")
+    name = "pyspark" if version == SPARK_VERSION else f"pyspark-{version}"
+    packages = peers.use_packages(name, f"pyspark=={version}", "py4j==0.10.9.9")
     before = dict(os.environ)
     os.environ.update(peers.java_env() | dict(env))
     os.environ.update(

@@ -35,7 +35,7 @@ _ROWS_PER_CALL = 1 << 20  # Ctrl-C is noticed between calls.
 
 
 def open(path: Path) -> "Table":
-    """Opens a folder, an s3:// URL, or the logical table `PATH#NAME`."""
+    """Opens a folder, an s3:// URL, the logical table `PATH#NAME`, or a catalog's `URI/DB.NAME`."""
     return Table(_core.open(os.fspath(path)))
 
 

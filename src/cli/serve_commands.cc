@@ -13,7 +13,7 @@ namespace {
 constexpr auto kServeDoorFlags = std::to_array<Flag>({
     {"--flight", "HOST:PORT", "Arrow Flight: scan, follow, upsert, delete and join"},
     {"--redis", "HOST:PORT", "The Redis protocol, read-only: GET TABLE:KEY and the like"},
-    {"--http", "HOST:PORT", "A status page, metrics, rows, and Prometheus remote storage"},
+    {"--http", "HOST:PORT", "A status page, metrics, rows, Prometheus, and a Paimon catalog"},
     {"--read-only", "", "Refuse writes, and run no maintenance"},
     {"--maintain-every", "DURATION",
      "The pause between rounds of maintenance, or off (default 30s)"},
