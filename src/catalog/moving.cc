@@ -6,6 +6,7 @@
 #include "catalog/address.h"
 #include "catalog/folder_catalog.h"
 #include "catalog/rename_folder.h"
+#include "catalog/rest_catalog.h"
 #include "logical/physical.h"
 #include "services/copy.h"
 #include "services/restate.h"
@@ -116,6 +117,28 @@ Result<CopySummary> CopyRows(const TableAddress& from, std::string_view to,
   return filled;
 }
 
+Status RenameInCatalog(std::string_view from, std::string_view to, bool dry_run,
+                       const Runtime& runtime) {
+  const Status apart = Unsupported("a table in a REST catalog can be renamed only within it");
+  if (!IsCatalogAddress(from) || !IsCatalogAddress(to)) return apart;
+  ARROW_ASSIGN_OR_RAISE(const auto source, RestCatalog::ConnectForTable(from, runtime));
+  ARROW_ASSIGN_OR_RAISE(const auto target, RestCatalog::ConnectForTable(to, runtime));
+  if (source.catalog->AddressOf(target.name) != to) return apart;
+  if (!dry_run) return source.catalog->Rename(source.name, target.name);
+  ARROW_RETURN_NOT_OK(source.catalog->Get(source.name));
+  ARROW_ASSIGN_OR_RAISE(const auto existing, target.catalog->Find(target.name));
+  return existing ? AlreadyExists("{} is already a table", to) : Status::OK();
+}
+
+Result<std::vector<ListedTable>> ListInCatalog(std::string_view address, const Runtime& runtime) {
+  ARROW_ASSIGN_OR_RAISE(const auto catalog, RestCatalog::Connect(address, runtime));
+  ARROW_ASSIGN_OR_RAISE(const std::vector<std::string> names, catalog->List());
+  std::vector<ListedTable> tables;
+  tables.reserve(names.size());
+  for (const std::string& name : names) tables.push_back({name, catalog->AddressOf(name)});
+  return tables;
+}
+
 }  // namespace
 
 Result<CopySummary> CopyTable(std::string_view from, std::string_view to,
@@ -134,6 +157,9 @@ Status RenameTable(std::string_view from, std::string_view to, const RenameOptio
                    const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress source, ResolveAddress(from, runtime));
   ARROW_ASSIGN_OR_RAISE(const TableAddress target, ResolveAddress(to, runtime));
+  if (IsCatalogAddress(from) || IsCatalogAddress(to)) {
+    return RenameInCatalog(from, to, options.dry_run, runtime);
+  }
   ARROW_ASSIGN_OR_RAISE(const std::string old_root, NormalizeLocation(source.table));
   ARROW_ASSIGN_OR_RAISE(const std::string new_root, NormalizeLocation(target.table));
   if (!source.logical && !target.logical) {
@@ -149,6 +175,7 @@ Status RenameTable(std::string_view from, std::string_view to, const RenameOptio
 }
 
 Result<std::vector<ListedTable>> ListTables(std::string_view warehouse, const Runtime& runtime) {
+  if (IsCatalogAddress(warehouse)) return ListInCatalog(warehouse, runtime);
   ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(warehouse));
   ARROW_ASSIGN_OR_RAISE(const auto folder,
                         TableFolder::Examine(*WithDefaults(runtime).storage, root));

@@ -166,7 +166,7 @@ Result<std::optional<CatalogEntry>> RestCatalog::Find(std::string_view name) con
   return CatalogEntry{whole,
                       table.id,
                       {std::make_shared<RestHistory>(table, root, runtime), runtime,
-                       Format("{}/{}{}", uri(), whole, query_)}};
+                       AddressOf(whole)}};
 }
 
 Result<CatalogEntry> RestCatalog::Get(std::string_view name) const {

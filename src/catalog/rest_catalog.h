@@ -45,6 +45,11 @@ class RestCatalog final : public Catalog {
   /// Find(), but kNotFound if there is none.
   Result<CatalogEntry> Get(std::string_view name) const;
 
+  /// What OpenTable() takes for the table with this name.
+  std::string AddressOf(std::string_view name) const {
+    return Format("{}/{}{}", uri(), name, query_);
+  }
+
  private:
   RestCatalog() = default;
 

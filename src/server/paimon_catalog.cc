@@ -42,7 +42,8 @@ Result<std::string> DecodePaimonText(std::string_view text) {
 }
 
 Result<Json> GetPaimonConfig(PaimonCall& /*call*/) {
-  return JsonResult({{"defaults", Json::object()}, {"overrides", {{"prefix", kPaimonPrefix}}}});
+  const Json settings{{"prefix", kPaimonPrefix}};  // pypaimon reads only the defaults.
+  return JsonResult({{"defaults", settings}, {"overrides", settings}});
 }
 
 // Null if the path is not the protocol's, or Tarn does not implement it.

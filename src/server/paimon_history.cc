@@ -6,6 +6,7 @@
 
 #include "catalog/partition_totals.h"
 #include "server/paimon_call.h"
+#include "services/rollback.h"
 #include "services/services.h"
 #include "stream/position.h"
 #include "util/text.h"
@@ -86,6 +87,40 @@ Result<Json> ListRestSnapshots(PaimonCall& call) {
     return JsonResult(snapshot ? SnapshotJson(*snapshot) : Json());
   };
   return call.Page("snapshots", keys, describe, /*falling=*/true);
+}
+
+Result<SnapshotPtr> SnapshotOfInstant(PaimonCall& call, const History& history, const Json& instant) {
+  std::optional<std::string> tag;
+  int64_t id = 0;
+  JsonFields fields(instant);
+  fields.Optional("tagName", tag);
+  if (!tag) fields.Required("snapshotId", id);
+  ARROW_RETURN_NOT_OK(PaimonCall::Check(fields));
+  ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, tag ? history.FindTag(*tag) : history.Find(id));
+  if (snapshot) return snapshot;
+  if (!tag) return NoSnapshot(call, std::to_string(id));
+  return call.About("TAG", *tag, NotFound("there is no tag {}", Quote(*tag)));
+}
+
+// Java also sends this by itself, with `fromSnapshot`, to undo a compaction that is in its way.
+Result<Json> RollBackFromRest(PaimonCall& call) {
+  const Json* instant = nullptr;
+  std::optional<int64_t> from;
+  JsonFields fields(call.body);
+  fields.Required("instant", instant);
+  fields.Optional("fromSnapshot", from);
+  ARROW_RETURN_NOT_OK(PaimonCall::Check(fields));
+  ARROW_ASSIGN_OR_RAISE(const PaimonTable table, call.GetTable());
+  ARROW_RETURN_NOT_OK(table.CheckOthersMayChange());
+  ARROW_ASSIGN_OR_RAISE(const auto store, table.store);
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr target, SnapshotOfInstant(call, table.history(), *instant));
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
+  ARROW_RETURN_NOT_OK(view.layout->writable);
+  const Status status = RollBack(view, target, /*dry_run=*/false, from).status();
+  if (Is(status, ErrorKind::kExpired)) return NoSnapshot(call, std::to_string(target->id));
+  // A client must not be told to try again: that would also undo what was committed since.
+  if (Is(status, ErrorKind::kOutcomeUnknown)) return MakeError(ErrorKind::kOther, status.message());
+  return EmptyReply(status);
 }
 
 Result<Json> ListRestTags(PaimonCall& call) {
@@ -244,6 +279,7 @@ Result<Json> ResetRestConsumer(PaimonCall& call) {
 std::vector<PaimonRoute> PaimonHistoryRoutes() {
   return {
       {"POST", "databases/*/tables/*/commit", CommitFromRest},
+      {"POST", "databases/*/tables/*/rollback", RollBackFromRest},
       {"GET", "databases/*/tables/*/snapshot", DescribeLatestSnapshot},
       {"GET", "databases/*/tables/*/snapshots", ListRestSnapshots, "maxResults,pageToken"},
       {"GET", "databases/*/tables/*/snapshots/*", DescribeSnapshot},

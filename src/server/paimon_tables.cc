@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "catalog/rest_schema.h"
+#include "engine/table.h"
 #include "server/paimon_call.h"
 #include "storage/path.h"
 #include "util/random.h"
@@ -11,6 +12,12 @@
 
 namespace tarn::server {
 namespace {
+
+// Tarn keeps no owners, but Flink fails on a null one.
+Result<Json> WithoutOwner(Json description) {
+  for (const char* member : {"owner", "createdBy", "updatedBy"}) description[member] = "";
+  return JsonResult(std::move(description));
+}
 
 Result<Json> ListDatabases(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(std::vector<std::string> names, call.databases.List());
@@ -38,7 +45,7 @@ Result<Json> DescribeDatabase(PaimonCall& call) {
   const std::string& name = call.names[0];
   ARROW_ASSIGN_OR_RAISE(const OptionMap options, call.GetDatabase(name));
   ARROW_ASSIGN_OR_RAISE(const std::string path, call.databases.PathOf(name));
-  return JsonResult(
+  return WithoutOwner(
       {{"id", name}, {"name", name}, {"location", ToUri(path)}, {"options", options}});
 }
 
@@ -77,7 +84,7 @@ Result<Json> DescriptionOf(const PaimonTable& table) {
   ARROW_ASSIGN_OR_RAISE(const std::string file, table.history().ReadSchema(schema_id));
   ARROW_ASSIGN_OR_RAISE(const Json schema, At(table.location.root(), RestSchemaOf(file)));
   ARROW_ASSIGN_OR_RAISE(const std::string id, table.Id());
-  return JsonResult({{"id", id},
+  return WithoutOwner({{"id", id},
                      {"database", table.database},
                      {"name", table.name},
                      {"path", ToUri(table.location.root())},
@@ -189,6 +196,8 @@ Result<Json> AlterTableFromRest(PaimonCall& call) {
     const auto next = ApplyRestChanges(*current, call.body["changes"], latest != nullptr, column);
     if (!column.empty()) return call.About("COLUMN", column, next.status());
     ARROW_RETURN_NOT_OK(next);
+    ARROW_RETURN_NOT_OK(
+        CheckNoneRounded(StoredTable(store, Access::kUser), current->schema, (*next)->schema));
     const Status added = store->AddSchema((*next)->schema);
     if (!Is(added, ErrorKind::kConflict) || tries == kMostTries) return EmptyReply(added);
     BackOff(store->runtime(), tries);
@@ -218,6 +227,20 @@ Result<Json> DropTableFromRest(PaimonCall& call) {
   return EmptyReply(call.About("TABLE", name, dropped));
 }
 
+// There are none, but Flink and Spark look for both in their everyday work, and fail on a 501.
+Result<Json> ListViewsOrFunctions(PaimonCall& call, const char* member) {
+  ARROW_RETURN_NOT_OK(call.GetDatabase(call.names[0]));
+  return call.Page(member, {});
+}
+
+Result<Json> FindView(PaimonCall& call) {
+  return call.About("VIEW", call.names[1], NotFound("Tarn's catalog has no views"));
+}
+
+Result<Json> FindFunction(PaimonCall& call) {
+  return call.About("FUNCTION", call.names[1], NotFound("Tarn's catalog has no functions"));
+}
+
 }  // namespace
 
 std::vector<PaimonRoute> PaimonTableRoutes() {
@@ -236,6 +259,14 @@ std::vector<PaimonRoute> PaimonTableRoutes() {
       {"POST", "databases/*/tables/*", AlterTableFromRest},
       {"DELETE", "databases/*/tables/*", DropTableFromRest},
       {"POST", "tables/rename", RenameTableFromRest},
+      {"GET", "databases/*/views", [](PaimonCall& it) { return ListViewsOrFunctions(it, "views"); },
+       "maxResults,pageToken,viewNamePattern"},
+      {"GET", "databases/*/functions",
+       [](PaimonCall& it) { return ListViewsOrFunctions(it, "functions"); },
+       "maxResults,pageToken,functionNamePattern"},
+      {"GET", "databases/*/views/*", FindView},
+      {"DELETE", "databases/*/views/*", FindView},
+      {"GET", "databases/*/functions/*", FindFunction},
   };
 }
 

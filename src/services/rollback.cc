@@ -58,8 +58,8 @@ Status RemoveRollbackTag(const TableView& view, const std::string& name) {
 
 class Rollback {
  public:
-  Rollback(const TableView& view, const SnapshotPtr& target, bool dry_run)
-      : view_(view), store_(*view.store), target_(target), dry_run_(dry_run) {}
+  Rollback(const TableView& view, const SnapshotPtr& target, bool dry_run, std::optional<int64_t> from)
+      : view_(view), store_(*view.store), target_(target), dry_run_(dry_run), from_(from) {}
 
   Result<RollbackSummary> Run() {
     ARROW_RETURN_NOT_OK(BlameExpiry(view_, target_, ReadTarget()));
@@ -87,6 +87,7 @@ class Rollback {
 
   Result<bool> Draft(const PinnedView& head, Changes& changes, CommitRequest& request) {
     const int64_t id = head.snapshot->id;
+    if (from_ && id != *from_) return Invalid("the latest snapshot is {}, not {}", id, *from_);
     summary_ = {.snapshot = id, .restored_snapshot = target_->id, .previous_snapshot = id};
     ARROW_ASSIGN_OR_RAISE(auto live, AllLiveFiles(store_, *head.snapshot));
     const int64_t lowered = LowerFiles(live, files_);
@@ -137,6 +138,7 @@ class Rollback {
   TableStore& store_;
   const SnapshotPtr& target_;
   const bool dry_run_;
+  const std::optional<int64_t> from_;
   std::vector<ManifestEntry> files_;  // The target's, like the next.
   std::shared_ptr<const std::vector<IndexFilePtr>> indexes_;
   std::vector<std::string> tags_;  // One for each attempt.
@@ -145,8 +147,8 @@ class Rollback {
 
 }  // namespace
 
-Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run) {
-  return Rollback(view, target, dry_run).Run();
+Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run, std::optional<int64_t> from) {
+  return Rollback(view, target, dry_run, from).Run();
 }
 
 std::optional<int64_t> RollbackOfTag(std::string_view name) {

@@ -18,8 +18,10 @@
 
 namespace tarn {
 
-/// Reads no data, except to lift rows that `target` had yet to lift out of a hidden level 0.
-Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run);
+/// Reads no data, except to lift rows that `target` had yet to lift out of a hidden level 0. With
+/// `from`, it is kInvalid unless that snapshot is the latest when the rollback lands.
+Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run,
+                                 std::optional<int64_t> from = {});
 
 /// The N in a tag of rule 2; nothing for any other tag.
 std::optional<int64_t> RollbackOfTag(std::string_view name);

@@ -112,7 +112,9 @@ def test_databases_and_tables_are_the_folders(tarn, catalog):
 
 
 def test_what_is_not_there_is_refused_by_name(catalog):
-    for path in ("databases/shop/views", f"{ORDERS}/branches", f"{ORDERS}$branch_b"):
+    assert catalog("databases/shop/views") == {"views": []}
+    catalog("databases/shop/views", {}, status=501)
+    for path in (f"{ORDERS}/branches", f"{ORDERS}$branch_b"):
         catalog(path, status=501)
     assert "'limit'" in catalog("databases?limit=1", status=400)["message"]
     catalog("databases?maxResults=many", status=400)
@@ -311,6 +313,20 @@ def test_snapshots_tags_partitions_and_consumers(tarn, catalog):
     assert catalog(f"{table}/consumers")["consumers"] == []
 
 
+def test_a_rollback_is_a_commit_on_the_snapshot_that_it_names(tarn, catalog):
+    tarn("tag", "add", "lake/shop.db/orders", "first")
+    tarn("import", "lake/shop.db/orders", "-", stdin="k,v\n2,b\n")
+    rollback, first = f"{ORDERS}/rollback", {"instant": {"type": "tag", "tagName": "first"}}
+    assert "not 1" in catalog(rollback, first | {"fromSnapshot": 1}, status=400)["message"]
+    assert catalog(rollback, {"instant": {"tagName": "x"}}, status=404)["resourceType"] == "TAG"
+    assert tarn.count("lake/shop.db/orders") == 2
+    catalog(rollback, first | {"fromSnapshot": 2})
+    assert tarn.count("lake/shop.db/orders") == 1
+    catalog(rollback, {"instant": {"type": "snapshot", "snapshotId": 2}})
+    assert tarn.count("lake/shop.db/orders") == 2
+    assert catalog(f"{ORDERS}/snapshot")["snapshot"]["snapshot"]["id"] == 4
+
+
 class Relay(BaseHTTPRequestHandler):
     """Someone else's catalog: Tarn's, but for what the server's `answer` makes of each request."""
 
@@ -361,6 +377,9 @@ def test_the_command_does_its_work_through_a_catalog(tarn, catalog, relay):
     assert [commit.get("baseSnapshotUuid") for commit in commits] == [None, *uuids[:2]]
     totals = [(it["spec"], it["recordCount"]) for c in commits for it in c["statistics"]]
     assert totals == [({"day": "mon"}, rows) for rows in (2, 1, -1)]
+    tarn("rename", f"{uri}/shop.orders", f"{uri}/sales")
+    listed = [(it["name"], it["path"]) for it in tarn.rows("list", uri)]
+    assert listed == [("default.sales", f"{uri}/default.sales"), ("new db.é", table)]
     tarn("drop", table, "--yes")
     assert "has no table" in tarn.error("scan", table)
     assert "logical" in tarn.error("import", f"{table}#x", "-", "--key", "k", stdin="k\n1\n")

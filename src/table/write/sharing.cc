@@ -5,7 +5,6 @@
 #include <set>
 
 #include "storage/path.h"
-#include "table/metadata/file_history.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -154,7 +153,7 @@ void ExtendBurst(const TableView& view, Ancestry& ancestry) {
 
 void WarnOfOverwrites(const TableView& view, const Ancestry& ancestry) {
   const OtherJob* job = FindJobAtWork(view, ancestry, std::not_fn(&OtherJob::uses_catalog));
-  const bool is_in_catalog = dynamic_cast<const FileHistory*>(&view.store->history()) == nullptr;
+  const bool is_in_catalog = !view.store->location().address.empty();
   if (job == nullptr || is_in_catalog || view.store->committer().has_warned.exchange(true)) return;
   LogWarning(Format(
       "another engine's streaming job (commit user {}) commits to {} through the file system. If "
