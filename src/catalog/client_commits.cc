@@ -161,9 +161,11 @@ Status CheckAndSyncFiles(const TableLocation& table, TableStore* store, const Sn
 
 // For a snapshot whose id is taken: whether it was this commit that took it.
 Result<bool> HasLanded(const TableLocation& table, const Snapshot& snapshot) {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, table.history->Find(snapshot.id));
-  if (!stored) return table.history->Publish(snapshot);  // It has expired: the boundary knows.
-  if (FingerprintOf(*stored) != FingerprintOf(snapshot)) return false;
+  const Result<SnapshotPtr> stored = table.history->Get(snapshot.id);
+  // Publishing an expired id changes nothing, and tells which commit had it.
+  if (Is(stored.status(), ErrorKind::kExpired)) return table.history->Publish(snapshot);
+  ARROW_RETURN_NOT_OK(stored);
+  if (FingerprintOf(**stored) != FingerprintOf(snapshot)) return false;
   // The server that took the first request may have died before this.
   ARROW_RETURN_NOT_OK(
       table.runtime.storage->Sync(std::array{kSnapshotFiles.Path(table.root(), snapshot.id)}));
@@ -199,6 +201,7 @@ Result<bool> ClientCommits::Publish(const TableLocation& table,
                                     const std::shared_ptr<TableStore>& store, Snapshot snapshot,
                                     const std::optional<std::string>& base_uuid) {
   if (snapshot.id < 1) return Invalid("there is no snapshot {}: ids start at 1", snapshot.id);
+  ARROW_RETURN_NOT_OK(NewFiles(table, nullptr, snapshot).AddThoseInSnapshot());  // Their names.
   Result<bool> won = PublishOnBase(table, store.get(), snapshot, base_uuid);
   const std::shared_ptr<CommitSignal> signal = CommitSignal::Of(table.root());
   if (won.ValueOr(false)) {

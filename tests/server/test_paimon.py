@@ -199,6 +199,14 @@ def test_a_commit_lands_once_on_the_base_that_it_names(tarn, catalog, serve):
     tarn("check", "lake/shop.db/orders")
 
 
+def test_a_late_commit_does_not_take_the_place_of_a_lost_snapshot(tarn, catalog):
+    late = other_engines_commit(tarn)
+    for key in (3, 4):
+        tarn("import", "lake/shop.db/orders", "-", stdin=f"k,v\n{key},c\n")
+    (tarn.folder / "lake/shop.db/orders/snapshot/snapshot-2").unlink()
+    assert "missing" in catalog(f"{ORDERS}/commit", late, status=500)["message"]
+
+
 def test_a_client_that_lost_goes_before_tarns_writers(tarn, catalog):
     stale, waiting = other_engines_commit(tarn), tarn.folder / "lake/shop.db/orders/tarn/waiting"
     tarn("import", "lake/shop.db/orders", "-", stdin="k,v\n3,c\n")
