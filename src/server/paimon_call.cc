@@ -103,7 +103,7 @@ Result<Json> PaimonCall::Page(const char* member, const std::vector<std::string>
     if (!item.is_null()) items.push_back(std::move(item));
   }
   Json reply{{member, std::move(items)}};
-  if (next != keys.end()) reply["nextPageToken"] = *std::prev(next);
+  reply["nextPageToken"] = next != keys.end() ? Json(*std::prev(next)) : Json();
   return JsonResult(std::move(reply));
 }
 

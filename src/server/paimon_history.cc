@@ -89,7 +89,8 @@ Result<Json> ListRestSnapshots(PaimonCall& call) {
   return call.Page("snapshots", keys, describe, /*falling=*/true);
 }
 
-Result<SnapshotPtr> SnapshotOfInstant(PaimonCall& call, const History& history, const Json& instant) {
+Result<SnapshotPtr> SnapshotOfInstant(PaimonCall& call, const History& history,
+                                      const Json& instant) {
   std::optional<std::string> tag;
   int64_t id = 0;
   JsonFields fields(instant);
@@ -113,7 +114,8 @@ Result<Json> RollBackFromRest(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(const PaimonTable table, call.GetTable());
   ARROW_RETURN_NOT_OK(table.CheckOthersMayChange());
   ARROW_ASSIGN_OR_RAISE(const auto store, table.store);
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr target, SnapshotOfInstant(call, table.history(), *instant));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr target,
+                        SnapshotOfInstant(call, table.history(), *instant));
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
   ARROW_RETURN_NOT_OK(view.layout->writable);
   const Status status = RollBack(view, target, /*dry_run=*/false, from).status();
@@ -224,8 +226,10 @@ Result<Json> ListRestPartitions(PaimonCall& call) {
   std::vector<std::string> names;
   for (const auto& [name, partition] : partitions) names.push_back(name);
   call.KeepMatching("partitionNamePattern", names);
-  return call.Page("partitions", names,
-                   [&](const std::string& name) { return JsonResult(partitions.at(name)); });
+  std::ranges::reverse(names);  // As Paimon's own tests expect: the latest day first.
+  return call.Page(
+      "partitions", names, [&](const std::string& name) { return JsonResult(partitions.at(name)); },
+      /*falling=*/true);
 }
 
 Result<Json> FindRestPartitions(PaimonCall& call) {
@@ -237,7 +241,7 @@ Result<Json> FindRestPartitions(PaimonCall& call) {
   for (const auto& [name, partition] : partitions) {
     if (wanted.contains(nlohmann::json(partition["spec"]))) found.push_back(partition);
   }
-  return JsonResult({{"partitions", found}});
+  return JsonResult({{"partitions", found}, {"nextPageToken", nullptr}});
 }
 
 Result<Json> ListRestConsumers(PaimonCall& call) {

@@ -4,6 +4,7 @@ Its arguments are the engine (pypaimon, spark or tarn) and the catalog's options
 """
 
 import json
+import logging
 import sqlite3  # noqa: F401  It needs conda's libstdc++, so it loads before pyarrow's choice does.
 import sys
 import traceback
@@ -17,6 +18,8 @@ class Pypaimon:
     def __init__(self, options):
         from pypaimon import CatalogFactory
 
+        # It warns of each lost race, and that it aggregates no rows of one write with one key.
+        logging.getLogger("pypaimon").setLevel(logging.ERROR)
         self.catalog = CatalogFactory.create(options)
         self.table = cache(self.catalog.get_table)
 

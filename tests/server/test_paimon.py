@@ -112,7 +112,7 @@ def test_databases_and_tables_are_the_folders(tarn, catalog):
 
 
 def test_what_is_not_there_is_refused_by_name(catalog):
-    assert catalog("databases/shop/views") == {"views": []}
+    assert catalog("databases/shop/views")["views"] == []
     catalog("databases/shop/views", {}, status=501)
     for path in (f"{ORDERS}/branches", f"{ORDERS}$branch_b"):
         catalog(path, status=501)
@@ -309,9 +309,9 @@ def test_snapshots_tags_partitions_and_consumers(tarn, catalog):
 
     partitions = catalog(f"{table}/partitions")["partitions"]
     totals = [(it["spec"]["day"], it["recordCount"], it["fileCount"]) for it in partitions]
-    assert totals == [("mon", 2, 1), ("tue", 2, 2)]
+    assert totals == [("tue", 2, 2), ("mon", 2, 1)]
     named = {"specs": [{"day": "tue"}, {"day": "wed"}]}
-    assert catalog(f"{table}/partitions/list-by-names", named)["partitions"] == partitions[1:]
+    assert catalog(f"{table}/partitions/list-by-names", named)["partitions"] == partitions[:1]
 
     catalog(f"{table}/consumers/reset", {"consumerId": "c", "nextSnapshotId": 9}, status=400)
     catalog(f"{table}/consumers/reset", {"consumerId": "c", "nextSnapshotId": 3})

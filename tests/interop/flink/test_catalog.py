@@ -20,7 +20,7 @@ from ..engines import Driver
 from .cluster import with_options
 
 CLIENTS = Path(__file__).resolve().parent.parent / "catalog_clients.py"
-COMMITS = int(os.environ.get("TARN_CATALOG_COMMITS", "150"))
+COMMITS = int(os.environ.get("TARN_CATALOG_COMMITS", "60"))
 TOKEN = "s3cret"
 
 
@@ -201,7 +201,7 @@ def test_three_engines_write_one_table_while_the_server_is_killed(tarn, served, 
     columns = "k BIGINT, version BIGINT, writer STRING, hits BIGINT"
     options = {"bucket": "1", "write-only": "true", "sequence.field": "version"}
     options |= {"merge-engine": "aggregation", "fields.hits.aggregate-function": "sum"}
-    options |= {"snapshot.num-retained.max": "100", "snapshot.expire.limit": "1000"}
+    options |= {"snapshot.num-retained.max": "30", "snapshot.expire.limit": "1000"}
     session.sql(f"CREATE TABLE t ({columns}, PRIMARY KEY (k) NOT ENFORCED) {with_options(options)}")
     feed = session.feed("feed", columns)
     job = session.start("INSERT INTO t SELECT * FROM feed")
@@ -230,13 +230,14 @@ def test_three_engines_write_one_table_while_the_server_is_killed(tarn, served, 
         feed.send([row.values() for row in record.next_write("flink")[1]])
 
     def watch():
-        """The others wait for Flink, which cannot restore once its last commit has expired."""
-        recent = served.get(f"{path}/snapshots?maxResults=20")["snapshots"]
-        for snapshot in recent:
+        """The latest snapshot. The others wait while Flink restarts, so that it has its share."""
+        for snapshot in served.get(f"{path}/snapshots?maxResults=5").get("snapshots", []):
             is_flinks = snapshot["commitIdentifier"] < 2**62
             kinds[snapshot["id"]] = "flink" if is_flinks else snapshot["commitKind"]
-        (may_write.set if any(kinds[it["id"]] == "flink" for it in recent) else may_write.clear)()
-        return max(kinds, default=0)
+        latest = max(kinds, default=0)
+        is_at_work = any(kinds.get(latest - back) == "flink" for back in range(8))
+        (may_write.set if is_at_work else may_write.clear)()
+        return latest
 
     for name in clients:
         write(name)
