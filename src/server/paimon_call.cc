@@ -1,7 +1,6 @@
 #include "server/paimon_call.h"
 
 #include <absl/strings/match.h>
-#include <re2/re2.h>
 
 #include <algorithm>
 
@@ -13,16 +12,6 @@ namespace tarn::server {
 namespace {
 
 constexpr int64_t kLongestPage = 1000;
-
-// Clients take `_` for itself, since most names have one.
-std::string RegexOfLikePattern(std::string_view pattern) {
-  std::string regex = "(?s)";
-  for (size_t i = 0; i < pattern.size(); ++i) {
-    const bool is_escape = pattern[i] == '\\' && i + 1 < pattern.size();
-    regex += pattern[i] == '%' ? ".*" : RE2::QuoteMeta(pattern.substr(is_escape ? ++i : i, 1));
-  }
-  return regex;
-}
 
 }  // namespace
 
@@ -76,11 +65,23 @@ Status PaimonCall::Check(const JsonFields& fields) {
   return fields.status().ok() ? Status::OK() : Invalid("{}", fields.status().message());
 }
 
-void PaimonCall::KeepMatching(const char* parameter, std::vector<std::string>& candidates) const {
-  const auto pattern = query.find(parameter);
-  if (pattern == query.end()) return;
-  const RE2 regex(RegexOfLikePattern(pattern->second), RE2::Quiet);
-  std::erase_if(candidates, [&](const std::string& name) { return !RE2::FullMatch(name, regex); });
+Status PaimonCall::KeepMatching(const char* parameter, std::vector<std::string>& candidates) const {
+  const auto given = query.find(parameter);
+  if (given == query.end()) return Status::OK();
+  // Clients take `_` for itself, since most names have one.
+  std::string_view rest = given->second;
+  std::string start;
+  for (; !rest.empty() && rest.front() != '%'; rest.remove_prefix(1)) {
+    if (rest.front() == '\\' && rest.size() > 1) rest.remove_prefix(1);
+    start += rest.front();
+  }
+  if (rest.find_first_not_of('%') != rest.npos) {
+    return Invalid("{} is {}, but may have % only at its end", parameter, Quote(given->second));
+  }
+  std::erase_if(candidates, [&](const std::string& name) {
+    return rest.empty() ? name != start : !name.starts_with(start);
+  });
+  return Status::OK();
 }
 
 Result<Json> PaimonCall::Page(const char* member, const std::vector<std::string>& keys,

@@ -60,7 +60,7 @@ struct PaimonCall {
 
   /// Removes the names that do not match the LIKE pattern in the query's `parameter`, if it has
   /// one.
-  void KeepMatching(const char* parameter, std::vector<std::string>& candidates) const;
+  Status KeepMatching(const char* parameter, std::vector<std::string>& candidates) const;
 
   /// A reply whose `member` is the page that maxResults and pageToken ask for. `keys` are sorted,
   /// falling if `falling` is set. `describe` gives a key's item, or null to leave it out.

@@ -225,7 +225,7 @@ Result<Json> ListRestPartitions(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(const auto partitions, LivePartitions(call));
   std::vector<std::string> names;
   for (const auto& [name, partition] : partitions) names.push_back(name);
-  call.KeepMatching("partitionNamePattern", names);
+  ARROW_RETURN_NOT_OK(call.KeepMatching("partitionNamePattern", names));
   std::ranges::reverse(names);  // As Paimon's own tests expect: the latest day first.
   return call.Page(
       "partitions", names, [&](const std::string& name) { return JsonResult(partitions.at(name)); },

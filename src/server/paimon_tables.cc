@@ -21,7 +21,7 @@ Result<Json> WithoutOwner(Json description) {
 
 Result<Json> ListDatabases(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(std::vector<std::string> names, call.databases.List());
-  call.KeepMatching("databaseNamePattern", names);
+  ARROW_RETURN_NOT_OK(call.KeepMatching("databaseNamePattern", names));
   return call.Page("databases", names);
 }
 
@@ -85,12 +85,12 @@ Result<Json> DescriptionOf(const PaimonTable& table) {
   ARROW_ASSIGN_OR_RAISE(const Json schema, At(table.location.root(), RestSchemaOf(file)));
   ARROW_ASSIGN_OR_RAISE(const std::string id, table.Id());
   return WithoutOwner({{"id", id},
-                     {"database", table.database},
-                     {"name", table.name},
-                     {"path", ToUri(table.location.root())},
-                     {"isExternal", false},  // Else Java would commit through the file system.
-                     {"schemaId", schema_id},
-                     {"schema", schema}});
+                       {"database", table.database},
+                       {"name", table.name},
+                       {"path", ToUri(table.location.root())},
+                       {"isExternal", false},  // Else Java would commit through the file system.
+                       {"schemaId", schema_id},
+                       {"schema", schema}});
 }
 
 Result<Json> DescribeTable(PaimonCall& call) {
@@ -124,7 +124,7 @@ Result<Json> ListTables(PaimonCall& call) {
   const std::string& database = call.names[0];
   ARROW_RETURN_NOT_OK(call.GetDatabase(database));
   ARROW_ASSIGN_OR_RAISE(std::vector<std::string> names, call.databases.Candidates(database));
-  call.KeepMatching("tableNamePattern", names);
+  ARROW_RETURN_NOT_OK(call.KeepMatching("tableNamePattern", names));
   return call.Page(kWithDetails ? "tableDetails" : "tables", names, [&](const std::string& name) {
     return ListedTable(call, database, name, kWithDetails);
   });
@@ -132,11 +132,11 @@ Result<Json> ListTables(PaimonCall& call) {
 
 Result<Json> ListAllTables(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(std::vector<std::string> databases, call.databases.List());
-  call.KeepMatching("databaseNamePattern", databases);
+  ARROW_RETURN_NOT_OK(call.KeepMatching("databaseNamePattern", databases));
   std::vector<std::string> keys;  // No name has a slash.
   for (const std::string& database : databases) {
     ARROW_ASSIGN_OR_RAISE(std::vector<std::string> names, call.databases.Candidates(database));
-    call.KeepMatching("tableNamePattern", names);
+    ARROW_RETURN_NOT_OK(call.KeepMatching("tableNamePattern", names));
     for (const std::string& name : names) keys.push_back(Format("{}/{}", database, name));
   }
   std::ranges::sort(keys);
