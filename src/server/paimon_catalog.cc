@@ -122,7 +122,13 @@ HttpReply PaimonCatalog::Answer(const HttpRequest& request) {
   PaimonCall call{state_, databases_, commits_};
   Result<HttpReply> reply = CatchExceptions([&] { return AnswerPaimonCall(request, call); });
   if (reply.ok()) return *std::move(reply);
-  return PaimonError(PaimonStatusOf(reply.status(), call), reply.status().message(), &call);
+  const int status = PaimonStatusOf(reply.status(), call);
+  std::string message = reply.status().message();
+  // Java's client takes the message of a 400 for a format.
+  if (status == 400 && request.header("User-Agent").starts_with("Apache-HttpClient")) {
+    absl::StrReplaceAll({{"%", "%%"}}, &message);
+  }
+  return PaimonError(status, std::move(message), &call);
 }
 
 }  // namespace tarn::server

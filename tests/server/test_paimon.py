@@ -118,7 +118,9 @@ def test_what_is_not_there_is_refused_by_name(catalog):
         catalog(path, status=501)
     assert "'limit'" in catalog("databases?limit=1", status=400)["message"]
     catalog("databases?maxResults=many", status=400)
-    catalog("databases?databaseNamePattern=%25hop", status=400)
+    pattern, java = "databases?databaseNamePattern=%25hop", {"User-Agent": "Apache-HttpClient/5"}
+    assert "'%hop'" in catalog(pattern, status=400)["message"]
+    assert "'%%hop'" in catalog(pattern, status=400, **java)["message"]
     catalog("databases", [], status=400)
     variant = [{"id": 0, "name": "v", "type": "VARIANT"}]
     assert "VARIANT" in catalog.create("t", fields=variant, status=501)["message"]
