@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "services/cold_tier.h"
 #include "storage/request_pool.h"
 #include "table/metadata/boundary.h"
 #include "table/metadata/lineage.h"
@@ -41,12 +42,10 @@ class NewFiles {
   }
 
   Status AddThoseInManifests(TableStore& store) {
-    // An object store has made them durable already.
-    if (!IsLocal(store.root()) && fence_.id == 0) return Status::OK();
+    store_ = &store;
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store.LayoutOf(next_.schema_id));
     ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, next_.delta));
     if (next_.changelog) ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, *next_.changelog));
-    if (!IsLocal(store.root())) return Status::OK();
     ARROW_RETURN_NOT_OK(AddMergedManifests(store.manifests()));
     return has_new_indexes() ? AddIndexFiles(store.manifests(), *layout) : Status::OK();
   }
@@ -78,6 +77,25 @@ class NewFiles {
     return Status::OK();
   }
 
+  // The server reads what a manifest names, and deletes it in the end. Of a cold folder that is not
+  // this table's it deletes nothing.
+  Status CheckPlace(std::string_view name, const std::optional<std::string>& external) const {
+    ARROW_RETURN_NOT_OK(CheckBareName(name));
+    if (!external) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const std::string path, NormalizeLocation(*external));
+    if (IsWithin(path, table_.root()) || ColdRootOf(path)) return Status::OK();
+    for (int64_t id = next_.schema_id; id >= 0; --id) {
+      ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LayoutOf(id));
+      const auto places = layout->schema.options.find("data-file.external-paths");
+      if (places == layout->schema.options.end()) continue;
+      for (const std::string& place : SplitList(places->second)) {
+        const Result<std::string> root = NormalizeLocation(place);
+        if (root.ok() && IsWithin(path, *root)) return Status::OK();
+      }
+    }
+    return Invalid("the snapshot names {}, which is outside the table", Quote(*external));
+  }
+
   // Engines note a file's time in their own zone.
   bool MayBeBehindFence(const DataFileMeta& file) const {
     constexpr int64_t kWidestZoneMs = int64_t{14} * 3600 * 1000;
@@ -90,7 +108,7 @@ class NewFiles {
     for (const ManifestMeta& manifest : manifests) {
       ARROW_RETURN_NOT_OK(Add("manifest", manifest.name));
       const auto add = [&](const ManifestEntry& entry) -> Status {
-        ARROW_RETURN_NOT_OK(CheckBareName(entry.file->name));
+        ARROW_RETURN_NOT_OK(CheckPlace(entry.file->name, entry.file->external_path));
         if (entry.kind != EntryKind::kAdd || entry.file->external_path) return Status::OK();
         ARROW_ASSIGN_OR_RAISE(const std::string path, layout.PathOf(entry.bucket, *entry.file));
         paths_.push_back(path);
@@ -115,7 +133,11 @@ class NewFiles {
     for (const ManifestMeta& manifest : before) known.insert(manifest.name);
     ARROW_ASSIGN_OR_RAISE(const auto base, manifests.ReadList(next_.base));
     for (const ManifestMeta& manifest : base) {
-      if (!known.contains(manifest.name)) ARROW_RETURN_NOT_OK(Add("manifest", manifest.name));
+      if (known.contains(manifest.name)) continue;
+      ARROW_RETURN_NOT_OK(Add("manifest", manifest.name));
+      ARROW_RETURN_NOT_OK(manifests.VisitEntries(manifest, [&](const ManifestEntry& entry) {
+        return CheckPlace(entry.file->name, entry.file->external_path);
+      }));
     }
     return Status::OK();
   }
@@ -128,8 +150,8 @@ class NewFiles {
     }
     ARROW_ASSIGN_OR_RAISE(const auto files, manifests.IndexFiles(next_));
     for (const IndexFilePtr& file : *files) {
+      ARROW_RETURN_NOT_OK(CheckPlace(file->name, file->external_path));
       if (known.contains(file->name) || file->external_path || file->is_global) continue;
-      ARROW_RETURN_NOT_OK(CheckBareName(file->name));
       ARROW_ASSIGN_OR_RAISE(paths_.emplace_back(), layout.PathOf(*file));
     }
     return Status::OK();
@@ -139,6 +161,7 @@ class NewFiles {
   const SnapshotPtr& previous_;
   const Snapshot& next_;
   const OrphanFence fence_;
+  TableStore* store_ = nullptr;  // Set while manifests are read.
   std::vector<std::string> paths_;
   std::vector<std::string> must_be_there_;  // Those of them that storage is asked about.
 };
@@ -201,6 +224,10 @@ Result<bool> ClientCommits::Publish(const TableLocation& table,
                                     const std::shared_ptr<TableStore>& store, Snapshot snapshot,
                                     const std::optional<std::string>& base_uuid) {
   if (snapshot.id < 1) return Invalid("there is no snapshot {}: ids start at 1", snapshot.id);
+  constexpr int64_t kDayMs = int64_t{24} * 3600 * 1000;
+  if (snapshot.time_ms > table.runtime.clock->NowMs() + kDayMs) {
+    return Invalid("the snapshot's timeMillis is over a day ahead of the server's clock");
+  }
   ARROW_RETURN_NOT_OK(NewFiles(table, nullptr, snapshot).AddThoseInSnapshot());  // Their names.
   Result<bool> won = PublishOnBase(table, store.get(), snapshot, base_uuid);
   const std::shared_ptr<CommitSignal> signal = CommitSignal::Of(table.root());

@@ -31,6 +31,9 @@ Result<CopySummary> CopyWithMetadata(const std::shared_ptr<TableStore>& source,
   ARROW_ASSIGN_OR_RAISE(const CopySummary summary, CopySnapshot(source, root, options));
   ARROW_ASSIGN_OR_RAISE(const std::string role, logical::RoleOf(*source));
   if (role != "physical") return summary;
+  if (!options.at.empty()) {
+    LogWarning("the copy has today's logical tables and columns; only its rows are from the past");
+  }
   ARROW_ASSIGN_OR_RAISE(const auto physical, logical::Physical::On(source));
   ARROW_RETURN_NOT_OK(CopySnapshot(physical->metadata().store(), logical::MetadataRoot(root),
                                    {.stop = options.stop}));

@@ -60,7 +60,8 @@ Status RenameTableFolder(const std::string& from, const std::string& to, const R
   BackgroundUpkeep::WaitForAll(from);
   ARROW_ASSIGN_OR_RAISE(const ColdTier tier, ColdTier::Load(storage, from));
   if (!tier.noted_roots().empty()) {
-    return CannotRename(from, "its files on the cold tier belong to its present name");
+    return CannotRename(from,
+                        "it has a folder on the cold tier, which belongs to its present name");
   }
   if (dry_run) return Status::OK();
 

@@ -163,10 +163,10 @@ Result<std::optional<CatalogEntry>> RestCatalog::Find(std::string_view name) con
     ARROW_ASSIGN_OR_RAISE(runtime.storage, StorageWithToken(table, settings_, runtime_));
   }
   const std::string whole = Format("{}.{}", identifier.database, identifier.table);
-  return CatalogEntry{whole,
-                      table.id,
-                      {std::make_shared<RestHistory>(table, root, runtime), runtime,
-                       AddressOf(whole)}};
+  return CatalogEntry{
+      whole,
+      table.id,
+      {std::make_shared<RestHistory>(table, root, runtime), runtime, AddressOf(whole)}};
 }
 
 Result<CatalogEntry> RestCatalog::Get(std::string_view name) const {

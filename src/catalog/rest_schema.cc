@@ -28,8 +28,11 @@ bool IsTarnsOption(const std::string& name) {
 }
 
 // The server reads, writes and deletes wherever a table's options say.
-Status CheckMaySet(const std::string& name) {
-  if (name == "path" || name == "tarn.offload.path" || absl::StrContains(name, "external-path") ||
+Status CheckMaySet(const std::string& name, std::string_view value) {
+  const bool is_path_in_name =
+      (name.ends_with(".prefix") || name.starts_with("file.")) && absl::StrContains(value, '/');
+  if (is_path_in_name || name == "path" || name == "tarn.offload.path" ||
+      absl::StrContains(name, "external-path") ||
       absl::StrContains(name, "external-storage-path")) {
     return Invalid("option {} names a place outside the table, which a request may not do", name);
   }
@@ -44,12 +47,12 @@ Result<LayoutPtr> WithOptions(const std::string& root, TableSchema schema, const
   const OptionMap before = schema.options;
   for (const auto& [name, value] : before) {
     if (wanted.contains(name)) continue;
-    ARROW_RETURN_NOT_OK(CheckMaySet(name));
+    ARROW_RETURN_NOT_OK(CheckMaySet(name, value));
     change.reset_options.push_back(name);
   }
   for (const auto& [name, value] : wanted) {
     if (before.contains(name) && before.at(name) == value) continue;
-    ARROW_RETURN_NOT_OK(CheckMaySet(name));
+    ARROW_RETURN_NOT_OK(CheckMaySet(name, value));
     // Tarn makes no deletion vectors for an append table, but Spark does.
     const bool is_sparks = schema.primary_keys.empty() && name.starts_with("deletion-vectors.");
     (IsTarnsOption(name) && (has_data || !is_sparks) ? change.set_options : schema.options)[name] =
@@ -68,9 +71,10 @@ Result<LayoutPtr> WithOptions(const std::string& root, TableSchema schema, const
 }
 
 Status CollectIds(const std::vector<Field>& fields, bool are_numbered, std::set<int32_t>& ids) {
+  constexpr int32_t kMostId = 1 << 29;  // Paimon numbers its own columns from 2^30.
   for (const Field& field : fields) {
-    if (are_numbered && (field.id < 0 || !ids.insert(field.id).second)) {
-      return Invalid("column {} has the id {}, which is negative or taken", Quote(field.name),
+    if (are_numbered && (field.id < 0 || field.id > kMostId || !ids.insert(field.id).second)) {
+      return Invalid("column {} has the id {}, which is out of range or taken", Quote(field.name),
                      field.id);
     }
     ARROW_RETURN_NOT_OK(CollectIds(field.type.children, field.type.id == TypeId::kRow, ids));

@@ -105,6 +105,10 @@ Status StoredTable::Alter(const SchemaChange& change) {
     ARROW_RETURN_NOT_OK(CheckNoneRounded(*this, old, next->schema));
     if (next->schema.fields == old.fields && next->schema.options == old.options)
       return Status::OK();
+    if (next->buckets != view.layout->buckets) {
+      ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+      ARROW_RETURN_NOT_OK(CheckMayChangeBuckets(view, ancestry));
+    }
     Status added = store_->AddSchema(next->schema);
     if (!Is(added, ErrorKind::kConflict) || lost >= view.options().Number("commit.max-retries")) {
       return added;

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "ingest/folder_source.h"
 #include "catalog/address.h"
 #include "catalog/rest_catalog.h"
+#include "ingest/folder_source.h"
 #include "ingest/importer.h"
 #include "ingest/running_feed.h"
 #include "util/text.h"

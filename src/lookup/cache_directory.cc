@@ -240,9 +240,13 @@ Result<CacheInfo> DescribeOrClear(std::string_view table, const Runtime& given, 
   ARROW_ASSIGN_OR_RAISE(info.budget_bytes, DefaultCacheBudget(runtime));
   const CacheDirectory directory(runtime, "", info.budget_bytes);
   for (const std::string& folder : PathsIn(info.directory)) {
-    if (!table.empty() && folder != FolderOf(info.directory, table)) continue;
     const auto label = ScratchFile::OpenToRead(folder + "/uri");
     CacheInfo::TableUse use{.uri = label.ok() ? ReadSmall(*label) : std::string(table)};
+    std::error_code ignored;  // A table that is reached through a link has a folder for each path.
+    if (!table.empty() && folder != FolderOf(info.directory, table) &&
+        !(label.ok() && std::filesystem::equivalent(use.uri, table, ignored))) {
+      continue;
+    }
     for (const ListedFile& file : ListFolder(folder)) {
       ++use.files;
       use.bytes += file.bytes;

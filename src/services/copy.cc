@@ -114,10 +114,12 @@ Status CommitCopy(CopyPlan& plan, std::set<std::string> surplus) {
   ARROW_RETURN_NOT_OK(
       plan.view.store->storage().DeleteMany(std::vector(surplus.begin(), surplus.end())));
   if (plan.changes.empty()) return Status::OK();
-  ARROW_RETURN_NOT_OK(
-      Commit(plan.view, plan.changes,
-             {.kind = CommitKind::kOverwrite, .properties = {ReplacementProperty(1)}}));
-  return plan.view.layout->hides_level0 ? LiftLevel0(plan.view, 1).status() : Status::OK();
+  // Where snapshot ids are sequence numbers, later commits must go on from the original's.
+  const int64_t id = plan.view.layout->orders_by_snapshot ? plan.summary.snapshot : 1;
+  ARROW_RETURN_NOT_OK(Commit(
+      plan.view, plan.changes,
+      {.kind = CommitKind::kOverwrite, .properties = {ReplacementProperty(id)}, .first_id = id}));
+  return plan.view.layout->hides_level0 ? LiftLevel0(plan.view, id).status() : Status::OK();
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "storage/path.h"
 #include "table/metadata/lineage.h"
 #include "table/write/sharing.h"
+#include "text/print.h"
 #include "util/packed.h"
 #include "util/random.h"
 #include "util/text.h"

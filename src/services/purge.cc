@@ -17,6 +17,7 @@
 #include "table/metadata/manifest_merge.h"
 #include "table/read/diff.h"
 #include "table/write/lift_all.h"
+#include "table/write/sharing.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -78,7 +79,10 @@ class Purge {
   Result<PurgeSummary> Run(const RowEraser& erase) {
     ARROW_RETURN_NOT_OK(CheckChangelogRetention(view_.options()));
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr start, history_.Latest());
-    if (!start) return summary_;
+    if (!start) {
+      ARROW_RETURN_NOT_OK(CheckHoldsNoRows());
+      return summary_;
+    }
     ARROW_ASSIGN_OR_RAISE(const int64_t last_change, LastChange(view_, start));
     ARROW_RETURN_NOT_OK(AwaitReaders(last_change, /*kept=*/nullptr));
     ARROW_RETURN_NOT_OK(RetryPastExpiry(store_, [&] { return NoteBorrowedFolders(); }));
@@ -101,14 +105,24 @@ class Purge {
     if (LastReplacement(latest) > start->id) {
       return Conflict("{} was rolled back or rescaled meanwhile; purge it again", store_.root());
     }
-    ARROW_ASSIGN_OR_RAISE(const auto holders, TagsAndBranchesBefore(kept));
+    ARROW_ASSIGN_OR_RAISE(const auto holders, HoldersOfHistory(kept));
     if (!holders.empty()) return Prevented(holders);
     return summary_;
   }
 
  private:
+  // Without a snapshot, nothing can tell a killed writer's file from a running one's.
+  Status CheckHoldsNoRows() const {
+    return store_.storage().Walk(store_.root(), [&](const FileInfo& file) {
+      if (!IsBucketFolder(BaseName(ParentOf(file.path)))) return Status::OK();
+      return Conflict(
+          "cannot purge {}: it has no commit yet, but holds {}; `tarn drop` deletes that",
+          store_.root(), file.path);
+    });
+  }
+
   // Until there is a snapshot to keep, every tag counts but those that expiry removes by itself.
-  Result<std::vector<std::string>> TagsAndBranchesBefore(const SnapshotPtr& kept) const {
+  Result<std::vector<std::string>> HoldersOfHistory(const SnapshotPtr& kept) const {
     std::vector<std::string> holders;
     ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, history_.Tags());
     for (const Tag& tag : tags) {
@@ -123,6 +137,14 @@ class Purge {
       holders.push_back(Format(
           "the branch {} keeps its snapshots (delete it in the engine that made it)", Quote(name)));
     }
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history_.Latest());
+    ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, latest));
+    for (const OtherJob& job : RestorableJobs(view_, ancestry)) {
+      holders.push_back(
+          Format("the job {} needs snapshot {} to be restored (stop it, and lower "
+                 "tarn.other-job.timeout and tarn.other-job.restore-time)",
+                 Quote(job.user), job.snapshot));
+    }
     return holders;
   }
 
@@ -136,7 +158,7 @@ class Purge {
     for (milliseconds waited{0};; waited += kConsumerPoll) {
       ARROW_RETURN_NOT_OK(CheckNotStopped(options_.stop));
       ARROW_ASSIGN_OR_RAISE(std::vector<std::string> holders,
-                            kept ? std::vector<std::string>() : TagsAndBranchesBefore(nullptr));
+                            kept ? std::vector<std::string>() : HoldersOfHistory(nullptr));
       const bool may_wait = holders.empty() && waited < options_.consumer_wait;
       ARROW_ASSIGN_OR_RAISE(const auto consumers, store_.consumers().List());
       for (const ConsumerPosition& consumer : consumers) {
@@ -191,6 +213,9 @@ class Purge {
     const int64_t committed_ms = view_.runtime().clock->NowMs();
     view_.runtime().clock->Sleep(kReadersGrace);
     ARROW_RETURN_NOT_OK(AwaitReaders(RowsUnchangedSince(*kept).value_or(kept->id), kept));
+
+    ARROW_ASSIGN_OR_RAISE(const auto holders, HoldersOfHistory(kept));
+    if (!holders.empty()) return Prevented(holders);
 
     ServiceReport report;
     ARROW_RETURN_NOT_OK(ExpireAllBefore(view_, *kept, report));

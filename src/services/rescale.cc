@@ -307,8 +307,12 @@ class Rescaler {
       ARROW_ASSIGN_OR_RAISE(auto entries, store_.manifests().ReadEntries(snapshot->delta));
       for (ManifestEntry& entry : entries) {
         const std::string& name = entry.bucket.partition;
+        // Where snapshot ids order the rows, a run for each file could use up more than have
+        // passed.
+        const bool may_follow =
+            !view_.layout->orders_by_snapshot || MergesAhead(*view_.layout, entry.file);
         const bool is_write =
-            snapshot->kind == CommitKind::kAppend && entry.kind == EntryKind::kAdd;
+            may_follow && snapshot->kind == CommitKind::kAppend && entry.kind == EntryKind::kAdd;
         if (is_write && partitions_.contains(name)) {
           news.written[name].push_back(entry);
         } else if (!is_write || entry.total_buckets != buckets_) {

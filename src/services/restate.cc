@@ -27,7 +27,8 @@ Result<SnapshotPtr> CommitDraft(const TableView& view, DraftCommit draft) {
     Discard(head.view, changes);
     if (status.ok()) return SnapshotPtr();
     if (Is(status, ErrorKind::kNotFound)) {  // Its files may have expired under the draft.
-      ARROW_ASSIGN_OR_RAISE(const bool is_latest, IsStillLatest(view.store->history(), head.snapshot));
+      ARROW_ASSIGN_OR_RAISE(const bool is_latest,
+                            IsStillLatest(view.store->history(), head.snapshot));
       if (is_latest) return status;
     } else if (!drafted.ok() || !IsLostRace(status)) {
       return status;

@@ -58,7 +58,8 @@ Status RemoveRollbackTag(const TableView& view, const std::string& name) {
 
 class Rollback {
  public:
-  Rollback(const TableView& view, const SnapshotPtr& target, bool dry_run, std::optional<int64_t> from)
+  Rollback(const TableView& view, const SnapshotPtr& target, bool dry_run,
+           std::optional<int64_t> from)
       : view_(view), store_(*view.store), target_(target), dry_run_(dry_run), from_(from) {}
 
   Result<RollbackSummary> Run() {
@@ -147,7 +148,8 @@ class Rollback {
 
 }  // namespace
 
-Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run, std::optional<int64_t> from) {
+Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run,
+                                 std::optional<int64_t> from) {
   return Rollback(view, target, dry_run, from).Run();
 }
 

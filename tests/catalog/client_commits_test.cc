@@ -1,91 +1,44 @@
-// What the REST catalog adds to another engine's commit. tests/server/test_paimon.py has the rest.
+// Commits that other engines send to the catalog. tests/server/test_paimon.py has the protocol.
 #include "catalog/client_commits.h"
 
-#include "catalog/address.h"
 #include "support/table_fixture.h"
-#include "table/metadata/file_history.h"
-#include "table/metadata/lineage.h"
-#include "tarn/stream.h"
+#include "table/write/commit.h"
 
 namespace tarn {
 namespace {
 
-using testing::ElementsAre;
+class ClientCommitTest : public TableFixture {};
 
-class ClientCommitsTest : public TableFixture {
- protected:
-  // Leaves snapshot 1 in the table, and files that are not synced for a snapshot 2.
-  void SetUp() override {
-    ASSERT_OK(Create({{"write-only", "true"}}));
+TEST_F(ClientCommitTest, MayNotNameAFileOutsideItsTable) {
+  for (const char* folder : {"/lake/", "s3://lake/"}) {
+    root = std::string(folder) + "t";
+    ASSERT_OK(Create({{"write-only", "true"}}, {}));
     ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
-    ASSERT_OK(Upsert(R"([[2, 2, "b"]])"));
-    const FileHistory history(root, WithDefaults(On(memory)));
-    base_ = Must(history.Get(1));
-    foreign_ = *Must(history.Get(2));
-    foreign_.commit_user = "job";
-    for (const DataFileInfo& file : Must(table->Files(""))) {
-      if (file.path != Must(table->Files("1")).front().path) Unsync(file.path);
-    }
-    Unsync(Format("{}/manifest/{}", root, foreign_.delta.name));
-    ASSERT_OK(memory->Delete(history.SnapshotPath(2)));
-    history.HintLatest(1);
-  }
-
-  void Unsync(const std::string& path) const {
-    const std::string bytes = Must(memory->Read(path));
-    ASSERT_OK(memory->Delete(path));
-    ASSERT_OK(memory->Sync(std::array{path.substr(0, path.rfind('/'))}));
-    ASSERT_OK(memory->Put(path, bytes, Storage::Durability::kHint));
-  }
-
-  Result<bool> Publish() const {
     const auto store = Must(TableStore::Open(root, On(memory)));
-    return ClientCommits().Publish(store->location(), store, foreign_, base_->uuid);
+    const SnapshotPtr base = Must(store->history().Latest());
+
+    // The client's files, made by a commit to a copy of the storage.
+    const auto clients = memory->Clone();
+    ManifestEntry entry = Must(store->manifests().ReadEntries(base->delta)).front();
+    DataFileMeta file = *entry.file;
+    file.name = "data-other.parquet";
+    file.external_path = "s3://private/data-other.parquet";
+    entry.file = std::make_shared<DataFileMeta>(file);
+    const TableView view = Must(CurrentView(Must(TableStore::Open(root, On(clients)))));
+    Snapshot in_delta = *Must(Commit(view, {.entries = {entry}}, {}));
+    Snapshot in_base = *Must(Must(TableStore::Open(root, On(clients)))->history().Latest());
+    in_base.base = std::exchange(in_base.delta, base->delta);
+    for (const auto& [path, bytes] : clients->Files()) {
+      if (path.starts_with(root + "/manifest/"))
+        Must(memory->Put(path, bytes, Storage::Durability::kDurable));
+    }
+
+    for (const Snapshot& snapshot : {in_delta, in_base}) {
+      EXPECT_ERROR(ClientCommits().Publish(store->location(), store, snapshot, base->uuid),
+                   kInvalid, "outside the table");
+    }
+    EXPECT_EQ(Must(table->LatestSnapshot()), 1);
   }
-
-  SnapshotPtr base_;
-  Snapshot foreign_;
-};
-
-TEST_F(ClientCommitsTest, SurvivesAPowerLossAndNamesItsParent) {
-  ASSERT_TRUE(Must(Publish()));
-  memory->LosePower(nullptr);
-  table = Other();
-  EXPECT_THAT(Scan(), ElementsAre("1|1|a", "2|2|b"));
-
-  Snapshot stored = *Must(FileHistory(root, WithDefaults(On(memory))).Get(2));
-  EXPECT_EQ(stored.commit_user, "job");
-  EXPECT_EQ(Follows(stored, *base_), true);
-  EXPECT_EQ(Follows(stored, foreign_), false);
-  ++stored.id;  // As when Java copies the properties into its next snapshot.
-  EXPECT_EQ(Follows(stored, foreign_), std::nullopt);
-}
-
-// As on an object store, nothing but a call tells its watch of a commit.
-class UnwatchedHistory : public FileHistory {
- public:
-  using FileHistory::FileHistory;
-
-  std::unique_ptr<DirectoryWatch> Watch() const override {
-    struct Counter : DirectoryWatch {
-      explicit Counter(int& total) : count(total) {}
-      void Wait(std::chrono::milliseconds /*timeout*/) override {}
-      void Wake() override { ++count; }
-      int& count;
-    };
-    return std::make_unique<Counter>(wakes);
-  }
-
-  mutable int wakes = 0;
-};
-
-TEST_F(ClientCommitsTest, WakesFollowers) {
-  const Runtime runtime = WithDefaults(On(memory));
-  const auto history = std::make_shared<UnwatchedHistory>(root, runtime);
-  const auto stream = Must(Must(OpenTableAt({history, runtime}))->Follow({.from = "latest"}));
-  ASSERT_TRUE(Must(Publish()));
-  EXPECT_EQ(history->wakes, 1);
-  EXPECT_THAT(Lines(Must(stream->Next()).rows), ElementsAre("2|2|b"));
 }
 
 }  // namespace

@@ -240,3 +240,14 @@ def test_rows_are_changed_by_a_widened_field_of_a_logical_table(tarn):
     found = {row["id"]: row["n"] for row in tarn.rows("scan", table)}
     assert found == {2: None, 3: None, 4: 5_000_000_000, 5: 50}
     assert tarn.rows("get", table, "5") == [{"id": 5, "n": 50, "note": "b"}]
+
+
+def test_a_purge_clears_the_cache_of_every_path_to_the_table(tarn, tmp_path):
+    tarn("import", "real/t", "-", "--key", "id", stdin="id,name\n1,Ann\n2,Bob\n")
+    (tmp_path / "link").symlink_to("real")
+    tarn("join", "link/t", "-", stdin="id\n1\n2\n")
+    cache = Path(tarn.env["TARN_CACHE_DIR"])
+    assert list(cache.rglob("*.lookup"))
+    tarn("delete", "real/t", "--where", "id = 1")
+    tarn("purge", "real/t", "--yes")
+    assert list(cache.rglob("*.lookup")) == []

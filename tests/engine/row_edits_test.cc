@@ -139,6 +139,15 @@ TEST_F(RowEditTest, ADryRunCountsExactlyAndWritesNothing) {
   }
 }
 
+TEST_F(RowEditTest, UnderASequenceFieldADeleteOutranksLateRowsAndAPatchNeedsOne) {
+  Recreate({{"sequence.field", "n"}});
+  ASSERT_OK(Upsert(R"([[1, 5, "a"], [2, 5, "a"]])"));
+  ASSERT_OK(table->DeleteWhere({.where = "k >= 1"}));
+  ASSERT_OK(Upsert(R"([[2, 4, "late"]])"));
+  EXPECT_ERROR(table->Patch(Only({0, 2}, R"([[1, "b"]])")), kInvalid, "'n' is the sequence.field");
+  EXPECT_THAT(Scan(), IsEmpty());
+}
+
 TEST_F(RowEditTest, AnUpdateNeitherRevivesADeletedRowNorOverwritesANewerValue) {
   for (const Settings& options : kinds) {
     Recreate(options);

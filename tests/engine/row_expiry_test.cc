@@ -24,8 +24,8 @@ class RowExpiryTest : public TableFixture {
   }
 
   Result<ServiceReport> Clean(bool dry_run = false) const {
-    ARROW_ASSIGN_OR_RAISE(const auto reports,
-                          table->maintenance()->Run({.only = {Service::kClean}, .dry_run = dry_run}));
+    ARROW_ASSIGN_OR_RAISE(const auto reports, table->maintenance()->Run(
+                                                  {.only = {Service::kClean}, .dry_run = dry_run}));
     ARROW_RETURN_NOT_OK(reports.front().error);
     return reports.front();
   }
@@ -58,7 +58,8 @@ TEST_F(RowExpiryTest, RowsGoWhenTheyAreDueThoughNobodyWrites) {
     EXPECT_EQ(spy->Count(StorageOp::kOpen, "/data-"), 0);
 
     clock->Sleep(hours(20));
-    EXPECT_THAT(Must(Clean(/*dry_run=*/true)).explanation, testing::Contains(testing::StartsWith("delete 1 row")));
+    EXPECT_THAT(Must(Clean(/*dry_run=*/true)).explanation,
+                testing::Contains(testing::StartsWith("delete 1 row")));
     EXPECT_EQ(Keys().size(), 4);
     ASSERT_OK(Clean());
     EXPECT_THAT(Keys(), UnorderedElementsAre("2", "3", "4"));
@@ -128,8 +129,10 @@ TEST_F(RowExpiryTest, IsAllOrNothingWhereverStorageFailsAndTheNextRoundFinishes)
 }
 
 TEST_F(RowExpiryTest, OptionsThatCouldNotBeHonouredAreRefused) {
-  EXPECT_ERROR(Create({{"record-level.expire-time", "1 d"}}), kInvalid, "needs record-level.time-field");
-  EXPECT_ERROR(Create({{"record-level.time-field", "n"}}), kInvalid, "needs record-level.expire-time");
+  EXPECT_ERROR(Create({{"record-level.expire-time", "1 d"}}), kInvalid,
+               "needs record-level.time-field");
+  EXPECT_ERROR(Create({{"record-level.time-field", "n"}}), kInvalid,
+               "needs record-level.expire-time");
   EXPECT_ERROR(CreateExpiring({{"record-level.time-field", "s"}}), kInvalid, "must be a TIMESTAMP");
   EXPECT_ERROR(CreateExpiring({{"metadata.stats-mode", "none"}}), kInvalid, "fields.n.stats-mode");
   EXPECT_ERROR(Create({{"record-level.expire-time", "1 d"}, {"record-level.time-field", "n"}}, {}),

@@ -65,6 +65,35 @@ TEST_F(SharingTest, WritesRowsOnlyWhereTheJobsMemoryDoesNotMatter) {
   }
 }
 
+TEST_F(SharingTest, NeitherChangesTheBucketsNorPurgesBesideAJob) {
+  ASSERT_OK(Create({{"write-only", "true"}, {"bucket", "1"}}));
+  Job().Append(Rows(R"([[1, 1, "job"]])"));
+  EXPECT_ERROR(table->Rescale(3, {}), kUnsupported, "another number of buckets");
+  EXPECT_ERROR(table->Alter({.set_options = {{"bucket", "3"}}}), kUnsupported, "savepoint");
+  EXPECT_EQ(Must(table->Definition()).options.at("bucket"), "1");
+  ASSERT_OK(table->MarkJobStopped("flink"));
+  EXPECT_ERROR(table->Purge({}), kConflict, "the job 'flink' needs snapshot 1");
+  ASSERT_OK(table->Alter({.set_options = {{"tarn.other-job.restore-time", "0 s"}}}));
+  EXPECT_OK(table->Purge({}));
+}
+
+TEST_F(SharingTest, ACopyThatIsOrderedBySnapshotTakesLaterWrites) {
+  ASSERT_OK(Create({{"write-only", "true"}, {"sequence.snapshot-ordering", "true"}}));
+  for (int n = 1; n <= 5; ++n) {
+    ASSERT_OK(Upsert(Format(R"([[1, {0}, "a"], [{0}, {0}, "a"]])", n)));
+    if (n == 2) ASSERT_OK(table->maintenance()->Compact({}));
+  }
+  const std::vector<std::string> rows = Scan();
+  ASSERT_OK(CopyTable(root, "/lake/copy", {}, On(memory)));
+  root = "/lake/copy";
+  table = Other();
+  EXPECT_EQ(Scan(), rows);
+  ASSERT_OK(Upsert(R"([[1, 0, "later"], [2, 0, "later"]])"));
+  ASSERT_OK(table->maintenance()->Compact({}));
+  EXPECT_THAT(Scan({.where = "k <= 2"}), ElementsAre("1|0|later", "2|0|later"));
+  EXPECT_THAT(Must(table->Check()).damage, testing::IsEmpty());
+}
+
 TEST_F(SharingTest, AppendsBesideAJobAndLeavesTheUpkeepToIt) {
   ASSERT_OK(Create({{"snapshot.num-retained.min", "1"}, {"snapshot.num-retained.max", "1"}}, {}));
   Job().Append(Rows(R"([[0, 0, "job"]])"));

@@ -233,7 +233,8 @@ class Simulation {
   void ExpectNothingLeftOver() {
     story_ += "\nclean up";
     while (latest_ == 0)
-      ASSERT_OK(Write(processes_[0], model_.RandomWrite(random_)));  // Until then nothing is an orphan.
+      ASSERT_OK(
+          Write(processes_[0], model_.RandomWrite(random_)));  // Until then nothing is an orphan.
     if (followed_) ASSERT_OK(reader_->consumers()->Remove("replica"));
     for (int round = 0; round < 2; ++round) {
       clock_->Sleep(std::chrono::hours(48));

@@ -144,6 +144,7 @@ def test_no_request_leads_out_of_the_warehouse(tarn, catalog):
         change = {"action": "setOption", "key": option, "value": str(tarn.folder)}
         catalog(ORDERS, {"changes": [change]}, status=400)
     catalog.create("t", options={"data-file.path-directory": "../.."}, status=400)
+    catalog.create("t", options={"data-file.prefix": "../../../../x-"}, status=400)
     catalog(f"{ORDERS}/tags", {"tagName": "/../../../../x"}, status=400)
     reset = {"consumerId": "/../../../../x", "nextSnapshotId": 1}
     catalog(f"{ORDERS}/consumers/reset", reset, status=400)

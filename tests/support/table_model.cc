@@ -67,8 +67,8 @@ TableModel::TableModel(std::mt19937_64& random) : engine_(static_cast<Engine>(ra
 TableModel::Changes TableModel::RandomChanges(std::mt19937_64& random) {
   // Where columns merge, a commit that deletes a key and writes it again does not forget the old
   // row, as in Java. And under a sequence field a delete counts only until it is compacted away.
-  const bool all_deletes =
-      (engine_ == Engine::kPartial || engine_ == Engine::kSum) && takes_deletes_ && random() % 4 == 0;
+  const bool all_deletes = (engine_ == Engine::kPartial || engine_ == Engine::kSum) &&
+                           takes_deletes_ && random() % 4 == 0;
   const bool some_deletes = engine_ == Engine::kDeduplicate || engine_ == Engine::kFirstRow;
   Changes changes(1 + (random() % (random() % 4 == 0 ? 40 : 4)));
   for (Change& change : changes) {
@@ -107,7 +107,8 @@ std::string TableModel::Condition::Text() const {
 }
 
 std::string TableModel::Operation::Text() const {
-  constexpr std::array kNames = {"write", "sync", "overwrite", "patch", "delete keys", "delete", "update"};
+  constexpr std::array kNames = {"write",       "sync",   "overwrite", "patch",
+                                 "delete keys", "delete", "update"};
   std::string text = kNames.at(kind);
   if (kind == kPatch || kind == kUpdate) text += of_a ? " a" : " b";
   if (kind == kSync || kind >= kDelete) text += " where " + condition.Text();

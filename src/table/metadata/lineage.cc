@@ -15,10 +15,10 @@ namespace {
 // It ends `commitUser`, followed by the parent's fingerprint.
 constexpr std::string_view kParentPrefix = ".after-";
 
-constexpr const char* kOtherWriter = "tarn.other-writer";      // Its commit user.
-constexpr const char* kLiftedThrough = "tarn.lifted-through";  // A snapshot id.
-constexpr const char* kLastOverwrite = "tarn.last-overwrite";  // A snapshot id.
-constexpr const char* kOrphanFence = "tarn.orphan-fence";      // The time, then the id.
+constexpr const char* kOtherWriter = "tarn.other-writer";                 // Its commit user.
+constexpr const char* kLiftedThrough = "tarn.lifted-through";             // A snapshot id.
+constexpr const char* kLastOverwrite = "tarn.last-overwrite";             // A snapshot id.
+constexpr const char* kOrphanFence = "tarn.orphan-fence";                 // The time, then the id.
 constexpr const char* kReplacedAt = "tarn.replaced-at";                   // A snapshot id.
 constexpr const char* kRowsUnchangedSince = "tarn.rows-unchanged-since";  // A snapshot id.
 // The id after which the list is whole, then a write and its snapshot's id, oldest first.
@@ -67,7 +67,7 @@ Numbers PreparedWritesAfter(const SnapshotPtr& previous, const Snapshot& next) {
 
 int64_t LastOverwrite(const SnapshotPtr& snapshot) {
   if (!snapshot) return 0;
-  if (snapshot->kind == CommitKind::kOverwrite) return snapshot->id;
+  if (snapshot->kind == CommitKind::kOverwrite || IsOthers(*snapshot)) return snapshot->id;
   const Numbers numbers = NumbersIn(*snapshot, kLastOverwrite);
   return numbers.empty() ? 0 : numbers.front();
 }

@@ -30,7 +30,8 @@ Result<bool> IsStillLatest(const History& history, const SnapshotPtr& snapshot);
 /// Whether Tarn made it. Of release 0.1, a table's first snapshot does not say.
 bool IsTarns(const Snapshot& snapshot);
 
-/// The id of the latest OVERWRITE snapshot that is known to be this one or before it; else 0.
+/// No snapshot after the one with this id, up to `snapshot`, is an OVERWRITE. Another engine's
+/// commit does not say what came before it, and so counts as one.
 int64_t LastOverwrite(const SnapshotPtr& snapshot);
 
 /// Whether another engine made this snapshot, or one before it that Tarn has followed.

@@ -133,9 +133,11 @@ class Committer {
     }
   }
 
-  // Then the delta depends on the snapshot's id, and each attempt writes its own.
+  // Then the delta depends on the snapshot's id, and each attempt writes its own. A copy's files,
+  // which start a history at a later id, keep the numbers that they have.
   bool IsNumberedBySnapshot() const {
-    return view_.layout->orders_by_snapshot && request_.kind != CommitKind::kCompact;
+    return view_.layout->orders_by_snapshot && request_.kind != CommitKind::kCompact &&
+           request_.first_id == 1;
   }
 
   std::vector<std::string> SpilledManifestPaths() const {
@@ -266,7 +268,7 @@ class Committer {
 
     Snapshot next = draft_;
     if (conflicts_.may_change_rows()) next.properties[kChangesRowsProperty] = "true";
-    next.id = IdOf(previous) + 1;
+    next.id = previous ? previous->id + 1 : request_.first_id;
     if (IsNumberedBySnapshot()) {
       ARROW_ASSIGN_OR_RAISE(const auto delta,
                             WriteManifestsForSnapshot(view_, changes_, next.id, attempt_.created));

@@ -101,6 +101,8 @@ struct CommitRequest {
   std::vector<std::string> replaced_manifests;
   std::vector<ManifestMeta> merged_manifests;
 
+  int64_t first_id = 1;  ///< Its id if the table has no snapshot yet.
+
   /// It ends a full compaction of the table, so Java's `compacted-full` scans may choose it.
   bool ends_full_compaction = false;
   std::optional<std::string> stopped_job;  ///< The commit user of a job to note as stopped.

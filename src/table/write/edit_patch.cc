@@ -92,6 +92,9 @@ class PatchCompleter {
     for (std::vector<RowRef>& origins : origins_) origins.push_back(version);
     if (!IsRetraction(kind)) {
       for (const int column : input_.omitted[Cell<int32_t>(version, width_ + 1)]) {
+        if (current_[column].is_null() && std::ranges::count(layout_.sequence_fields, column) > 0) {
+          unordered_by_ = column;
+        }
         if (!Accumulates(rules_, column)) origins_[column].back() = current_[column];
       }
     }
@@ -103,6 +106,13 @@ class PatchCompleter {
   }
 
   Status CheckRequired(std::span<const ArrayPtr> columns) const {
+    // Such a row would lose to the delete of its key, but only until that is compacted away.
+    if (unordered_by_) {
+      return Invalid(
+          "column {} is the sequence.field, so a patch must give it a value for a key that has no "
+          "row yet",
+          Quote(layout_.schema.fields[*unordered_by_].name));
+    }
     for (const auto& [column, name] : input_.edit.required) {
       for (int64_t row = 0; columns[column]->null_count() > 0 && row < std::ssize(kinds_); ++row) {
         if (columns[column]->IsValid(row) || IsRetraction(kinds_[row])) continue;
@@ -122,16 +132,18 @@ class PatchCompleter {
   std::vector<RowRef> current_;               // By column: the key's row so far.
   std::vector<std::vector<RowRef>> origins_;  // By column, then by completed row.
   std::vector<RowKind> kinds_;
+  std::optional<int> unordered_by_;  // A sequence field that a new row lacks.
 };
 
 // `stored` has the numbers of the keys that had a row.
-void CountPatched(const Layout& layout, const Merged& patched, std::span<const uint32_t> stored, CommitSummary& counts) {
+void CountPatched(const Layout& layout, const Merged& patched, std::span<const uint32_t> stored,
+                  CommitSummary& counts) {
   const std::span<const RowKind> kinds = KindsOf(*patched.rows);
   for (size_t row = 0; row < kinds.size(); ++row) {
     const bool had_row = std::ranges::binary_search(stored, patched.keys[row]);
     if (had_row && layout.engine == MergeEngine::kFirstRow) {
- ++counts.unchanged;
-} else if (!IsRetraction(kinds[row])) {
+      ++counts.unchanged;
+    } else if (!IsRetraction(kinds[row])) {
       ++(had_row ? counts.updated : counts.inserted);
     } else if (had_row) {
       ++counts.deleted;

@@ -76,6 +76,18 @@ bool VersionsSuffice(const Layout& layout, const RowEdit& edit) {
   }
 }
 
+// A dropped file leaves no delete behind. Expired rows need one for readers of the changelog, and
+// under `sequence.field` it keeps a late, older version from coming back.
+bool MayDropFiles(const EditInput& input) {
+  const Layout& layout = *input.view.layout;
+  const auto is_partition = [&](int column) {
+    return std::ranges::count(layout.partition_key, column) > 0;
+  };
+  return input.edit.buckets.empty() &&
+         (layout.sequence_fields.empty() ||
+          std::ranges::all_of(input.edit.condition.filter.Columns(), is_partition));
+}
+
 // Whether more would be dropped for free than would have to be rewritten.
 Result<bool> MostGoesWhole(const EditInput& input, std::span<const EditedBucket> buckets) {
   int64_t saved_bytes = 0;
@@ -151,7 +163,7 @@ Result<EditPlan> PlanEdit(const EditInput& input, const SnapshotPtr& snapshot) {
         {.stored = {router.IdOf(number), router.TotalBucketsOf(number)}, .number = number});
   }
   plan.replaces_files = !VersionsSuffice(*input.view.layout, input.edit);
-  if (!plan.replaces_files) {
+  if (!plan.replaces_files && MayDropFiles(input)) {
     ARROW_ASSIGN_OR_RAISE(plan.replaces_files, MostGoesWhole(input, plan.buckets));
   }
   return plan;

@@ -164,19 +164,24 @@ Result<SnapshotPtr> CommitCompaction(const TableView& view, const Changes& chang
     if (!index.after || (index.before && index.before->name == index.after->name)) continue;
     ARROW_ASSIGN_OR_RAISE(first_indexes.emplace_back(), view.layout->PathOf(*index.after));
   }
+  // Inputs that an overwrite has removed were not merged: their rows must not come back.
+  CommitRequest without_overwrite = request;
+  without_overwrite.precondition = [&](const SnapshotPtr& previous) {
+    if (LastOverwrite(previous) > request.began_at.value_or(0)) return CannotRebase();
+    return request.precondition ? request.precondition(previous) : Status::OK();
+  };
   while (IsLostRace(committed.status())) {
     ARROW_RETURN_NOT_OK(race.Lose(committed.status()));
     race.AwaitTurn();
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, race.Head());
-    // Inputs that an overwrite has removed were not merged: their rows must not come back.
-    if (LastOverwrite(snapshot) > request.began_at.value_or(0)) return CannotRebase();
+    ARROW_RETURN_NOT_OK(without_overwrite.precondition(snapshot));
     Changes rebased;
     const Status status = BlameExpiry(view, snapshot, Rebase(view, changes, snapshot, rebased));
     std::vector<std::string> indexes = rebased.created;
     std::ranges::copy_if(
         changes.created, std::back_inserter(rebased.created),
         [&](const auto& path) { return !std::ranges::count(first_indexes, path); });
-    committed = status.ok() ? Commit(view, rebased, request, race) : status;
+    committed = status.ok() ? Commit(view, rebased, without_overwrite, race) : status;
     if (Is(committed.status(), ErrorKind::kOutcomeUnknown)) break;
     race.DeleteLater(std::move(committed.ok() ? first_indexes : indexes));
     if (Is(status, ErrorKind::kNotFound)) return CannotRebase();  // Its old vectors have expired.

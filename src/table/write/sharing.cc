@@ -5,6 +5,7 @@
 #include <set>
 
 #include "storage/path.h"
+#include "text/print.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -30,7 +31,7 @@ Status RefuseBeside(const TableView& view, const OtherJob& job, std::string_view
 
 std::string_view HowToTakeOverUpkeep(const OtherJob& job) {
   return job.writes() ? "To hand compaction and expiry to Tarn, set write-only=true on the table "
-                        "and restart the job"
+                        "itself, not in a hint, and restart the job"
                       : "To hand compaction and expiry to Tarn, stop that job";
 }
 
@@ -105,6 +106,13 @@ Status CheckMayMaintain(const TableView& view, const Ancestry& ancestry) {
                       HowToTakeOverUpkeep(*job));
 }
 
+Status CheckMayChangeBuckets(const TableView& view, const Ancestry& ancestry) {
+  const OtherJob* job = FindJobAtWork(view, ancestry, [](const OtherJob&) { return true; });
+  if (job == nullptr) return Status::OK();
+  return RefuseBeside(view, *job, "it would fail on another number of buckets",
+                      "Stop it with a savepoint first");
+}
+
 Status CheckMayCommit(const TableView& view, const Ancestry& ancestry, const Changes& changes,
                       CommitKind kind) {
   if (ancestry.jobs.empty()) return Status::OK();
@@ -113,11 +121,8 @@ Status CheckMayCommit(const TableView& view, const Ancestry& ancestry, const Cha
   };
   if (kind != CommitKind::kCompact && (changes.spilled.files > 0 || has(EntryKind::kAdd))) {
     ARROW_RETURN_NOT_OK(CheckMayAddRows(view, ancestry));
-    const OtherJob* job = FindJobAtWork(view, ancestry, &OtherJob::writes);
-    if (job != nullptr && kind == CommitKind::kOverwrite &&
-        ChangesBucketCount(*view.layout, changes)) {
-      return RefuseBeside(view, *job, "it would fail on another number of buckets",
-                          "Stop it with a savepoint first");
+    if (kind == CommitKind::kOverwrite && ChangesBucketCount(*view.layout, changes)) {
+      ARROW_RETURN_NOT_OK(CheckMayChangeBuckets(view, ancestry));
     }
   }
   const bool replaces = has(EntryKind::kDelete) || !changes.indexes.empty();

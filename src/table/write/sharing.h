@@ -34,7 +34,8 @@ std::vector<OtherJob> RestorableJobs(const TableView& view, const Ancestry& ance
 Status CheckMayAddRows(const TableView& view, const Ancestry& ancestry);
 /// Rule 2, for compaction, clustering, offload and cleaning alike.
 Status CheckMayMaintain(const TableView& view, const Ancestry& ancestry);
-/// Both, as far as they concern these changes.
+Status CheckMayChangeBuckets(const TableView& view, const Ancestry& ancestry);
+/// All three, as far as they concern these changes.
 Status CheckMayCommit(const TableView& view, const Ancestry& ancestry, const Changes& changes,
                       CommitKind kind);
 

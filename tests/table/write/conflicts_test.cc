@@ -1,5 +1,6 @@
 // Work that others overtake between its start and its commit.
 #include "support/table_fixture.h"
+#include "table/metadata/store.h"
 
 namespace tarn {
 namespace {
@@ -93,6 +94,33 @@ TEST_F(ConflictTest, ACompactionLandsThoughEachOfItsFilesIsOvertakenByAWrite) {
     EXPECT_EQ(Must(table->Count({.where = "s = 'new'"})), 5);
     EXPECT_EQ(Scan().size(), 1999);
     EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
+  }
+}
+
+TEST_F(ConflictTest, ACompactionBringsBackNoDroppedFileWhoeverCommitsNext) {
+  io_executor = Executor::Inline();
+  for (const bool is_java : {false, true}) {
+    root += 'x';
+    ASSERT_OK(Create({{"write-only", "true"}}));
+    ASSERT_OK(table->Upsert(Many(0, 5, 1, "a")));
+    ASSERT_OK(table->maintenance()->Compact({}));
+    ASSERT_OK(Upsert(R"([[-1, 0, "b"], [200, 0, "b"]])"));
+    ASSERT_OK(table->maintenance()->Compact({}));
+    ASSERT_OK(Upsert(R"([[300, 0, "deleted"], [400, 0, "deleted"]])"));
+    ASSERT_OK(Upsert(R"([[2, 0, "b"]])"));
+    ASSERT_OK(Upsert(R"([[350, 0, "deleted"]])"));
+    BeforeEach(StorageOp::kCreate, "/manifest/", 1, [&](int) {
+      EXPECT_EQ(Must(Other()->DeleteWhere({.where = "k >= 300"})).files_dropped, 2);
+      const std::string path = kSnapshotFiles.Path(root, Must(Other()->Upsert(Many(3, 1, 1, "c"))));
+      if (!is_java) return;
+      Snapshot snapshot = Must(ParseSnapshot(Must(memory->Read(path))));
+      snapshot.commit_user = "spark";
+      snapshot.properties.clear();
+      Must(memory->Put(path, ToJson(snapshot), Storage::Durability::kDurable));
+    });
+    ASSERT_OK(table->maintenance()->Compact({}));
+    spy->Reset();
+    EXPECT_THAT(Scan({.where = "s = 'deleted'"}), IsEmpty());
   }
 }
 
