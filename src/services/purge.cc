@@ -123,7 +123,7 @@ class Purge {
 
   // Until there is a snapshot to keep, every tag counts but those that expiry removes by itself.
   Result<std::vector<std::string>> HoldersOfHistory(const SnapshotPtr& kept) const {
-    std::vector<std::string> holders;
+    ARROW_ASSIGN_OR_RAISE(std::vector<std::string> holders, JobsToRestore());
     ARROW_ASSIGN_OR_RAISE(const std::vector<Tag> tags, history_.Tags());
     for (const Tag& tag : tags) {
       if (kept ? tag.snapshot->id >= kept->id : RollbackOfTag(tag.name).has_value()) continue;
@@ -137,6 +137,11 @@ class Purge {
       holders.push_back(Format(
           "the branch {} keeps its snapshots (delete it in the engine that made it)", Quote(name)));
     }
+    return holders;
+  }
+
+  Result<std::vector<std::string>> JobsToRestore() const {
+    std::vector<std::string> holders;
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history_.Latest());
     ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, latest));
     for (const OtherJob& job : RestorableJobs(view_, ancestry)) {
@@ -214,8 +219,8 @@ class Purge {
     view_.runtime().clock->Sleep(kReadersGrace);
     ARROW_RETURN_NOT_OK(AwaitReaders(RowsUnchangedSince(*kept).value_or(kept->id), kept));
 
-    ARROW_ASSIGN_OR_RAISE(const auto holders, HoldersOfHistory(kept));
-    if (!holders.empty()) return Prevented(holders);
+    ARROW_ASSIGN_OR_RAISE(const auto jobs, JobsToRestore());
+    if (!jobs.empty()) return Prevented(jobs);
 
     ServiceReport report;
     ARROW_RETURN_NOT_OK(ExpireAllBefore(view_, *kept, report));

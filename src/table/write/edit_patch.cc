@@ -39,10 +39,10 @@ class PatchCompleter {
   }
 
   // Call it for each key in turn. `stored_row` is null if the key has none.
-  void AddKey(size_t key, std::optional<uint32_t> stored_row) {
+  void AddKey(size_t key, std::optional<uint32_t> stored_row, bool is_deleted) {
     const auto stored_source = static_cast<uint32_t>(given_.sources.size() - 1);
     current_.assign(width_, stored_row ? RowRef{stored_source, *stored_row} : RowRef());
-    for (const RowRef version : VersionsOf(given_, key)) AddRow(version);
+    for (const RowRef version : VersionsOf(given_, key)) AddRow(version, is_deleted);
   }
 
   // The completed rows, as the versions of their keys.
@@ -87,12 +87,13 @@ class PatchCompleter {
     return false;
   }
 
-  void AddRow(RowRef version) {
+  void AddRow(RowRef version, bool is_deleted) {
     const RowKind kind = kinds_.emplace_back(Cell<RowKind>(version, width_));
     for (std::vector<RowRef>& origins : origins_) origins.push_back(version);
     if (!IsRetraction(kind)) {
       for (const int column : input_.omitted[Cell<int32_t>(version, width_ + 1)]) {
-        if (current_[column].is_null() && std::ranges::count(layout_.sequence_fields, column) > 0) {
+        if (is_deleted && current_[column].is_null() &&
+            std::ranges::count(layout_.sequence_fields, column) > 0) {
           unordered_by_ = column;
         }
         if (!Accumulates(rules_, column)) origins_[column].back() = current_[column];
@@ -106,11 +107,11 @@ class PatchCompleter {
   }
 
   Status CheckRequired(std::span<const ArrayPtr> columns) const {
-    // Such a row would lose to the delete of its key, but only until that is compacted away.
+    // Such a row would lose to the stored delete of its key.
     if (unordered_by_) {
       return Invalid(
-          "column {} is the sequence.field, so a patch must give it a value for a key that has no "
-          "row yet",
+          "column {} is the sequence.field, so a patch must give it a value for a key that was "
+          "deleted",
           Quote(layout_.schema.fields[*unordered_by_].name));
     }
     for (const auto& [column, name] : input_.edit.required) {
@@ -132,7 +133,7 @@ class PatchCompleter {
   std::vector<RowRef> current_;               // By column: the key's row so far.
   std::vector<std::vector<RowRef>> origins_;  // By column, then by completed row.
   std::vector<RowKind> kinds_;
-  std::optional<int> unordered_by_;  // A sequence field that a new row lacks.
+  std::optional<int> unordered_by_;  // A sequence field that a deleted key's row lacks.
 };
 
 // `stored` has the numbers of the keys that had a row.
@@ -167,11 +168,15 @@ Result<BatchStream> PatchedVersions(const EditInput& input, const EditedBucket& 
         const size_t count = given.ends.size();
         part.counts.repeated_keys += std::ssize(given.versions) - std::ssize(given.ends);
         ARROW_ASSIGN_OR_RAISE(const auto keys, KeysOfGroups(given, input.view.layout->sort_key));
-        ARROW_ASSIGN_OR_RAISE(const Merged stored, reader.FindRows(*keys));
+        ARROW_ASSIGN_OR_RAISE(KeyReader::Found found, reader.FindVersions(*keys));
+        const std::vector<uint32_t> ends = found.groups.ends;
+        ARROW_ASSIGN_OR_RAISE(const Merged stored,
+                              merger.Fold(std::move(found.groups), Merger::Retractions::kDrop));
         PatchCompleter completer(input, rules, std::move(given), stored.rows);
         for (uint32_t key = 0, next = 0; key < count; ++key) {
           const bool has_row = next < stored.keys.size() && stored.keys[next] == key;
-          completer.AddKey(key, has_row ? std::optional(next++) : std::nullopt);
+          const bool is_deleted = !has_row && ends[key] > (key == 0 ? 0 : ends[key - 1]);
+          completer.AddKey(key, has_row ? std::optional(next++) : std::nullopt, is_deleted);
         }
         ARROW_ASSIGN_OR_RAISE(VersionGroups completed, completer.Finish(part.sequence));
         ARROW_ASSIGN_OR_RAISE(const Merged patched,
