@@ -122,7 +122,7 @@ Result<CopySummary> CopyRows(const TableAddress& from, std::string_view to,
 
 Status RenameInCatalog(std::string_view from, std::string_view to, bool dry_run,
                        const Runtime& runtime) {
-  const Status apart = Unsupported("a table in a REST catalog can be renamed only within it");
+  Status apart = Unsupported("a table in a REST catalog can be renamed only within it");
   if (!IsCatalogAddress(from) || !IsCatalogAddress(to)) return apart;
   ARROW_ASSIGN_OR_RAISE(const auto source, RestCatalog::ConnectForTable(from, runtime));
   ARROW_ASSIGN_OR_RAISE(const auto target, RestCatalog::ConnectForTable(to, runtime));

@@ -317,8 +317,8 @@ TEST_F(RestoringTest, ALogicalTableIsRolledBackRenamedAndCopiedAlone) {
 }
 
 TEST_F(RestoringTest, MembersOfANestedColumnAreMatchedByName) {
-  const auto size_of = [](arrow::FieldVector members) {
-    return arrow::field("size", arrow::list(arrow::struct_(std::move(members))));
+  const auto size_of = [](const arrow::FieldVector& members) {
+    return arrow::field("size", arrow::list(arrow::struct_(members)));
   };
   const auto width = arrow::field("width", arrow::int32());
   const auto depth = arrow::field("depth", arrow::utf8());

@@ -12,7 +12,6 @@ using std::chrono::minutes;
 using testing::AllOf;
 using testing::Each;
 using testing::ElementsAre;
-using testing::Field;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
@@ -125,7 +124,7 @@ TEST_F(SharingTest, AJobThatHasOnlyMadeEmptyCommitsMayBeAboutToWrite) {
   ASSERT_OK(Create());
   Job().Commit({});
   EXPECT_ERROR(Upsert(R"([[1, 1, "tarn"]])"), kUnsupported, "later updates could lose");
-  EXPECT_THAT(Maintain(), Each(Field(&ServiceReport::stands_back, true)));
+  EXPECT_THAT(Maintain(), Each(testing::Field(&ServiceReport::stands_back, true)));
 }
 
 TEST_F(SharingTest, AJobCountsAsStoppedUntilItCommitsAgain) {
@@ -139,7 +138,8 @@ TEST_F(SharingTest, AJobCountsAsStoppedUntilItCommitsAgain) {
   ASSERT_OK(Other()->MarkJobStopped(user));
   EXPECT_EQ(Must(Upsert(R"([[1, 2, "tarn"]])")), 3);  // Though this handle last saw it at work.
   EXPECT_THAT(Must(table->Summarize()).other_jobs,
-              ElementsAre(AllOf(Field(&JobInfo::user, user), Field(&JobInfo::at_work, false))));
+              ElementsAre(AllOf(testing::Field(&JobInfo::user, user),
+                                testing::Field(&JobInfo::at_work, false))));
   job.Commit({});
   EXPECT_ERROR(Upsert(R"([[1, 3, "tarn"]])"), kUnsupported, "at work");
   EXPECT_THAT(Scan(), ElementsAre("1|2|tarn"));
@@ -150,8 +150,9 @@ TEST_F(SharingTest, StandsBackUntilTheJobRunsAsWriteOnly) {
   OtherEngine job = Job();
   job.Append(Rows(R"([[1, 1, "a"]])"), 0);
   job.Append(Rows(R"([[1, 2, "b"]])"), 1);
-  const auto stands_back = Each(AllOf(Field(&ServiceReport::stands_back, true),
-                                      Field(&ServiceReport::reason, HasSubstr("write-only=true"))));
+  const auto stands_back =
+      Each(AllOf(testing::Field(&ServiceReport::stands_back, true),
+                 testing::Field(&ServiceReport::reason, HasSubstr("write-only=true"))));
   EXPECT_THAT(Maintain(), stands_back);
   EXPECT_ERROR(table->maintenance()->Compact({}), kUnsupported, "stands back");
   EXPECT_THAT(Must(table->maintenance()->Plan(Service::kCompact, {})).tasks, IsEmpty());
@@ -335,10 +336,11 @@ TEST_F(SharingTest, CheckFindsASnapshotWhoseParentWasReplaced) {
     }
     EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
     job.CommitAfter(first, job.Write(Rows(R"([[4, 4, "job"]])"), 0));
-    EXPECT_THAT(Must(table->Check()).damage,
-                ElementsAre(AllOf(Field(&CheckReport::Damage::path, root + "/snapshot/snapshot-2"),
-                                  Field(&CheckReport::Damage::problem,
-                                        HasSubstr("'flink' is another engine's")))));
+    EXPECT_THAT(
+        Must(table->Check()).damage,
+        ElementsAre(AllOf(testing::Field(&CheckReport::Damage::path, root + "/snapshot/snapshot-2"),
+                          testing::Field(&CheckReport::Damage::problem,
+                                         HasSubstr("'flink' is another engine's")))));
   }
 }
 
@@ -354,7 +356,7 @@ TEST_F(SharingTest, CheckFindsAKeyInTwoBuckets) {
     OtherEngine job = Job();
     job.Commit(job.Write(Rows(R"([[7, 2, "job"]])"), 0, {}, other_bucket));
     EXPECT_THAT(Must(table->Check()).damage,
-                ElementsAre(Field(&CheckReport::Damage::problem, HasSubstr(problem))));
+                ElementsAre(testing::Field(&CheckReport::Damage::problem, HasSubstr(problem))));
     job.Commit(job.Write(Rows(R"([[7, 2, "job"]])"), 1, {RowKind::kDelete}, other_bucket));
     EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
   }

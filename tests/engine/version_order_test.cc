@@ -14,7 +14,6 @@ namespace {
 
 using testing::Each;
 using testing::ElementsAre;
-using testing::Field;
 using testing::IsEmpty;
 
 class VersionOrderTest : public TableFixture {
@@ -157,7 +156,7 @@ TEST_F(VersionOrderTest, ACommitOfVeryManyBucketsIsNumberedBySnapshotToo) {
   EXPECT_EQ(numbers, std::vector<int64_t>(14, 2));
   clock->Sleep(std::chrono::hours(48));
   EXPECT_THAT(Must(table->maintenance()->Run({.full = true})),
-              Each(Field(&ServiceReport::orphans_deleted, 0)));
+              Each(testing::Field(&ServiceReport::orphans_deleted, 0)));
 }
 
 TEST_F(VersionOrderTest, RefusesRowsThatWouldLoseToAWriterThatIgnoredTheOrdering) {

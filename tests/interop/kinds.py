@@ -159,7 +159,10 @@ KINDS = {
         deletes=False,
         choices={"a": SMALL},
     ),
-    "first-row": keyed(options={"merge-engine": "first-row", "ignore-delete": "true"}),
+    # Java ignores a -D row here, while `tarn delete` deletes.
+    "first-row": keyed(
+        options={"merge-engine": "first-row", "ignore-delete": "true"}, deletes=False
+    ),
     "partial-update": keyed(options=PARTIAL, deletes=False),
     "partial-update-removes": retracting(
         PLAIN, PARTIAL | UNCOMPACTED | {"partial-update.remove-record-on-delete": "true"}

@@ -122,6 +122,7 @@ class Committer {
       const Status synced = Sync();
       if (!Is(synced, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(synced);
     }
+    ARROW_ASSIGN_OR_RAISE(own_began_at_, history_.LastSeen().Map(IdOf));
     ARROW_RETURN_NOT_OK(WriteDelta());
     while (true) {
       race_.AwaitTurn();
@@ -217,7 +218,7 @@ class Committer {
       return file.modified_ms > fence.modified_ms ? Status::OK() : NotFound("{} is old", path);
     };
     Status status = VisitCreated(view_, changes_, check);
-    if (status.ok()) status = VisitCreated(view_, own_, check);
+    if (status.ok() && fence.id > own_began_at_) status = VisitCreated(view_, own_, check);
     if (!Is(status, ErrorKind::kNotFound)) return status;
     return Conflict("its files have waited past tarn.orphans.grace, and are taken for orphans");
   }
@@ -330,6 +331,7 @@ class Committer {
   Snapshot draft_;
   Ancestry ancestry_;                  // As of the snapshot that the current attempt follows.
   Changes own_;                        // The files that all attempts share.
+  int64_t own_began_at_ = 0;           // A snapshot from before those were written.
   Changes attempt_;                    // The files of the current attempt.
   std::vector<std::string> unsynced_;  // Of the caller's and own_.
 };

@@ -11,7 +11,6 @@ namespace tarn {
 namespace {
 
 using testing::ElementsAre;
-using testing::Field;
 
 constexpr const char* kRoot = "s3://lake/t";
 constexpr int64_t kStartMs = 1'700'000'000'000;
@@ -42,7 +41,8 @@ class FileHistoryTest : public testing::Test {
   }
 
   // Runs `meanwhile` just before or just after the snapshot's file is created.
-  static SpyStorage::Hook AtCreation(std::function<void()> meanwhile, Status reply = Status::OK()) {
+  static SpyStorage::Hook AtCreation(const std::function<void()>& meanwhile,
+                                     const Status& reply = Status::OK()) {
     return [=](const StorageCall& call) {
       if (call.op != StorageOp::kPutIfAbsent) return Status::OK();
       meanwhile();
@@ -286,7 +286,7 @@ TEST_F(FileHistoryTest, KeepsTags) {
   EXPECT_EQ(IdOf(Must(history_.RemoveTag("b"))), 1);
   EXPECT_ERROR(history_.RemoveTag("b"), kNotFound, "no tag 'b'");
   EXPECT_THAT(Must(history_.Tags()),
-              ElementsAre(Field(&Tag::name, "copy"), Field(&Tag::name, "a")));
+              ElementsAre(testing::Field(&Tag::name, "copy"), testing::Field(&Tag::name, "a")));
 }
 
 TEST_F(FileHistoryTest, KeepsConsumers) {

@@ -1,5 +1,6 @@
 // Whatever happens to storage or to a file, a read is right or fails.
 #include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
 
 #include "storage/path.h"
 #include "support/strays.h"
