@@ -24,10 +24,10 @@ namespace {
 using Versions = std::span<RowRef>;
 
 // The sources of one Fold(), and the order of a key's versions within them.
-class History {
+class VersionOrder {
  public:
-  History(const VersionGroups& groups, const Layout& layout, std::span<const int> sequence_fields,
-          bool descending)
+  VersionOrder(const VersionGroups& groups, const Layout& layout,
+               std::span<const int> sequence_fields, bool descending)
       : groups_(groups),
         only_lowest_level_(layout.lifts_level0 && layout.engine != MergeEngine::kFirstRow),
         descending_(descending) {
@@ -98,12 +98,12 @@ class History {
 };
 
 // Deduplicate and first-row: one version stands for the key. Null if all are ignored.
-Result<RowRef> ChooseVersion(const History& history, Versions versions, bool first,
+Result<RowRef> ChooseVersion(const VersionOrder& order, Versions versions, bool first,
                              const MergeRules& rules) {
   if (versions.size() == 1) return versions.front();
   RowRef chosen;
   for (const RowRef version : versions) {
-    if (IsRetraction(history.KindOf(version))) {
+    if (IsRetraction(order.KindOf(version))) {
       if (rules.ignores_retractions) continue;
       ARROW_RETURN_NOT_OK(rules.accepts_delete);
     }
@@ -115,20 +115,20 @@ Result<RowRef> ChooseVersion(const History& history, Versions versions, bool fir
 // Partial-update and aggregation: a row is made of cells from several versions.
 class RowFold {
  public:
-  RowFold(const History& history, const MergeRules& rules, bool partial,
+  RowFold(const VersionOrder& order, const MergeRules& rules, bool partial,
           std::vector<ColumnFold>& columns)
-      : history_(history), rules_(rules), partial_(partial), columns_(columns) {}
+      : order_(order), rules_(rules), partial_(partial), columns_(columns) {}
 
   // Leaves the result in the columns, and returns its kind.
   Result<RowKind> Fold(Versions versions) {
     if (versions.size() == 1) {
       SetAll(versions.front());
-      return history_.KindOf(versions.front());
+      return order_.KindOf(versions.front());
     }
     bool any_insert = false;
-    if (partial_ && IsRetraction(history_.KindOf(versions.front()))) SetAll(versions.front());
+    if (partial_ && IsRetraction(order_.KindOf(versions.front()))) SetAll(versions.front());
     for (const RowRef version : versions) {
-      const RowKind kind = history_.KindOf(version);
+      const RowKind kind = order_.KindOf(version);
       any_insert |= !IsRetraction(kind);
       deleted_ = false;
       if (kind == RowKind::kDelete && rules_.delete_removes_row) {
@@ -208,7 +208,7 @@ class RowFold {
     return Status::OK();
   }
 
-  const History& history_;
+  const VersionOrder& order_;
   const MergeRules& rules_;
   const bool partial_;
   std::vector<ColumnFold>& columns_;
@@ -218,13 +218,13 @@ class RowFold {
 
 // Calls `fold` with each key's number and versions, for the keys that have any.
 template <typename Fold>
-Status ForEachKey(VersionGroups& groups, const History& history, Fold fold) {
+Status ForEachKey(VersionGroups& groups, const VersionOrder& order, Fold fold) {
   uint32_t begin = 0;
   for (uint32_t key = 0; key < groups.ends.size(); ++key) {
     const uint32_t end = groups.ends[key];
     if (end > begin) {
       const Versions versions = Versions(groups.versions).subspan(begin, end - begin);
-      ARROW_RETURN_NOT_OK(fold(key, history.Arrange(versions)));
+      ARROW_RETURN_NOT_OK(fold(key, order.Arrange(versions)));
     }
     begin = end;
   }
@@ -257,7 +257,7 @@ Result<Merged> Merger::Fold(VersionGroups groups, Retractions retractions) const
     ARROW_ASSIGN_OR_RAISE(merged.rows, arrow::RecordBatch::MakeEmpty(plan_->schema));
     return merged;
   }
-  const History history(groups, layout, plan_->sequence_fields, rules.descending);
+  const VersionOrder order(groups, layout, plan_->sequence_fields, rules.descending);
   const auto keeps = [&](RowKind kind) {
     return retractions == Retractions::kKeep || !IsRetraction(kind);
   };
@@ -267,12 +267,12 @@ Result<Merged> Merger::Fold(VersionGroups groups, Retractions retractions) const
 
   if (rules.columns.empty()) {
     const bool first = layout.engine == MergeEngine::kFirstRow;
-    ARROW_RETURN_NOT_OK(ForEachKey(groups, history, [&](uint32_t key, Versions versions) {
+    ARROW_RETURN_NOT_OK(ForEachKey(groups, order, [&](uint32_t key, Versions versions) {
       RowRef version = versions.back();
       if (!layout.newest_version_wins) {
-        ARROW_ASSIGN_OR_RAISE(version, ChooseVersion(history, versions, first, rules));
+        ARROW_ASSIGN_OR_RAISE(version, ChooseVersion(order, versions, first, rules));
       }
-      if (!version.is_null() && keeps(history.KindOf(version))) {
+      if (!version.is_null() && keeps(order.KindOf(version))) {
         chosen.push_back(version);
         merged.keys.push_back(key);
       }
@@ -289,9 +289,9 @@ Result<Merged> Merger::Fold(VersionGroups groups, Retractions retractions) const
     folds.emplace_back(layout.schema.fields[column], rules.columns[column], std::move(sources));
     ++position;
   }
-  RowFold row(history, rules, layout.engine == MergeEngine::kPartialUpdate, folds);
+  RowFold row(order, rules, layout.engine == MergeEngine::kPartialUpdate, folds);
   std::vector<RowKind> kinds;
-  ARROW_RETURN_NOT_OK(ForEachKey(groups, history, [&](uint32_t key, Versions versions) -> Status {
+  ARROW_RETURN_NOT_OK(ForEachKey(groups, order, [&](uint32_t key, Versions versions) -> Status {
     ARROW_ASSIGN_OR_RAISE(const RowKind kind, row.Fold(versions));
     std::ranges::for_each(folds, keeps(kind) ? &ColumnFold::Emit : &ColumnFold::Reset);
     if (keeps(kind)) {
