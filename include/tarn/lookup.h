@@ -35,6 +35,14 @@ enum class CacheMode : uint8_t {
   kFull,
 };
 
+/// One of `count` parts of a table: the buckets whose number leaves the remainder `index`.
+struct LookupShare {
+  int32_t index = 0;
+  int32_t count = 1;
+
+  auto operator<=>(const LookupShare&) const = default;
+};
+
 struct LookupOptions {
   std::vector<std::string> columns;  ///< Those to return; empty for all.
   /// A snapshot id, a tag or a time to stay at; empty to follow the table.
@@ -42,7 +50,7 @@ struct LookupOptions {
   /// A condition as in ScanOptions. Rows that fail it are absent.
   std::string where;
   /// The columns to look up by, if not the primary key. A key may then match many rows. Unless
-  /// they are the primary key's in another order, this implies CacheMode::kFull.
+  /// they are the first columns of the primary key, in any order, this implies CacheMode::kFull.
   std::vector<std::string> by;
   CacheMode cache = CacheMode::kPartial;
   /// How old another process's commit may be and still go unseen; zero asks storage on every call.
@@ -53,6 +61,14 @@ struct LookupOptions {
   /// `lookup.cache-max-disk-size`, else as CacheInfo::budget_bytes.
   std::optional<int64_t> cache_bytes;
   Predicate predicate;  ///< Rows must pass both this and `where`.
+  /// The memory budget for all of this process's lookups together. By default the table's
+  /// `lookup.cache-max-memory-size`, else `$TARN_CACHE_MEMORY`, else an eighth of the memory.
+  std::optional<int64_t> memory_bytes;
+  /// How long a refresh may hold up keys that are present. By default 500 ms on an object store,
+  /// and no limit on a local disk or with a `refresh_interval` of zero.
+  std::optional<std::chrono::milliseconds> refresh_deadline;
+  /// The part of the table to warm and keep. Other keys are answered too, from storage each time.
+  LookupShare share;
 };
 
 /// The answer to a batch of keys, all from one snapshot. It owns its memory.
@@ -109,6 +125,9 @@ struct LookupStats {
   int64_t snapshot_lag = 0;     ///< Later snapshots that are known of but could not be read.
   int64_t refresh_age_ms = 0;   ///< Since `snapshot` was last seen to be the latest.
   arrow::Status refresh_error;  ///< OK unless the last refresh failed.
+
+  int64_t cold_keys = 0;     ///< Keys for which `cold_reads` were made, once for each file.
+  int64_t memory_bytes = 0;  ///< What all of the process's lookups hold of the memory budget.
 };
 
 /// Thread-safe, and usable in a forked child. Warm lookups take no lock.
@@ -157,6 +176,10 @@ class Lookup : public std::enable_shared_from_this<Lookup> {
 
   /// Where keys that must wait for storage are looked up: the table's Runtime::io_executor.
   virtual std::shared_ptr<Executor> io_executor() const { return Executor::DefaultIo(); }
+
+  /// Which of `count` shares holds a key, given as to ProbeOne(). It never waits. kUnsupported if
+  /// the key does not tell its bucket, as with dynamic buckets.
+  virtual arrow::Result<int32_t> ShareOf(std::span<const Cell> key, int32_t count) const;
 
   arrow::Result<LookupResult> Find(const arrow::ArrayVector& keys) {
     return Probe(keys, Wait::kYes);

@@ -139,6 +139,13 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
     return outcome;
   }
 
+  Result<int32_t> ShareOf(std::span<const Cell> key, int32_t count) const {
+    std::vector<ArrayPtr> given(table_->fields.size());
+    ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector batch, BatchOfKey(*key_schema_, key));
+    ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector stored_key, StoredKeys(batch, given));
+    return stored_->ShareOfBatch(stored_key, count);
+  }
+
  private:
   struct Scratch {
     std::vector<Cell> key;
@@ -192,13 +199,12 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
       stored_ = previous->stored_;
       return Status::OK();
     }
-    return OpenScopedLookup(physical.store(),
-                            {.columns = stored_columns_,
-                             .at = options.at,
-                             .by = by_key_ ? std::vector<std::string>() : stored_key_,
-                             .cache = options.cache,
-                             .refresh_interval = options.refresh_interval,
-                             .cache_bytes = options.cache_bytes},
+    LookupOptions stored = options;
+    stored.columns = stored_columns_;
+    stored.by = by_key_ ? std::vector<std::string>() : stored_key_;
+    stored.where.clear();
+    stored.predicate = {};
+    return OpenScopedLookup(physical.store(), std::move(stored),
                             {RowsOf({&table_->id, 1}), physical.metadata().store()})
         .Value(&stored_);
   }
@@ -299,6 +305,10 @@ class LogicalLookup final : public Lookup {
 
   std::shared_ptr<Executor> io_executor() const override {
     return physical_->store()->runtime().io_executor;
+  }
+  Result<int32_t> ShareOf(std::span<const Cell> key, int32_t count) const override {
+    const ReadPin pin;
+    return Current(pin).ShareOf(key, count);
   }
   Status Warm() override { return SharedTranslator()->stored().Warm(); }
   LookupStats stats() const override { return SharedTranslator()->stored().stats(); }

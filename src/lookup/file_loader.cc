@@ -39,6 +39,7 @@ bool FileLoader::Open(CachedFile& file) {
 
 bool FileLoader::TryMap(const PlanPtr& plan, const ServedFile& file, size_t keys) {
   CachedFile& cached = *file.cached;
+  if (!plan->Keeps(*file.bucket)) return cached.is_mapped();
   if (Open(cached)) return true;
   const int64_t work = static_cast<int64_t>(keys) * kRowsPerColdKey;
   const int64_t earlier_work = cached.AddColdWork(work);
@@ -56,7 +57,7 @@ bool FileLoader::TryMap(const PlanPtr& plan, const ServedFile& file, size_t keys
 }
 
 Status FileLoader::Build(const LookupPlan& plan, const ServedFile& file, int64_t idle_before_ms) {
-  if (Open(*file.cached)) return Status::OK();
+  if (!plan.Keeps(*file.bucket) || Open(*file.cached)) return Status::OK();
   const CachedFile::BuildPlan build{.directory = plan.directory.get(),
                                     .idle_before_ms = idle_before_ms,
                                     .estimated_bytes = EstimateBytes(plan.format, *file.meta),
@@ -88,7 +89,7 @@ Status FileLoader::BuildAll(const LookupPlan& plan, std::span<const ServedFile> 
                             int64_t since_ms) {
   // First, so that what is on disk counts as used and is not evicted for the rest.
   for (const ServedFile& file : files) {
-    if (Open(*file.cached)) file.cached->RecordUse();
+    if (plan.Keeps(*file.bucket) && Open(*file.cached)) file.cached->RecordUse();
   }
   constexpr size_t kMostAtOnce = 4;  // Each holds a reader's buffers.
   std::atomic<size_t> next{0};
@@ -101,7 +102,7 @@ Status FileLoader::BuildAll(const LookupPlan& plan, std::span<const ServedFile> 
 }
 
 void FileLoader::BuildLater(const PlanPtr& plan, const ServedFile& file, Urgency urgency) {
-  if (file.cached->is_mapped()) return;
+  if (file.cached->is_mapped() || !plan->Keeps(*file.bucket)) return;
   {
     const MutexLock lock(mutex_);
     if (!queued_.insert(file.cached.get()).second) return;

@@ -42,16 +42,23 @@ Result<arrow::ArrayVector> CastKeys(std::span<const Field> fields, std::span<con
   return cast;
 }
 
-Result<Lookup::Outcome> ProbeOneAsBatch(
-    const arrow::Schema& key_schema, std::span<const Cell> key, LookupRow& row,
-    absl::FunctionRef<Result<LookupResult>(const arrow::ArrayVector&)> probe) {
+Result<arrow::ArrayVector> BatchOfKey(const arrow::Schema& key_schema, std::span<const Cell> key) {
   if (std::ssize(key) != key_schema.num_fields()) {
     return WrongKeySize(key_schema.field_names(), key.size());
   }
   arrow::ArrayVector columns(key.size());
-  bool fits = true;  // A value that does not fit becomes null, but must not find a null tag's row.
   for (int part = 0; part < std::ssize(key); ++part) {
     ARROW_ASSIGN_OR_RAISE(columns[part], KeyArrayOf(key[part], key_schema.field(part)->type()));
+  }
+  return columns;
+}
+
+Result<Lookup::Outcome> ProbeOneAsBatch(
+    const arrow::Schema& key_schema, std::span<const Cell> key, LookupRow& row,
+    absl::FunctionRef<Result<LookupResult>(const arrow::ArrayVector&)> probe) {
+  ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector columns, BatchOfKey(key_schema, key));
+  bool fits = true;  // A value that does not fit must not find a null tag's row.
+  for (size_t part = 0; part < key.size(); ++part) {
     fits &= columns[part]->IsValid(0) || std::holds_alternative<std::monostate>(key[part]);
   }
   ARROW_ASSIGN_OR_RAISE(const LookupResult result, probe(columns));

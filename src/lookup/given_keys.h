@@ -15,6 +15,9 @@ namespace tarn {
 Result<arrow::ArrayVector> CastKeys(std::span<const Field> fields, std::span<const int> key,
                                     const arrow::ArrayVector& keys);
 
+/// One key as a batch. A value that does not fit becomes null.
+Result<arrow::ArrayVector> BatchOfKey(const arrow::Schema& key_schema, std::span<const Cell> key);
+
 /// Lookup::ProbeOne() for any key, by giving `probe` a batch of one.
 Result<Lookup::Outcome> ProbeOneAsBatch(
     const arrow::Schema& key_schema, std::span<const Cell> key, LookupRow& row,

@@ -36,6 +36,10 @@ Result<LookupResult> Lookup::Find(const arrow::RecordBatch& keys) {
   return Find(columns);
 }
 
+Result<int32_t> Lookup::ShareOf(std::span<const Cell> /*key*/, int32_t /*count*/) const {
+  return Unsupported("this lookup cannot tell which share holds a key");
+}
+
 void Lookup::FindAsync(arrow::ArrayVector keys, std::function<void(Result<LookupResult>)> done) {
   Result<LookupResult> warm = Probe(keys, Wait::kAllOrNone);
   if (!warm.ok() || warm->pending.empty()) return done(std::move(warm));

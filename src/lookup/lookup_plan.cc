@@ -39,6 +39,16 @@ Result<Columns> KeyOf(const Layout& layout, const LookupOptions& options) {
   return key;
 }
 
+Status CheckShare(const LookupPlan& plan) {
+  const auto [index, count] = plan.share;
+  if (index < 0 || index >= count) {
+    return Invalid("there is no share {} of {}: they are numbered from 0", index, count);
+  }
+  if (count == 1 || !plan.secondary) return Status::OK();
+  return Unsupported("a share of {} can be looked up only by its key, or the first columns of that",
+                     plan.layout().root);
+}
+
 LookupPlan::KeyParts PartsOf(const LookupPlan& plan, const Columns& columns) {
   return {PositionsIn(plan.primary_key, columns), plan.layout().TypesOf(columns)};
 }
@@ -92,6 +102,8 @@ Result<PlanPtr> LookupPlan::Make(TableView view, const LookupOptions& options) {
   plan->key_schema = layout.SchemaOf(plan->key);
   plan->secondary = !std::ranges::is_permutation(plan->key, layout.primary_key);
   plan->full_cache = plan->secondary || options.cache == CacheMode::kFull;
+  plan->share = options.share;
+  ARROW_RETURN_NOT_OK(CheckShare(*plan));
   ARROW_ASSIGN_OR_RAISE(const Columns output, layout.Resolve(options.columns));
   ARROW_ASSIGN_OR_RAISE(plan->filter,
                         Filter::Parse(options.where, layout.schema.fields, options.predicate));

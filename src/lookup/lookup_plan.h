@@ -44,6 +44,7 @@ struct LookupPlan {
   std::shared_ptr<CacheDirectory> directory;
   bool full_cache = false;
   bool follows = false;  ///< The table, rather than staying at one snapshot.
+  LookupShare share;
 
   Columns key;  ///< What callers give.
   SchemaPtr key_schema;
@@ -70,6 +71,9 @@ struct LookupPlan {
   std::vector<int> plain_key_widths;
 
   const Layout& layout() const { return *view.layout; }
+
+  /// Whether this bucket's rows may be cached.
+  bool Keeps(const BucketId& bucket) const { return bucket.bucket % share.count == share.index; }
 
   /// `columns` must be in the key or in `format`. The result is valid while the plan lives.
   Projection Project(Columns columns) const;

@@ -7,6 +7,7 @@
 #include <array>
 #include <numeric>
 
+#include "format/binary_row.h"
 #include "lookup/batch_probe.h"
 #include "lookup/given_keys.h"
 #include "lookup/refresher.h"
@@ -14,6 +15,7 @@
 #include "lookup/single_probe.h"
 #include "table/read/scan.h"
 #include "table/read/stored_column.h"
+#include "util/text.h"
 
 namespace tarn {
 namespace {
@@ -62,6 +64,22 @@ Result<LookupResult> AllPending(const Version& version, const SchemaPtr& schema,
   ARROW_ASSIGN_OR_RAISE(const auto none, arrow::AllocateEmptyBitmap(keys));
   result.found = std::make_shared<arrow::BooleanArray>(keys, none);
   return result;
+}
+
+// The table's number of buckets, if a key tells which of them it is in.
+Result<int32_t> BucketsToShare(const LookupPlan& plan, int32_t shares) {
+  const Layout& layout = plan.layout();
+  if (shares < 1) return Invalid("a table has at least one share, not {}", shares);
+  if (!layout.keyed() || layout.dynamic_buckets()) {
+    return Unsupported("a key does not tell its share of {}, which has no fixed buckets by key",
+                       layout.root);
+  }
+  for (const int column : layout.bucket_key) {
+    if (std::ranges::count(plan.key, column) > 0) continue;
+    return Unsupported("a key without {} does not tell its share of {}",
+                       Quote(layout.schema.fields[column].name), layout.root);
+  }
+  return layout.buckets;
 }
 
 // The columns that a Lookup takes from a shared Refresher, whose own plan returns them all.
@@ -223,6 +241,27 @@ class TableLookup final : public ScopedLookup {
   }
 
   std::shared_ptr<Executor> io_executor() const override { return location_.runtime.io_executor; }
+
+  Result<int32_t> ShareOf(std::span<const Cell> key, int32_t count) const override {
+    const ReadPin pin;
+    const LookupPlan& plan = refresher().Current(pin).plan();
+    ARROW_ASSIGN_OR_RAISE(const int32_t buckets, BucketsToShare(plan, count));
+    if (const auto bucket = BucketOfPlainKey(plan, key, buckets)) return *bucket % count;
+    ARROW_ASSIGN_OR_RAISE(const auto batch, BatchOfKey(*plan.key_schema, key));
+    return ShareOfBatch(batch, count);
+  }
+
+  Result<int32_t> ShareOfBatch(const arrow::ArrayVector& key, int32_t count) const override {
+    const ReadPin pin;
+    const LookupPlan& plan = refresher().Current(pin).plan();
+    const Layout& layout = plan.layout();
+    ARROW_ASSIGN_OR_RAISE(const int32_t buckets, BucketsToShare(plan, count));
+    ARROW_ASSIGN_OR_RAISE(const auto cast, CastKeys(layout.schema.fields, plan.key, key));
+    int32_t hash = 0;
+    HashRows(plan.bucket_key.types,
+             LookupPlan::KeyParts{PositionsIn(plan.key, layout.bucket_key)}.Of(cast), {&hash, 1});
+    return BucketOfHash(hash, buckets) % count;
+  }
 
   LookupStats stats() const override {
     LookupStats stats;

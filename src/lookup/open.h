@@ -32,6 +32,9 @@ class ScopedLookup : public Lookup {
   virtual Result<LookupResult> ProbeCurrent(const arrow::ArrayVector& keys, Wait wait) = 0;
   virtual Result<Outcome> ProbeOneCurrent(std::span<const Cell> key, LookupRow& row, Wait wait) = 0;
 
+  /// ShareOf() for a batch of one key.
+  virtual Result<int32_t> ShareOfBatch(const arrow::ArrayVector& key, int32_t count) const = 0;
+
   /// After CatchUp() gave false.
   virtual Result<LookupResult> LeavePending(const arrow::ArrayVector& keys) const = 0;
 };

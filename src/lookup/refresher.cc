@@ -38,7 +38,8 @@ bool SameCommit(const Snapshot& left, const Snapshot& right) {
 class SharedRefreshers {
  public:
   using Key = std::tuple<std::string, Storage*, Clock*, Executor*, Executor*, Timer*, std::string,
-                         CacheMode, std::optional<milliseconds>, std::optional<int64_t>>;
+                         CacheMode, std::optional<milliseconds>, std::optional<int64_t>,
+                         std::optional<int64_t>, std::optional<milliseconds>, LookupShare>;
 
   static Key KeyOf(const TableStore& store, const LookupOptions& options) {
     const Runtime& runtime = store.location().runtime;
@@ -51,7 +52,10 @@ class SharedRefreshers {
             runtime.cache_directory,
             options.cache,
             options.refresh_interval,
-            options.cache_bytes};
+            options.cache_bytes,
+            options.memory_bytes,
+            options.refresh_deadline,
+            options.share};
   }
 
   // Null if there is none.
@@ -89,9 +93,8 @@ Result<std::shared_ptr<Refresher>> Refresher::OpenShared(
     const std::shared_ptr<TableStore>& metadata) {
   auto& shared = PerProcess<SharedRefreshers>();
   const SharedRefreshers::Key key = SharedRefreshers::KeyOf(*store, options);
-  const LookupOptions whole_table{.cache = options.cache,
-                                  .refresh_interval = options.refresh_interval,
-                                  .cache_bytes = options.cache_bytes};
+  LookupOptions whole_table = options;
+  whole_table.columns.clear();
   while (true) {
     if (std::shared_ptr<Refresher> running = shared.Find(key)) {
       ARROW_RETURN_NOT_OK(running->Refresh());

@@ -216,6 +216,12 @@ template <typename Kernel>
 
 }  // namespace
 
+std::optional<int32_t> BucketOfPlainKey(const LookupPlan& plan, std::span<const Cell> key,
+                                        int32_t buckets) {
+  PlainKey plain;
+  return plain.Read(plan, key) ? std::optional(plain.BucketAmong(plan, buckets)) : std::nullopt;
+}
+
 Outcome ProbeSingle(const Version& version, const LookupPlan::Projection& output,
                     std::span<const Cell> key, LookupRow& row) {
   return WithKernel(

@@ -13,4 +13,8 @@ namespace tarn {
 Lookup::Outcome ProbeSingle(const Version& version, const LookupPlan::Projection& output,
                             std::span<const Cell> key, LookupRow& row);
 
+/// The key's bucket among `buckets`, or nothing if it is not a plain key.
+std::optional<int32_t> BucketOfPlainKey(const LookupPlan& plan, std::span<const Cell> key,
+                                        int32_t buckets);
+
 }  // namespace tarn
