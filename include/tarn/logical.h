@@ -110,6 +110,8 @@ struct SeriesQuery {
   int64_t last_ms = std::numeric_limits<int64_t>::max();   ///< Inclusive.
   /// Asked once per series, with labels by name. Empty to take all.
   std::function<bool(std::string_view metric, std::span<const Label> labels)> wanted;
+  /// Labels that every wanted series is known to have. They spare reading other series.
+  std::vector<Label> known_labels;
 };
 
 // Logical tables

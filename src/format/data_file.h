@@ -63,6 +63,7 @@ struct DataFileOptions {
   std::string compression = "zstd";  ///< `file.compression`
   int zstd_level = 1;
   int64_t row_group_bytes = int64_t{32} << 20;
+  int64_t page_bytes = 64 << 10;  ///< Parquet's, before compression.
   /// The first column rises through the file, so it gets no dictionary and suits deltas.
   bool sorted = false;
 };

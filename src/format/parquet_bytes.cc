@@ -14,7 +14,8 @@ namespace {
 
 constexpr int64_t kTrailerBytes = 8;  // The footer's length, then the magic.
 constexpr int64_t kSmallFileBytes = 128 << 10;
-constexpr int64_t kFreeHoleBytes = 4 << 10;
+constexpr int64_t kFreeLocalHoleBytes = 4 << 10;
+constexpr int64_t kFreeRemoteHoleBytes = 64 << 10;
 constexpr int64_t kMaxHoleBytes = 1 << 20;
 constexpr int64_t kMaxRequestBytes = 8 << 20;
 
@@ -27,14 +28,15 @@ int64_t TailBytes(int64_t file_bytes) {
 }
 
 // A hole is read through only if it is no larger than what follows, which bounds the waste.
-bool Joins(const ByteRange& request, const ByteRange& next) {
-  return next.offset - EndOf(request) <= std::clamp(next.length, kFreeHoleBytes, kMaxHoleBytes) &&
+bool Joins(const ByteRange& request, const ByteRange& next, int64_t free_hole_bytes) {
+  return next.offset - EndOf(request) <= std::clamp(next.length, free_hole_bytes, kMaxHoleBytes) &&
          EndOf(next) - request.offset <= kMaxRequestBytes;
 }
 
 }  // namespace
 
-Result<ParquetBytes> ParquetBytes::Open(InputFilePtr file, std::shared_ptr<Executor> executor) {
+Result<ParquetBytes> ParquetBytes::Open(InputFilePtr file, bool is_local,
+                                        std::shared_ptr<Executor> executor) {
   const Result<int64_t> size = file->GetSize();
   ARROW_RETURN_NOT_OK(FromStorage(size.status()));
   ParquetBytes bytes;
@@ -43,6 +45,7 @@ Result<ParquetBytes> ParquetBytes::Open(InputFilePtr file, std::shared_ptr<Execu
   bytes.file_ = std::move(file);
   bytes.executor_ = std::move(executor);
   bytes.size_ = *size;
+  bytes.free_hole_bytes_ = is_local ? kFreeLocalHoleBytes : kFreeRemoteHoleBytes;
   return bytes;
 }
 
@@ -84,7 +87,9 @@ Result<std::vector<BufferPtr>> ParquetBytes::Fetch(std::span<const ByteRange> ra
   std::vector<ByteRange> requests;
   std::vector<size_t> request_of(ranges.size());
   for (const size_t i : missing) {
-    if (requests.empty() || !Joins(requests.back(), ranges[i])) requests.push_back(ranges[i]);
+    if (requests.empty() || !Joins(requests.back(), ranges[i], free_hole_bytes_)) {
+      requests.push_back(ranges[i]);
+    }
     ByteRange& request = requests.back();
     request.length = std::max(request.length, EndOf(ranges[i]) - request.offset);
     request_of[i] = requests.size() - 1;

@@ -19,7 +19,8 @@ using ByteRange = arrow::io::ReadRange;
 /// A file and its last bytes, which hold the footer and often the page index. Thread-safe.
 class ParquetBytes {
  public:
-  static Result<ParquetBytes> Open(InputFilePtr file, std::shared_ptr<Executor> executor);
+  static Result<ParquetBytes> Open(InputFilePtr file, bool is_local,
+                                   std::shared_ptr<Executor> executor);
 
   int64_t size() const { return size_; }
   const std::shared_ptr<Executor>& executor() const { return executor_; }
@@ -37,6 +38,7 @@ class ParquetBytes {
   InputFilePtr file_;
   std::shared_ptr<Executor> executor_;
   int64_t size_ = 0;
+  int64_t free_hole_bytes_ = 0;  // Reading through so many costs less than another request.
   BufferPtr tail_;
 };
 

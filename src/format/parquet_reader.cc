@@ -15,6 +15,7 @@
 
 #include "format/parquet_bytes.h"
 #include "format/parquet_column.h"
+#include "storage/path.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -71,15 +72,17 @@ ChunkPlan PlanChunk(ByteRange chunk, int64_t rows, std::span<const Page> pages,
     return plan;
   }
   plan.Add({chunk.offset, pages[0].bytes.offset - chunk.offset});  // The dictionary, if any.
-  auto span = spans.begin();
-  for (const Page& page : pages) {
-    while (span != spans.end() && span->end <= page.rows.begin) ++span;
-    if (span == spans.end()) break;
-    if (span->begin >= page.rows.end) continue;
-    plan.Add(page.bytes);
-    if (plan.rows.empty() || plan.rows.back().end != page.rows.begin)
-      plan.rows.push_back(page.rows);
-    plan.rows.back().end = page.rows.end;
+  auto page = pages.begin();
+  for (const RowRange& span : spans) {
+    page = std::partition_point(page, pages.end(),
+                                [&](const Page& it) { return it.rows.end <= span.begin; });
+    for (; page != pages.end() && page->rows.begin < span.end; ++page) {
+      plan.Add(page->bytes);
+      if (plan.rows.empty() || plan.rows.back().end != page->rows.begin) {
+        plan.rows.push_back(page->rows);
+      }
+      plan.rows.back().end = page->rows.end;
+    }
   }
   return plan;
 }
@@ -161,8 +164,12 @@ class ParquetReader final : public DataFileReader,
   }
 
  private:
-  // The bytes of a row group's offset indexes, by chunk; empty where a chunk has none.
-  using OffsetIndexes = std::shared_ptr<const std::vector<BufferPtr>>;
+  // A chunk's offset index, parsed at its first use. Both parts are empty if it has none.
+  struct OffsetIndex {
+    BufferPtr bytes;
+    std::optional<std::vector<Page>> pages;  // Set once, under `mutex_`.
+  };
+  using OffsetIndexes = std::shared_ptr<std::vector<OffsetIndex>>;  // A row group's, by chunk.
 
   int64_t RowsIn(int group) const { return groups_[group].end - groups_[group].begin; }
 
@@ -202,7 +209,7 @@ class ParquetReader final : public DataFileReader,
     // The offset indexes come in the same round trip, since a read of some pages follows.
     std::vector<ByteRange> ranges = {{location->offset, location->length}};
     ARROW_ASSIGN_OR_RAISE(const auto fetched, FetchOffsetIndexes(group, std::move(ranges)));
-    ARROW_ASSIGN_OR_RAISE(const std::vector<Page> pages,
+    ARROW_ASSIGN_OR_RAISE(const std::span<const Page> pages,
                           PagesOf(group, stored.column_index, *fetched.first));
     const auto index =
         parquet::ColumnIndex::Make(*metadata_->schema()->Column(stored.column_index),
@@ -238,7 +245,8 @@ class ParquetReader final : public DataFileReader,
     }
     ARROW_ASSIGN_OR_RAISE(std::vector<BufferPtr> buffers, bytes_.Fetch(ranges));
     if (!indexes) {
-      indexes = std::make_shared<std::vector<BufferPtr>>(buffers.begin() + asked, buffers.end());
+      indexes = std::make_shared<std::vector<OffsetIndex>>();
+      for (BufferPtr& bytes : std::span(buffers).subspan(asked)) indexes->push_back({bytes});
       const MutexLock lock(mutex_);
       offset_indexes_[group] = indexes;
     }
@@ -246,9 +254,19 @@ class ParquetReader final : public DataFileReader,
     return std::pair(std::move(indexes), std::move(buffers));
   }
 
-  Result<std::vector<Page>> PagesOf(int group, int chunk_index,
-                                    const std::vector<BufferPtr>& offset_indexes) const {
-    const arrow::Buffer& bytes = *offset_indexes[chunk_index];
+  // The result lives as long as `indexes`.
+  Result<std::span<const Page>> PagesOf(int group, int chunk_index,
+                                        std::vector<OffsetIndex>& indexes) const {
+    OffsetIndex& index = indexes[chunk_index];
+    const MutexLock lock(mutex_);
+    if (!index.pages) {
+      ARROW_ASSIGN_OR_RAISE(index.pages, ParsePages(group, chunk_index, *index.bytes));
+    }
+    return std::span<const Page>(*index.pages);
+  }
+
+  Result<std::vector<Page>> ParsePages(int group, int chunk_index,
+                                       const arrow::Buffer& bytes) const {
     std::vector<Page> pages;
     if (bytes.size() == 0) return pages;
     const ByteRange chunk = BytesOf(*Chunk(group, chunk_index));
@@ -281,7 +299,7 @@ class ParquetReader final : public DataFileReader,
     for (const ParquetColumn* leaf : leaves) {
       const ByteRange chunk = BytesOf(*Chunk(group, leaf->chunk_index()));
       ARROW_RETURN_NOT_OK(bytes_.Check(chunk));
-      std::vector<Page> pages;
+      std::span<const Page> pages;
       if (indexes) {
         ARROW_ASSIGN_OR_RAISE(pages, PagesOf(group, leaf->chunk_index(), *indexes));
       }
@@ -375,7 +393,7 @@ Result<std::shared_ptr<DataFileReader>> OpenParquetReader(InputFilePtr file,
                                                           std::shared_ptr<Executor> executor) {
   return WhileReading(path, [&]() -> Result<std::shared_ptr<DataFileReader>> {
     ARROW_ASSIGN_OR_RAISE(ParquetBytes bytes,
-                          ParquetBytes::Open(std::move(file), std::move(executor)));
+                          ParquetBytes::Open(std::move(file), IsLocal(path), std::move(executor)));
     auto reader = std::make_shared<ParquetReader>(std::move(bytes), path);
     ARROW_RETURN_NOT_OK(reader->ReadFooter());
     return reader;

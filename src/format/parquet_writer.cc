@@ -27,7 +27,6 @@
 namespace tarn {
 namespace {
 
-constexpr int64_t kPageBytes = 64 << 10;
 constexpr int64_t kPageRows = 8192;
 constexpr int64_t kDictionaryBytes = 96 << 10;
 constexpr int64_t kRowGroupRows = int64_t{1} << 21;
@@ -202,7 +201,7 @@ class ParquetWriter final : public DataFileWriter {
       const arrow::RecordBatch* first, std::span<const int64_t> column_bytes) const {
     parquet::WriterProperties::Builder builder;
     builder.compression(codec_)
-        ->data_pagesize(kPageBytes)
+        ->data_pagesize(options_.page_bytes)
         ->max_rows_per_page(kPageRows)
         ->dictionary_pagesize_limit(kDictionaryBytes)
         ->max_row_group_length(kRowGroupRows)
@@ -219,7 +218,8 @@ class ParquetWriter final : public DataFileWriter {
       widest = std::max(widest, column_bytes[i] / column.length());
     }
     // A page can end only between two of the library's batches.
-    return builder.write_batch_size(std::clamp<int64_t>(kPageBytes / widest, 16, 1024))->build();
+    const int64_t batch_rows = std::clamp<int64_t>(options_.page_bytes / widest + 1, 16, 1024);
+    return builder.write_batch_size(batch_rows)->build();
   }
 
   // Encodings are fixed for the whole file, so it starts when there are rows to judge by.

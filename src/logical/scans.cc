@@ -20,12 +20,16 @@ Filter KeyPrefixOf(const Descriptor& table, const Filter& filter) {
     if (!values || values->size() != 1) break;
     AppendTagValue(number, values->front(), prefix);
   }
-  if (prefix.empty()) return {};
-  // What follows is a tag's number, which is below 0xFFFF.
-  return Filter::InRanges(kKeyPosition, {{prefix, prefix + "\xff\xff"}});
+  return KeysStartingWith(prefix);
 }
 
 }  // namespace
+
+Filter KeysStartingWith(const std::string& tags) {
+  if (tags.empty()) return {};
+  // What follows is a tag's number, which is below 0xFFFF.
+  return Filter::InRanges(kKeyPosition, {{tags, tags + "\xff\xff"}});
+}
 
 Filter OnPhysicalColumns(const Descriptor& table, const Filter& filter, const Layout& physical) {
   Columns columns = filter.Columns();

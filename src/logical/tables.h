@@ -18,6 +18,9 @@ Result<RowEdit> TranslateLogicalEdit(const DescriptorPtr& table, TableView& view
                                      const Predicate& predicate, const std::string& where,
                                      const BatchPtr& values);
 
+/// A filter on physical rows: those whose key starts with these encoded tags.
+Filter KeysStartingWith(const std::string& tags);
+
 /// As much of `filter` as can be tested on physical columns. That is all of it unless it names a
 /// column that NeedsDecoding().
 Filter OnPhysicalColumns(const Descriptor& table, const Filter& filter, const Layout& physical);

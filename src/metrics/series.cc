@@ -2,10 +2,13 @@
 #include <absl/container/flat_hash_map.h>
 #include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
+#include <arrow/type_traits.h>
 
 #include <algorithm>
+#include <set>
 
 #include "format/column_view.h"
+#include "logical/tables.h"
 #include "logical/tag_key.h"
 #include "metrics/samples.h"
 
@@ -85,6 +88,18 @@ class SeriesAssembler {
   std::vector<double> values_;
 };
 
+// What the stored key of every series with these labels starts with.
+std::string KeyStartOf(const Descriptor& table, std::span<const Label> labels) {
+  std::string start;
+  for (int number = 0; number < std::ssize(table.tags); ++number) {
+    const Field& tag = table.fields[table.tags[number]];
+    const auto label = std::ranges::find(labels, std::string_view(tag.name), &Label::name);
+    if (label == labels.end() || !arrow::is_binary_like(ToArrow(tag.type)->id())) break;
+    logical::AppendTag(number, label->value, start);
+  }
+  return start;
+}
+
 Status VisitSeries(Physical& physical, const SeriesQuery& query,
                    const std::function<Status(const Series&)>& visit) {
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, physical.store()->history().Latest());
@@ -95,6 +110,7 @@ Status VisitSeries(Physical& physical, const SeriesQuery& query,
 
   ScanQuery scan{{view, snapshot}, view.layout->primary_key};
   std::vector<int64_t> ids;
+  std::set<std::string> key_starts;
   absl::flat_hash_map<int64_t, SeriesAssembler::Metric> metrics;
   for (const DescriptorPtr& table : tables) {
     const int value = table ? ValueColumnOf(*table) : -1;
@@ -104,6 +120,7 @@ Status VisitSeries(Physical& physical, const SeriesQuery& query,
     scan.columns = Union(std::move(scan.columns), slot);
     metrics[table->id] = {table, PositionsIn(scan.columns, slot)[0]};
     ids.push_back(table->id);
+    key_starts.insert(KeyStartOf(*table, query.known_labels));
   }
   if (ids.empty()) return Status::OK();
 
@@ -112,6 +129,9 @@ Status VisitSeries(Physical& physical, const SeriesQuery& query,
        Predicate::Compare(logical::kTimeColumn, Predicate::kGreaterOrEqual, query.first_ms),
        Predicate::Compare(logical::kTimeColumn, Predicate::kLessOrEqual, query.last_ms)});
   ARROW_ASSIGN_OR_RAISE(scan.filter, Filter::Bind(wanted, view.layout->schema.fields));
+  if (key_starts.size() == 1) {
+    scan.filter = logical::KeysStartingWith(*key_starts.begin()).And(scan.filter);
+  }
   ARROW_ASSIGN_OR_RAISE(BatchStream rows, scan.PlanAndRead());
   SeriesAssembler assembler(metrics, query, visit);
   ARROW_RETURN_NOT_OK(

@@ -136,6 +136,10 @@ Result<HttpReply> AnswerRead(ServerState& state, std::string_view table, std::st
                        .wanted = [&](std::string_view, std::span<const Label> labels) {
                          return LabelsMatch(query, labels);
                        }};
+    for (const LabelMatcher& matcher : query.of_labels) {
+      if (matcher.type != LabelMatcher::kEqual || matcher.value.empty()) continue;
+      wanted.known_labels.push_back({matcher.name, matcher.value});
+    }
     ARROW_ASSIGN_OR_RAISE(wanted.metrics, MetricsFor(query, *tables));
     ProtoWriter result;
     ARROW_RETURN_NOT_OK(tables->ReadSeries(wanted, [&](const Series& series) {

@@ -103,7 +103,7 @@ Aws::S3::S3ClientConfiguration Configure(const S3Options& options) {
   config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(/*maxRetries=*/0);
   config.connectTimeoutMs = 3000;
   config.requestTimeoutMs = std::chrono::milliseconds(options.stall_timeout).count();
-  config.maxConnections = 64;
+  config.maxConnections = 256;
   config.disableExpectHeader = true;  // It costs a round trip.
   return config;
 }

@@ -1,5 +1,4 @@
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -10,6 +9,7 @@
 
 #include "tarn/runtime.h"
 #include "util/fork.h"
+#include "util/machine.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
 #include "util/text.h"
@@ -102,12 +102,11 @@ int DefaultThreads() {
       return static_cast<int>(std::clamp<int64_t>(*count, 1, kMostThreads));
     }
   }
-  cpu_set_t usable;
-  if (sched_getaffinity(0, sizeof(usable), &usable) == 0) return CPU_COUNT(&usable);
-  return static_cast<int>(std::thread::hardware_concurrency());
+  return Machine().cores;
 }
 
-int IoThreads() { return kConcurrentRequests; }
+// They start only as they are needed, and mostly wait. A batch of cold keys uses them all.
+int IoThreads() { return 4 * kConcurrentRequests; }
 
 template <int (*Threads)()>
 std::shared_ptr<Executor> SharedPool() {

@@ -168,6 +168,15 @@ Result<RowRanges> FileReader::PruneToKeys(const arrow::RecordBatch& keys, RowRan
 
 Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ranges,
                                      Pace pace) const {
+  return Read(columns, std::move(ranges), pace, state_->layout->keyed());
+}
+
+Result<BatchStream> FileReader::ReadValues(std::span<const int> columns, RowRanges ranges) const {
+  return Read(columns, std::move(ranges), Pace::kFrugal, /*versions=*/false);
+}
+
+Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ranges, Pace pace,
+                                     bool versions) const {
   const Layout& layout = *state_->layout;
   const DataFileMeta& meta = *state_->meta;
   ARROW_ASSIGN_OR_RAISE(const Row partition,
@@ -192,7 +201,7 @@ Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ran
                             arrow::MakeArrayOfNull(ToArrow(type), 1));
     }
   }
-  if (layout.keyed()) {
+  if (versions) {
     if (layout.orders_by_snapshot && !meta.source) {
       return Unsupported("{} is too old for sequence.snapshot-ordering", state_->path);
     }
@@ -206,16 +215,16 @@ Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ran
   }
 
   ARROW_ASSIGN_OR_RAISE(BatchStream stored, state_->file->Read(fetched, std::move(ranges), pace));
-  SchemaPtr schema = layout.keyed() ? VersionSchema(layout, columns) : layout.SchemaOf(columns);
+  SchemaPtr schema = versions ? VersionSchema(layout, columns) : layout.SchemaOf(columns);
   return MapStream(std::move(stored),
-                   [state = state_, sources = std::move(sources),
+                   [state = state_, versions, sources = std::move(sources),
                     schema = std::move(schema)](const BatchPtr& batch) mutable -> Result<BatchPtr> {
                      std::vector<ArrayPtr> arrays(sources.size());
                      for (size_t i = 0; i < sources.size(); ++i) {
                        ARROW_ASSIGN_OR_RAISE(arrays[i], At(state->path, sources[i].Take(*batch)));
                      }
                      auto rows = arrow::RecordBatch::Make(schema, batch->num_rows(), arrays);
-                     if (state->layout->keyed()) {
+                     if (versions) {
                        ARROW_RETURN_NOT_OK(At(state->path, CheckKinds(*rows)));
                      }
                      return rows;

@@ -25,16 +25,21 @@ class FileReader {
   Result<RowRanges> Prune(const Filter& filter, RowRanges ranges) const;
 
   /// Those of `ranges` in which statistics leave room for one of `keys`: a sorted batch whose
-  /// columns are the layout's sort key.
+  /// columns are the layout's sort key, or the first of those.
   Result<RowRanges> PruneToKeys(const arrow::RecordBatch& keys, RowRanges ranges) const;
 
   /// Version batches from a keyed table, plain rows from an append table.
   Result<BatchStream> Read(std::span<const int> columns, RowRanges ranges,
                            Pace pace = Pace::kFrugal) const;
 
+  /// Plain rows from either kind of table.
+  Result<BatchStream> ReadValues(std::span<const int> columns, RowRanges ranges) const;
+
  private:
   struct State;
   explicit FileReader(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  Result<BatchStream> Read(std::span<const int> columns, RowRanges ranges, Pace pace,
+                           bool versions) const;
 
   std::shared_ptr<const State> state_;
 };

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "storage/path.h"
 #include "table/merge/keys.h"
-#include "table/merge/versions.h"
 #include "table/read/bucket_reader.h"
 #include "table/read/file_reader.h"
-#include "table/read/row_ranges.h"
+#include "table/read/key_search.h"
 #include "util/parallel.h"
 
 namespace tarn {
@@ -21,31 +19,6 @@ struct Candidate {
   RowRanges live;
 };
 
-// What one file holds of the keys.
-struct Matches {
-  BatchPtr rows;
-  std::vector<uint32_t> keys;
-  std::vector<int64_t> positions;
-};
-
-// Turns the number of a row among those read into its position in the file. Numbers must rise.
-class PositionCursor {
- public:
-  explicit PositionCursor(const RowRanges& ranges) : range_(ranges.begin()) {}
-
-  int64_t operator()(int64_t number) {
-    while (number - skipped_ >= range_->end - range_->begin) {
-      skipped_ += range_->end - range_->begin;
-      ++range_;
-    }
-    return range_->begin + (number - skipped_);
-  }
-
- private:
-  RowRanges::const_iterator range_;
-  int64_t skipped_ = 0;
-};
-
 }  // namespace
 
 struct KeyReader::State {
@@ -56,63 +29,24 @@ struct KeyReader::State {
   std::vector<Candidate> candidates;
 
   // For different candidates, from several threads at once.
-  Result<Matches> Search(Candidate& candidate, const arrow::RecordBatch& keys,
-                         const EncodedKeys& wanted) const {
-    Matches matches;
-    size_t next = wanted.LowerBound(candidate.keys.min);
-    const size_t end = wanted.LowerBound(candidate.keys.max + '\0', next);
-    if (next == end) {
+  Result<KeyMatches> Search(Candidate& candidate, const arrow::RecordBatch& keys,
+                            const EncodedKeys& wanted) const {
+    const size_t first = wanted.LowerBound(candidate.keys.min);
+    const size_t end = wanted.LowerBound(candidate.keys.max + '\0', first);
+    if (first == end) {
       candidate.reader.reset();  // Callers mostly move on through the keys.
-      return matches;
+      return KeyMatches();
     }
     if (!candidate.reader) {
       ARROW_ASSIGN_OR_RAISE(candidate.reader, FileReader::Open(view, bucket, candidate.file));
       candidate.live = candidate.reader->LiveRows(DeletedIn(deleted, *candidate.file));
     }
     const BatchPtr in_range =
-        keys.Slice(static_cast<int64_t>(next), static_cast<int64_t>(end - next));
-    ARROW_ASSIGN_OR_RAISE(const RowRanges ranges,
-                          candidate.reader->PruneToKeys(*in_range, candidate.live));
-    if (ranges.empty()) return matches;
-
-    // A page of keys may span many pages of values. So where few rows are wanted and a second
-    // read costs no round trip, the keys alone are read first.
-    constexpr int64_t kSparseRowsPerKey = 1024;
-    int64_t rows_in_pages = 0;
-    for (const RowRange& range : ranges) rows_in_pages += range.end - range.begin;
-    const bool keys_first = rows_in_pages > kSparseRowsPerKey * in_range->num_rows() &&
-                            IsLocal(candidate.file->external_path.value_or(view.store->root()));
-    const Columns& columns = keys_first ? view.layout->sort_key : merger.columns();
-
-    const std::vector<int> key = PositionsIn(columns, view.layout->sort_key);
-    PositionCursor position_of(ranges);
-    int64_t rows_read = 0;
-    ARROW_ASSIGN_OR_RAISE(BatchStream stored, candidate.reader->Read(columns, ranges));
-    BatchStream matching = MapStream(std::move(stored), [&](const BatchPtr& batch) {
-      const EncodedKeys present = EncodedKeys::Of(*batch, key);
-      std::vector<uint32_t> rows;
-      for (uint32_t row = 0; row < present.size() && next < end;) {
-        const int order = present.Compare(row, wanted, next);
-        if (order == 0) {
-          rows.push_back(row);
-          matches.keys.push_back(static_cast<uint32_t>(next));
-          matches.positions.push_back(position_of(rows_read + row));
-        }
-        if (order <= 0) ++row;
-        if (order >= 0) ++next;
-      }
-      rows_read += batch->num_rows();
-      return KeepRows(batch, rows);
-    });
-    if (keys_first) {
-      ARROW_RETURN_NOT_OK(ForEachBatch(matching, [](const BatchPtr&) { return Status::OK(); }));
-      RowRanges exact;
-      for (const int64_t position : matches.positions) Extend(exact, {position, position + 1});
-      if (exact.empty()) return matches;
-      ARROW_ASSIGN_OR_RAISE(matching, candidate.reader->Read(merger.columns(), std::move(exact)));
-    }
-    ARROW_ASSIGN_OR_RAISE(matches.rows,
-                          CollectStream(matching, VersionSchema(*view.layout, merger.columns())));
+        keys.Slice(static_cast<int64_t>(first), static_cast<int64_t>(end - first));
+    ARROW_ASSIGN_OR_RAISE(KeyMatches matches,
+                          SearchFile(view, *candidate.file, *candidate.reader, candidate.live,
+                                     *in_range, merger.columns()));
+    for (uint32_t& key : matches.keys) key += first;
     return matches;
   }
 };
@@ -136,7 +70,7 @@ KeyReader::~KeyReader() = default;
 Result<KeyReader::Found> KeyReader::FindVersions(const arrow::RecordBatch& keys) {
   const EncodedKeys wanted = EncodedKeys::Of(keys.columns());
   std::vector<Candidate>& candidates = state_->candidates;
-  std::vector<Matches> matches(candidates.size());
+  std::vector<KeyMatches> matches(candidates.size());
   ARROW_RETURN_NOT_OK(ParallelFor(
       *state_->view.runtime().executor, candidates.size(),
       [&](size_t i) { return state_->Search(candidates[i], keys, wanted).Value(&matches[i]); }));
@@ -145,7 +79,7 @@ Result<KeyReader::Found> KeyReader::FindVersions(const arrow::RecordBatch& keys)
   Found found;
   std::vector<uint32_t>& cursors = found.groups.ends;
   cursors.resize(wanted.size());
-  for (const Matches& match : matches) {
+  for (const KeyMatches& match : matches) {
     for (const uint32_t key : match.keys) ++cursors[key];
   }
   uint32_t total = 0;

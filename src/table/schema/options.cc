@@ -43,6 +43,7 @@ constexpr auto kSpecs = std::to_array<Spec>({
     Choice("file.compression", "zstd", "zstd,snappy,lz4,gzip,zlib,none,uncompressed"),
     {"file.compression.zstd-level", kCount, "1", -7},
     {"file.block-size", kBytes, "32 mb", 1},
+    {"parquet.page.size", kBytes, nullptr, 1},
     {"target-file-size", kBytes, nullptr, 1},
     {"metadata.stats-mode", kText, "truncate(16)"},
     Choice("manifest.format", "avro", "avro,orc"),
@@ -108,6 +109,7 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"tarn.orphans.grace", kDuration, "1 d"},
     // Lookups
     {"lookup.cache-max-disk-size", kBytes, nullptr, 1},
+    {"lookup.cache-max-memory-size", kBytes, nullptr, 1},
     {"lookup.continuous.discovery-interval", kDuration},
     // Tiering
     {"tarn.offload.path", kText},

@@ -89,6 +89,13 @@ class RollingWriter::OpenFile {
         columns_(layout_),
         stats_(layout_.all_columns.size(), ColumnStats{.null_count = 0}) {}
 
+  // A cold lookup decompresses one page of each column, so files that are looked up get small ones.
+  int64_t PageBytesFor(const FileTarget& target) const {
+    constexpr std::string_view kOption = "parquet.page.size";
+    if (layout_.options.Has(kOption)) return layout_.options.Number(kOption);
+    return layout_.keyed() && !target.changelog ? 8 << 10 : 64 << 10;
+  }
+
   Status Start(const FileTarget& target, Changes& changes) {
     const Options& options = layout_.options;
     const DataFileOptions format{
@@ -96,6 +103,7 @@ class RollingWriter::OpenFile {
         .compression = options.Text("file.compression"),
         .zstd_level = static_cast<int>(options.Number("file.compression.zstd-level")),
         .row_group_bytes = options.Number("file.block-size"),
+        .page_bytes = PageBytesFor(target),
         .sorted = layout_.keyed() && !options.Flag("data-file.thin-mode")};
     meta_.name = Format("{}-{}-0.{}", target.changelog ? "changelog" : "data",
                         NewUuid(*view_.runtime().random), format.format);
