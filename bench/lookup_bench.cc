@@ -14,8 +14,7 @@
 #include <future>
 #include <thread>
 
-#include "harness.h"
-#include "lookup_workload.h"
+#include "lookup_rig.h"
 #include "tarn/cache.h"
 #include "tarn/lookup.h"
 #include "tarn/maintenance.h"
@@ -24,20 +23,9 @@
 namespace tarn::bench {
 namespace {
 
-using Questions = std::vector<Question>;
-using Stopwatch = std::chrono::steady_clock;
-
-// How Tarn's table is laid out. The peers always have one sorted run.
-struct LookupTable {
-  const char* name;
-  Shape shape = Shape::kBase;
-  int runs = 1;  // Each over the whole range of keys, with its share of the rows.
-  int buckets = 1;
-};
-
-constexpr LookupTable kCompacted{"base"};
 constexpr LookupTable kFourRuns{.name = "4-runs", .runs = 4};
 constexpr LookupTable kEightBuckets{.name = "8-buckets", .buckets = 8};
+constexpr LookupTable kDynamic{.name = "32-dynamic-buckets", .buckets = -32};
 constexpr LookupTable kStringKeys{"string-keys", Shape::kStringKeys};
 constexpr LookupTable kTenColumns{"ten-columns", Shape::kTenColumns};
 
@@ -57,72 +45,11 @@ constexpr auto kLookupCases = std::to_array<LookupCase>({
     {"batch-hit-4-runs", &kFourRuns},
     {"batch-hit-8-buckets", &kEightBuckets},
     {"single-hit-8-buckets", &kEightBuckets, Draw::kUniform, true},
+    {"batch-hit-32-dynamic-buckets", &kDynamic},
     {"batch-hit-string-keys", &kStringKeys},
     {"single-hit-string-keys", &kStringKeys, Draw::kUniform, true},
     {"batch-hit-ten-columns", &kTenColumns},
 });
-
-double SecondsFrom(Stopwatch::time_point start) {
-  return std::chrono::duration<double>(Stopwatch::now() - start).count();
-}
-
-double Percentile(std::vector<double>& values, double share) {
-  std::ranges::sort(values);
-  return values[static_cast<size_t>(share * static_cast<double>(values.size() - 1))];
-}
-
-Status AskOne(const Answerer& answer, const Question& question, BatchPtr whole = nullptr) {
-  Checker checker(question, std::move(whole));
-  ARROW_RETURN_NOT_OK(answer(question.keys, checker));
-  return checker.Verdict();
-}
-
-// Keys per second: the median of five spells, after some batches that are compared in full.
-Result<double> KeysPerSecond(const Answerer& answer, const Questions& questions, Shape shape,
-                             int threads) {
-  for (const Question& question : std::span(questions).last(16)) {
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr whole, RowsOf(shape, question.numbers));
-    ARROW_RETURN_NOT_OK(AskOne(answer, question, question.stamps[0] == 0 ? nullptr : whole));
-  }
-  std::atomic<size_t> next{0};
-  std::vector<double> rates(5);
-  for (double& rate : rates) {
-    const size_t first = next;
-    const auto start = Stopwatch::now();
-    const auto work = [&] {
-      while (SecondsFrom(start) < 0.2) {
-        ARROW_RETURN_NOT_OK(AskOne(answer, questions[next++ % questions.size()]));
-      }
-      return Status::OK();
-    };
-    std::vector<std::future<Status>> others(threads - 1);
-    for (auto& other : others) other = std::async(std::launch::async, work);
-    ARROW_RETURN_NOT_OK(work());
-    for (auto& other : others) ARROW_RETURN_NOT_OK(other.get());
-    rate = static_cast<double>((next - first) * kKeysPerBatch) / SecondsFrom(start);
-  }
-  return Percentile(rates, 0.5);
-}
-
-Contender ContenderOf(const std::shared_ptr<Lookup>& lookup) {
-  const auto batch = [lookup](const ArrayPtr& keys, Checker& checker) -> Status {
-    ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find({keys}));
-    checker.See(*result.rows);
-    return Status::OK();
-  };
-  const auto single = [lookup](const ArrayPtr& keys, Checker& checker) -> Status {
-    const bool text = keys->type_id() == arrow::Type::STRING;
-    const auto* integers = keys->data()->GetValues<int64_t>(1);
-    LookupRow row;
-    for (int64_t key = 0; key < kKeysPerBatch; ++key) {
-      const Cell cell = text ? Cell(BytesAt(*keys, key)) : Cell(integers[key]);
-      ARROW_ASSIGN_OR_RAISE(const bool found, lookup->Get({&cell, 1}, row));
-      checker.See(found ? std::get<std::string_view>(row.cells.back()) : "");
-    }
-    return Status::OK();
-  };
-  return {batch, single};
-}
 
 // Watches how far the process's memory, less mapped files, rises above where it began.
 class HeapWatch {
@@ -152,13 +79,9 @@ class HeapWatch {
   std::jthread thread_;
 };
 
-class LookupBench {
+class LookupBench : LookupRig {
  public:
-  explicit LookupBench(const Context& context)
-      : context_(context),
-        rows_(context.rows.value_or(5'000'000)),
-        folder_(Format("{}/lookup-{}", context.directory, rows_)),
-        runtime_{.cache_directory = folder_ + "/cache"} {}
+  explicit LookupBench(const Context& context) : LookupRig(context) {}
 
   Status Run() {
     if (rows_ < kFourRuns.runs) return Invalid("--rows must be at least {}", kFourRuns.runs);
@@ -171,57 +94,18 @@ class LookupBench {
     }
     if (Wants("batch-hit-by")) ARROW_RETURN_NOT_OK(ByOtherColumn());
     if (Wants("latency")) ARROW_RETURN_NOT_OK(Latency());
+    ARROW_RETURN_NOT_OK(RunPastTheCache(context_));
+    ARROW_RETURN_NOT_OK(RunOtherKeys(context_));
     return ClearCache("", runtime_).status();
   }
 
  private:
-  bool Wants(const std::string& name) const { return context_.Wants(name + '$'); }
-
   Result<const Questions*> QuestionsFor(Shape shape, Draw draw) {
     Questions& questions = questions_[{shape, draw}];
     if (questions.empty()) {
       ARROW_ASSIGN_OR_RAISE(questions, Ask(shape, rows_, draw));
     }
     return &questions;
-  }
-
-  Status Fill(const LookupTable& layout, const std::string& path) const {
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr none, RowsOf(layout.shape, {}));
-    TableDefinition definition{
-        .schema = none->schema(),
-        .key = {"id"},
-        .options = {{"bucket", std::to_string(layout.buckets)}, {"write-only", "true"}}};
-    if (layout.runs > 1) definition.options["target-file-size"] = "16 gb";  // One file a run.
-    ARROW_ASSIGN_OR_RAISE(const auto table, Table::Create(path, definition, runtime_));
-    for (int run = 0; run < layout.runs; ++run) {
-      ARROW_ASSIGN_OR_RAISE(const auto writer, table->NewWriter({}));
-      ARROW_RETURN_NOT_OK(ForEachChunk(
-          layout.shape, NumbersFrom(rows_ * run / layout.runs, rows_ * (run + 1) / layout.runs),
-          [&](const BatchPtr& batch) { return writer->Write(batch, {}); }));
-      ARROW_RETURN_NOT_OK(writer->Commit());
-    }
-    if (layout.runs == 1) ARROW_RETURN_NOT_OK(table->maintenance()->Compact({}));
-    ARROW_ASSIGN_OR_RAISE(const TableSummary summary, table->Summarize());
-    if (summary.max_sorted_runs == layout.runs) return Status::OK();
-    return Invalid("{} has {} sorted runs, not {}", path, summary.max_sorted_runs, layout.runs);
-  }
-
-  // With an empty cache.
-  Result<std::shared_ptr<Table>> Open(const LookupTable& layout,
-                                      std::shared_ptr<Executor> executor = nullptr) const {
-    const std::string path = Format("{}/tarn-{}", folder_, layout.name);
-    ARROW_RETURN_NOT_OK(MakeOnce(path, [&] { return Fill(layout, path); }));
-    ARROW_RETURN_NOT_OK(ClearCache("", runtime_));
-    return Table::Open(
-        path, {.executor = std::move(executor), .cache_directory = runtime_.cache_directory});
-  }
-
-  static Result<std::shared_ptr<Lookup>> WarmLookup(const Table& table,
-                                                    LookupOptions options = {}) {
-    options.cache_bytes = int64_t{1} << 50;
-    ARROW_ASSIGN_OR_RAISE(auto lookup, table.NewLookup(options));
-    ARROW_RETURN_NOT_OK(lookup->Warm());
-    return lookup;
   }
 
   Status Measure(const std::string& system, const Contender& contender, const LookupCase& one) {
@@ -449,10 +333,6 @@ class LookupBench {
     return Table::Drop(path, runtime_);
   }
 
-  const Context& context_;
-  const int64_t rows_;
-  const std::string folder_;
-  const Runtime runtime_;
   std::map<std::pair<Shape, Draw>, Questions> questions_;
   std::map<std::string, std::map<std::string, double>>
       rates_;  // On one thread, by case and system.

@@ -6,6 +6,7 @@
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/perf_level.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
 #include <sys/mman.h>
@@ -13,6 +14,7 @@
 #include <algorithm>
 #include <array>
 
+#include "format/bytes.h"
 #include "lookup_workload.h"
 
 namespace tarn::bench {
@@ -92,15 +94,29 @@ Result<BatchPtr> UnpackValues(const SchemaPtr& schema, const ArrayPtr& keys,
 // in the block cache. Values are read in place, with no copy.
 class RocksPeer {
  public:
-  Status Open(const std::string& folder, Shape shape, int64_t rows) {
+  struct Setup {
+    Shape shape = Shape::kBase;
+    std::optional<int64_t> cache_bytes;  // If not everything is to be cached.
+    bool by_prefix = false;
+  };
+
+  Status Open(const std::string& folder, int64_t rows, const Setup& setup) {
+    const Shape shape = setup.shape;
+    by_prefix_ = setup.by_prefix;
     rocksdb::BlockBasedTableOptions table;
     table.block_cache =
-        rocksdb::HyperClockCacheOptions(rows * 256 + (64 << 20), 0).MakeSharedCache();
+        rocksdb::HyperClockCacheOptions(setup.cache_bytes.value_or(rows * 256 + (64 << 20)), 0)
+            .MakeSharedCache();
     table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
     table.data_block_index_type = rocksdb::BlockBasedTableOptions::kDataBlockBinaryAndHash;
     table.block_restart_interval = 4;
+    if (by_prefix_) {
+      options_.prefix_extractor.reset(rocksdb::NewFixedPrefixTransform(sizeof(int64_t)));
+      table.index_type = rocksdb::BlockBasedTableOptions::kHashSearch;
+      table.whole_key_filtering = false;
+    }
     options_.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-    options_.compression = rocksdb::kNoCompression;
+    options_.compression = setup.cache_bytes ? rocksdb::kLZ4Compression : rocksdb::kNoCompression;
     options_.create_if_missing = true;
     reading_.verify_checksums = false;
     ARROW_ASSIGN_OR_RAISE(const BatchPtr none, RowsOf(shape, {}));
@@ -108,7 +124,10 @@ class RocksPeer {
 
     ARROW_RETURN_NOT_OK(MakeOnce(folder, [&] { return Load(folder, shape, rows); }));
     if (db_ == nullptr) ARROW_RETURN_NOT_OK(From(rocksdb::DB::Open(options_, folder, &db_)));
-    const std::unique_ptr<rocksdb::Iterator> all(db_->NewIterator(reading_));
+    if (setup.cache_bytes) return Status::OK();
+    rocksdb::ReadOptions in_order = reading_;
+    in_order.total_order_seek = true;
+    const std::unique_ptr<rocksdb::Iterator> all(db_->NewIterator(in_order));
     for (all->SeekToFirst(); all->Valid();) all->Next();
     return From(all->status());
   }
@@ -147,7 +166,28 @@ class RocksPeer {
     return Status::OK();
   }
 
+  // With one iterator for all the keys.
+  Status Seek(const ArrayPtr& keys, Checker& checker) const {
+    rocksdb::SetPerfLevel(rocksdb::PerfLevel::kDisable);
+    rocksdb::ReadOptions within = reading_;
+    within.prefix_same_as_start = true;
+    const std::unique_ptr<rocksdb::Iterator> rows(db_->NewIterator(within));
+    for (int64_t key = 0; key < keys->length(); ++key) {
+      for (rows->Seek(BytesAt(*keys, key)); rows->Valid(); rows->Next()) {
+        checker.See(rows->value().ToStringView());
+      }
+    }
+    return From(rows->status());
+  }
+
  private:
+  static std::string PrefixedKeyOf(int64_t number) {
+    std::string key;
+    AppendLittle(IntegerKeyOf(number / kRowsPerPrefix), key);
+    AppendBig(number, key);
+    return key;
+  }
+
   static Status From(const rocksdb::Status& status) {
     return status.ok() ? Status::OK() : IoError("RocksDB: {}", status.ToString());
   }
@@ -155,7 +195,8 @@ class RocksPeer {
   // Ingested files that overlap nothing go to the last level, as after a full compaction.
   Status Load(const std::string& folder, Shape shape, int64_t rows) {
     constexpr int64_t kRowsPerFile = 2'000'000;
-    const std::vector<int64_t> numbers = shape == Shape::kStringKeys
+    const std::vector<int64_t> numbers = by_prefix_ ? NumbersInOrder(rows, PrefixedKeyOf)
+                                         : shape == Shape::kStringKeys
                                              ? NumbersInOrder(rows, StringKeyOf)
                                              : NumbersInOrder(rows, [](int64_t row) {
                                                  return __builtin_bswap64(IntegerKeyOf(row));
@@ -168,12 +209,15 @@ class RocksPeer {
       rocksdb::SstFileWriter writer(rocksdb::EnvOptions(), options_);
       ARROW_RETURN_NOT_OK(From(writer.Open(path)));
       const auto part = std::span(numbers).subspan(first, std::min(kRowsPerFile, rows - first));
+      auto number = part.begin();
       ARROW_RETURN_NOT_OK(ForEachChunk(shape, part, [&](const BatchPtr& batch) {
         const arrow::ArrayVector& columns = batch->columns();
         for (int64_t row = 0; row < batch->num_rows(); ++row) {
           const std::string value = columns.size() == 2 ? std::string(BytesAt(*columns[1], row))
                                                         : PackedValues(*batch, row);
-          ARROW_RETURN_NOT_OK(From(writer.Put(BytesAt(*columns[0], row), value)));
+          const std::string key =
+              by_prefix_ ? PrefixedKeyOf(*number++) : std::string(BytesAt(*columns[0], row));
+          ARROW_RETURN_NOT_OK(From(writer.Put(key, value)));
         }
         return Status::OK();
       }));
@@ -185,6 +229,7 @@ class RocksPeer {
 
   rocksdb::Options options_;
   rocksdb::ReadOptions reading_;
+  bool by_prefix_ = false;
   SchemaPtr schema_;
   std::unique_ptr<rocksdb::DB> db_;
 };
@@ -354,9 +399,21 @@ class FlatTable {
 
 Result<Contender> OpenRocksDb(const std::string& folder, Shape shape, int64_t rows) {
   const auto peer = std::make_shared<RocksPeer>();
-  ARROW_RETURN_NOT_OK(peer->Open(folder, shape, rows));
+  ARROW_RETURN_NOT_OK(peer->Open(folder, rows, {shape}));
   return Contender{std::bind_front(&RocksPeer::MultiGet, peer),
                    std::bind_front(&RocksPeer::Get, peer)};
+}
+
+Result<Contender> OpenRocksDbWithin(const std::string& folder, int64_t rows, int64_t cache_bytes) {
+  const auto peer = std::make_shared<RocksPeer>();
+  ARROW_RETURN_NOT_OK(peer->Open(folder, rows, {.cache_bytes = cache_bytes}));
+  return Contender{std::bind_front(&RocksPeer::MultiGet, peer)};
+}
+
+Result<Answerer> OpenRocksDbByPrefix(const std::string& folder, int64_t rows) {
+  const auto peer = std::make_shared<RocksPeer>();
+  ARROW_RETURN_NOT_OK(peer->Open(folder, rows, {.by_prefix = true}));
+  return Answerer(std::bind_front(&RocksPeer::Seek, peer));
 }
 
 Result<Contender> OpenLmdb(const std::string& folder, int64_t rows) {

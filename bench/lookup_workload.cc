@@ -73,9 +73,9 @@ int64_t DrawNumber(Draw draw, int64_t rows, uint64_t bits) {
   if (draw != Draw::kSkewed) {
     return static_cast<int64_t>(bits % rows) + (draw == Draw::kAbsent ? rows : 0);
   }
-  // Zipf's law with the exponent 0.99, by inverting its continuous form.
+  // Zipf's law with the exponent 1, by inverting its continuous form.
   const double share = std::ldexp(static_cast<double>(bits), -64);
-  const double rank = std::pow((std::pow(rows + 1.0, 0.01) - 1) * share + 1, 100);
+  const double rank = std::pow(2.0 * static_cast<double>(rows) + 1, share) / 2 + 0.5;
   return std::min(static_cast<int64_t>(rank), rows) - 1;
 }
 
@@ -147,19 +147,25 @@ Status MakeOnce(const std::string& folder, const std::function<Status()>& make) 
   return std::ofstream(mark) ? Status::OK() : IoError("cannot create {}", mark);
 }
 
+Result<Question> AskOnce(Shape shape, int64_t rows, Draw draw, uint64_t index, int key_column) {
+  Question question;
+  for (int64_t key = 0; key < kKeysPerBatch; ++key) {
+    question.numbers.push_back(DrawNumber(draw, rows, Scatter(~(index * kKeysPerBatch + key))));
+  }
+  ARROW_ASSIGN_OR_RAISE(const BatchPtr found, RowsOf(shape, question.numbers));
+  question.keys = found->column(key_column);
+  question.stamps.resize(kKeysPerBatch);
+  for (int64_t key = 0; key < kKeysPerBatch && draw != Draw::kAbsent; ++key) {
+    question.stamps[key] = Checker::StampOf(BytesAt(*found->columns().back(), key));
+  }
+  return question;
+}
+
 Result<std::vector<Question>> Ask(Shape shape, int64_t rows, Draw draw, int key_column) {
-  constexpr int64_t kMostQuestions = 1024;
+  constexpr int64_t kMostQuestions = 4096;
   std::vector<Question> questions(std::clamp<int64_t>(rows / kKeysPerBatch, 16, kMostQuestions));
-  for (uint64_t drawn = 0; Question& question : questions) {
-    for (int64_t key = 0; key < kKeysPerBatch; ++key) {
-      question.numbers.push_back(DrawNumber(draw, rows, Scatter(~drawn++)));
-    }
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr found, RowsOf(shape, question.numbers));
-    question.keys = found->column(key_column);
-    question.stamps.resize(kKeysPerBatch);
-    for (int64_t key = 0; key < kKeysPerBatch && draw != Draw::kAbsent; ++key) {
-      question.stamps[key] = Checker::StampOf(BytesAt(*found->columns().back(), key));
-    }
+  for (uint64_t index = 0; Question& question : questions) {
+    ARROW_ASSIGN_OR_RAISE(question, AskOnce(shape, rows, draw, index++, key_column));
   }
   return questions;
 }

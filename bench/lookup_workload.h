@@ -18,8 +18,9 @@
 
 namespace tarn::bench {
 
-inline constexpr int64_t kKeysPerBatch = 4096;
+inline constexpr int64_t kKeysPerBatch = 1024;
 inline constexpr size_t kValueBytes = 100;
+inline constexpr int64_t kRowsPerPrefix = 10;
 
 /// The key is the first column, and the last is text of at least 8 bytes that is never null.
 enum class Shape : uint8_t {
@@ -52,6 +53,9 @@ struct Question {
 };
 
 enum class Draw : uint8_t { kUniform, kSkewed, kAbsent };
+
+/// One of an endless series, which `index` picks.
+Result<Question> AskOnce(Shape shape, int64_t rows, Draw draw, uint64_t index, int key_column = 0);
 
 /// Four million keys: too many for the processor's caches to hold what they find.
 Result<std::vector<Question>> Ask(Shape shape, int64_t rows, Draw draw, int key_column = 0);
@@ -101,6 +105,13 @@ struct Contender {
 };
 
 Result<Contender> OpenRocksDb(const std::string& folder, Shape shape, int64_t rows);
+/// With LZ4 and a block cache of this size, which starts empty. Filters and indexes come on top.
+Result<Contender> OpenRocksDbWithin(const std::string& folder, int64_t rows, int64_t cache_bytes);
+
+/// For rows of kBase whose key is their number's tenth, scattered, and then the number. It shows
+/// the checker ten rows for each key.
+Result<Answerer> OpenRocksDbByPrefix(const std::string& folder, int64_t rows);
+
 Result<Contender> OpenLmdb(const std::string& folder, int64_t rows);
 Result<Contender> MakeFlatTable(int64_t rows);
 

@@ -47,7 +47,8 @@ class DelayingProxy {
   DelayingProxy(const std::string& endpoint, milliseconds delay) {
     sockaddr_in own = Loopback(0);
     socklen_t size = sizeof(own);
-    TARN_CHECK(bind(listener_.get(), Generic(own), size) == 0 && listen(listener_.get(), 64) == 0 &&
+    TARN_CHECK(bind(listener_.get(), Generic(own), size) == 0 &&
+               listen(listener_.get(), 512) == 0 &&
                getsockname(listener_.get(), Generic(own), &size) == 0);
     endpoint_ = Format("http://127.0.0.1:{}", ntohs(own.sin_port));
     const int64_t port = ParseInt(endpoint.substr(endpoint.rfind(':') + 1)).value_or(0);
@@ -143,7 +144,8 @@ class TierBenchmark {
 
   Status Run() {
     const bool looks_up = !proxy_ && (Wants("cold-lookup") || Wants("warm-lookup"));
-    if (!Wants("offload") && !Wants("cold-scan") && !looks_up) return Status::OK();
+    const bool batches = proxy_ && Wants("cold-batch");
+    if (!Wants("offload") && !Wants("cold-scan") && !looks_up && !batches) return Status::OK();
     fs::remove_all(folder_);
     ARROW_RETURN_NOT_OK(ConnectPeer());
     ARROW_RETURN_NOT_OK(BuildHotTable());
@@ -151,6 +153,7 @@ class TierBenchmark {
     if (Wants("cold-scan")) ARROW_RETURN_NOT_OK(Scans());
     if (looks_up && Wants("cold-lookup")) ARROW_RETURN_NOT_OK(ColdLookup());
     if (looks_up && Wants("warm-lookup")) ARROW_RETURN_NOT_OK(WarmLookups());
+    if (batches) ARROW_RETURN_NOT_OK(ColdBatch());
     fs::remove_all(folder_);
     return Status::OK();
   }
@@ -313,6 +316,32 @@ class TierBenchmark {
     return Status::OK();
   }
 
+  // A thousand keys that were not asked for before, with no disk cache, once footers are known.
+  Status ColdBatch() const {
+    constexpr int64_t kKeys = 1000;
+    S3Options uncached = server_;
+    uncached.cache_bytes = 0;
+    ARROW_ASSIGN_OR_RAISE(
+        const auto table,
+        Table::Open(cold_, {.storage = RouteByScheme(MakeLocalStorage(), MakeS3Storage(uncached)),
+                            .cache_directory = folder_ + "/cache"}));
+    ARROW_ASSIGN_OR_RAISE(const auto lookup, table->NewLookup({.cache_bytes = 0}));
+    const auto random = Random::Seeded(3);
+    const auto ask = [&]() -> Status {
+      arrow::Int64Builder builder;
+      for (int64_t i = 0; i < kKeys; ++i) {
+        ARROW_RETURN_NOT_OK(builder.Append(static_cast<int64_t>(random->Next() % rows_)));
+      }
+      ARROW_ASSIGN_OR_RAISE(const ArrayPtr keys, builder.Finish());
+      ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find({keys}));
+      return result.rows->column(0)->Equals(keys) ? Status::OK() : Corrupt("keys are missing");
+    };
+    ARROW_ASSIGN_OR_RAISE(const double first, Time(ask));
+    ARROW_ASSIGN_OR_RAISE(const double seconds, MedianTime(kRepeats, ask));
+    Report("cold-batch", "tarn", kKeys / seconds, {{"seconds", seconds}, {"first_seconds", first}});
+    return Status::OK();
+  }
+
   Status WarmLookups() const {
     constexpr int64_t kKeys = 500'000;
     const auto random = Random::Seeded(2);
@@ -354,7 +383,9 @@ Status RunWith(const Context& context, Minio& minio) {
   const int64_t rows = context.rows.value_or(4'000'000);
   ARROW_RETURN_NOT_OK(arrow::io::SetIOThreadPoolCapacity(kConcurrentRequests));
   ARROW_RETURN_NOT_OK(TierBenchmark(context, minio, {"", rows, 4, milliseconds(0)}).Run());
-  return TierBenchmark(context, minio, {"-small-far", rows / 4, 256, milliseconds(20)}).Run();
+  ARROW_RETURN_NOT_OK(
+      TierBenchmark(context, minio, {"-small-far", rows / 4, 256, milliseconds(20)}).Run());
+  return TierBenchmark(context, minio, {"-far", rows / 4, 100, milliseconds(20)}).Run();
 }
 
 Status RunTier(const Context& context) {

@@ -148,7 +148,8 @@ nb::dict DescribeUse(const LookupStats& stats) {
                 "builds", stats.builds, "built_bytes", stats.built_bytes, "evictions",
                 stats.evictions, "damaged_files", stats.damaged_files, "refreshes", stats.refreshes,
                 "failed_refreshes", stats.failed_refreshes, "mapped_bytes", stats.mapped_bytes,
-                "snapshot", stats.snapshot, "snapshot_lag", stats.snapshot_lag);
+                "snapshot", stats.snapshot, "snapshot_lag", stats.snapshot_lag, "cold_keys",
+                stats.cold_keys, "memory_bytes", stats.memory_bytes);
 }
 
 nb::dict DescribeUse(const CacheInfo& cache) {
@@ -182,9 +183,13 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
 
   table.def("new_lookup", [](const TableHandle& self, const Names& columns, const std::string& at,
                              const std::string& where, const Names& by, bool full,
-                             int64_t refresh_ms) {
+                             int64_t refresh_ms, int64_t cache_bytes, int64_t memory_bytes,
+                             int32_t share, int32_t shares) {
     LookupOptions options{columns, at, where, by, full ? CacheMode::kFull : CacheMode::kPartial};
     if (refresh_ms >= 0) options.refresh_interval = std::chrono::milliseconds(refresh_ms);
+    if (cache_bytes >= 0) options.cache_bytes = cache_bytes;
+    if (memory_bytes >= 0) options.memory_bytes = memory_bytes;
+    options.share = {share, shares};
     auto lookup = Released([&] { return self->NewLookup(options); });
     return LookupHandle(std::move(lookup),
                         [address = self->uri(), options]() -> Result<std::shared_ptr<Lookup>> {

@@ -307,15 +307,24 @@ class Table:
         by: Names = None,
         full_cache: bool = False,
         refresh_interval: float | None = None,
+        cache_bytes: int | None = None,
+        memory_bytes: int | None = None,
+        share: tuple[int, int] = (0, 1),
     ) -> Lookup:
         """A Lookup with settings and counters of its own.
 
-        `by` names other columns than the key's, which loads the table and may give a key many
-        rows. Other processes' commits are seen within `refresh_interval` seconds.
+        `by` names other columns than the key's, and may give a key many rows. Unless they are the
+        key's first columns, that loads the table. Other processes' commits are seen within
+        `refresh_interval` seconds. `cache_bytes` and `memory_bytes` are the budgets for the disk
+        and the heap. With `share=(i, n)`, only buckets whose number leaves `i` when divided by `n`
+        are cached.
         """
+        if min(cache_bytes or 0, memory_bytes or 0) < 0:
+            raise ValueError("a cache's budget cannot be negative")
         refresh_ms = -1 if refresh_interval is None else round(refresh_interval * 1000)
         query = (names(columns), when(at), where, names(by), full_cache, refresh_ms)
-        return _new_lookup(self._core, *query)
+        disk, heap = (-1 if budget is None else budget for budget in (cache_bytes, memory_bytes))
+        return _new_lookup(self._core, *query, disk, heap, *share)
 
     def _lookup(self, columns: Names, at: When, where: str = "", by: Names = None) -> Lookup:
         if at is not None:  # A tag or a time may come to mean another snapshot.

@@ -166,7 +166,7 @@ class Advancer {
       if (const Partition* before = version.Find(name)) {
         ARROW_ASSIGN_OR_RAISE(PartitionPtr after, Change(name, *before, change));
         changed.emplace_back(name, std::move(after));
-      } else if (plan_.full_cache) {
+      } else if (plan_.all_partitions) {
         ARROW_ASSIGN_OR_RAISE(const bool wanted, IsWanted(name));
         if (wanted) to_load.push_back(name);
       }
@@ -300,7 +300,7 @@ class Advancer {
 Result<Advanced> StartAt(PlanPtr plan, SnapshotPtr snapshot) {
   Advanced result{.version = std::make_shared<Version>(plan, std::move(snapshot))};
   if (!plan->layout().keyed()) return result;
-  if (plan->full_cache) {
+  if (plan->all_partitions) {
     ARROW_RETURN_NOT_OK(result.version->LoadAll([&](std::span<const NamedPartition> partitions) {
       for (const auto& [name, partition] : partitions) {
         ReplaceServedFiles(*plan, {}, partition->Files(), result.worth_building);

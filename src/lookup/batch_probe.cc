@@ -14,7 +14,6 @@
 #include "lookup/epoch.h"
 #include "lookup/found_rows.h"
 #include "table/write/routing.h"
-#include "util/parallel.h"
 
 namespace tarn {
 namespace {
@@ -40,16 +39,11 @@ class BatchProbe {
     for (size_t first = 0; first < size_; first += kGroup) {
       const size_t count = std::min(kGroup, size_ - first);
       std::iota(group.begin(), group.end(), first);
+      if (hinted_) FollowHints(first, count);
       ProbeGroup({group.data(), count});
       if (deferred_.empty()) ARROW_RETURN_NOT_OK(found_.UnpackEarly(first + count));
     }
-    while (context_.wait == Lookup::Wait::kYes && !deferred_.empty()) {
-      ARROW_ASSIGN_OR_RAISE(const std::vector<uint32_t> resumed, ResolveDeferred());
-      for (size_t first = 0; first < resumed.size(); first += kGroup) {
-        ProbeGroup(std::span(resumed).subspan(first, std::min(kGroup, resumed.size() - first)));
-      }
-    }
-    for (const Deferred& deferred : deferred_) pending_.push_back(deferred.key);
+    if (!deferred_.empty()) ARROW_RETURN_NOT_OK(ResolveDeferred());
     std::ranges::sort(pending_);
     ARROW_ASSIGN_OR_RAISE(LookupResult result, found_.Finish(std::move(pending_)));
     result.snapshot = context_.version.snapshot_id();
@@ -66,37 +60,26 @@ class BatchProbe {
     const char* at;  // A line, and then its row.
   };
 
-  struct Deferred {
-    uint32_t key;
-    const ServedFile* file;
-  };
+  using Question = FileProbe::Question;
 
-  struct ColdFile {
-    const ServedFile* file;
-    std::vector<uint32_t> keys;
-    bool may_map;
-    std::vector<const char*> rows;  // For each key, if the data file was read.
-    RowBuffer storage;
-  };
-
-  Result<std::vector<const Partition*>> FindPartitions(std::span<const std::string> names) {
-    std::vector<const Partition*> partitions;
-    std::vector<std::string> missing;
-    for (const std::string& name : names) {
-      partitions.push_back(context_.version.Find(name));
-      if (partitions.back() == nullptr) missing.push_back(name);
-    }
-    if (missing.empty() || context_.wait != Lookup::Wait::kYes) return partitions;
-    ARROW_ASSIGN_OR_RAISE(loaded_, context_.version.Load(missing));
-    auto next = loaded_.begin();
-    for (const Partition*& partition : partitions) {
-      if (partition == nullptr) partition = (next++)->get();
-    }
-    return partitions;
+  const ProbeRun* FirstRun(const ProbeSet& serving) {
+    const ProbeSet& probe_set = context_.use_stand_ins ? serving : serving.Actual();
+    hinted_ |= probe_set.hints != nullptr;
+    return probe_set.first_run();
   }
 
-  const ProbeRun* FirstRun(const ProbeSet& probe_set) const {
-    return (context_.use_stand_ins ? probe_set : probe_set.Actual()).first_run();
+  void FollowHints(size_t first, size_t count) {
+    std::array<uint64_t, kGroup> hashes;
+    const auto runs = std::span(runs_).subspan(first, count);
+    for (size_t index = 0; index < count; ++index) {
+      if (runs[index] == nullptr || runs[index]->unhinted_in == nullptr) continue;
+      hashes[index] = HashKeyAt(keys_, first + index);
+      runs[index]->unhinted_in->hints->Prefetch(hashes[index]);
+    }
+    for (size_t index = 0; index < count; ++index) {
+      if (runs[index] == nullptr || runs[index]->unhinted_in == nullptr) continue;
+      runs[index] = runs[index]->unhinted_in->FirstRunFor(hashes[index]);
+    }
   }
 
   // Sets each key's first run.
@@ -105,7 +88,8 @@ class BatchProbe {
     std::vector<const Partition*> partitions = {context_.version.unpartitioned()};
     if (!plan_.partition_key.positions.empty()) {
       of_keys = PartitionsOf(plan_.layout(), plan_.partition_key.Of(columns_));
-      ARROW_ASSIGN_OR_RAISE(partitions, FindPartitions(of_keys.distinct));
+      ARROW_ASSIGN_OR_RAISE(
+          partitions, context_.version.FindAll(of_keys.distinct, may_wait_ ? &loaded_ : nullptr));
     }
     std::vector<int32_t> hashes;
     if (std::ranges::any_of(partitions,
@@ -199,7 +183,7 @@ class BatchProbe {
       const ServedFile* file = run->FileFor(Key<kShort>(key), kShort);
       if (file == nullptr) continue;
       runs_[key] = run;
-      const LookupFile* mapped = file->cached->Use();
+      const LookupFile* mapped = file->cached->Use(may_wait_);
       if (mapped == nullptr) [[unlikely]] {
         Defer(key, file);
         return false;
@@ -216,7 +200,14 @@ class BatchProbe {
                                                 const char* row) {
     const ProbeRun* run = runs_[key];
     if (row == nullptr || file.Hides(format_, row)) return run->AfterMiss(found_.Has(key));
+    if (run->unhinted_in != nullptr) [[unlikely]] {
+      LearnHint(key, file);
+    }
     return run->AfterHit(found_.Add(key, row, run->level));
+  }
+
+  [[gnu::noinline]] void LearnHint(uint32_t key, const ServedFile& file) const {
+    runs_[key]->unhinted_in->hints->Learn(HashKeyAt(keys_, key), file.bucket->bucket);
   }
 
   [[gnu::noinline]] void Defer(uint32_t key, const ServedFile* file) {
@@ -229,65 +220,44 @@ class BatchProbe {
       return attempt.mapped->Find<Kernel>(format_, KeyAt(keys_, attempt.key), attempt.hash);
     });
     if (!answer.damaged) return Accept(attempt.key, *attempt.file, answer.row);
-    if (context_.wait == Lookup::Wait::kYes) context_.loader.Discard(*attempt.file, attempt.mapped);
     Defer(attempt.key, attempt.file);
     return nullptr;
   }
 
-  // Gets each deferred key past its cold file, or makes that warm. Returns the keys.
-  Result<std::vector<uint32_t>> ResolveDeferred() {
-    // A file that keeps vanishing or failing is read directly, so that the batch ends.
-    constexpr int kMostMappings = 2;
-    std::vector<ColdFile> files;
-    absl::flat_hash_map<const ServedFile*, size_t> index_of;
-    std::vector<uint32_t> keys;
-    for (const auto [key, file] : std::exchange(deferred_, {})) {
-      const auto [index, added] = index_of.try_emplace(file, files.size());
-      if (added) files.push_back({.file = file, .may_map = mappings_[file] < kMostMappings});
-      files[index->second].keys.push_back(key);
-      keys.push_back(key);
-    }
-    // This thread's pin covers the others, which end first.
-    ARROW_RETURN_NOT_OK(ParallelFor(*plan_.view.runtime().executor, files.size(),
-                                    [&](size_t index) { return Resolve(files[index]); }));
-    for (ColdFile& cold : files) {
-      mappings_[cold.file] += cold.rows.empty() ? 1 : 0;
-      for (size_t index = 0; index < cold.rows.size(); ++index) {
-        runs_[cold.keys[index]] = Accept(cold.keys[index], *cold.file, cold.rows[index]);
+  // Storage is asked only when no key can go on without it, so that its reads are made together.
+  Status ResolveDeferred() {
+    ARROW_ASSIGN_OR_RAISE(SoughtKeys sought, SoughtKeys::Of(format_, plan_.sort_key.Of(columns_),
+                                                            static_cast<int64_t>(size_)));
+    FileProbe& probe = file_probe_.emplace(context_, std::move(sought));
+    std::vector<Question> waiting;
+    std::vector<uint32_t> resumed;
+    while (!deferred_.empty() || (may_wait_ && !waiting.empty())) {
+      std::vector<Question> asked = std::exchange(deferred_, {});
+      probe.AnswerAtOnce(asked);
+      if (asked.empty()) {
+        asked = std::exchange(waiting, {});
+        ARROW_RETURN_NOT_OK(probe.AnswerTheRest(asked));
       }
-      found_.Keep(std::move(cold.storage));
+      resumed.clear();
+      for (const auto& [key, file, answer] : asked) {
+        if (!answer) {
+          waiting.push_back({key, file});
+          continue;
+        }
+        runs_[key] = Accept(key, *file, answer->empty() ? nullptr : answer->data());
+        if (runs_[key] != nullptr) resumed.push_back(key);
+      }
+      for (size_t first = 0; first < resumed.size(); first += kGroup) {
+        ProbeGroup(std::span(resumed).subspan(first, std::min(kGroup, resumed.size() - first)));
+      }
     }
-    return keys;
-  }
-
-  Status Resolve(ColdFile& cold) const {
-    FileLoader& loader = context_.loader;
-    if (cold.may_map &&
-        loader.TryMap(context_.version.shared_plan(), *cold.file, cold.keys.size())) {
-      return Status::OK();
-    }
-    const auto compare = [&](uint32_t left, uint32_t right) {
-      return keys_.Compare(left, keys_, right);
-    };
-    std::ranges::sort(cold.keys, [&](auto left, auto right) { return compare(left, right) < 0; });
-    std::vector<RowRef> distinct;
-    std::vector<size_t> distinct_of;
-    for (const uint32_t key : cold.keys) {
-      if (distinct.empty() || compare(distinct.back().row, key) != 0) distinct.push_back({0, key});
-      distinct_of.push_back(distinct.size() - 1);
-    }
-    const BatchPtr all =
-        arrow::RecordBatch::Make(plan_.layout().SchemaOf(plan_.layout().sort_key),
-                                 static_cast<int64_t>(size_), plan_.sort_key.Of(columns_));
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr sorted, GatherRows({&all, 1}, distinct));
-    ARROW_ASSIGN_OR_RAISE(const auto rows,
-                          loader.ReadCold(plan_, *cold.file, *sorted, cold.storage));
-    for (const size_t index : distinct_of) cold.rows.push_back(rows[index]);
+    for (const Question& question : waiting) pending_.push_back(question.key);
     return Status::OK();
   }
 
   const ReadPin pin_;
   const ProbeContext& context_;
+  const bool may_wait_ = context_.may_wait();
   const LookupPlan& plan_;
   const RowFormat& format_;
   const arrow::ArrayVector& columns_;
@@ -296,10 +266,11 @@ class BatchProbe {
 
   std::vector<const ProbeRun*> runs_;  // Where each key's search stands.
   FoundRows found_;
-  std::vector<Deferred> deferred_;
+  bool hinted_ = false;
+  std::vector<Question> deferred_;
+  std::optional<FileProbe> file_probe_;
   std::vector<uint32_t> pending_;
   std::vector<PartitionPtr> loaded_;
-  absl::flat_hash_map<const ServedFile*, int> mappings_;
 };
 
 }  // namespace

@@ -21,6 +21,7 @@ namespace tarn {
 namespace {
 
 constexpr std::string_view kFinished = ".lookup";
+constexpr std::string_view kFinishedKeys = ".keys.lookup";
 constexpr std::string_view kBuilding = ".building";
 constexpr int64_t kNanosPerMs = 1'000'000;
 
@@ -28,11 +29,6 @@ std::string RootOf(const Runtime& runtime) { return runtime.cache_directory + "/
 
 std::string FolderOf(const std::string& root, std::string_view table) {
   return Format("{}/{:016x}", root, XXH3_64bits(table.data(), table.size()));
-}
-
-int64_t OnDisk(int64_t bytes) {
-  constexpr int64_t kBlock = 4096;
-  return (bytes + kBlock - 1) / kBlock * kBlock;
 }
 
 std::vector<std::string> PathsIn(const std::string& folder) {
@@ -58,7 +54,7 @@ struct ListedFile {
 std::optional<ListedFile> Examine(const std::string& path) {
   struct stat info{};
   if (stat(path.c_str(), &info) != 0) return std::nullopt;
-  return ListedFile{path, OnDisk(info.st_size),
+  return ListedFile{path, CacheDirectory::OnDisk(info.st_size),
                     info.st_mtim.tv_sec * 1000 + info.st_mtim.tv_nsec / kNanosPerMs};
 }
 
@@ -139,15 +135,30 @@ std::string CacheDirectory::PathOf(std::string_view name) const {
   return Format("{}/{}{}", folder_, name, kFinished);
 }
 
-Result<bool> CacheDirectory::MakeRoom(int64_t bytes, int64_t idle_before_ms) {
-  ARROW_ASSIGN_OR_RAISE(Usage usage, Usage::Lock(root_));
-  return MakeRoom(usage, OnDisk(bytes), idle_before_ms);
+std::string CacheDirectory::KeysPathOf(std::string_view path) {
+  return Format("{}{}", path.substr(0, path.size() - kFinished.size()), kFinishedKeys);
 }
 
-Result<bool> CacheDirectory::MakeRoom(Usage& usage, int64_t bytes, int64_t idle_before_ms) {
+CachedKind CacheDirectory::KindOf(std::string_view path) {
+  return path.ends_with(kFinishedKeys) ? CachedKind::kKeys : CachedKind::kRows;
+}
+
+int64_t CacheDirectory::OnDisk(int64_t bytes) {
+  constexpr int64_t kBlock = 4096;
+  return (bytes + kBlock - 1) / kBlock * kBlock;
+}
+
+Result<bool> CacheDirectory::MakeRoom(CachedKind kind, int64_t bytes, int64_t idle_before_ms) {
+  ARROW_ASSIGN_OR_RAISE(Usage usage, Usage::Lock(root_));
+  return MakeRoom(usage, kind, OnDisk(bytes), idle_before_ms);
+}
+
+Result<bool> CacheDirectory::MakeRoom(Usage& usage, CachedKind kind, int64_t bytes,
+                                      int64_t idle_before_ms) {
+  std::atomic<int64_t>& full_until_ms = full_until_ms_[static_cast<size_t>(kind)];
   if (counted_.exchange(true) && usage.bytes()) {
     if (bytes <= budget_bytes_ - *usage.bytes()) return true;
-    const bool hopeless = bytes > budget_bytes_ || idle_before_ms <= full_until_ms_;
+    const bool hopeless = bytes > budget_bytes_ || idle_before_ms <= full_until_ms;
     if (hopeless && *usage.bytes() <= budget_bytes_) return false;
   }
   std::vector<ListedFile> files;
@@ -156,18 +167,25 @@ Result<bool> CacheDirectory::MakeRoom(Usage& usage, int64_t bytes, int64_t idle_
     if (listed.empty() && folder != folder_) RemoveFolderIfUnused(folder);
     files.insert(files.end(), listed.begin(), listed.end());
   }
-  std::ranges::sort(files, {}, &ListedFile::used_ms);
+  const auto keys_in_use = [&](const ListedFile& file) {
+    return file.used_ms >= idle_before_ms && KindOf(file.path) == CachedKind::kKeys;
+  };
+  std::ranges::sort(files, {},
+                    [&](auto& file) { return std::pair(keys_in_use(file), file.used_ms); });
   int64_t total = 0;
   int64_t busy = 0;
+  int64_t busy_keys = 0;
   for (const ListedFile& file : files) {
     total += file.bytes;
     busy += file.used_ms >= idle_before_ms ? file.bytes : 0;
+    busy_keys += keys_in_use(file) ? file.bytes : 0;
   }
-  const bool fits = bytes <= budget_bytes_ - busy;
+  const bool pushes_out = kind == CachedKind::kKeys && bytes <= budget_bytes_ / 2 - busy_keys;
+  const bool fits = pushes_out || bytes <= budget_bytes_ - busy;
   int64_t target = budget_bytes_;
   if (fits && total > budget_bytes_ - bytes) {
     // With some to spare, so that the next file needs no count.
-    target = std::max(busy, budget_bytes_ - bytes - budget_bytes_ / 16);
+    target = std::clamp(busy, budget_bytes_ - bytes - budget_bytes_ / 16, budget_bytes_ - bytes);
   }
   auto oldest = files.begin();
   for (; total > target && oldest != files.end(); ++oldest) {
@@ -179,7 +197,7 @@ Result<bool> CacheDirectory::MakeRoom(Usage& usage, int64_t bytes, int64_t idle_
   }
 
   constexpr int64_t kPauseMs = 1000;
-  full_until_ms_ = fits ? 0 : idle_before_ms + kPauseMs;
+  full_until_ms = fits ? 0 : idle_before_ms + kPauseMs;
   ARROW_RETURN_NOT_OK(usage.Set(total));
   return fits;
 }
@@ -198,7 +216,7 @@ Result<bool> CacheDirectory::Publish(const ScratchFile& build, const std::string
   ARROW_ASSIGN_OR_RAISE(const size_t size, build.Size());
   const int64_t bytes = OnDisk(static_cast<int64_t>(size));
   ARROW_ASSIGN_OR_RAISE(Usage usage, Usage::Lock(root_));
-  ARROW_ASSIGN_OR_RAISE(const bool fits, MakeRoom(usage, bytes, idle_before_ms));
+  ARROW_ASSIGN_OR_RAISE(const bool fits, MakeRoom(usage, KindOf(path), bytes, idle_before_ms));
   if (!fits || !build.IsLinked()) return false;
   ARROW_ASSIGN_OR_RAISE(const ScratchFile label, ScratchFile::OpenToWrite(folder_ + "/uri"));
   if (ReadSmall(label) != table_) ARROW_RETURN_NOT_OK(label.WriteAt(0, table_));

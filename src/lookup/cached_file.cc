@@ -17,9 +17,16 @@ namespace {
 // Linux allows a process 65,530 mappings unless it is told otherwise.
 constexpr int kMostMappings = 40'000;
 std::atomic<int> mappings{0};
+std::atomic<uint64_t> next_serial{0};
 
-constexpr std::chrono::seconds kSweepInterval{2};
+constexpr std::chrono::milliseconds kSweepInterval{2000};
 constexpr int kSweepsUntilIdle = 1800;
+constexpr int kSweepsPerThorough = 8;
+
+Status TooManyForFullCache() {
+  return Unsupported("a full cache cannot map more than {} files; compact or filter the table",
+                     kMostMappings);
+}
 
 }  // namespace
 
@@ -38,7 +45,10 @@ class CachedFile::Registry {
   static void SweepWhileAnyLives(const std::shared_ptr<Timer>& timer) {
     const auto files = PerProcess<Registry>().FilesOn(timer);
     for (const auto& file : files) file->Sweep();
-    if (!files.empty()) ScheduleOnce(timer, kSweepInterval, SweepWhileAnyLives);
+    if (files.empty()) return;
+    // Many files are swept less often, so that it stays a small share of a core.
+    const std::chrono::milliseconds interval(std::min<size_t>(files.size() / 10, 10'000));
+    ScheduleOnce(timer, std::max(interval, kSweepInterval), SweepWhileAnyLives);
   }
 
  private:
@@ -73,11 +83,26 @@ std::shared_ptr<CachedFile> CachedFile::Acquire(const std::shared_ptr<CacheDirec
 
 CachedFile::CachedFile(std::shared_ptr<CacheDirectory> directory, std::string path,
                        uint64_t identity)
-    : directory_(std::move(directory)), path_(std::move(path)), identity_(identity) {}
+    : serial_(next_serial++),
+      directory_(std::move(directory)),
+      path_(std::move(path)),
+      identity_(identity) {}
 
 CachedFile::~CachedFile() {
-  if (owner_ != nullptr) --mappings;
-  if (obsolete_) directory_->Remove(path_);
+  if (owner_ != nullptr && owner_->mapping() != nullptr) --mappings;
+  if (!obsolete_) return;
+  directory_->Remove(path_);
+  directory_->Remove(CacheDirectory::KeysPathOf(path_));
+}
+
+CachedFile& CachedFile::keys() {
+  if (CachedFile* known = keys_if_known()) return *known;
+  auto file =
+      PerProcess<Registry>().Find(directory_, CacheDirectory::KeysPathOf(path_), ~identity_);
+  const MutexLock lock(mutex_);
+  keys_ = file.get();
+  keys_owner_ = std::move(file);
+  return *keys_owner_;
 }
 
 int64_t CachedFile::mapped_bytes() const {
@@ -85,52 +110,78 @@ int64_t CachedFile::mapped_bytes() const {
   return owner_ == nullptr ? 0 : static_cast<int64_t>(owner_->bytes());
 }
 
-Status CachedFile::Map(const ScratchFile& file) {
+Status CachedFile::Map(const ScratchFile& file, const MemoryBudget& memory) {
   if (owner_ != nullptr) return Status::OK();
-  ARROW_ASSIGN_OR_RAISE(owner_, LookupFile::Open(file, identity_));
-  ++mappings;
+  const bool is_keys = CacheDirectory::KindOf(path_) == CachedKind::kKeys;
+  ARROW_ASSIGN_OR_RAISE(auto content,
+                        (is_keys ? KeyFile::Open : LookupFile::Open)(file, identity_, memory));
+  if (content->mapping() != nullptr) {
+    if (mappings >= kMostMappings) return residents_ == 0 ? Status::OK() : TooManyForFullCache();
+    ++mappings;
+  }
+  owner_ = std::move(content);
   idle_sweeps_ = 0;
   mapped_.store(owner_.get());
+  CheckPages();
   return Status::OK();
 }
 
+void CachedFile::CheckPages() {
+  // Above this share, the faults cost less than asking for every key's pages would.
+  constexpr double kNearlyAll = 0.98;
+  const double share = owner_->mapping() == nullptr ? 1 : owner_->mapping()->ShareInMemory();
+  in_memory_[0] = share >= 1 ? owner_.get() : nullptr;
+  in_memory_[1] = share >= kNearlyAll ? owner_.get() : nullptr;
+}
+
+void CachedFile::ReadIn(const std::atomic<bool>& cancelled) {
+  if (!could_be_read_in()) return;
+  std::shared_ptr<const CacheContent> content;
+  {
+    const MutexLock lock(mutex_);
+    content = owner_;
+  }
+  if (content != nullptr && content->mapping() != nullptr) content->mapping()->ReadIn(cancelled);
+  const MutexLock lock(mutex_);
+  if (owner_ != nullptr) CheckPages();
+}
+
 void CachedFile::Unmap() {
-  mapped_.store(nullptr);
+  mapped_ = in_memory_[0] = in_memory_[1] = nullptr;
+  if (owner_->mapping() != nullptr) --mappings;
   Retire(std::exchange(owner_, nullptr), directory_->runtime());
-  --mappings;
   cold_work_ = 0;
 }
 
-Result<bool> CachedFile::Open() {
+Result<bool> CachedFile::Open(const MemoryBudget& memory) {
   const MutexLock lock(mutex_);
   if (owner_ != nullptr) return true;
-  if (mappings >= kMostMappings) return false;
   const auto file = ScratchFile::OpenToRead(path_);
   if (Is(file.status(), ErrorKind::kNotFound)) return false;
   ARROW_RETURN_NOT_OK(file);
-  const Status status = Map(*file);
+  const Status status = Map(*file, memory);
   if (Is(status, ErrorKind::kCorrupt)) directory_->Remove(path_);
   ARROW_RETURN_NOT_OK(status);
   directory_->Touch(path_);
-  return true;
+  return owner_ != nullptr;
 }
 
-Result<int64_t> CachedFile::Build(const BuildPlan& plan,
-                                  absl::FunctionRef<Result<BatchStream>()> versions) {
+Result<int64_t> CachedFile::Build(const BuildPlan& plan, Writer write) {
   // The other builder may be stopped in a debugger, so the wait for it has an end.
   constexpr std::chrono::milliseconds kPause{5};
   constexpr std::chrono::seconds kLongestWait{60};
 
   const MutexLock lock(build_mutex_);
-  if (Open().ValueOr(false)) return 0;
-  if (mappings >= kMostMappings) {
-    if (residents_ == 0) return 0;
-    return Unsupported("a full cache cannot hold more than {} files; compact or filter the table",
-                       kMostMappings);
+  if (Open(*plan.memory).ValueOr(false)) return 0;
+  const int64_t bytes = known_bytes_ > 0 ? known_bytes_ : plan.estimated_bytes;
+  if (mappings >= kMostMappings &&
+      (bytes > CacheContent::kLargestCopied || plan.memory->TryLease(bytes) == nullptr)) {
+    if (residents_ > 0) return TooManyForFullCache();
+    return 0;
   }
   if (residents_ == 0) {
-    const int64_t bytes = known_bytes_ > 0 ? known_bytes_ : plan.estimated_bytes;
-    ARROW_ASSIGN_OR_RAISE(const bool room, plan.directory->MakeRoom(bytes, plan.idle_before_ms));
+    ARROW_ASSIGN_OR_RAISE(const bool room, plan.directory->MakeRoom(CacheDirectory::KindOf(path_),
+                                                                    bytes, plan.idle_before_ms));
     if (!room) return 0;
   }
   for (auto waited = kPause; waited < kLongestWait && !*plan.cancelled; waited += kPause) {
@@ -139,11 +190,7 @@ Result<int64_t> CachedFile::Build(const BuildPlan& plan,
       std::this_thread::sleep_for(kPause);
       continue;
     }
-    const auto built = [&]() TARN_REQUIRES(build_mutex_) -> Result<int64_t> {
-      if (Open().ValueOr(false)) return 0;
-      ARROW_ASSIGN_OR_RAISE(BatchStream stream, versions());
-      return BuildIn(*build, plan, std::move(stream));
-    }();
+    const auto built = Open(*plan.memory).ValueOr(false) ? 0 : BuildIn(*build, plan, write);
     CacheDirectory::EndBuild(*build);
     return built;
   }
@@ -151,13 +198,11 @@ Result<int64_t> CachedFile::Build(const BuildPlan& plan,
   return TimedOut("another process has been building {} for over a minute", path_);
 }
 
-Result<int64_t> CachedFile::BuildIn(const ScratchFile& build, const BuildPlan& plan,
-                                    BatchStream versions) {
+Result<int64_t> CachedFile::BuildIn(const ScratchFile& build, const BuildPlan& plan, Writer write) {
   const bool resident = residents_ > 0;
-  LookupFile::Limits limits{.cancelled = plan.cancelled};
+  CacheContent::Limits limits{.file_bytes = LookupFile::kLargestBytes, .cancelled = plan.cancelled};
   if (!resident) limits.file_bytes = std::min(limits.file_bytes, plan.directory->budget_bytes());
-  ARROW_ASSIGN_OR_RAISE(
-      known_bytes_, LookupFile::Write(build, identity_, *plan.format, std::move(versions), limits));
+  ARROW_ASSIGN_OR_RAISE(known_bytes_, write(build, identity_, limits));
   if (known_bytes_ > LookupFile::kLargestBytes) {
     return Unsupported("a data file's rows take more than 32 GB; lower target-file-size");
   }
@@ -166,11 +211,11 @@ Result<int64_t> CachedFile::BuildIn(const ScratchFile& build, const BuildPlan& p
                         plan.directory->Publish(build, path_, plan.idle_before_ms));
   if (!published && !resident) return 0;
   const MutexLock lock(mutex_);
-  ARROW_RETURN_NOT_OK(Map(build));
+  ARROW_RETURN_NOT_OK(Map(build, *plan.memory));
   return known_bytes_;
 }
 
-bool CachedFile::Discard(const LookupFile* damaged) {
+bool CachedFile::Discard(const CacheContent* damaged) {
   const MutexLock lock(mutex_);
   if (owner_.get() != damaged) return false;
   Unmap();
@@ -183,6 +228,13 @@ void CachedFile::Sweep() {
   if (owner_ == nullptr) return;
   const bool used = used_.exchange(false, std::memory_order_relaxed) || residents_ > 0;
   idle_sweeps_ = used ? 0 : idle_sweeps_ + 1;
+  const bool thorough = ++sweeps_ % kSweepsPerThorough == 0;
+  // A copy on the heap does not need its file, which is kept only for the next process.
+  if (owner_->mapping() == nullptr) {
+    if (idle_sweeps_ > kSweepsUntilIdle) Unmap();
+    return;
+  }
+  if (used || thorough) CheckPages();
   const bool on_disk = used ? directory_->Touch(path_) : CacheDirectory::Exists(path_);
   // An obsolete file serves until its successor is built, though another process has moved on.
   if (residents_ > 0 || (obsolete_ && used)) return;

@@ -1,4 +1,4 @@
-// Getting at a data file that has no mapped lookup file: by building one, or by reading pages.
+// Deciding which data files get a lookup file or a key file, and building those.
 #pragma once
 
 #include <absl/container/flat_hash_set.h>
@@ -15,6 +15,9 @@
 
 namespace tarn {
 
+/// A data file this small is built sooner than a background thread would get to it.
+inline constexpr int64_t kSmallDataFileBytes = 1 << 20;
+
 /// Thread-safe; one per Lookup.
 class FileLoader {
  public:
@@ -27,6 +30,7 @@ class FileLoader {
   /// Whether `file` is now mapped, for a caller that wants `keys` keys from it. It is built at
   /// once if reading their pages would cost about as much, and in the background once such reads
   /// have added up to that. A failed build is only logged, since the pages may still be read.
+  /// Where a lookup file finds no room, here and below, a key file is built in its place.
   bool TryMap(const PlanPtr& plan, const ServedFile& file, size_t keys);
 
   /// Builds those that are missing, in parallel. It may evict files last used before `since_ms`.
@@ -37,22 +41,27 @@ class FileLoader {
       TARN_EXCLUDES(mutex_);
   bool IsQueued(const CachedFile* file) const TARN_EXCLUDES(mutex_);
 
-  /// Each key's row from the data file itself, packed into the empty `packed`, or null.
-  /// `keys` is as KeyReader takes it. Deletion vectors are not applied.
-  Result<std::vector<const char*>> ReadCold(const LookupPlan& plan, const ServedFile& file,
-                                            const arrow::RecordBatch& keys, RowBuffer& packed);
+  /// For a lookup file or a key file of `file` that failed a checksum.
+  void Discard(const ServedFile& file, CachedFile& cached, const CacheContent* damaged);
 
-  /// For a file that failed a checksum.
-  void Discard(const ServedFile& file, const LookupFile* damaged);
+  /// Counts one read of a data file's pages.
+  void CountColdRead(size_t keys) {
+    ++cold_reads_;
+    cold_keys_ += static_cast<int64_t>(keys);
+  }
 
   void AddTo(LookupStats& stats) const;
 
  private:
-  bool Open(CachedFile& file);
-  Status Build(const LookupPlan& plan, const ServedFile& file, int64_t idle_before_ms);
+  bool Open(const LookupPlan& plan, CachedFile& file);
+  Status BuildRows(const LookupPlan& plan, const ServedFile& file, int64_t idle_before_ms);
+  Status BuildKeys(const LookupPlan& plan, const ServedFile& file, int64_t idle_before_ms);
+  Status Build(const LookupPlan& plan, CachedFile& file, int64_t estimated_bytes,
+               int64_t idle_before_ms, CachedFile::Writer write);
 
   const std::function<void()> after_build_;
   std::atomic<int64_t> cold_reads_{0};
+  std::atomic<int64_t> cold_keys_{0};
   std::atomic<int64_t> builds_{0};
   std::atomic<int64_t> built_bytes_{0};
   std::atomic<int64_t> damaged_files_{0};

@@ -1,6 +1,7 @@
 #include "lookup/found_rows.h"
 
 #include <arrow/array/array_primitive.h>
+#include <arrow/array/builder_primitive.h>
 #include <arrow/array/concatenate.h>
 #include <arrow/array/util.h>
 #include <arrow/buffer.h>
@@ -187,6 +188,19 @@ Result<LookupResult> FoundRows::Finish(std::vector<uint32_t> pending) {
       .rows = arrow::RecordBatch::Make(projection_->schema, length, std::move(columns)),
       .found = std::make_shared<arrow::BooleanArray>(length, found),
       .pending = std::move(pending)};
+}
+
+Status TakeMatches(BatchPtr candidates, std::span<const RowRef> rows, const SchemaPtr& schema,
+                   LookupResult& result) {
+  arrow::BooleanBuilder found;
+  for (const RowRef& row : rows) ARROW_RETURN_NOT_OK(found.Append(!row.is_null()));
+  ARROW_RETURN_NOT_OK(found.Finish(&result.found));
+  arrow::ArrayVector columns(schema->num_fields());
+  for (int column = 0; column < std::ssize(columns); ++column) {
+    ARROW_ASSIGN_OR_RAISE(columns[column], GatherColumn({&candidates, 1}, column, rows));
+  }
+  result.rows = arrow::RecordBatch::Make(schema, std::ssize(rows), std::move(columns));
+  return Status::OK();
 }
 
 }  // namespace tarn

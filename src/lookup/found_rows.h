@@ -29,9 +29,6 @@ class FoundRows {
     return RowFormat::SequenceOf(newest);
   }
 
-  /// Keeps rows that are in no file alive.
-  void Keep(RowBuffer rows) { storage_.push_back(std::move(rows)); }
-
   /// Says that the keys before `end`, a multiple of 8 or the last, have all their versions.
   Status UnpackEarly(size_t end);
 
@@ -64,5 +61,10 @@ class FoundRows {
   std::vector<ColumnUnpacker> unpackers_;  // For the projection's stored columns.
   size_t unpacked_ = 0;
 };
+
+/// Sets the result's `rows` and `found` to the chosen rows of `candidates`, whose first columns are
+/// those of `schema`. A null RowRef is a miss.
+Status TakeMatches(BatchPtr candidates, std::span<const RowRef> rows, const SchemaPtr& schema,
+                   LookupResult& result);
 
 }  // namespace tarn

@@ -1,7 +1,6 @@
 #include "lookup/lookup_file.h"
 
 #include <arrow/record_batch.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -30,7 +29,7 @@ struct Footer {
   uint64_t rows_bytes = 0;
   uint64_t home_lines = 0;
   uint64_t lines = 0;
-  uint64_t unused = 0;
+  uint64_t prefixes = 0;
 
   uint64_t lines_at() const { return (rows_bytes + kLineBytes - 1) / kLineBytes * kLineBytes; }
   uint32_t seed() const { return static_cast<uint32_t>(identity) | 1; }
@@ -39,6 +38,11 @@ struct Footer {
   }
 };
 static_assert(sizeof(Footer) == kLineBytes);
+
+uint64_t HashOfRow(const RowFormat& format, const char* row) {
+  return format.short_key() ? HashShortKey(RowFormat::ShortKeyOf(row))
+                            : HashLongKey(format.LongKeyOf(row));
+}
 
 struct IndexEntry {
   uint64_t line;
@@ -102,10 +106,35 @@ struct IndexTurns {
   std::counting_semaphore<2> free{2};
 };
 
+// Goes through a file's keys in order, and finds each prefix of whole columns where it first is.
+class NewPrefixes {
+ public:
+  explicit NewPrefixes(const RowFormat& format) : format_(format) {}
+
+  void VisitIn(const char* row, const auto& visit) {
+    const std::span<const uint32_t> widths = format_.key_widths();
+    if (widths.size() == 1) return;
+    uint64_t buffer = 0;
+    const std::string_view key = format_.KeyOf(row, buffer);
+    const size_t shared = std::ranges::mismatch(key, previous_).in1 - key.begin();
+    size_t end = 0;
+    for (const uint32_t width : widths.first(widths.size() - 1)) {
+      // Inside a string a zero is followed by 0xFF, so the first two zeros end it.
+      end = width > 0 ? end + width : key.find(std::string_view("\0\0", 2), end) + 2;
+      if (end > shared) visit(key.substr(0, end));
+    }
+    previous_ = key;
+  }
+
+ private:
+  const RowFormat& format_;
+  std::string previous_;
+};
+
 class FileWriter {
  public:
   FileWriter(const ScratchFile& file, uint64_t identity, const RowFormat& format)
-      : file_(file), format_(format), footer_{.identity = identity} {}
+      : file_(file), format_(format), footer_{.identity = identity}, counted_(format) {}
 
   int64_t size() const { return static_cast<int64_t>(written_ + pending_.size()); }
 
@@ -119,6 +148,7 @@ class FileWriter {
       for (char* row = pending_.data() + start; row < end;) {
         const size_t size = RowFormat::Padded(RowFormat::SizeOf(row));
         StoreLittle(row, Kernel::Checksum(footer_.seed(), row, size));
+        counted_.VisitIn(row, [&](std::string_view) { ++footer_.prefixes; });
         row += size;
       }
     });
@@ -128,7 +158,7 @@ class FileWriter {
 
   Status Finish(size_t index_memory_bytes) {
     footer_.rows_bytes = size();
-    footer_.home_lines = footer_.rows / kRowsPerLine + 1;
+    footer_.home_lines = (footer_.rows + footer_.prefixes) / kRowsPerLine + 1;
     pending_.Grow(footer_.lines_at() - footer_.rows_bytes);
     ARROW_RETURN_NOT_OK(Flush(pending_.size()));
     ARROW_ASSIGN_OR_RAISE(const Mapping rows, file_.Map(footer_.rows_bytes));
@@ -189,37 +219,38 @@ class FileWriter {
   [[gnu::always_inline]] void InsertRows(const Mapping& rows, IndexWindow& window,
                                          std::vector<IndexEntry>& overflow) {
     constexpr size_t kReadAhead = 4096;
-    std::array<IndexEntry, 64> group;
-    for (size_t offset = 0; offset < rows.size();) {
-      size_t count = 0;
-      while (count < group.size() && offset < rows.size()) {
+    constexpr size_t kGroupEntries = 64;
+    std::vector<IndexEntry> group;
+    NewPrefixes prefixes(format_);
+    for (size_t offset = 0; offset < rows.size(); group.clear()) {
+      const auto add = [&](uint64_t hash) {
+        const uint64_t line = LookupFile::HomeOf(hash, footer_.home_lines);
+        if (!window.Holds(line)) return;
+        __builtin_prefetch(window.LineAt(line), 1);
+        group.push_back({line, static_cast<uint32_t>(offset / LookupFile::kOffsetUnit),
+                         LookupFile::TagOf(hash)});
+      };
+      while (group.size() < kGroupEntries && offset < rows.size()) {
         const char* row = rows.data() + offset;
         __builtin_prefetch(rows.data() + std::min(offset + kReadAhead, rows.size()));
-        const uint64_t hash = format_.short_key() ? HashShortKey(RowFormat::ShortKeyOf(row))
-                                                  : HashLongKey(format_.LongKeyOf(row));
-        if (const uint64_t line = LookupFile::HomeOf(hash, footer_.home_lines);
-            window.Holds(line)) {
-          __builtin_prefetch(window.LineAt(line), 1);
-          group[count++] = {line, static_cast<uint32_t>(offset / LookupFile::kOffsetUnit),
-                            LookupFile::TagOf(hash)};
-        }
+        add(HashOfRow(format_, row));
+        prefixes.VisitIn(row, [&](std::string_view bytes) { add(HashKeyBytes(format_, bytes)); });
         offset += RowFormat::Padded(std::max(RowFormat::SizeOf(row), RowFormat::kKeyAt));
       }
-      window.Insert<Kernel>({group.data(), count}, overflow);
+      window.Insert<Kernel>(group, overflow);
     }
   }
 
   const ScratchFile& file_;
   const RowFormat& format_;
   Footer footer_;
+  NewPrefixes counted_;
   size_t written_ = 0;
   RowBuffer pending_;
   std::vector<int64_t> positions_;
 };
 
 }  // namespace
-
-uint64_t HashLongKey(std::string_view key) { return XXH3_64bits(key.data(), key.size()); }
 
 Result<int64_t> LookupFile::Write(const ScratchFile& file, uint64_t identity,
                                   const RowFormat& format, BatchStream versions,
@@ -242,15 +273,13 @@ Result<int64_t> LookupFile::Write(const ScratchFile& file, uint64_t identity,
   return writer.size();
 }
 
-Result<std::unique_ptr<LookupFile>> LookupFile::Open(const ScratchFile& file, uint64_t identity) {
-  ARROW_ASSIGN_OR_RAISE(const size_t size, file.Size());
-  if (size < 2 * kLineBytes || size % kLineBytes != 0) {
-    return Corrupt("the lookup file {} is cut short", file.path());
-  }
+Result<std::unique_ptr<CacheContent>> LookupFile::Open(const ScratchFile& file, uint64_t identity,
+                                                       const MemoryBudget& memory) {
   std::unique_ptr<LookupFile> opened(new LookupFile);
-  ARROW_ASSIGN_OR_RAISE(opened->mapping_, file.Map(size));
-  const char* data = opened->mapping_.data();
-  const auto footer = LoadLittle<Footer>(data + size - sizeof(Footer));
+  ARROW_RETURN_NOT_OK(opened->Load(file, memory));
+  const char* data = opened->data();
+  const size_t size = opened->bytes();
+  const auto footer = LoadLittle<Footer>(opened->footer());
   const size_t body_lines = size / kLineBytes - 1;
   if (footer.magic != kMagic || footer.version != kVersion || footer.identity != identity ||
       footer.checksum != footer.Checksum() || footer.rows_bytes > size || footer.home_lines == 0 ||
@@ -258,7 +287,6 @@ Result<std::unique_ptr<LookupFile>> LookupFile::Open(const ScratchFile& file, ui
       footer.lines_at() / kLineBytes != body_lines - footer.lines) {
     return Corrupt("the lookup file {} is damaged", file.path());
   }
-  opened->mapping_.AdviseRandomReads();
   opened->lines_ = data + footer.lines_at();
   opened->lines_end_ = opened->lines_ + footer.lines * kLineBytes;
   opened->home_lines_ = footer.home_lines;
@@ -266,7 +294,65 @@ Result<std::unique_ptr<LookupFile>> LookupFile::Open(const ScratchFile& file, ui
   const uint64_t mean_row_bytes = footer.rows_bytes / std::max<uint64_t>(footer.rows, 1);
   opened->prefetch_bytes_ = std::clamp<uint64_t>(mean_row_bytes, 1, 6 * kLineBytes);
   opened->seed_ = footer.seed();
+  const uint64_t rows_per_prefix = footer.rows / std::max<uint64_t>(footer.prefixes, 1);
+  opened->prefix_bytes_ = std::min<uint64_t>(mean_row_bytes * (rows_per_prefix + 1), 4096);
   return opened;
+}
+
+template <typename Kernel>
+inline std::optional<RowSpan> LookupFile::FindWith(const RowFormat& format,
+                                                   const SoughtKey& key) const {
+  const uint64_t word = PrefixOf(key.bytes);
+  const uint64_t mask =
+      key.bytes.size() >= 8 ? ~uint64_t{0} : ~(~uint64_t{0} >> 8 * key.bytes.size());
+  const auto matches = [&](const char* row) {
+    return format.short_key() ? (RowFormat::ShortKeyOf(row) & mask) == word
+                              : key.Matches(format.LongKeyOf(row));
+  };
+  // A later row of the prefix may have the same tag by chance, so all are tried.
+  const char* first = key.bytes.empty() && key.is_prefix && rows_bytes_ > 0 ? data() : nullptr;
+  const uint16_t tag = TagOf(key.hash);
+  for (const char* line = HomeLine(key.hash);; line = LineAfter(line)) {
+    if (line == nullptr || !IsIntactLine<Kernel>(line)) return std::nullopt;
+    for (uint32_t slots = Kernel::MatchTags(line + kTagsAt, tag); slots != 0; slots &= slots - 1) {
+      const char* row = RowOf(line, slots);
+      if (!IsIntactRow<Kernel>(row)) return std::nullopt;
+      if (matches(row) && (first == nullptr || row < first)) first = row;
+    }
+    if (!Overflowed(line, tag)) break;
+  }
+  if (first == nullptr) return RowSpan();
+  const char* end = first;
+  if (!key.is_prefix) end += RowFormat::Padded(RowFormat::SizeOf(end));
+  while (key.is_prefix && end < data() + rows_bytes_) {
+    if (!IsIntactRow<Kernel>(end)) return std::nullopt;
+    if (!matches(end)) break;
+    end += RowFormat::Padded(RowFormat::SizeOf(end));
+  }
+  return RowSpan(first, end);
+}
+
+std::optional<RowSpan> LookupFile::FindRows(const RowFormat& format, const SoughtKey& key) const {
+  return WithKernel([&]<typename Kernel>(Kernel) { return FindWith<Kernel>(format, key); });
+}
+
+std::string_view LookupFile::GuessRows(const SoughtKey& key) const {
+  const char* line = HomeLine(key.hash);
+  const uint32_t slots = WithKernel(
+      [&]<typename Kernel>(Kernel) { return Kernel::MatchTags(line + kTagsAt, TagOf(key.hash)); });
+  if (slots == 0) return {};
+  const char* row = RowOf(line, slots);
+  return {row, std::min<size_t>(key.is_prefix ? prefix_bytes_ : prefetch_bytes_, lines_ - row)};
+}
+
+void LookupFile::VisitHashes(const RowFormat& format,
+                             absl::FunctionRef<void(uint64_t)> visit) const {
+  WithKernel([&]<typename Kernel>(Kernel) {
+    for (const char* row = data(); row < data() + rows_bytes_ && IsIntactRow<Kernel>(row);
+         row += RowFormat::Padded(RowFormat::SizeOf(row))) {
+      visit(HashOfRow(format, row));
+    }
+  });
 }
 
 }  // namespace tarn

@@ -8,62 +8,36 @@
 // full, the key goes to the next, and the top bit of one of the first eight tags, chosen by the
 // key's, says so. Thus nearly every miss reads one cache line, and a hit that line and the row.
 //
+// If the key has several columns, each prefix of whole columns is in the table too, and leads to
+// the first row that has it.
+//
 // Every answer is checked as it is given: a hit by the row's checksum and key, a miss by the
 // checksums of the lines that it rests on. Checksums are seeded with the file's identity, so zeros
 // and other files' blocks fail too. That is why a file is neither synced nor read when opened.
 #pragma once
 
-#include <atomic>
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 
+#include "lookup/cache_content.h"
 #include "lookup/kernels.h"
 #include "lookup/row_format.h"
-#include "storage/scratch_file.h"
-#include "table/merge/keys.h"
+#include "lookup/sought_keys.h"
 
 namespace tarn {
 
-/// A key in the form of EncodedKeys.
-struct ProbeKey {
-  uint64_t prefix = 0;
-  std::string_view bytes;  ///< Unused if the key is short.
-};
-
-inline ProbeKey KeyAt(const EncodedKeys& keys, size_t row) {
-  return {keys.prefixes()[row], keys.is_short() ? std::string_view() : keys.bytes(row)};
-}
-
-// These hashes are part of the file format.
-
-inline uint64_t HashShortKey(uint64_t key) {
-  key = (key ^ (key >> 32)) * 0x9E3779B97F4A7C15;
-  key = (key ^ (key >> 29)) * 0xBF58476D1CE4E5B9;
-  return key ^ (key >> 32);
-}
-
-uint64_t HashLongKey(std::string_view key);
-
-inline uint64_t HashKeyAt(const EncodedKeys& keys, size_t row) {
-  return keys.is_short() ? HashShortKey(keys.prefixes()[row]) : HashLongKey(keys.bytes(row));
-}
-
 /// Immutable and thread-safe.
-class LookupFile {
+class LookupFile final : public CacheContent {
  public:
   static constexpr uint32_t kVersion = 1;
-  static constexpr size_t kLineBytes = 64;
   static constexpr size_t kTagsAt = 4;
   static constexpr size_t kOffsetsAt = kTagsAt + size_t{2} * kTagsPerLine;
   static constexpr size_t kOffsetUnit = 8;
   static constexpr int64_t kLargestBytes = int64_t{kOffsetUnit} << 32;
-
-  struct Limits {
-    int64_t file_bytes = kLargestBytes;
-    size_t index_memory_bytes = 48 << 20;  ///< A larger index is made in several passes.
-    const std::atomic<bool>* cancelled = nullptr;
-  };
 
   /// Fills the empty `file` from all the version batches of a data file, and returns its size. If
   /// that would pass the limit, it stops and returns a size that is over the limit.
@@ -71,23 +45,25 @@ class LookupFile {
                                BatchStream versions, const Limits& limits);
 
   /// kCorrupt unless the file is complete and was written with `identity`.
-  static Result<std::unique_ptr<LookupFile>> Open(const ScratchFile& file, uint64_t identity);
-
-  size_t bytes() const { return mapping_.size(); }
+  static Result<std::unique_ptr<CacheContent>> Open(const ScratchFile& file, uint64_t identity,
+                                                    const MemoryBudget& memory);
 
   static uint16_t TagOf(uint64_t hash) {
     const auto tag = static_cast<uint16_t>(hash & kTagMask);
     return tag == 0 ? 1 : tag;
   }
-  static uint64_t HomeOf(uint64_t hash, uint64_t lines) { return (hash >> 32) * lines >> 32; }
 
   /// Which byte of a line has, as its top bit, the overflow mark for keys with this tag.
   static size_t OverflowAt(uint16_t tag) { return kTagsAt + size_t{2} * (tag % 8) + 1; }
 
-  /// Never 0, from which zeros would have the checksum 0.
-  static uint32_t LineSeed(uint32_t file_seed, uint64_t line) {
-    return (file_seed + static_cast<uint32_t>(line)) | 1U << 31;
-  }
+  /// The rows that match, or nothing if the file is damaged.
+  std::optional<RowSpan> FindRows(const RowFormat& format, const SoughtKey& key) const;
+
+  /// Where FindRows() will most likely read after the key's home line, or nowhere. Not checked.
+  std::string_view GuessRows(const SoughtKey& key) const;
+
+  /// Calls `visit` with each key's hash, as far as the rows are intact.
+  void VisitHashes(const RowFormat& format, absl::FunctionRef<void(uint64_t)> visit) const;
 
   // The steps of Find(), for callers that interleave many keys.
 
@@ -108,7 +84,7 @@ class LookupFile {
   const char* RowOf(const char* line, uint32_t matches) const {
     const size_t slot = std::countr_zero(matches) / 2;
     const size_t offset = LoadLittle<uint32_t>(line + kOffsetsAt + 4 * slot) * kOffsetUnit;
-    return offset < rows_bytes_ ? mapping_.data() + offset : lines_;
+    return offset < rows_bytes_ ? data() + offset : lines_;
   }
 
   void PrefetchRow(const char* row) const {
@@ -163,12 +139,16 @@ class LookupFile {
  private:
   LookupFile() = default;
 
-  Mapping mapping_;
+  template <typename Kernel>
+  [[gnu::always_inline]] std::optional<RowSpan> FindWith(const RowFormat& format,
+                                                         const SoughtKey& key) const;
+
   const char* lines_ = nullptr;
   const char* lines_end_ = nullptr;
   uint64_t home_lines_ = 0;  // A few more may follow, for what overflows the last.
   size_t rows_bytes_ = 0;
   uint32_t prefetch_bytes_ = 0;
+  uint32_t prefix_bytes_ = 0;  // What the rows of a prefix usually take.
   uint32_t seed_ = 0;
 };
 

@@ -20,6 +20,38 @@ Result<int64_t> BudgetOf(const TableView& view, const LookupOptions& options) {
   return DefaultCacheBudget(view.runtime());
 }
 
+Result<int64_t> MemoryOf(const TableView& view, const LookupOptions& options) {
+  constexpr std::string_view kOption = "lookup.cache-max-memory-size";
+  if (options.memory_bytes) {
+    if (*options.memory_bytes < 0) return Invalid("the cache's memory cannot be negative");
+    return *options.memory_bytes;
+  }
+  if (view.options().Has(kOption)) return view.options().Number(kOption);
+  return MemoryBudget::DefaultBytes();
+}
+
+// Floats are left to the index, in which -0.0 equals 0.0.
+void ChooseMethod(LookupPlan& plan, CacheMode mode) {
+  const Layout& layout = plan.layout();
+  const auto in_key = [&](int column) { return std::ranges::count(plan.key, column) > 0; };
+  const auto is_float = [&](const auto& field) { return arrow::is_floating(field->type()->id()); };
+  const bool whole = std::ranges::is_permutation(plan.key, layout.primary_key);
+  const bool names_partition = std::ranges::all_of(layout.partition_key, in_key);
+  const size_t leading =
+      std::ranges::find_if_not(layout.sort_key, in_key) - layout.sort_key.begin();
+  const auto starts_primary_key = [&] {
+    return std::ranges::all_of(std::span(layout.primary_key).first(plan.key.size()), in_key);
+  };
+  plan.by_prefix =
+      !whole && layout.keyed() &&
+      plan.key.size() == leading + (names_partition ? layout.partition_key.size() : 0) &&
+      std::ranges::none_of(plan.key_schema->fields(), is_float) &&
+      (names_partition || (mode != CacheMode::kFull && starts_primary_key()));
+  plan.secondary = !whole && !plan.by_prefix;
+  plan.full_cache = plan.secondary || mode == CacheMode::kFull;
+  plan.all_partitions = plan.full_cache || !names_partition;
+}
+
 Result<Columns> KeyOf(const Layout& layout, const LookupOptions& options) {
   if (options.by.empty()) {
     if (layout.keyed()) return layout.primary_key;
@@ -65,7 +97,8 @@ std::vector<int> PlainWidths(const LookupPlan& plan) {
 
 Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   const Layout& layout = plan.layout();
-  plan.primary_key = plan.secondary ? layout.primary_key : plan.key;
+  const bool whole = !plan.secondary && !plan.by_prefix;
+  plan.primary_key = whole ? plan.key : layout.primary_key;
   plan.sort_key = PartsOf(plan, layout.sort_key);
   plan.partition_key = PartsOf(plan, layout.partition_key);
   plan.bucket_key = PartsOf(plan, layout.bucket_key);
@@ -77,7 +110,7 @@ Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   plan.format = RowFormat(layout, plan.merger->columns());
   plan.merger_input = plan.Project(plan.merger->columns());
   plan.both_keys = plan.Project(Union(plan.primary_key, plan.key));
-  if (!plan.secondary && plan.filter.keeps_all()) plan.plain_key_widths = PlainWidths(plan);
+  if (whole && plan.filter.keeps_all()) plan.plain_key_widths = PlainWidths(plan);
   return Status::OK();
 }
 
@@ -96,12 +129,13 @@ Result<PlanPtr> LookupPlan::Make(TableView view, const LookupOptions& options) {
   const Layout& layout = plan->layout();
   ARROW_ASSIGN_OR_RAISE(const int64_t budget, BudgetOf(plan->view, options));
   plan->directory = std::make_shared<CacheDirectory>(plan->view.runtime(), layout.root, budget);
+  ARROW_ASSIGN_OR_RAISE(const int64_t memory, MemoryOf(plan->view, options));
+  plan->memory = MemoryBudget(memory);
   plan->follows = options.at.empty();
 
   ARROW_ASSIGN_OR_RAISE(plan->key, KeyOf(layout, options));
   plan->key_schema = layout.SchemaOf(plan->key);
-  plan->secondary = !std::ranges::is_permutation(plan->key, layout.primary_key);
-  plan->full_cache = plan->secondary || options.cache == CacheMode::kFull;
+  ChooseMethod(*plan, options.cache);
   plan->share = options.share;
   ARROW_RETURN_NOT_OK(CheckShare(*plan));
   ARROW_ASSIGN_OR_RAISE(const Columns output, layout.Resolve(options.columns));

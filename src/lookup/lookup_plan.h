@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lookup/cache_directory.h"
+#include "lookup/memory_budget.h"
 #include "lookup/row_format.h"
 #include "table/filter/filter.h"
 #include "table/merge/merger.h"
@@ -42,13 +43,18 @@ struct LookupPlan {
 
   TableView view;
   std::shared_ptr<CacheDirectory> directory;
+  MemoryBudget memory;
   bool full_cache = false;
-  bool follows = false;  ///< The table, rather than staying at one snapshot.
+  bool all_partitions = false;  ///< Whether every partition is loaded, not those asked for.
+  bool follows = false;         ///< The table, rather than staying at one snapshot.
   LookupShare share;
 
   Columns key;  ///< What callers give.
   SchemaPtr key_schema;
-  bool secondary = false;  ///< Whether `key` is other than the primary key.
+  /// Whether `key` is less than the primary key: the first columns of the sort key, with all of the
+  /// partition key or none of it.
+  bool by_prefix = false;
+  bool secondary = false;  ///< Whether `key` is neither that nor the primary key.
   Projection output;
   Projection output_and_key;
   Filter filter;
@@ -56,7 +62,7 @@ struct LookupPlan {
 
   // The rest is for keyed tables.
 
-  Columns primary_key;  ///< In the order of `key`, unless that is secondary.
+  Columns primary_key;  ///< In the order of `key`, if that has the same columns.
   KeyParts sort_key;
   KeyParts partition_key;
   KeyParts bucket_key;

@@ -10,6 +10,7 @@
 #include "format/binary_row.h"
 #include "lookup/batch_probe.h"
 #include "lookup/given_keys.h"
+#include "lookup/prefix_probe.h"
 #include "lookup/refresher.h"
 #include "lookup/secondary_index.h"
 #include "lookup/single_probe.h"
@@ -176,6 +177,8 @@ class TableLookup final : public ScopedLookup {
     // With short retention, the files of the version in use may be deleted under it.
     constexpr int kAttempts = 8;
     for (int attempt = 1;; ++attempt) {
+      // Read first, since a refresh that ends meanwhile does not vouch for this version.
+      const bool doubted = state.refresher->doubts_misses();
       const ReadPin pin;
       const Version& version = state.refresher->Current(pin);
       const LookupPlan& plan = version.plan();
@@ -185,13 +188,21 @@ class TableLookup final : public ScopedLookup {
       if (size == 0) return AllPending(version, output->schema, size);
 
       const ProbeContext context{version, state.refresher->loader(), wait, attempt == 1};
-      Result<LookupResult> result =
-          plan.secondary ? version.index->Probe(context, cast) : ProbeBatch(context, cast, *output);
+      Result<LookupResult> result = plan.secondary   ? version.index->Probe(context, cast)
+                                    : plan.by_prefix ? ProbePrefixes(context, cast)
+                                                     : ProbeBatch(context, cast, *output);
       if (result.ok()) {
         if (wait == Wait::kAllOrNone && !result->pending.empty()) {
           return AllPending(version, output->schema, size);
         }
-        ARROW_RETURN_NOT_OK(CountAnswers(state, pin, size, *result));
+        const int64_t unanswered = result->found->false_count();
+        const int64_t misses = unanswered - std::ssize(result->pending);
+        if (misses > 0 && doubted) {
+          ARROW_ASSIGN_OR_RAISE(const bool settled, state.refresher->SettleDoubt(wait));
+          if (!settled) return AllPending(version, output->schema, size);
+          if (&state.refresher->Current(pin) != &version && attempt < kAttempts) continue;
+        }
+        state.counts.Add(pin, size - unanswered, misses);
         return result;
       }
       if (wait != Wait::kYes || !Is(result.status(), ErrorKind::kNotFound)) return result;
@@ -228,7 +239,7 @@ class TableLookup final : public ScopedLookup {
     ARROW_ASSIGN_OR_RAISE(const Filter scope,
                           Filter::Bind(scope_.keys, plan.layout().schema.fields));
     const int64_t since_ms = plan.directory->NowMs();
-    return version->LoadAll([&](std::span<const NamedPartition> partitions) {
+    return version->LoadAll([&](std::span<const NamedPartition> partitions) -> Status {
       std::vector<ServedFile> files;
       for (const auto& [name, partition] : partitions) {
         for (const ServedFile* file : partition->Files()) {
@@ -236,7 +247,10 @@ class TableLookup final : public ScopedLookup {
           if (in_scope) files.push_back(*file);
         }
       }
-      return refresher.loader().BuildAll(plan, files, since_ms);
+      ARROW_RETURN_NOT_OK(refresher.loader().BuildAll(plan, files, since_ms));
+      for (const auto& [name, partition] : partitions)
+        partition->probe_sets[0]->LearnAllHints(plan);
+      return Status::OK();
     });
   }
 
@@ -302,17 +316,18 @@ class TableLookup final : public ScopedLookup {
   }
 
   // kPending if the key needs the batch path.
-  [[gnu::always_inline]] Outcome TryWarm(State& state, std::span<const Cell> key,
-                                         LookupRow& row) const {
+  [[gnu::always_inline]] Outcome TryWarm(State& state, std::span<const Cell> key, LookupRow& row,
+                                         Wait wait) const {
+    const bool doubted = state.refresher->doubts_misses();
     const ReadPin pin;
     const Version& version = state.refresher->Current(pin);
     const LookupPlan::Projection* output = KnownOutput(state, version);
     if (output == nullptr) return Outcome::kPending;
-    const Outcome outcome = ProbeSingle(version, *output, key, row);
+    const Outcome outcome = ProbeSingle(version, *output, key, row, wait == Wait::kYes);
     if (outcome == Outcome::kFound) {
       state.counts.Add(pin, 1, 0);
     } else if (outcome == Outcome::kAbsent) {
-      if (state.refresher->failing()) return Outcome::kPending;
+      if (doubted) return Outcome::kPending;
       state.counts.Add(pin, 0, 1);
     }
     return outcome;
@@ -320,7 +335,7 @@ class TableLookup final : public ScopedLookup {
 
   [[gnu::always_inline]] Result<Outcome> ProbeOneIn(State& state, std::span<const Cell> key,
                                                     LookupRow& row, Wait wait) {
-    const Outcome outcome = TryWarm(state, key, row);
+    const Outcome outcome = TryWarm(state, key, row, wait);
     if (outcome != Outcome::kPending) [[likely]]
       return outcome;
     return ProbeOneSlowly(key, row, wait);
@@ -336,16 +351,6 @@ class TableLookup final : public ScopedLookup {
                                                    Wait wait) {
     return ProbeOneAsBatch(*key_schema(), key, row,
                            [&](const auto& keys) { return ProbeCurrent(keys, wait); });
-  }
-
-  // Fails if there is a miss that cannot be trusted.
-  static Status CountAnswers(State& state, const ReadPin& pin, int64_t keys,
-                             const LookupResult& result) {
-    const int64_t unanswered = result.found->false_count();
-    const int64_t misses = unanswered - std::ssize(result.pending);
-    if (misses > 0 && state.refresher->failing()) ARROW_RETURN_NOT_OK(state.refresher->failure());
-    state.counts.Add(pin, keys - unanswered, misses);
-    return Status::OK();
   }
 
   std::atomic<State*> state_{nullptr};  // Owning.

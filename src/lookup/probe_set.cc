@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "format/index_file.h"
+#include "lookup/epoch.h"
 #include "table/merge/keys.h"
 #include "table/metadata/cold_name.h"
 
@@ -36,21 +38,23 @@ class ShardMaker {
     for (const ServedFile* file : earlier->Files()) known_[file->meta.get()] = file;
   }
 
-  Status AddRuns(const Bucket& bucket, std::vector<ProbeRun>& runs) {
+  Status AddRuns(const Bucket& bucket, ProbeSet& set) {
     ARROW_ASSIGN_OR_RAISE(const DeletionVectors deletions, DeletionsOf(bucket));
     const auto id = std::make_shared<const BucketId>(bucket.id);
-    const size_t first = runs.size();
+    const size_t first = set.runs.size();
     for (const SortedRun& sorted : SortedRuns(VisiblePart(plan_.layout(), bucket).files)) {
-      ProbeRun& run = runs.emplace_back(ProbeRun{.level = sorted.level});
       for (const FilePtr& meta : sorted.files) {
         ARROW_ASSIGN_OR_RAISE(ServedFile file, Serve(id, meta));
         const auto deleted = deletions.find(meta->name);
         file.deleted = deleted == deletions.end() ? nullptr : deleted->second;
-        run.max_prefixes.push_back(PrefixOf(file.range.max));
-        run.files.push_back(std::move(file));
+        set.max_prefixes.push_back(PrefixOf(file.range.max));
+        set.files.push_back(std::move(file));
       }
+      set.runs.push_back({.max_prefixes = std::span(set.max_prefixes).last(sorted.files.size()),
+                          .files = std::span(set.files).last(sorted.files.size()),
+                          .level = sorted.level});
     }
-    if (runs.size() > first) SetEnds(std::span(runs).subspan(first));
+    if (set.runs.size() > first) SetEnds(std::span(set.runs).subspan(first));
     return Status::OK();
   }
 
@@ -62,6 +66,7 @@ class ShardMaker {
     file.min_prefix = PrefixOf(file.range.min);
     file.cached = CachedFile::Acquire(plan_.directory, DescriptionOf(plan_, *bucket, *meta),
                                       plan_.full_cache);
+    file.reader = std::make_shared<MemoryBudget::ReaderPlace>(plan_.memory);
     return file;
   }
 
@@ -101,6 +106,23 @@ class ShardMaker {
   absl::flat_hash_map<const DataFileMeta*, const ServedFile*> known_;
 };
 
+void AddHints(const LookupPlan& plan, const ProbeSet* earlier, ProbeSet& set) {
+  if (set.buckets.size() < 2 || set.buckets.front()->id.bucket < 0 || plan.by_prefix) return;
+  int64_t rows = 0;
+  for (const ServedFile& file : set.files) rows += file.meta->rows;
+  const int32_t last = set.buckets.back()->id.bucket;
+  const bool inherits = earlier != nullptr && earlier->hints && earlier->hints->Suits(rows, last);
+  set.hints = inherits ? earlier->hints : BucketHints::Make(rows, last, plan.memory);
+  if (set.hints == nullptr) return;
+  set.hinted_runs = set.runs;
+  set.hinted_starts.assign(set.hints->bucket_numbers(), set.first_run());
+  for (ProbeRun& run : std::views::reverse(set.hinted_runs)) {
+    run.next_bucket = set.first_run();
+    set.hinted_starts[run.files.front().bucket->bucket] = &run;
+  }
+  for (ProbeRun& run : set.runs) run.unhinted_in = &set;
+}
+
 // Probing every bucket is always right, so it serves where the count is dynamic or in doubt.
 size_t ShardCount(const Layout& layout, std::span<const BucketPtr> buckets) {
   if (buckets.empty() || layout.dynamic_buckets()) return 1;
@@ -118,10 +140,18 @@ bool ServedFile::IsDeleted(uint32_t position) const {
 }
 
 const ServedFile* ProbeRun::FileAmongTies(std::string_view key, size_t first) const {
-  const auto rest = std::span(files).subspan(first);
+  const auto rest = files.subspan(first);
   const auto file = std::ranges::partition_point(
       rest, [&](const ServedFile& candidate) { return candidate.range.max < key; });
   return file == rest.end() || key < file->range.min ? nullptr : &*file;
+}
+
+std::span<const ServedFile> ProbeRun::FilesFor(const SoughtKey& key) const {
+  const auto first = std::ranges::partition_point(
+      files, [&](const ServedFile& file) { return file.range.max < key.bytes; });
+  return {first, std::find_if(first, files.end(), [&](const ServedFile& file) {
+            return file.range.min > key.bytes && !key.Matches(file.range.min);
+          })};
 }
 
 Result<std::shared_ptr<ProbeSet>> ProbeSet::Make(const LookupPlan& plan,
@@ -129,20 +159,36 @@ Result<std::shared_ptr<ProbeSet>> ProbeSet::Make(const LookupPlan& plan,
                                                  const ProbeSet* earlier) {
   auto probe_set = std::make_shared<ProbeSet>();
   probe_set->buckets = std::move(buckets);
+  size_t most_files = 0;  // Room for all, so that the runs' views stay valid.
+  for (const BucketPtr& bucket : probe_set->buckets) most_files += bucket->files.size();
+  probe_set->files.reserve(most_files);
+  probe_set->max_prefixes.reserve(most_files);
   ShardMaker maker(plan, earlier);
   for (const BucketPtr& bucket : probe_set->buckets) {
-    ARROW_RETURN_NOT_OK(maker.AddRuns(*bucket, probe_set->runs));
+    ARROW_RETURN_NOT_OK(maker.AddRuns(*bucket, *probe_set));
   }
-  if (!probe_set->runs.empty()) probe_set->runs.back().ends_set = true;
+  std::vector<ProbeRun>& runs = probe_set->runs;
+  for (size_t run = 1; run < runs.size(); ++run) runs[run - 1].next_bucket = &runs[run];
+  AddHints(plan, earlier, *probe_set);
   return probe_set;
 }
 
 std::vector<const ServedFile*> ProbeSet::Files() const {
-  std::vector<const ServedFile*> files;
-  for (const ProbeRun& run : runs) {
-    for (const ServedFile& file : run.files) files.push_back(&file);
+  std::vector<const ServedFile*> all;
+  all.reserve(files.size());
+  for (const ServedFile& file : files) all.push_back(&file);
+  return all;
+}
+
+void ProbeSet::LearnAllHints(const LookupPlan& plan) const {
+  if (hints == nullptr) return;
+  for (const ServedFile& file : files) {
+    const ReadPin pin;
+    if (const LookupFile* rows = file.cached->Use(/*may_wait=*/true)) {
+      rows->VisitHashes(plan.format,
+                        [&](uint64_t hash) { hints->Learn(hash, file.bucket->bucket); });
+    }
   }
-  return files;
 }
 
 Result<std::shared_ptr<Partition>> Partition::Make(const LookupPlan& plan,
@@ -152,6 +198,11 @@ Result<std::shared_ptr<Partition>> Partition::Make(const LookupPlan& plan,
   if (earlier != nullptr && earlier->probe_sets.size() != count) earlier = nullptr;
   auto partition = std::make_shared<Partition>();
   partition->probe_sets.assign(count, std::make_shared<const ProbeSet>());
+  constexpr int64_t kBytesPerPartition = 512;
+  constexpr int64_t kBytesPerFile = 1536;
+  int64_t bytes = kBytesPerPartition;
+  for (const BucketPtr& bucket : buckets) bytes += kBytesPerFile * std::ssize(bucket->files);
+  partition->lease = plan.memory.LeaseAnyway(bytes);
   while (!buckets.empty()) {
     const auto members = count == 1 ? buckets : buckets.first(1);
     const size_t index = count == 1 ? 0 : members.front()->id.bucket;
@@ -181,6 +232,32 @@ std::vector<const ServedFile*> Partition::Files() const {
     std::ranges::copy(probe_set->Actual().Files(), std::back_inserter(files));
   }
   return files;
+}
+
+// Each step is a cache miss that depends on the one before, so all partitions take it together.
+void PrefetchPartitions(std::span<const Partition* const> partitions) {
+  constexpr size_t kFewEnoughToStayCached = 16;
+  if (partitions.size() <= kFewEnoughToStayCached) return;
+  std::vector<const Partition*> known;
+  for (const Partition* partition : partitions) {
+    if (partition != nullptr) __builtin_prefetch(known.emplace_back(partition));
+  }
+  for (const Partition* partition : known) __builtin_prefetch(partition->probe_sets.data());
+  std::vector<const ProbeSet*> sets;
+  for (const Partition* partition : known) {
+    if (partition->probe_sets.size() > 1) continue;
+    const ProbeSet* set = sets.emplace_back(partition->probe_sets[0].get());
+    __builtin_prefetch(set);
+    __builtin_prefetch(&set->max_prefixes);
+  }
+  for (const ProbeSet* set : sets) {
+    __builtin_prefetch(set->runs.data());
+    __builtin_prefetch(set->files.data());
+    __builtin_prefetch(set->max_prefixes.data());
+  }
+  std::erase_if(sets, [](const ProbeSet* set) { return set->files.empty(); });
+  for (const ProbeSet* set : sets) __builtin_prefetch(set->files[0].cached.get());
+  for (const ProbeSet* set : sets) set->files[0].cached->Prefetch();
 }
 
 }  // namespace tarn

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "lookup/secondary_index.h"
+#include "storage/path.h"
 #include "util/log.h"
 #include "util/packed.h"
 
@@ -145,13 +146,18 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   in_use_until_ns_.store(arrived_ns + kInUseNs, std::memory_order_relaxed);
   const auto is_due = [&] { return commits > seen_commits_ || arrived_ns >= due_ns_; };
   if (!is_due()) {
-    if (arrived_ns >= early_ns_ && !refreshing_early_ && !refreshing_early_.exchange(true)) {
-      store_->runtime().io_executor->Submit(tasks_.Add([this] {
-        std::ignore = Refresh();  // It is recorded.
-        refreshing_early_ = false;
-      }));
-    }
+    if (arrived_ns >= early_ns_) StartInBackground();
     return true;
+  }
+  // A write that was acknowledged here is worth any wait.
+  for (const int64_t deadline_ns = deadline_ns_; deadline_ns > 0 && commits <= seen_commits_;) {
+    StartInBackground();
+    const MutexLock lock(status_mutex_);
+    if (in_background_ && NowNs() - background_since_ns_ >= deadline_ns) overdue_ = true;
+    if (overdue_ || !is_due()) return true;
+    if (wait != Lookup::Wait::kYes) return false;
+    if (!AwaitBackground(deadline_ns)) overdue_ = true;
+    if (overdue_ || !is_due()) return true;
   }
   if (wait != Lookup::Wait::kYes) return false;
   const MutexLock lock(mutex_);
@@ -160,6 +166,44 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   // The old version may serve on, unless it is known to lack a write that was acknowledged here.
   if (!status.ok() && commits > seen_commits_) return status;
   return true;
+}
+
+void Refresher::StartInBackground() {
+  if (in_background_) return;
+  {
+    const MutexLock lock(status_mutex_);
+    if (in_background_.exchange(true)) return;
+    background_since_ns_ = NowNs();
+  }
+  store_->runtime().io_executor->Submit(tasks_.Add([this] {
+    std::ignore = Refresh();  // It is recorded.
+    const MutexLock lock(status_mutex_);
+    in_background_ = overdue_ = false;
+    background_ended_.notify_all();
+  }));
+}
+
+// Whether the refresh in the background ends before it has run for `most_ns`.
+bool Refresher::AwaitBackground(int64_t most_ns) {
+  const int64_t since_ns = background_since_ns_;
+  while (in_background_ && background_since_ns_ == since_ns) {
+    const int64_t left_ns = since_ns + most_ns - NowNs();
+    if (left_ns <= 0) return false;
+    background_ended_.wait_for(status_mutex_, std::chrono::nanoseconds(left_ns));
+  }
+  return true;
+}
+
+Result<bool> Refresher::SettleDoubt(Lookup::Wait wait) {
+  constexpr int64_t kDeadlinesForAMiss = 20;
+  const MutexLock lock(status_mutex_);
+  if (failing_) return failure_;
+  if (!overdue_) return true;
+  if (wait != Lookup::Wait::kYes) return false;
+  if (AwaitBackground(kDeadlinesForAMiss * deadline_ns_)) return true;
+  return TimedOut(
+      "cannot tell that a key is absent from {}: its storage has not answered for {} ms",
+      store_->root(), (NowNs() - background_since_ns_) / kNsPerMs);
 }
 
 Status Refresher::Refresh() {
@@ -188,6 +232,11 @@ Status Refresher::CheckMetadata() {
 
 void Refresher::RecordRefresh(int64_t started_ns, const Status& outcome) {
   const int64_t interval_ns = IntervalNs(owner_->plan().layout(), options_);
+  // A simulated timer has no waits in real time.
+  const bool may_hang = !IsLocal(store_->root()) && interval_ns > 0 && own_timer_ == nullptr;
+  const milliseconds deadline =
+      options_.refresh_deadline.value_or(milliseconds(may_hang ? 500 : 0));
+  deadline_ns_ = std::clamp<milliseconds>(deadline, {}, std::chrono::days(1)).count() * kNsPerMs;
   const MutexLock lock(status_mutex_);
   if (!outcome.ok() && failure_.ok()) LogWarning(outcome.message());
   failure_ = outcome;
@@ -307,10 +356,13 @@ void Refresher::AddTo(LookupStats& stats) const {
     for (const ProbeSetPtr& probe_set : partition->probe_sets) {
       for (const ServedFile* file : probe_set->Files()) {
         stats.mapped_bytes += file->cached->mapped_bytes();
+        if (const auto* keys = file->cached->keys_if_known())
+          stats.mapped_bytes += keys->mapped_bytes();
       }
     }
   }
   stats.evictions = earlier_evictions_ + version.plan().directory->evictions();
+  stats.memory_bytes = version.plan().memory.used_bytes();
   stats.refreshes = refreshes_;
   stats.snapshot = version.snapshot_id();
   stats.snapshot_lag = std::max<int64_t>(latest_known_ - stats.snapshot, 0);

@@ -4,6 +4,9 @@
 // through the refresh interval it starts a refresh in the background; past the end, or after a
 // commit by this process, it refreshes before it answers. While it is in use, though, such a commit
 // does that work itself before it is acknowledged, and the call finds nothing left to do.
+//
+// Where storage may hang, a call waits for a refresh only until a deadline. The refresh is then
+// *overdue*: the old version serves on, and only a miss must wait longer.
 #pragma once
 
 #include <atomic>
@@ -59,8 +62,16 @@ class Refresher {
   /// Tells apart the metadata table's snapshots. Each refresh sets it, after it has moved the rows.
   uint64_t metadata_stamp() const { return metadata_stamp_.load(std::memory_order_acquire); }
 
-  /// Whether the last refresh failed, so that a miss cannot be trusted; and why.
-  bool failing() const { return failing_.load(std::memory_order_relaxed); }
+  /// Whether a miss cannot be trusted, since the last refresh failed or this one is overdue.
+  bool doubts_misses() const {
+    return failing_.load(std::memory_order_acquire) || overdue_.load(std::memory_order_acquire);
+  }
+
+  /// For a caller that has such a miss: the last refresh's failure, else waits for the overdue one
+  /// if it may. Returns whether that has ended, so that the keys can be asked for again.
+  Result<bool> SettleDoubt(Lookup::Wait wait) TARN_EXCLUDES(status_mutex_);
+
+  /// Why the last refresh failed, if it did.
   Status failure() const TARN_EXCLUDES(status_mutex_);
 
   void AddTo(LookupStats& stats) const TARN_EXCLUDES(status_mutex_);
@@ -79,6 +90,8 @@ class Refresher {
   }
 
   Status Start() TARN_EXCLUDES(mutex_);
+  void StartInBackground() TARN_EXCLUDES(status_mutex_);
+  bool AwaitBackground(int64_t most_ns) TARN_REQUIRES(status_mutex_);
   Status CheckMetadata();
   Status RefreshLocked() TARN_REQUIRES(mutex_);
   Status MoveToLatest(int64_t bytes_to_build) TARN_REQUIRES(mutex_);
@@ -94,7 +107,8 @@ class Refresher {
   // Read by every call, and written once per refresh.
   const bool follows_;  // The rows, or at least the metadata.
   std::atomic<bool> failing_{false};
-  std::atomic<bool> refreshing_early_{false};
+  std::atomic<bool> overdue_{false};
+  std::atomic<bool> in_background_{false};  // Written under status_mutex_, like the last.
   const std::atomic<uint64_t>& commits_;
   Timer* const own_timer_;  // Null for the system's.
   std::atomic<uint64_t> seen_commits_{0};
@@ -106,11 +120,14 @@ class Refresher {
   const std::shared_ptr<TableStore> store_;  // The owner of commits_.
   const std::shared_ptr<TableStore> metadata_;
   const LookupOptions options_;
+  std::atomic<int64_t> deadline_ns_{0};  // 0 for none.
 
   Mutex mutex_;  // One refresh at a time. Readers take it only to wait for one.
   std::shared_ptr<const Version> owner_ TARN_GUARDED_BY(mutex_);  // Of current_.
 
   mutable Mutex status_mutex_;
+  Condition background_ended_;
+  int64_t background_since_ns_ TARN_GUARDED_BY(status_mutex_) = 0;
   Status failure_ TARN_GUARDED_BY(status_mutex_);
   int64_t confirmed_ns_ TARN_GUARDED_BY(status_mutex_) = 0;
   int64_t failures_ TARN_GUARDED_BY(status_mutex_) = 0;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "lookup/cells.h"
 #include "table/merge/keys.h"
@@ -37,14 +38,12 @@ Kind KindOfValues(const arrow::DataType& type) {
   }
 }
 
-bool HasShortKey(const Layout& layout) {
-  uint32_t bytes = 0;
+std::vector<uint32_t> KeyWidthsOf(const Layout& layout) {
+  std::vector<uint32_t> widths;
   for (const int column : layout.sort_key) {
-    const Kind kind = KindOfValues(*layout.arrow_schema->field(column)->type());
-    if (kind == Kind::kVariable) return false;
-    bytes += RowFormat::WidthOf(kind);
+    widths.push_back(RowFormat::WidthOf(KindOfValues(*layout.arrow_schema->field(column)->type())));
   }
-  return bytes <= sizeof(uint64_t);
+  return widths;
 }
 
 void Describe(const Field& field, std::string& out) {
@@ -95,10 +94,14 @@ std::vector<const char*> RowsIn(const RowBuffer& rows) {
 }
 
 RowFormat::RowFormat(const Layout& layout, std::span<const int> columns)
-    : key_sources_(PositionsIn(columns, layout.sort_key)), short_key_(HasShortKey(layout)) {
+    : key_sources_(PositionsIn(columns, layout.sort_key)), key_widths_(KeyWidthsOf(layout)) {
+  short_key_bytes_ = std::reduce(key_widths_.begin(), key_widths_.end());
+  short_key_ = short_key_bytes_ <= sizeof(uint64_t) && std::ranges::count(key_widths_, 0) == 0;
+  if (!short_key_) short_key_bytes_ = 0;
   uint32_t next = kKeyAt + (short_key_ ? sizeof(uint64_t) : sizeof(uint32_t));
   if (layout.deletion_vectors) position_at_ = std::exchange(next, next + sizeof(uint32_t));
   fingerprint_ = Format("{} ", position_at_);
+  if (key_widths_.size() > 1) fingerprint_ += "prefixes ";  // 0.1's files do not index them.
   for (const int column : layout.sort_key) Describe(layout.schema.fields[column], fingerprint_);
 
   for (int source = 0; source < std::ssize(columns); ++source) {

@@ -85,7 +85,11 @@ class RowFormat {
   const std::string& fingerprint() const { return fingerprint_; }
 
   bool short_key() const { return short_key_; }
+  uint32_t short_key_bytes() const { return short_key_bytes_; }
   uint32_t fixed_bytes() const { return variable_at_; }
+
+  /// The bytes in each column of the sort key; 0 for text or binary.
+  std::span<const uint32_t> key_widths() const { return key_widths_; }
 
   /// Null for a column that is not stored.
   const Slot* SlotOf(int column) const;
@@ -100,6 +104,12 @@ class RowFormat {
 
   std::string_view LongKeyOf(const char* row) const {
     return {row + variable_at_, LoadLittle<uint32_t>(row + kKeyAt) - variable_at_};
+  }
+  /// The key's bytes, short or long. Those of a short one are put in `buffer`.
+  std::string_view KeyOf(const char* row, uint64_t& buffer) const {
+    if (!short_key_) return LongKeyOf(row);
+    buffer = __builtin_bswap64(ShortKeyOf(row));
+    return {reinterpret_cast<const char*>(&buffer), short_key_bytes_};
   }
   uint32_t PositionOf(const char* row) const { return LoadLittle<uint32_t>(row + position_at_); }
   RowKind KindOf(const char* row) const { return static_cast<RowKind>(row[flags_at_] & 3); }
@@ -152,13 +162,25 @@ class RowFormat {
 
   std::vector<Slot> slots_;
   std::vector<int> key_sources_;
+  std::vector<uint32_t> key_widths_;
   bool short_key_ = false;
+  uint32_t short_key_bytes_ = 0;
   uint32_t position_at_ = 0;  // 0 if positions are not stored.
   uint32_t flags_at_ = 0;
   uint32_t variable_at_ = 0;
   std::string null_row_;
   std::string fingerprint_;
 };
+
+/// Whole packed rows, one after another; empty for none.
+using RowSpan = std::string_view;
+
+/// Takes the first row off `rows`.
+inline const char* TakeRow(RowSpan& rows) {
+  const char* row = rows.data();
+  rows.remove_prefix(RowFormat::Padded(RowFormat::SizeOf(row)));
+  return row;
+}
 
 /// The start of each row in `rows`.
 std::vector<const char*> RowsIn(const RowBuffer& rows);

@@ -1,7 +1,6 @@
 #include "lookup/secondary_index.h"
 
 #include <arrow/array/array_primitive.h>
-#include <arrow/array/builder_primitive.h>
 #include <arrow/io/file.h>
 #include <arrow/io/memory.h>
 #include <arrow/ipc/reader.h>
@@ -13,6 +12,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "lookup/found_rows.h"
 #include "table/read/bucket_reader.h"
 #include "table/read/file_reader.h"
 
@@ -127,14 +127,7 @@ Result<LookupResult> Verify(const LookupPlan& plan, const EncodedKeys& keys,
     if (rows.size() == first) rows.emplace_back();
     result.key_of_row.resize(rows.size(), key);
   }
-  arrow::BooleanBuilder found;
-  for (const RowRef& row : rows) ARROW_RETURN_NOT_OK(found.Append(!row.is_null()));
-  ARROW_RETURN_NOT_OK(found.Finish(&result.found));
-  arrow::ArrayVector columns(plan.output.columns.size());
-  for (int column = 0; column < std::ssize(columns); ++column) {
-    ARROW_ASSIGN_OR_RAISE(columns[column], GatherColumn({&candidates.rows, 1}, column, rows));
-  }
-  result.rows = arrow::RecordBatch::Make(plan.output.schema, std::ssize(rows), std::move(columns));
+  ARROW_RETURN_NOT_OK(TakeMatches(candidates.rows, rows, plan.output.schema, result));
   return result;
 }
 

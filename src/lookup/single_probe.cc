@@ -6,6 +6,7 @@
 #include <array>
 
 #include "format/binary_row.h"
+#include "lookup/file_probe.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -173,10 +174,23 @@ class PlainKey {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as f
   }
 }
 
+// As LookupFile::Find(), where `damaged` stands for not knowing.
+[[gnu::noinline]] LookupFile::Answer FindElsewhere(const LookupPlan& plan, const ServedFile& file,
+                                                   const ProbeKey& key, uint64_t hash,
+                                                   bool may_wait) {
+  const uint64_t big_endian = __builtin_bswap64(key.prefix);
+  const std::string_view short_bytes(reinterpret_cast<const char*>(&big_endian),
+                                     plan.format.short_key_bytes());
+  const std::optional<RowSpan> rows = ProbeWithoutLookupFile(
+      plan, file, {plan.format.short_key() ? short_bytes : key.bytes, hash}, may_wait);
+  return {.row = rows && !rows->empty() ? rows->data() : nullptr, .damaged = !rows};
+}
+
 template <typename Kernel>
 [[gnu::always_inline]] inline Outcome ProbeWith(const Version& version,
                                                 const LookupPlan::Projection& output,
-                                                std::span<const Cell> cells, LookupRow& row) {
+                                                std::span<const Cell> cells, LookupRow& row,
+                                                bool may_wait) {
   const LookupPlan& plan = version.plan();
   const RowFormat& format = plan.format;
   PlainKey plain;
@@ -191,18 +205,22 @@ template <typename Kernel>
   const uint64_t hash = format.short_key() ? HashShortKey(key.prefix) : HashLongKey(key.bytes);
 
   const char* newest = nullptr;
-  for (const ProbeRun* run = probe_set.first_run(); run != nullptr;) {
+  for (const ProbeRun* run = probe_set.FirstRunFor(hash); run != nullptr;) {
     const char* found = nullptr;
     if (const ServedFile* file = run->FileFor(key, format.short_key())) {
-      const LookupFile* mapped = file->cached->Use();
-      if (mapped == nullptr) return Outcome::kPending;
-      const LookupFile::Answer answer = mapped->Find<Kernel>(format, key, hash);
+      const LookupFile* mapped = file->cached->Use(may_wait);
+      const LookupFile::Answer answer = mapped != nullptr
+                                            ? mapped->Find<Kernel>(format, key, hash)
+                                            : FindElsewhere(plan, *file, key, hash, may_wait);
       if (answer.damaged) return Outcome::kPending;
       if (answer.row != nullptr && !file->Hides(format, answer.row)) found = answer.row;
     }
     if (found == nullptr) {
       run = run->AfterMiss(newest != nullptr);
       continue;
+    }
+    if (run->unhinted_in != nullptr) [[unlikely]] {
+      run->unhinted_in->hints->Learn(hash, run->files.front().bucket->bucket);
     }
     if (newest != nullptr && plan.folds) return Outcome::kPending;
     if (newest == nullptr || format.Outranks(found, newest)) newest = found;
@@ -223,9 +241,10 @@ std::optional<int32_t> BucketOfPlainKey(const LookupPlan& plan, std::span<const 
 }
 
 Outcome ProbeSingle(const Version& version, const LookupPlan::Projection& output,
-                    std::span<const Cell> key, LookupRow& row) {
-  return WithKernel(
-      [&]<typename Kernel>(Kernel) { return ProbeWith<Kernel>(version, output, key, row); });
+                    std::span<const Cell> key, LookupRow& row, bool may_wait) {
+  return WithKernel([&]<typename Kernel>(Kernel) {
+    return ProbeWith<Kernel>(version, output, key, row, may_wait);
+  });
 }
 
 }  // namespace tarn

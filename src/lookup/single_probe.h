@@ -8,10 +8,10 @@
 
 namespace tarn {
 
-/// kPending if it takes the batch path to answer: the key is unusual, or it meets a cold file,
+/// kPending if it takes the batch path to answer: the key is unusual, or it meets a cold row,
 /// damage, or versions to fold. The caller holds a ReadPin.
 Lookup::Outcome ProbeSingle(const Version& version, const LookupPlan::Projection& output,
-                            std::span<const Cell> key, LookupRow& row);
+                            std::span<const Cell> key, LookupRow& row, bool may_wait);
 
 /// The key's bucket among `buckets`, or nothing if it is not a plain key.
 std::optional<int32_t> BucketOfPlainKey(const LookupPlan& plan, std::span<const Cell> key,

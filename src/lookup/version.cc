@@ -28,6 +28,33 @@ const Partition* Version::Find(std::string_view partition) const {
   return found == map->end() ? nullptr : found->second.get();
 }
 
+Result<std::vector<const Partition*>> Version::FindAll(std::span<const std::string> partitions,
+                                                       std::vector<PartitionPtr>* loaded) const {
+  std::vector<const Map*> maps;
+  maps.reserve(partitions.size());
+  for (const std::string& name : partitions) {
+    maps.push_back(maps_[HashLongKey(name) % kMaps].load(std::memory_order_acquire));
+    if (maps.back() != nullptr) maps.back()->prefetch(name);
+  }
+  std::vector<const Partition*> found(partitions.size());
+  std::vector<std::string> missing;
+  for (size_t index = 0; index < found.size(); ++index) {
+    if (const Map* map = maps[index]) {
+      if (const auto at = map->find(partitions[index]); at != map->end())
+        found[index] = at->second.get();
+    }
+    if (found[index] == nullptr && loaded != nullptr) missing.push_back(partitions[index]);
+  }
+  if (!missing.empty()) {
+    ARROW_ASSIGN_OR_RAISE(*loaded, Load(missing));
+    for (auto next = loaded->begin(); const Partition*& partition : found) {
+      if (partition == nullptr) partition = (next++)->get();
+    }
+  }
+  PrefetchPartitions(found);
+  return found;
+}
+
 void Version::Insert(std::span<NamedPartition> partitions, bool replace) const {
   absl::flat_hash_map<size_t, std::shared_ptr<Map>> copies;
   const MutexLock lock(mutex_);
@@ -35,7 +62,7 @@ void Version::Insert(std::span<NamedPartition> partitions, bool replace) const {
     const size_t which = HashLongKey(name) % kMaps;
     std::shared_ptr<Map>& map = copies[which];
     if (map == nullptr) map = std::make_shared<Map>(owners_[which] ? *owners_[which] : Map());
-    if (map->size() >= kMostPerMap && !plan_->full_cache) {
+    if (map->size() >= kAlwaysKeptPerMap && !plan_->all_partitions && plan_->memory.IsCrowded()) {
       absl::erase_if(*map, [odd = false](const auto&) mutable { return odd = !odd; });
     }
     PartitionPtr& known = (*map)[name];

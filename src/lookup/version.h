@@ -41,6 +41,10 @@ class Version {
   const Partition* Find(std::string_view partition) const;
   const Partition* unpartitioned() const { return unpartitioned_.load(std::memory_order_acquire); }
 
+  /// Find() for many. If `loaded` is given, the missing ones are loaded, and kept alive there.
+  Result<std::vector<const Partition*>> FindAll(std::span<const std::string> partitions,
+                                                std::vector<PartitionPtr>* loaded) const;
+
   /// Reads these partitions' files from the manifests. One that has none is empty.
   Result<std::vector<PartitionPtr>> Load(std::span<const std::string> partitions) const;
 
@@ -59,7 +63,7 @@ class Version {
   // making the next version both cost little.
   using Map = absl::flat_hash_map<std::string, PartitionPtr>;
   static constexpr size_t kMaps = 256;
-  static constexpr size_t kMostPerMap = 128;
+  static constexpr size_t kAlwaysKeptPerMap = 32;  // More are while the memory budget allows.
 
   // Unless `replace` is set, a partition that is known already replaces the one given.
   void Insert(std::span<NamedPartition> partitions, bool replace) const TARN_EXCLUDES(mutex_);

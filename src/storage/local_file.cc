@@ -63,6 +63,16 @@ class LocalReader final : public ReadHandle {
   LocalReader(std::string path, int64_t size, Descriptor file)
       : ReadHandle(std::move(path), size), file_(std::move(file), O_RDONLY) {}
 
+  // So that the disk works on all of them at once.
+  Status WillNeed(const std::vector<arrow::io::ReadRange>& ranges) override {
+    return file_.Use(path(), [&](const Descriptor& file) {
+      for (const auto& [offset, length] : ranges) {
+        posix_fadvise(file.get(), offset, length, POSIX_FADV_WILLNEED);
+      }
+      return Status::OK();
+    });
+  }
+
  private:
   Status Fill(int64_t offset, std::span<char> out) override {
     return file_.Use(path(), [&](const Descriptor& file) -> Status {

@@ -6,9 +6,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 
+#include "util/machine.h"
 #include "util/random.h"
 
 namespace tarn {
@@ -36,17 +39,43 @@ Mapping::~Mapping() {
   mapped_bytes -= size_;
 }
 
+bool Mapping::AllFitInMemory() {
+  return std::cmp_less_equal(mapped_bytes.load(), Machine().memory_bytes / 2);
+}
+
 // While the files fit in memory, reading them back in huge pages soon ends the page faults. Once
 // they do not, each fault should read no more than it needs.
 void Mapping::AdviseRandomReads() const {
-  static const auto kMemoryBytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * getpagesize());
-  if (mapped_bytes > kMemoryBytes / 2) {
-    madvise(data_, size_, MADV_RANDOM);
-    return;
+  madvise(data_, size_, AllFitInMemory() ? MADV_HUGEPAGE : MADV_RANDOM);
+}
+
+double Mapping::ShareInMemory() const {
+  constexpr size_t kWindows = 64;
+  std::array<unsigned char, 256> flags{};
+  const size_t page = getpagesize();
+  const size_t pages = (size_ + page - 1) / page;
+  size_t seen = 0;
+  size_t present = 0;
+  for (size_t first = 0; first < pages; first += std::max(flags.size(), pages / kWindows)) {
+    const size_t count = std::min(flags.size(), pages - first);
+    if (mincore(data_ + first * page, count * page, flags.data()) != 0) return 1;
+    seen += count;
+    for (const unsigned char flag : std::span(flags).first(count)) present += flag & 1;
   }
-#ifdef MADV_HUGEPAGE
+  return seen == 0 ? 1 : static_cast<double>(present) / static_cast<double>(seen);
+}
+
+void Mapping::AskFor(std::string_view part) const {
+  const size_t offset = part.data() - data_;
+  const size_t start = offset - offset % getpagesize();
+  madvise(data_ + start, std::min(offset + part.size(), size_) - start, MADV_WILLNEED);
+}
+
+void Mapping::ReadIn(const std::atomic<bool>& cancelled) const {
   madvise(data_, size_, MADV_HUGEPAGE);
-#endif
+  for (size_t at = 0; at < size_ && !cancelled; at += getpagesize()) {
+    std::ignore = char{static_cast<const volatile char*>(data_)[at]};
+  }
 }
 
 Result<ScratchFile> ScratchFile::OpenToRead(std::string path) {

@@ -1,6 +1,7 @@
 // Files of the cache directory. Unlike a table's, they are always local, and are mapped and locked.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -30,8 +31,20 @@ class Mapping {
   const char* data() const { return data_; }
   size_t size() const { return size_; }
 
+  /// Whether all of this process's mappings can stay in the memory that it may use.
+  static bool AllFitInMemory();
+
   /// Tells the kernel how to read back what it no longer has in memory.
   void AdviseRandomReads() const;
+
+  /// The share of its pages that are in memory. A large mapping is sampled.
+  double ShareInMemory() const;
+
+  /// Starts reading the pages of `part`, and returns at once.
+  void AskFor(std::string_view part) const;
+
+  /// Brings all its pages into memory, as huge ones if it can. It ends early if `cancelled`.
+  void ReadIn(const std::atomic<bool>& cancelled) const;
 
  private:
   char* data_ = nullptr;

@@ -187,8 +187,12 @@ class Simulation {
 
   void ExpectLookupsAgree() {
     if (!lookup_ || OneIn(4)) {
-      lookup_ = Must(reader_->NewLookup({.cache = OneIn(3) ? CacheMode::kFull : CacheMode::kPartial,
-                                         .refresh_interval = std::chrono::milliseconds(0)}));
+      constexpr auto kBudgets = std::to_array<int64_t>({0, 12 << 10, 1 << 30, 1 << 30});
+      lookup_ =
+          Must(reader_->NewLookup({.cache = OneIn(3) ? CacheMode::kFull : CacheMode::kPartial,
+                                   .refresh_interval = std::chrono::milliseconds(0),
+                                   .cache_bytes = kBudgets[random_() % kBudgets.size()],
+                                   .memory_bytes = 8 * kBudgets[random_() % kBudgets.size()]}));
     }
     if (OneIn(2)) ASSERT_OK(lookup_->Warm());
     const LookupResult result = Must(lookup_->Find(TableModel::AllKeys()));

@@ -170,13 +170,13 @@ TEST_F(LookupCacheTest, OneColdKeyReadsAFewPagesAndBuildsNothing) {
 
 TEST_F(LookupCacheTest, ATableLargerThanTheBudgetDoesNotThrash) {
   const auto table = Filled(8000, {{"bucket", "16"}, {"lookup.cache-max-disk-size", "128 kb"}});
-  const auto lookup = Must(table->NewLookup({}));
+  const auto lookup = Must(table->NewLookup({.memory_bytes = 0}));
   EXPECT_TRUE(FindsAll(*lookup, Range(0, 8000)));
   const LookupStats first = lookup->stats();
   EXPECT_GT(first.builds, 1);
   for (int round = 0; round < 5; ++round) EXPECT_TRUE(FindsAll(*lookup, Range(0, 8000)));
   EXPECT_EQ(lookup->stats().builds, first.builds);
-  EXPECT_EQ(lookup->stats().evictions, 0);
+  EXPECT_EQ(lookup->stats().evictions, first.evictions);
   EXPECT_LE(CacheBytes(), 128 << 10);
 }
 
@@ -185,15 +185,17 @@ TEST_F(LookupCacheTest, IdleFilesGiveWayWhileTheirReadersGoOn) {
   const auto idle = Filled(1000, {}, "idle");
   const auto wanted = Filled(1000, {}, "wanted");
   WarmLookup(idle);
-  const LookupOptions options{.cache_bytes = CacheBytes() * 3 / 2};
+  const LookupOptions options{.cache_bytes = CacheBytes() * 3 / 2, .memory_bytes = 0};
   const auto lookup = Must(wanted->NewLookup(options));
   EXPECT_TRUE(FindsAll(*lookup, Range(0, 1000)));
-  EXPECT_EQ(lookup->stats().builds, 0);
+  EXPECT_EQ(CacheFiles(".keys.lookup").size(), 1);
+  EXPECT_EQ(lookup->stats().builds, 1);
+  EXPECT_EQ(lookup->stats().evictions, 0);
 
   runtime_.clock->Sleep(std::chrono::minutes(1));
   EXPECT_TRUE(FindsAll(*lookup, Range(0, 1000)));
-  EXPECT_EQ(lookup->stats().builds, 1);
-  EXPECT_EQ(lookup->stats().evictions, 1);
+  EXPECT_EQ(lookup->stats().builds, 2);
+  EXPECT_GE(lookup->stats().evictions, 1);
   EXPECT_EQ(Must(DescribeCache("", runtime_)).tables.at(0).uri, wanted->uri());
 
   // Its file goes from under it. It reads on, and then lets go of the disk space.

@@ -25,6 +25,36 @@ TEST(SamplesTest, AreReadBackBetweenInclusiveTimes) {
   EXPECT_THAT(times_ms, testing::ElementsAre(-1, 0));
 }
 
+TEST(SamplesTest, ASeriesWhoseLabelsAreKnownIsReadWithoutTheRestOfItsMetric) {
+  const Lake lake;
+  const auto tables = lake.Open();
+  SampleBatch batch;
+  const auto random = Random::Seeded(1);
+  for (int host = 0; host < 3000; ++host) {
+    const std::string name = Format("host-{}", host);
+    ASSERT_OK(batch.AddSeries("up", std::array{Label{"host", name}, Label{"job", "api"}}));
+    for (int64_t time_ms = 0; time_ms < 100; ++time_ms) {
+      batch.AddSample(time_ms, static_cast<double>(random->Next()));
+    }
+  }
+  Must(tables->WriteSamples(batch));
+  const auto bytes_for = [&](std::vector<Label> known) {
+    lake.spy->Reset();
+    size_t samples = 0;
+    Must(tables->ReadSeries(
+        {.metrics = {"up"},
+         .wanted = [](auto, auto labels) { return labels[0].value == "host-17"; },
+         .known_labels = std::move(known)},
+        [&](const Series& series) {
+          samples += series.values.size();
+          return Status::OK();
+        }));
+    EXPECT_EQ(samples, 100);
+    return lake.spy->Counts(".parquet").bytes_read;
+  };
+  EXPECT_LT(bytes_for({{"job", "api"}, {"host", "host-17"}}), bytes_for({{"job", "api"}}) / 5);
+}
+
 TEST(SamplesConcurrencyTest, RacingCreatorsMakeOneTableWithEveryLabel) {
   const Lake lake;
   constexpr int kSenders = 8;

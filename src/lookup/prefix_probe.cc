@@ -1,0 +1,287 @@
+#include "lookup/prefix_probe.h"
+
+#include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+
+#include "format/binary_row.h"
+#include "lookup/epoch.h"
+#include "lookup/found_rows.h"
+#include "table/merge/key_decoding.h"
+#include "table/write/routing.h"
+
+namespace tarn {
+namespace {
+
+class PrefixProbe {
+ public:
+  PrefixProbe(const ProbeContext& context, const arrow::ArrayVector& keys)
+      : context_(context),
+        plan_(context.version.plan()),
+        layout_(plan_.layout()),
+        format_(plan_.format),
+        keys_(keys),
+        size_(static_cast<uint32_t>(keys.front()->length())) {}
+
+  Result<LookupResult> Run() {
+    const auto in_key = [&](int column) { return IsGiven({&column, 1}); };
+    const std::span leading(layout_.sort_key.begin(),
+                            std::ranges::find_if_not(layout_.sort_key, in_key));
+    ARROW_ASSIGN_OR_RAISE(SoughtKeys sought, SoughtKeys::Of(format_, Given(leading), size_));
+    FileProbe probe(context_, std::move(sought));
+    ARROW_RETURN_NOT_OK(FindPartitions());
+    AskFiles(probe.keys());
+    probe.AnswerAtOnce(questions_);
+    if (context_.may_wait()) ARROW_RETURN_NOT_OK(probe.AnswerTheRest(questions_));
+    ARROW_RETURN_NOT_OK(GroupVersions());
+    ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector primary_keys, PrimaryKeys());
+    ARROW_ASSIGN_OR_RAISE(LookupResult result, Merge(primary_keys));
+    ARROW_RETURN_NOT_OK(KeepMatches(primary_keys, result));
+    result.pending = std::move(pending_);
+    result.snapshot = context_.version.snapshot_id();
+    return result;
+  }
+
+ private:
+  // Where a question's file is.
+  struct Place {
+    const ProbeRun* run;
+    uint32_t partition;
+  };
+
+  struct StoredRow {
+    const char* row;
+    const ProbeRun* run;
+  };
+
+  // One primary key that starts with a prefix; or, without versions, the lack of any.
+  struct Candidate {
+    uint32_t partition;
+    uint32_t end;  // Of its versions.
+  };
+
+  bool IsGiven(std::span<const int> columns) const {
+    return std::ranges::all_of(columns,
+                               [&](int it) { return std::ranges::count(plan_.key, it) > 0; });
+  }
+
+  arrow::ArrayVector Given(std::span<const int> columns) const {
+    return LookupPlan::KeyParts{PositionsIn(plan_.key, columns)}.Of(keys_);
+  }
+
+  Status FindPartitions() {
+    if (plan_.all_partitions && !IsGiven(layout_.partition_key)) {
+      for (auto& [name, partition] : context_.version.Loaded()) {
+        routes_.distinct.push_back(std::move(name));
+        partitions_.push_back(loaded_.emplace_back(std::move(partition)).get());
+      }
+      in_every_partition_ = true;
+      return Status::OK();
+    }
+    routes_ = PartitionsOf(layout_, Given(layout_.partition_key));
+    return context_.version.FindAll(routes_.distinct, context_.may_wait() ? &loaded_ : nullptr)
+        .Value(&partitions_);
+  }
+
+  void AskFiles(const SoughtKeys& sought) {
+    std::vector<int32_t> hashes;
+    if (IsGiven(layout_.bucket_key)) {
+      hashes.resize(size_);
+      HashRows(plan_.bucket_key.types, Given(layout_.bucket_key), hashes);
+    }
+    const auto ask_partition = [&](uint32_t key, uint32_t partition) {
+      std::span<const ProbeSetPtr> sets = partitions_[partition]->probe_sets;
+      if (!hashes.empty()) {
+        sets = sets.subspan(BucketOfHash(hashes[key], static_cast<int32_t>(sets.size())), 1);
+      }
+      for (const ProbeSetPtr& set : sets) {
+        for (const ProbeRun& run : (context_.use_stand_ins ? *set : set->Actual()).runs) {
+          for (const ServedFile& file : run.FilesFor(sought[key])) {
+            questions_.push_back({key, &file});
+            places_.push_back({&run, partition});
+          }
+        }
+      }
+    };
+    unloaded_.resize(size_);
+    for (uint32_t key = 0; key < size_; ++key) {
+      if (std::ranges::any_of(keys_, [key](const ArrayPtr& it) { return it->IsNull(key); }))
+        continue;
+      const uint32_t own = routes_.of_row.empty() ? 0 : routes_.of_row[key];
+      if (in_every_partition_) {
+        for (uint32_t each = 0; each < partitions_.size(); ++each) ask_partition(key, each);
+      } else if (partitions_[own] != nullptr) {
+        ask_partition(key, own);
+      } else {
+        unloaded_[key] = true;
+      }
+    }
+  }
+
+  int Compare(const char* left, const char* right) const {
+    if (!format_.short_key()) return format_.LongKeyOf(left).compare(format_.LongKeyOf(right));
+    const auto order = RowFormat::ShortKeyOf(left) <=> RowFormat::ShortKeyOf(right);
+    return order < 0 ? -1 : order == 0 ? 0 : 1;
+  }
+
+  // From questions [first, end), which are for one key and one partition.
+  void AddCandidates(size_t first, size_t end) {
+    const size_t start = versions_.size();
+    int files = 0;
+    for (size_t index = first; index < end; ++index) {
+      RowSpan rows = questions_[index].answer.value_or(RowSpan());
+      files += rows.empty() ? 0 : 1;
+      while (!rows.empty()) {
+        const char* row = TakeRow(rows);
+        if (!questions_[index].file->Hides(format_, row))
+          versions_.push_back({row, places_[index].run});
+      }
+    }
+    const auto added = std::span(versions_).subspan(start);
+    if (files > 1) {
+      std::ranges::stable_sort(
+          added, [&](auto left, auto right) { return Compare(left, right) < 0; }, &StoredRow::row);
+    }
+    for (size_t next = 1; next <= added.size(); ++next) {
+      if (files > 1 && next < added.size() && Compare(added[next - 1].row, added[next].row) == 0) {
+        continue;
+      }
+      candidates_.push_back({places_[first].partition, static_cast<uint32_t>(start + next)});
+    }
+  }
+
+  Status GroupVersions() {
+    constexpr size_t kMostVersions = size_t{1} << 27;
+    size_t end = 0;
+    for (uint32_t key = 0; key < size_; ++key) {
+      size_t first = end;
+      bool known = !unloaded_[key];
+      for (; end < questions_.size() && questions_[end].key == key; ++end) {
+        known &= questions_[end].answer.has_value();
+      }
+      if (!known) pending_.push_back(key);
+      const size_t earlier = candidates_.size();
+      for (size_t next = first + 1; known && next <= end; ++next) {
+        if (next < end && places_[next].partition == places_[first].partition) continue;
+        AddCandidates(std::exchange(first, next), next);
+      }
+      if (versions_.size() > kMostVersions) {
+        return Invalid("the keys match more than {} rows; ask for fewer at once", kMostVersions);
+      }
+      if (candidates_.size() == earlier) {
+        candidates_.push_back({RowRef::kNowhere, static_cast<uint32_t>(versions_.size())});
+        ++keys_without_rows_;
+      }
+      key_of_candidate_.resize(candidates_.size(), key);
+    }
+    return Status::OK();
+  }
+
+  Result<arrow::ArrayVector> PrimaryKeys() const {
+    std::vector<uint64_t> buffers(candidates_.size());
+    std::vector<std::string_view> encoded(candidates_.size());
+    for (size_t index = 0; const auto [partition, end] : candidates_) {
+      if (partition != RowRef::kNowhere)
+        encoded[index] = format_.KeyOf(versions_[end - 1].row, buffers[index]);
+      ++index;
+    }
+    ARROW_ASSIGN_OR_RAISE(arrow::ArrayVector columns,
+                          DecodeKeys(*layout_.SchemaOf(layout_.sort_key), std::move(encoded)));
+    const std::vector<Type>& types = plan_.partition_key.types;
+    if (!types.empty()) {
+      std::vector<std::vector<Value>> values(types.size());
+      for (const std::string& name : routes_.distinct) {
+        ARROW_ASSIGN_OR_RAISE(Row row, DecodeRow(types, name));
+        for (size_t part = 0; part < types.size(); ++part)
+          values[part].push_back(std::move(row[part]));
+      }
+      std::vector<RowRef> rows;
+      rows.reserve(candidates_.size());
+      for (const auto [partition, end] : candidates_) {
+        rows.push_back(partition == RowRef::kNowhere ? RowRef() : RowRef{0, partition});
+      }
+      for (size_t part = 0; part < types.size(); ++part) {
+        Type type = types[part];
+        type.nullable = true;
+        ARROW_ASSIGN_OR_RAISE(const ArrayPtr distinct, ToArray(type, values[part]));
+        ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), Gather({&distinct, 1}, rows));
+      }
+    }
+    const Columns order = Union(layout_.sort_key, layout_.partition_key);
+    return LookupPlan::KeyParts{PositionsIn(order, plan_.primary_key)}.Of(columns);
+  }
+
+  // A row for each candidate, as a probe for its whole key would give it.
+  Result<LookupResult> Merge(const arrow::ArrayVector& primary_keys) const {
+    constexpr uint32_t kUnpackedAtOnce = 128;
+    FoundRows found(plan_, primary_keys);
+    ARROW_RETURN_NOT_OK(found.StartOutput(plan_.output));
+    const auto bucket_of = [](const StoredRow& it) { return it.run->files.front().bucket->bucket; };
+    for (uint32_t index = 0, first = 0; index < candidates_.size();
+         first = candidates_[index++].end) {
+      if (index % kUnpackedAtOnce == 0) ARROW_RETURN_NOT_OK(found.UnpackEarly(index));
+      for (uint32_t next = first; next < candidates_[index].end; ++next) {
+        const auto [row, run] = versions_[next];
+        if (next > first && bucket_of(versions_[next]) != bucket_of(versions_[first])) break;
+        if (run->AfterHit(found.Add(index, row, run->level)) == nullptr) break;
+      }
+    }
+    return found.Finish({});
+  }
+
+  // Drops the candidates that proved deleted or filtered out, but for one of a key that has no
+  // other.
+  Status KeepMatches(const arrow::ArrayVector& primary_keys, LookupResult& result) {
+    if (result.found->false_count() == keys_without_rows_ && !in_every_partition_) {
+      result.key_of_row = std::move(key_of_candidate_);
+      return Status::OK();
+    }
+    const EncodedKeys order = in_every_partition_ ? EncodedKeys::Of(primary_keys) : EncodedKeys();
+    std::vector<RowRef> rows;
+    for (uint32_t key = 0, next = 0; key < size_; ++key) {
+      const size_t first = rows.size();
+      for (; next < candidates_.size() && key_of_candidate_[next] == key; ++next) {
+        if (result.found->Value(next)) rows.push_back({0, next});
+      }
+      if (in_every_partition_) {
+        std::ranges::sort(std::span(rows).subspan(first), [&](RowRef left, RowRef right) {
+          return order.Compare(left.row, order, right.row) < 0;
+        });
+      }
+      if (rows.size() == first) rows.emplace_back();
+      result.key_of_row.resize(rows.size(), key);
+    }
+    return TakeMatches(result.rows, rows, plan_.output.schema, result);
+  }
+
+  const ReadPin pin_;
+  const ProbeContext& context_;
+  const LookupPlan& plan_;
+  const Layout& layout_;
+  const RowFormat& format_;
+  const arrow::ArrayVector& keys_;
+  const uint32_t size_;
+
+  RowPartitions routes_;
+  bool in_every_partition_ = false;
+  std::vector<const Partition*> partitions_;  // For each of `routes_`; null if it is not loaded.
+  std::vector<PartitionPtr> loaded_;
+  std::vector<bool> unloaded_;  // For each key.
+
+  std::vector<FileProbe::Question> questions_;  // By key, partition and run.
+  std::vector<Place> places_;                   // For each question.
+  std::vector<StoredRow> versions_;             // By candidate, newest file first.
+  std::vector<Candidate> candidates_;           // By key; at least one for each.
+  std::vector<uint32_t> key_of_candidate_;
+  int64_t keys_without_rows_ = 0;
+  std::vector<uint32_t> pending_;
+};
+
+}  // namespace
+
+Result<LookupResult> ProbePrefixes(const ProbeContext& context, const arrow::ArrayVector& keys) {
+  return PrefixProbe(context, keys).Run();
+}
+
+}  // namespace tarn
