@@ -102,7 +102,18 @@ class Table:
     def plan_splits(self, options: ScanOptions, /) -> list[bytes]: ...
     def scan_split(self, split: bytes, /) -> Reader: ...
     def new_lookup(
-        self, columns: _Names, at: str, where: str, by: _Names, full: bool, refresh_ms: int, cache_bytes: int, memory_bytes: int, share: int, shares: int, /
+        self,
+        columns: _Names,
+        at: str,
+        where: str,
+        by: _Names,
+        full: bool,
+        refresh_ms: int,
+        cache_bytes: int,
+        memory_bytes: int,
+        share: int,
+        shares: int,
+        /,
     ) -> Lookup: ...
     def follow(self, start: str, consumer: str, mode: int, until_end: bool, /) -> ChangeStream: ...
     def consumers(self) -> list[_Facts]: ...

@@ -15,6 +15,7 @@
 
 #include "format/parquet_bytes.h"
 #include "format/parquet_column.h"
+#include "format/parquet_zstd.h"
 #include "storage/path.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
@@ -317,6 +318,8 @@ class ParquetReader final : public DataFileReader,
     const int64_t windows = 1 + (total_bytes / kWindowBytes);
     const bool always_compressed = metadata_->writer_version().VersionLt(
         parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
+    const bool sized_frames =
+        !always_compressed && metadata_->writer_version().application_ == "parquet-cpp-arrow";
     std::vector<PageBytes*> streams;
     for (size_t i = 0; i < leaves.size(); ++i) {
       const auto chunk = Chunk(group, leaves[i]->chunk_index());
@@ -326,10 +329,13 @@ class ParquetReader final : public DataFileReader,
       const auto stream = std::make_shared<PageBytes>(
           bytes_, plans[i].extents, (plans[i].bytes / windows) + kMinColumnWindowBytes);
       streams.push_back(stream.get());
-      leaves[i]->SetPages(
-          parquet::PageReader::Open(stream, chunk->num_values(), chunk->compression(), properties_,
-                                    always_compressed),
-          std::move(plans[i].rows));
+      const bool own_zstd = sized_frames && chunk->compression() == parquet::Compression::ZSTD;
+      auto pages = parquet::PageReader::Open(
+          stream, chunk->num_values(),
+          own_zstd ? parquet::Compression::UNCOMPRESSED : chunk->compression(), properties_,
+          always_compressed);
+      leaves[i]->SetPages(own_zstd ? DecompressZstd(std::move(pages)) : std::move(pages),
+                          std::move(plans[i].rows));
     }
     return PageBytes::Load(streams);
   }

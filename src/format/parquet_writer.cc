@@ -33,8 +33,9 @@ constexpr int64_t kRowGroupRows = int64_t{1} << 21;
 constexpr int64_t kSliceBytes = int64_t{8} << 20;
 constexpr int64_t kSampleRows = 4096;
 constexpr int64_t kMinValuesEncodedInParallel = 16384;
-// The page index holds two values per page, which for wider ones would cost more than it saves.
-constexpr int64_t kMaxIndexedValueBytes = 512;
+// The page index holds two values per page, which with fewer would cost more than it saves.
+constexpr int64_t kMinIndexedValuesPerPage = 128;
+constexpr int64_t kMaxIndexedKeyBytes = 512;
 
 Result<parquet::Compression::type> CodecNamed(const std::string& name) {
   if (name == "zstd") return parquet::Compression::ZSTD;
@@ -104,14 +105,16 @@ bool IsStoredAsInteger(const Type& type) {
 }
 
 void ChooseEncoding(const Field& field, const arrow::Array& first_rows, bool is_sorted,
-                    parquet::WriterProperties::Builder& builder) {
+                    int64_t page_bytes, parquet::WriterProperties::Builder& builder) {
   // Settings go by dotted path, so a name with a dot could reach another column's member.
   if (field.type.is_nested() || field.type.id == TypeId::kBoolean ||
       field.name.find('.') != std::string::npos) {
     return;
   }
   const Sample sample = SampleOf(first_rows);
-  if (!is_sorted && sample.bytes > sample.values * kMaxIndexedValueBytes) {
+  const int64_t widest_indexed =
+      field.name.starts_with("_KEY_") ? kMaxIndexedKeyBytes : page_bytes / kMinIndexedValuesPerPage;
+  if (!is_sorted && sample.bytes > sample.values * widest_indexed) {
     builder.disable_statistics(field.name);
   }
   const bool is_integer = IsStoredAsInteger(field.type);
@@ -214,7 +217,7 @@ class ParquetWriter final : public DataFileWriter {
     int64_t widest = 1;
     for (int i = 0; i < first->num_columns(); ++i) {
       const arrow::Array& column = *first->columns()[i];
-      ChooseEncoding(columns_[i], column, options_.sorted && i == 0, builder);
+      ChooseEncoding(columns_[i], column, options_.sorted && i == 0, options_.page_bytes, builder);
       widest = std::max(widest, column_bytes[i] / column.length());
     }
     // A page can end only between two of the library's batches.

@@ -1,6 +1,6 @@
 // The heap that all of a process's lookups share, and what it is spent on.
 //
-// First on what makes every key cheaper: open data files, up to an eighth; small lookup files and
+// First on what makes every key cheaper: open data files, up to a quarter; small lookup files and
 // bucket hints, until half is gone; the lists of partitions' files, until three quarters are. Hot
 // rows have all that is left.
 #pragma once
@@ -46,7 +46,7 @@ class MemoryBudget {
   class ReaderPlace {
    public:
     explicit ReaderPlace(const MemoryBudget& budget)
-        : shared_(budget.shared_), capacity_bytes_(budget.bytes_ / 8) {}
+        : shared_(budget.shared_), capacity_bytes_(budget.bytes_ / 4) {}
     ReaderPlace(const ReaderPlace&) = delete;
     ~ReaderPlace();
 

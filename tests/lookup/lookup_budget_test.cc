@@ -99,7 +99,7 @@ TEST_F(LookupBudgetTest, KeyFilesPushOutBusyLookupFilesUpToHalfOfTheBudget) {
   Must(table->Upsert(Rows(Range(0, kRows))));
   WarmLookup(table, {.cache_bytes = 1 << 20});
   const size_t key_files = CacheFiles(".keys.lookup").size();
-  EXPECT_GE(key_files, 5);
+  EXPECT_GE(key_files, 4);
   EXPECT_GE(CacheFiles().size(), key_files + 2);
   EXPECT_LE(Must(DescribeCache("", runtime_)).tables.at(0).bytes, 1 << 20);
 }
@@ -124,7 +124,7 @@ TEST_F(LookupBudgetTest, TheMemoryBudgetHoldsAndKeepsWhatIsUsed) {
 }
 
 TEST_F(LookupBudgetTest, ACallerThatMayNotWaitTouchesNoPageThatIsOnDisk) {
-  const auto table = Filled();
+  const auto table = Filled(10 * kRows);
   WarmLookup(table);
   Reclaim();
   const auto file = Must(ScratchFile::OpenToRead(CacheFiles().at(0)));
@@ -149,7 +149,7 @@ TEST_F(LookupBudgetTest, ACallerThatMayNotWaitTouchesNoPageThatIsOnDisk) {
 }
 
 TEST_F(LookupBudgetTest, AKeyGoesStraightToTheDynamicBucketThatItWasFoundIn) {
-  const auto table = Create({{"dynamic-bucket.target-row-num", "100"}});
+  const auto table = Create({{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "100"}});
   // So that every bucket's range of keys covers nearly all.
   for (int64_t first = 0; first < 20; ++first) Must(table->Upsert(Rows(Range(first, 2000, 20))));
   const auto lookup =
@@ -190,7 +190,7 @@ using LookupBudgetConcurrencyTest = LookupBudgetTest;
 
 TEST_F(LookupBudgetConcurrencyTest, HotRowsComeAndGoUnderReadersAndAWriter) {
   constexpr int64_t kKeys = 6000;
-  const auto table = Create({{"dynamic-bucket.target-row-num", "2000"}});
+  const auto table = Create({{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "2000"}});
   Must(table->Upsert(Rows(Range(0, kKeys))));
   const auto lookup = WarmLookup(table, {.cache_bytes = 60 << 10, .memory_bytes = 160 << 10});
   std::vector<std::jthread> readers(3);

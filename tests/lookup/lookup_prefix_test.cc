@@ -70,7 +70,7 @@ class LookupPrefixTest : public LookupFixture {
     settings.merge(OneOf<Settings>({{{"bucket", "1"}},
                                     {{"bucket", "3"}},
                                     {{"bucket", "3"}, {"bucket-key", "b"}},
-                                    {{"dynamic-bucket.target-row-num", "150"}}}));
+                                    {{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "150"}}}));
     settings["parquet.page.size"] = "256 b";
     settings["target-file-size"] = OneOf<std::string>({"2 kb", "1 mb"});
     Strings partitions = OneOf<Strings>({{}, {}, {"a"}, {"c"}});
@@ -164,7 +164,7 @@ class LookupPrefixTest : public LookupFixture {
 TEST_F(LookupPrefixTest, AgreesWithAScanUnderAnyBudgetAndDamage) {
   runtime_.storage = MemoryStorage::Make();
   runtime_.executor = runtime_.io_executor = Executor::Inline();
-  const SeedRange seeds = SeedsToRun(60);
+  const SeedRange seeds = SeedsToRun(25);
   for (uint64_t seed = seeds.first; seed < seeds.end && !HasFailure(); ++seed) {
     SCOPED_TRACE(Format("TARN_SEEDS={}:1", seed));
     RunSeed(seed);

@@ -37,7 +37,13 @@ def run(tarn, tmp_path):
 
     def run_program(code, *arguments, status=0, prelude=PRELUDE):
         (tmp_path / "program.py").write_text(prelude + dedent(code))
-        command = [sys.executable, "-Wignore::DeprecationWarning", "-Wignore::UserWarning", "program.py", *arguments]
+        command = [
+            sys.executable,
+            "-Wignore::DeprecationWarning",
+            "-Wignore::UserWarning",
+            "program.py",
+            *arguments,
+        ]
         endless_input, unused = os.pipe()
         try:
             done = subprocess.run(

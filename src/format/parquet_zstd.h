@@ -1,0 +1,15 @@
+// Decompressing Parquet pages with one zstd context for each thread. The library makes a context
+// for each page, which in a virtual machine takes as long as decompressing 8 kB.
+#pragma once
+
+#include <parquet/column_reader.h>
+
+#include <memory>
+
+namespace tarn {
+
+/// `stored` was opened as uncompressed, on a chunk whose zstd frames state their sizes. The result
+/// throws as the library's readers do.
+std::unique_ptr<parquet::PageReader> DecompressZstd(std::unique_ptr<parquet::PageReader> stored);
+
+}  // namespace tarn
