@@ -59,7 +59,7 @@ class PatchCompleter {
     columns.push_back(KindArray(std::move(kinds_)));
     VersionGroups completed{.sources = {arrow::RecordBatch::Make(
                                 VersionSchema(layout_, layout_.all_columns), rows, columns)},
-                            .levels = {0},
+                            .levels = {kUnstoredLevel},
                             .ends = given_.ends};
     for (uint32_t row = 0; row < rows; ++row) completed.versions.push_back({0, row});
     return completed;
