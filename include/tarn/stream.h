@@ -50,6 +50,8 @@ struct FollowOptions {
   bool until_end = false;
   /// How often to look for commits where storage cannot announce them, as on S3.
   std::chrono::milliseconds poll_interval{500};
+  /// Go on when the table gains a column outside its key, and leave that column out.
+  bool skip_added_columns = false;
 };
 
 /// Some of one snapshot's changes, to be applied in order.
@@ -59,6 +61,7 @@ struct ChangeBatch {
   int64_t snapshot = 0;
   /// With these applied, a copy equals a scan of `snapshot`, and Acknowledge() moves past it.
   bool ends_snapshot = false;
+  int64_t time_ms = 0;  ///< When `snapshot` was committed, since 1970.
 };
 
 /// "+I", "-U", "+U" or "-D".

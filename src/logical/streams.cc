@@ -1,6 +1,8 @@
 // Following one logical table.
 #include <arrow/record_batch.h>
 
+#include <algorithm>
+
 #include "logical/rows.h"
 #include "logical/tables.h"
 #include "tarn/stream.h"
@@ -12,11 +14,12 @@ namespace {
 class LogicalStream final : public ChangeStream {
  public:
   LogicalStream(std::shared_ptr<Physical> physical, const DescriptorPtr& table,
-                std::unique_ptr<ChangeStream> stored)
+                std::unique_ptr<ChangeStream> stored, bool skips_added_columns)
       : physical_(std::move(physical)),
         table_(table),
         decoder_(table, *table->Resolve({}), /*all_nullable=*/true),
-        stored_(std::move(stored)) {}
+        stored_(std::move(stored)),
+        skips_added_columns_(skips_added_columns) {}
 
   const SchemaPtr& schema() const override { return decoder_.schema(); }
 
@@ -36,9 +39,17 @@ class LogicalStream final : public ChangeStream {
   void Cancel() override { stored_->Cancel(); }
 
  private:
+  bool OnlyGainedFields(const Descriptor& now) const {
+    return now.Key() == table_->Key() &&
+           std::ranges::mismatch(table_->fields, now.fields).in1 == table_->fields.end() &&
+           std::ranges::mismatch(table_->places, now.places).in1 == table_->places.end();
+  }
+
   Result<BatchPtr> Decode(const ChangeBatch& changes) const {
     ARROW_ASSIGN_OR_RAISE(const DescriptorPtr now, physical_->Current({table_->name, table_->id}));
-    if (now->SameColumns(*table_)) return decoder_.Decode(*changes.rows);
+    if (now->SameColumns(*table_) || (skips_added_columns_ && OnlyGainedFields(*now))) {
+      return decoder_.Decode(*changes.rows);
+    }
     return Conflict(
         "the columns of logical table {} have changed; follow it again from snapshot {}, "
         "or as the same consumer",
@@ -49,6 +60,7 @@ class LogicalStream final : public ChangeStream {
   const DescriptorPtr table_;
   const RowDecoder decoder_;
   const std::unique_ptr<ChangeStream> stored_;
+  const bool skips_added_columns_;
   Status failure_;
 };
 
@@ -83,8 +95,10 @@ class LogicalConsumers final : public Consumers {
 
 std::unique_ptr<ChangeStream> DecodeStream(std::shared_ptr<Physical> physical,
                                            const DescriptorPtr& table,
-                                           std::unique_ptr<ChangeStream> stored) {
-  return std::make_unique<LogicalStream>(std::move(physical), table, std::move(stored));
+                                           std::unique_ptr<ChangeStream> stored,
+                                           bool skips_added_columns) {
+  return std::make_unique<LogicalStream>(std::move(physical), table, std::move(stored),
+                                         skips_added_columns);
 }
 
 std::string ConsumerPrefix(int64_t id) { return Format("logical-{}-", id); }

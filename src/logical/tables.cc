@@ -189,7 +189,7 @@ class LogicalTable final : public PhysicalTable {
     FollowOptions of_physical = options;
     if (!options.consumer.empty()) of_physical.consumer.insert(0, ConsumerPrefix(info_.id));
     ARROW_ASSIGN_OR_RAISE(auto stored, StoredTable::Follow(of_physical));
-    return DecodeStream(physical(), table, std::move(stored));
+    return DecodeStream(physical(), table, std::move(stored), options.skip_added_columns);
   }
 
   std::shared_ptr<Consumers> consumers() const override {

@@ -32,7 +32,8 @@ Result<std::shared_ptr<Lookup>> OpenLogicalLookup(std::shared_ptr<Physical> phys
 /// The changes of `stored`, which has only this table's rows, under the table's own columns.
 std::unique_ptr<ChangeStream> DecodeStream(std::shared_ptr<Physical> physical,
                                            const DescriptorPtr& table,
-                                           std::unique_ptr<ChangeStream> stored);
+                                           std::unique_ptr<ChangeStream> stored,
+                                           bool skips_added_columns);
 
 /// A logical table's consumers are the physical table's, under names that start with this.
 std::string ConsumerPrefix(int64_t id);

@@ -180,7 +180,7 @@ class TableStream final : public ChangeStream {
     if (step_.snapshot->schema_id <= view_.layout->schema.id) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, view_.store->LayoutOf(step_.snapshot->schema_id));
     const bool only_added = StartsWithColumnsOf(*layout, *view_.layout);
-    if (only_added && !scope_.keeps_all()) return Status::OK();
+    if (only_added && (options_.skip_added_columns || !scope_.keeps_all())) return Status::OK();
     if (!only_added || layout->all_columns != view_.layout->all_columns) {
       return Conflict("the columns of {} changed at snapshot {}; follow it again {} to go on",
                       view_.store->root(), step_.snapshot->id,
@@ -210,7 +210,8 @@ class TableStream final : public ChangeStream {
                            std::vector(columns.begin(), columns.begin() + schema_->num_fields())),
                        .kinds = {kinds.begin(), kinds.end()},
                        .snapshot = step_.snapshot->id,
-                       .ends_snapshot = !ahead_};
+                       .ends_snapshot = !ahead_,
+                       .time_ms = step_.snapshot->time_ms};
   }
 
   // A file that is missing because its snapshot expired while it was being read is no damage.
