@@ -38,6 +38,7 @@ dependencies:
   - nlohmann_json
   - simdjson
   - spdlog>=1.17
+  - tomlplusplus
   - xxhash
   # Tests and lint
   - clang-tools=22

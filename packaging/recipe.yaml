@@ -44,6 +44,7 @@ requirements:
     - simdjson
     - snappy
     - spdlog>=1.17
+    - tomlplusplus
     - xxhash
     - zlib
     - zstd

@@ -43,6 +43,15 @@ def java_env() -> dict[str, str]:
     return ENV | {"PATH": f"{prefix}/bin:{ENV['PATH']}", "JAVA_HOME": str(prefix / "lib/jvm")}
 
 
+def schemathesis() -> Path:
+    """The program that tests an HTTP API from its OpenAPI description."""
+    venv, wanted = CACHE / "schemathesis", "schemathesis==4.32.5"
+    install(
+        venv, wanted, [sys.executable, "-m", "venv", venv], [venv / "bin/python", *_PIP, wanted]
+    )
+    return venv / "bin" / "schemathesis"
+
+
 def pypaimon_python() -> Path:
     """An interpreter with pypaimon, which needs a pyarrow of its own."""
     venv, wanted = CACHE / "pypaimon", "pypaimon==2.0.0"

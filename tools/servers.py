@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -42,12 +43,18 @@ def wait_until(condition: Callable[[], T], seconds: float = 60) -> T:
 
 
 def request(
-    port: int, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+    port: int,
+    path: str,
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
+    method: str = "",
 ) -> tuple[int, bytes]:
-    """One HTTP request, a POST if it has a body. Gives the status and the reply."""
+    """One HTTP request, by default a POST if it has a body. Gives the status and the reply."""
     connection = HTTPConnection("127.0.0.1", port, timeout=120)
     try:
-        connection.request("GET" if body is None else "POST", path, body, dict(headers or {}))
+        connection.request(
+            method or ("GET" if body is None else "POST"), path, body, dict(headers or {})
+        )
         reply = connection.getresponse()
         return reply.status, reply.read()
     finally:
@@ -58,6 +65,11 @@ def resident_mb(pid: int) -> float:
     """A process's memory, without the files that it has mapped."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(re.findall(r"RssAnon:\s*(\d+)", status)[0]) / 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager
@@ -89,11 +101,26 @@ class TarnServer:
             if not (line := self.process.stderr.readline()):
                 raise RuntimeError(f"the server did not start: {greeting}")
             greeting += line
-        self.flight, self.redis, self.http = map(int, re.findall(r"0\.1:(\d+)$", greeting, re.M))
+        ports = re.findall(r"(?:grpc|redis|http)[a-z+]*://127\.0\.0\.1:(\d+)", greeting)
+        self.flight, self.redis, self.http = map(int, ports)
+        self.log = greeting.splitlines()
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
+    def _read_log(self) -> None:
+        assert self.process.stderr
+        with self.process.stderr as lines:
+            for line in lines:
+                self.log.append(line.removesuffix("\n"))
+
+    def logged(self, text: str) -> str:
+        """Waits for a line of the log that has `text`."""
+        return wait_until(lambda: next((line for line in self.log if text in line), ""), 30)
 
     def close(self) -> None:
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self._reader.join()
 
 
 @dataclass

@@ -60,9 +60,11 @@ Status FolderCatalog::Prepare(bool create) const {
                  Quote(ParentOf(root_)));
 }
 
-Result<std::vector<std::string>> FolderCatalog::List() const {
+Result<std::vector<std::string>> FolderCatalog::List() const { return List({}); }
+
+Result<std::vector<std::string>> FolderCatalog::List(const TableTest& is_table) const {
   std::vector<std::string> names;
-  ARROW_RETURN_NOT_OK(Search("", 0, names));
+  ARROW_RETURN_NOT_OK(Search("", 0, names, is_table));
   std::ranges::sort(names);
   return names;
 }
@@ -109,6 +111,10 @@ Status FolderCatalog::Rename(std::string_view name, std::string_view new_name) c
   return RenameTableFolder(entry.location.root(), path, runtime_);
 }
 
+std::string FolderCatalog::FolderForNew(std::string_view name) {
+  return FolderOfDottedName(name).value_or(std::string(name));
+}
+
 Result<std::string> FolderCatalog::PathOf(std::string_view folder) const {
   ARROW_RETURN_NOT_OK(CheckFolderName(folder));
   std::string path = Format("{}/{}", root_ == "/" ? "" : root_, folder);
@@ -128,7 +134,7 @@ Result<std::string> FolderCatalog::PathOf(std::string_view folder) const {
 Result<std::string> FolderCatalog::PathForNew(std::string_view name) const {
   ARROW_ASSIGN_OR_RAISE(const auto existing, Find(name));
   if (existing) return existing->location.root();
-  const std::string folder = FolderOfDottedName(name).value_or(std::string(name));
+  const std::string folder = FolderForNew(name);
   ARROW_ASSIGN_OR_RAISE(std::string path, PathOf(folder));
   for (std::string_view above = ParentOf(path); above != root_; above = ParentOf(above)) {
     ARROW_ASSIGN_OR_RAISE(const bool is_table, HasTable(above));
@@ -159,25 +165,26 @@ Result<std::optional<CatalogEntry>> FolderCatalog::FindFolder(std::string_view f
   return CatalogEntry{std::string(folder), std::to_string(found.created_ms), std::move(location)};
 }
 
-Status FolderCatalog::Search(const std::string& folder, int depth,
-                             std::vector<std::string>& names) const {
+Status FolderCatalog::Search(const std::string& folder, int depth, std::vector<std::string>& names,
+                             const TableTest& is_known) const {
   ARROW_ASSIGN_OR_RAISE(const std::string here, folder.empty() ? root_ : PathOf(folder));
   ARROW_ASSIGN_OR_RAISE(const std::vector<FileInfo> entries, runtime_.storage->List(here));
   for (const FileInfo& entry : entries) {
     if (!entry.is_directory) continue;
     std::string name = Format("{}{}{}", folder, folder.empty() ? "" : "/", BaseName(entry.path));
-    if (!PathOf(name).ok()) continue;
-    const Result<bool> is_table = HasTable(entry.path);
+    ARROW_ASSIGN_OR_RAISE(const bool known, is_known ? is_known(name) : false);
+    if (!known && !PathOf(name).ok()) continue;
+    const Result<bool> is_table = known ? true : HasTable(entry.path);
     Status status = is_table.status();
     std::error_code error;
     if (is_table.ValueOr(false)) {
       names.push_back(name);
     } else if (is_table.ok() && depth + 1 < kMaxFolderDepth &&
                !std::filesystem::is_symlink(entry.path, error)) {  // It could lead in a circle.
-      status = Search(name, depth + 1, names);
+      status = Search(name, depth + 1, names, is_known);
     }
     // A folder that may not be read, such as lost+found, must not hide the others.
-    if (!IsLocal(root_)) ARROW_RETURN_NOT_OK(status);
+    if (!IsLocal(root_) || Is(status, ErrorKind::kCancelled)) ARROW_RETURN_NOT_OK(status);
     if (!status.ok()) LogInfo(status.message());
   }
   return Status::OK();

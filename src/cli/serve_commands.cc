@@ -12,8 +12,10 @@ namespace {
 
 constexpr auto kServeDoorFlags = std::to_array<Flag>({
     {"--flight", "HOST:PORT", "Arrow Flight: scan, follow, upsert, delete and join"},
-    {"--redis", "HOST:PORT", "The Redis protocol, read-only: GET TABLE:KEY and the like"},
+    {"--redis", "HOST:PORT", "The Redis protocol: GET TABLE:KEY, HSET and the like"},
     {"--http", "HOST:PORT", "A status page, metrics, rows, Prometheus, and a Paimon catalog"},
+    {"--config", "FILE", "A TOML file with any of these flags, and users; SIGHUP reads it again"},
+    {"--warm", "TABLE,...", "Load these tables for lookups; /ready waits for them"},
     {"--read-only", "", "Refuse writes, and run no maintenance"},
     {"--maintain-every", "DURATION",
      "The pause between rounds of maintenance, or off (default 30s)"},
@@ -29,6 +31,13 @@ constexpr auto kServeLimitFlags = std::to_array<Flag>({
     {"--max-message", "SIZE", "Of a request, compressed or not (default 64mb)"},
     {"--max-queued-writes", "SIZE", "Of the writes that await a commit (default 256mb)"},
     {"--max-connections", "N", "For each protocol (default 1024)"},
+    {"--max-request-memory", "SIZE", "Of all requests together (default 1gb)"},
+    {"--close-idle", "DURATION", "Close a table that nobody has asked for (default 5min)"},
+});
+
+constexpr auto kServeLogFlags = std::to_array<Flag>({
+    {"--log-format", "text|json", "Of the log on standard error (default text)"},
+    {"--slow-request", "DURATION", "Log the requests that take longer (default 1s)"},
 });
 
 Status RunServe(Invocation& call) {
@@ -37,7 +46,7 @@ Status RunServe(Invocation& call) {
   if (error) return IoError("cannot tell where this program is: {}", error.message());
   std::vector<std::string> words = {self.parent_path() / "tarn-server", call.operand(0)};
   for (const auto& flags : std::initializer_list<std::span<const Flag>>{
-           kServeDoorFlags, kServeAccessFlags, kServeLimitFlags}) {
+           kServeDoorFlags, kServeAccessFlags, kServeLimitFlags, kServeLogFlags}) {
     for (const Flag& flag : flags) {
       if (call.Has(flag.name)) words.push_back(Format("{}={}", flag.name, call.Text(flag.name)));
     }
@@ -62,11 +71,14 @@ const Registration kServe({
         "a warehouse.\n"
         "Only the protocols named are served. With none named, all are, on 127.0.0.1: "
         "Flight on port 8815, Redis on 6380 and HTTP on 8080. Port 0 takes any that is "
-        "free. An address other than loopback needs --token-file.",
+        "free. An address other than loopback needs --token-file, or users in --config.",
     .flags = {kServeDoorFlags.begin(), kServeDoorFlags.end()},
-    .groups = {{"Access", kServeAccessFlags}, {"Limits", kServeLimitFlags}},
+    .groups = {{"Access", kServeAccessFlags},
+               {"Limits", kServeLimitFlags},
+               {"Log", kServeLogFlags}},
     .examples = {"tarn serve lake",
-                 "tarn serve s3://lake --redis 0.0.0.0:6379 --token-file token.txt"},
+                 "tarn serve s3://lake --redis 0.0.0.0:6379 --token-file token.txt",
+                 "tarn serve lake --config tarn.toml --warm orders"},
     .run = RunServe,
 });
 

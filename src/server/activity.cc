@@ -11,11 +11,12 @@ Traffic::ConnectionSlot Traffic::Admit(int64_t most) {
   return nullptr;
 }
 
-void Traffic::Record(SteadyTime started, int64_t count, int64_t failed) {
+SteadyTime::duration Traffic::Record(SteadyTime started, int64_t count, int64_t failed) {
   const int64_t ns = std::chrono::nanoseconds(SteadyNow() - started).count();
   by_duration[std::ranges::lower_bound(kBoundsUs, (ns + 999) / 1000) - kBoundsUs.begin()] += count;
   duration_ns += ns * count;
   if (failed > 0) errors += failed;
+  return std::chrono::nanoseconds(ns);
 }
 
 int64_t Traffic::requests() const {

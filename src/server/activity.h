@@ -34,8 +34,8 @@ struct alignas(64) Traffic {
   /// Null, and counted as refused, if `most` are taken.
   ConnectionSlot Admit(int64_t most);
 
-  /// Counts requests that were answered together.
-  void Record(SteadyTime started, int64_t count, int64_t failed);
+  /// Counts requests that were answered together, and returns how long they took.
+  SteadyTime::duration Record(SteadyTime started, int64_t count, int64_t failed);
 
   int64_t requests() const;
 

@@ -9,8 +9,8 @@
 
 namespace tarn::server {
 
-/// Samples request rates, retires dropped tables and runs maintenance, each on a thread of its own
-/// so that a long round or slow storage delays no other. Destroying it waits for them.
+/// Warms, watches, closes and maintains tables, and samples request rates, each on a thread of its
+/// own so that a long round or slow storage delays no other. Destroying it waits for them.
 class BackgroundTasks {
  public:
   explicit BackgroundTasks(ServerState& state);

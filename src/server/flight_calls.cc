@@ -7,17 +7,34 @@
 
 #include <algorithm>
 
+#include "server/flight_limits.h"
+#include "server/followers.h"
 #include "util/text.h"
 
 namespace tarn::server {
 namespace {
 
-constexpr std::chrono::milliseconds kFollowPulse(100);  // How often to look for a client that left.
-constexpr int64_t kLeastRowBytes = 8;  // Columns of nulls take no bytes, however many rows.
+constexpr size_t kMostKeysPerSlice = 4096;
+constexpr int64_t kCopiesOfABatch = 3;  // As it came, in the table's types, and sorted.
+constexpr int64_t kLeastRowBytes = 8;   // Columns of nulls take no bytes, however many rows.
 
-// The peer's next batch, once it is known to be well formed and within the limits.
-Result<BatchPtr> ReceiveBatch(const ServerState& state, const FlightPeer& peer) {
-  ARROW_ASSIGN_OR_RAISE(BatchPtr batch, peer.next());
+// The peer's next batch, once it is known to be well formed and within the limits. It is added to
+// `memory`, and the peer is held up until there is room.
+Result<BatchPtr> ReceiveBatch(const ServerState& state, const FlightPeer& peer,
+                              Reservation& memory) {
+  const int64_t held = memory.bytes();
+  Status room;
+  const BatchAdmission admission([&](int64_t bytes) {
+    const int64_t wanted = held + kCopiesOfABatch * bytes;
+    // Those that wait while they hold memory could wait for each other.
+    if (room.ok())
+      room = held > 0 ? memory.Resize(wanted)
+                      : memory.Resize(wanted, [&] { return state.draining || peer.has_left(); });
+    return room;
+  });
+  Result<BatchPtr> received = peer.next();
+  ARROW_RETURN_NOT_OK(room);
+  ARROW_ASSIGN_OR_RAISE(BatchPtr batch, std::move(received));
   if (!batch) {
     // A client that died looks like one that has finished.
     if (peer.has_left()) return Cancelled("the client has left");
@@ -37,25 +54,59 @@ Result<BatchPtr> ReceiveBatch(const ServerState& state, const FlightPeer& peer) 
   return batch;
 }
 
-Result<RowFeed> FollowFeed(ServerState& state, const Table& table, const FollowOptions& options,
+Result<RowFeed> FollowFeed(ServerState& state, const Caller& caller, const GetRequest& request,
                            std::function<bool()> has_left) {
-  if (state.settings.read_only && !options.consumer.empty()) return ReadOnlyError();
-  ARROW_ASSIGN_OR_RAISE(auto stream, table.Follow(options));
-  ARROW_ASSIGN_OR_RAISE(SchemaPtr schema, WithChangeColumns(*stream->schema()));
-  auto next = [&state, stream = std::move(stream),
+  ARROW_ASSIGN_OR_RAISE(auto follower,
+                        Follower::Open(state, caller, request.table, request.changes));
+  ARROW_ASSIGN_OR_RAISE(SchemaPtr schema, WithChangeColumns(*follower->stream().schema()));
+  auto next = [follower = std::move(follower),
                has_left = std::move(has_left)]() -> Result<RowFeed::Chunk> {
-    while (!state.draining && !has_left()) {
-      const Result<ChangeBatch> changes = stream->Next(kFollowPulse);
-      if (Is(changes.status(), ErrorKind::kTimedOut)) continue;
-      ARROW_RETURN_NOT_OK(changes.status());
-      if (!changes->rows) return RowFeed::Chunk();
-      ARROW_ASSIGN_OR_RAISE(BatchPtr rows, WithChangeColumns(*changes));
-      return RowFeed::Chunk{std::move(rows), Format(R"({{"snapshot":{},"ends_snapshot":{}}})",
-                                                    changes->snapshot, changes->ends_snapshot)};
-    }
-    return Cancelled("the server is stopping");
+    ARROW_ASSIGN_OR_RAISE(const ChangeBatch changes, follower->Next([&] {
+      return has_left() ? Cancelled("the client has left") : Status::OK();
+    }));
+    if (!changes.rows) return RowFeed::Chunk();
+    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, WithChangeColumns(changes));
+    return RowFeed::Chunk{std::move(rows),
+                          Format(R"({{"snapshot":{},"ends_snapshot":{},"time_ms":{}}})",
+                                 changes.snapshot, changes.ends_snapshot, changes.time_ms)};
   };
   return RowFeed{std::move(schema), std::move(next)};
+}
+
+Result<RowFeed> ScanFeed(ServerState& state, const Caller& caller, const GetRequest& request,
+                         std::function<bool()> has_left) {
+  constexpr int64_t kBatchesHeld = 4;  // It reads ahead, and gRPC has the one being sent.
+  ARROW_ASSIGN_OR_RAISE(auto served, state.warehouse.Open(caller, Right::kRead, request.table));
+  auto memory = std::make_unique<Reservation>(state.memory);
+  ARROW_RETURN_NOT_OK(memory->Resize(served->ScanBytes(state.memory),
+                                     [&] { return state.draining || has_left(); }));
+  ARROW_ASSIGN_OR_RAISE(const auto reader, served->table()->Scan(request.scan));
+  auto next = [&state, &caller, served = std::move(served), memory = std::move(memory),
+               reader]() -> Result<RowFeed::Chunk> {
+    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, reader->Next());
+    ARROW_RETURN_NOT_OK(served->Check(caller, Right::kRead));
+    const int64_t held = rows ? kBatchesHeld * BytesOf(*rows) : 0;
+    ARROW_RETURN_NOT_OK(memory->Resize(
+        std::max(memory->bytes(), std::min(held, state.memory.capacity_bytes() / 2))));
+    return RowFeed::Chunk{std::move(rows)};
+  };
+  return RowFeed{reader->schema(), std::move(next)};
+}
+
+Result<ServedTablePtr> OpenForPut(ServerState& state, const PutRequest& request,
+                                  const FlightPeer& peer) {
+  if (!request.create) return state.warehouse.Open(peer.caller, Right::kWrite, request.table);
+  ARROW_RETURN_NOT_OK(peer.caller.CheckGivenName(Right::kWrite, request.table));
+  TableDefinition definition = *request.create;
+  ARROW_ASSIGN_OR_RAISE(definition.schema, peer.schema());
+  return state.warehouse.OpenOrCreate(peer.caller, request.table, definition);
+}
+
+// A stream goes on only while its table and its grant last.
+Status CheckStillServed(ServedTable& table, const Caller& caller, Right right) {
+  if (table.retired()) return Conflict("the table {} was dropped", Quote(table.name()));
+  table.NoteUse();
+  return table.Check(caller, right);
 }
 
 // Other columns than the key's are looked up through an index of their own.
@@ -70,27 +121,44 @@ Result<std::shared_ptr<Lookup>> LookupForJoin(ServedTable& table, ExchangeReques
   return table.OpenLookup(request.lookup);
 }
 
+// The bytes of the table's columns, which follow the input's.
+int64_t NoteJoinedRows(const arrow::RecordBatch& rows, int input_columns, ServedTable& table) {
+  int64_t bytes = 0;
+  for (int i = input_columns; i < rows.num_columns(); ++i) {
+    bytes += arrow::util::ReferencedBufferSize(*rows.column_data(i)).ValueOr(0);
+  }
+  table.NoteRowBytes(bytes / std::max<int64_t>(rows.num_rows(), 1) + 1);
+  return bytes;
+}
+
 // Gathers a join's output until it asks for more input, and sends that as one batch.
 class JoinReplies {
  public:
-  JoinReplies(Traffic& traffic, const std::function<Status(const arrow::RecordBatch&)>& send)
-      : traffic_(traffic), send_(send) {}
+  JoinReplies(ServerState& state, const std::function<Status(const arrow::RecordBatch&)>& send)
+      : traffic_(state.activity.traffic[Protocol::kFlight]), send_(send), memory_(state.memory) {}
 
   void set_schema(SchemaPtr schema) { schema_ = std::move(schema); }
   void Asked() { asked_at_ = SteadyNow(); }
-  void Add(BatchPtr rows) { pieces_.push_back(std::move(rows)); }
+  Status Add(BatchPtr rows, int64_t bytes) {
+    ARROW_RETURN_NOT_OK(memory_.Add(2 * bytes));  // They are copied into one batch.
+    pieces_.push_back(std::move(rows));
+    return Status::OK();
+  }
 
   Status Send() {
     if (!asked_at_) return Status::OK();
     BatchStream pieces = StreamOf(std::exchange(pieces_, {}));
     ARROW_ASSIGN_OR_RAISE(const BatchPtr reply, CollectStream(pieces, schema_));
     traffic_.Record(*std::exchange(asked_at_, std::nullopt), 1, 0);
-    return send_(*reply);
+    ARROW_RETURN_NOT_OK(send_(*reply));
+    memory_.Release();
+    return Status::OK();
   }
 
  private:
   Traffic& traffic_;
   const std::function<Status(const arrow::RecordBatch&)>& send_;
+  Reservation memory_;
   SchemaPtr schema_;
   std::optional<SteadyTime> asked_at_;
   std::vector<BatchPtr> pieces_;
@@ -98,8 +166,10 @@ class JoinReplies {
 
 }  // namespace
 
-Result<SchemaPtr> SchemaOfFeed(ServerState& state, const GetRequest& request) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
+Result<SchemaPtr> SchemaOfFeed(ServerState& state, const Caller& caller,
+                               const GetRequest& request) {
+  ARROW_ASSIGN_OR_RAISE(const auto served,
+                        state.warehouse.Open(caller, Right::kDescribe, request.table));
   if (request.follow) {
     FollowOptions options = request.changes;
     options.consumer.clear();
@@ -117,22 +187,14 @@ Result<SchemaPtr> SchemaOfFeed(ServerState& state, const GetRequest& request) {
   return reader->schema();
 }
 
-Result<RowFeed> OpenFeed(ServerState& state, const GetRequest& request,
+Result<RowFeed> OpenFeed(ServerState& state, const Caller& caller, const GetRequest& request,
                          std::function<bool()> has_left) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
-  if (request.follow)
-    return FollowFeed(state, *served->table(), request.changes, std::move(has_left));
-  ARROW_ASSIGN_OR_RAISE(const auto reader, served->table()->Scan(request.scan));
-  return RowFeed{reader->schema(), [reader]() -> Result<RowFeed::Chunk> {
-                   ARROW_ASSIGN_OR_RAISE(BatchPtr rows, reader->Next());
-                   return RowFeed::Chunk{std::move(rows)};
-                 }};
+  return (request.follow ? FollowFeed : ScanFeed)(state, caller, request, std::move(has_left));
 }
 
 Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& peer,
                const std::function<Status(std::string)>& acknowledge) {
-  if (state.settings.read_only) return ReadOnlyError();
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, OpenForPut(state, request, peer));
   Table& table = *served->table();
   const auto committed = [&](int64_t snapshot, int64_t rows) {
     served->rows_written += rows;
@@ -144,10 +206,13 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
     const bool by_key = request.deletes && first.num_columns() == std::ssize(definition.key);
     return table.NewWriter({.delete_keys = by_key}).Value(&writer);
   };
+  Reservation memory(state.memory);
   while (true) {
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ReceiveBatch(state, peer));
+    // A writer keeps the rows until it has enough to spill.
+    memory.TryResize(writer ? std::min(memory.bytes(), served->WriteBufferBytes()) : 0);
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ReceiveBatch(state, peer, memory));
+    if (batch || writer) ARROW_RETURN_NOT_OK(CheckStillServed(*served, peer.caller, Right::kWrite));
     if (!batch) break;
-    if (served->retired()) return Conflict("the table {} was dropped", Quote(served->name()));
     if (request.atomic && !writer) ARROW_RETURN_NOT_OK(open_writer(*batch));
     const SteadyTime started = SteadyNow();
     int64_t snapshot = 0;
@@ -158,6 +223,7 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
                            std::vector(request.deletes ? batch->num_rows() : 0, RowKind::kDelete));
     }));
     state.activity.traffic[Protocol::kFlight].Record(started, 1, 0);
+    state.log.AddRequest(peer.caller, "DoPut " + request.table, started, Status::OK());
     if (!writer) ARROW_RETURN_NOT_OK(committed(snapshot, batch->num_rows()));
   }
   if (!request.atomic) return Status::OK();
@@ -171,21 +237,39 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
 Status JoinRows(ServerState& state, ExchangeRequest request, const FlightPeer& peer,
                 const std::function<Status(const SchemaPtr&)>& begin,
                 const std::function<Status(const arrow::RecordBatch&)>& send) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
+  ARROW_ASSIGN_OR_RAISE(const auto served,
+                        state.warehouse.Open(peer.caller, Right::kRead, request.table));
   ARROW_ASSIGN_OR_RAISE(const auto lookup, LookupForJoin(*served, request));
   ARROW_ASSIGN_OR_RAISE(const SchemaPtr input_schema, peer.schema());
-  Traffic& traffic = state.activity.traffic[Protocol::kFlight];
   const bool in_step = request.join.live_input;
-  JoinReplies replies(traffic, send);
+  JoinReplies replies(state, send);
+  Reservation input_memory(state.memory);
+  Reservation output_memory(state.memory);
+  BatchPtr unasked;  // The join gets a batch in slices, since a key may give a wide row.
   const auto receive = [&]() -> Result<BatchPtr> {
-    ARROW_RETURN_NOT_OK(replies.Send());
-    ARROW_ASSIGN_OR_RAISE(BatchPtr batch, ReceiveBatch(state, peer));
-    if (served->retired()) return Conflict("the table {} was dropped", Quote(served->name()));
-    if (batch) in_step ? replies.Asked() : traffic.Record(SteadyNow(), 1, 0);
-    return batch;
+    if (!unasked) {
+      ARROW_RETURN_NOT_OK(replies.Send());
+      input_memory.Release();
+      if (in_step) output_memory.Release();
+      ARROW_ASSIGN_OR_RAISE(unasked, ReceiveBatch(state, peer, input_memory));
+      ARROW_RETURN_NOT_OK(CheckStillServed(*served, peer.caller, Right::kRead));
+      if (!unasked) return nullptr;
+      in_step ? replies.Asked()
+              : void(state.activity.traffic[Protocol::kFlight].Record(SteadyNow(), 1, 0));
+    } else if (peer.has_left()) {
+      return Cancelled("the client has left");
+    }
+    const auto most = static_cast<int64_t>(served->KeysPerProbe(kMostKeysPerSlice));
+    const int64_t keys = std::min(most, unasked->num_rows());
+    ARROW_RETURN_NOT_OK(output_memory.Resize(
+        (in_step ? keys : request.join.max_rows_in_flight + keys) * served->row_bytes()));
+    if (keys == unasked->num_rows()) return std::exchange(unasked, nullptr);
+    return std::exchange(unasked, unasked->Slice(keys))->Slice(0, keys);
   };
   // Each call has a thread, and handing a warm batch to another costs more than looking it up.
   if (in_step) request.join.executor = Executor::Inline();
+  request.join.max_rows_in_flight = 8 * std::max<int64_t>(served->KeysPerProbe(kMostKeysPerSlice),
+                                                          served->row_bytes() == 0 ? 256 : 1);
   ARROW_ASSIGN_OR_RAISE(const auto join,
                         Join::Make(lookup, ToReader(input_schema, receive), request.join));
   replies.set_schema(join->schema());
@@ -193,26 +277,9 @@ Status JoinRows(ServerState& state, ExchangeRequest request, const FlightPeer& p
   while (true) {
     ARROW_ASSIGN_OR_RAISE(BatchPtr rows, join->Next());
     if (!rows) return Status::OK();
-    if (in_step) {
-      replies.Add(std::move(rows));
-    } else {
-      ARROW_RETURN_NOT_OK(send(*rows));
-    }
+    const int64_t own_bytes = NoteJoinedRows(*rows, input_schema->num_fields(), *served);
+    ARROW_RETURN_NOT_OK(in_step ? replies.Add(std::move(rows), own_bytes) : send(*rows));
   }
-}
-
-Result<std::string> AcknowledgeSnapshot(ServerState& state, const AcknowledgeRequest& request) {
-  if (state.settings.read_only) return ReadOnlyError();
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(request.table));
-  const std::shared_ptr<Consumers> consumers = served->table()->consumers();
-  ARROW_ASSIGN_OR_RAISE(std::vector<ConsumerInfo> all, consumers->List());
-  const auto consumer = std::ranges::find(all, request.consumer, &ConsumerInfo::name);
-  if (consumer == all.end()) return NotFound("there is no consumer {}", Quote(request.consumer));
-  if (request.snapshot >= consumer->next_snapshot) {
-    ARROW_ASSIGN_OR_RAISE(*consumer,
-                          consumers->Reset(request.consumer, std::to_string(request.snapshot + 1)));
-  }
-  return Format(R"({{"next_snapshot":{}}})", consumer->next_snapshot);
 }
 
 }  // namespace tarn::server

@@ -13,6 +13,7 @@ namespace tarn::server {
 
 /// The client's side of one call.
 struct FlightPeer {
+  const Caller& caller;
   std::function<bool()> has_left;
   /// The batches that it sends. They are not to be trusted.
   std::function<Result<SchemaPtr>()> schema;
@@ -30,9 +31,9 @@ struct RowFeed {
 };
 
 /// The columns that OpenFeed() would give. It changes nothing.
-Result<SchemaPtr> SchemaOfFeed(ServerState& state, const GetRequest& request);
+Result<SchemaPtr> SchemaOfFeed(ServerState& state, const Caller& caller, const GetRequest& request);
 
-Result<RowFeed> OpenFeed(ServerState& state, const GetRequest& request,
+Result<RowFeed> OpenFeed(ServerState& state, const Caller& caller, const GetRequest& request,
                          std::function<bool()> has_left);
 
 /// Writes the peer's batches, and calls `acknowledge` with JSON after each commit.
@@ -43,8 +44,5 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
 Status JoinRows(ServerState& state, ExchangeRequest request, const FlightPeer& peer,
                 const std::function<Status(const SchemaPtr&)>& begin,
                 const std::function<Status(const arrow::RecordBatch&)>& send);
-
-/// Moves a consumer past a snapshot, never backwards, and returns its position as JSON.
-Result<std::string> AcknowledgeSnapshot(ServerState& state, const AcknowledgeRequest& request);
 
 }  // namespace tarn::server

@@ -6,15 +6,19 @@
 #include <arrow/buffer.h>
 #include <arrow/device.h>
 #include <arrow/ipc/message.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/server_builder.h>
 
 #include "format/bytes.h"
 #include "server/protobuf.h"
+#include "server/server.h"
 
 namespace tarn::server {
 namespace {
 
 using BufferPtr = std::shared_ptr<arrow::Buffer>;
+
+thread_local const BatchAdmission* current_admission = nullptr;
 
 // The table or vector in a field of a FlatBuffers table that Arrow has verified; null if absent.
 const char* FlatChild(const char* table, int field) {
@@ -27,8 +31,8 @@ const char* FlatChild(const char* table, int field) {
 }
 
 // The field numbers are those of Arrow's Message.fbs. What is malformed is left for Arrow to
-// refuse.
-bool DecompressesPast(const arrow::ipc::Message& message, int64_t limit) {
+// refuse. It is 0 unless the batch is compressed, and stops counting past `limit`.
+int64_t DecompressedSize(const arrow::ipc::Message& message, int64_t limit) {
   constexpr int kDictionaryData = 1;
   constexpr int kBatchBuffers = 2;
   constexpr int kBatchCompression = 3;
@@ -36,14 +40,15 @@ bool DecompressesPast(const arrow::ipc::Message& message, int64_t limit) {
   if (message.type() == arrow::ipc::MessageType::DICTIONARY_BATCH) {
     batch = FlatChild(batch, kDictionaryData);
   } else if (message.type() != arrow::ipc::MessageType::RECORD_BATCH) {
-    return false;
+    return 0;
   }
   // Version 4 could name a codec in the message's metadata instead.
   const bool compressed = FlatChild(batch, kBatchCompression) != nullptr ||
                           (message.metadata_version() == arrow::ipc::MetadataVersion::V4 &&
                            message.custom_metadata() != nullptr);
   const char* buffers = FlatChild(batch, kBatchBuffers);
-  if (!compressed || buffers == nullptr || message.body() == nullptr) return false;
+  if (!compressed || buffers == nullptr || message.body() == nullptr) return 0;
+  int64_t size = 0;
   const arrow::Buffer& body = *message.body();
   for (size_t i = 0; i < LoadLittle<uint32_t>(buffers); ++i) {
     const auto offset = LoadLittle<int64_t>(buffers + 4 + 16 * i);
@@ -51,10 +56,10 @@ bool DecompressesPast(const arrow::ipc::Message& message, int64_t limit) {
     if (length < 8 || offset < 0 || offset > body.size() - 8) continue;
     const auto claimed =
         LoadLittle<int64_t>(body.data_as<char>() + offset);  // -1 if stored as it is.
-    limit -= claimed < 0 ? length : claimed;
-    if (limit < 0) return true;
+    size += std::min(claimed < 0 ? length : claimed, limit + 1);
+    if (size > limit) break;
   }
-  return false;
+  return size;
 }
 
 // A body is a slice of the FlightData message in which it came, and the batch's header is another
@@ -75,7 +80,8 @@ Status CheckDecompressedSize(const BufferPtr& body, int64_t limit) {
   ARROW_ASSIGN_OR_RAISE(
       const auto message,
       arrow::ipc::Message::Open(arrow::Buffer::FromString(std::string(header)), body));
-  if (!DecompressesPast(*message, limit)) return Status::OK();
+  const int64_t size = DecompressedSize(*message, limit);
+  if (size <= limit) return BatchAdmission::Admit(std::max(size, body->size()));
   return Invalid("decompressed, a batch is larger than --max-message allows");
 }
 
@@ -104,6 +110,16 @@ class DecompressionGuard final : public arrow::CPUMemoryManager {
 
 }  // namespace
 
+BatchAdmission::BatchAdmission(std::function<Status(int64_t)> admit) : admit_(std::move(admit)) {
+  current_admission = this;
+}
+
+BatchAdmission::~BatchAdmission() { current_admission = nullptr; }
+
+Status BatchAdmission::Admit(int64_t bytes) {
+  return current_admission == nullptr ? Status::OK() : current_admission->admit_(bytes);
+}
+
 void SetFlightLimits(const Settings& settings, arrow::flight::FlightServerOptions& options) {
   options.memory_manager = std::make_shared<DecompressionGuard>(settings.max_message_bytes);
   options.builder_hook = [&settings](void* builder) {  // Documented to be gRPC's builder.
@@ -111,6 +127,16 @@ void SetFlightLimits(const Settings& settings, arrow::flight::FlightServerOption
     server.SetMaxReceiveMessageSize(static_cast<int>(settings.max_message_bytes));
     server.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
                               static_cast<int>(settings.max_connections));
+    // A message is counted only once it is whole. Until then, gRPC keeps to this by itself.
+    server.SetResourceQuota(grpc::ResourceQuota().Resize(settings.max_request_bytes / 2));
+    constexpr int kMinuteMs = 60'000;
+    server.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+                              static_cast<int>(kHeaderTime / std::chrono::milliseconds(1)));
+    server.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kMinuteMs);
+    // It pings a silent client, whose machine may be gone, and never objects to a client's pings.
+    server.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kMinuteMs);
+    server.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    server.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   };
 }
 

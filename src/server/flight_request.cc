@@ -122,6 +122,19 @@ std::vector<JoinOptions::Pair> JoinPairsOf(RequestMembers& members) {
   return pairs;
 }
 
+std::map<std::string, std::string> TableOptionsOf(RequestMembers& members) {
+  std::map<std::string, std::string> options;
+  const Json* given = members.Find("options");
+  if (given == nullptr) return options;
+  const bool fits = given->is_object() && std::ranges::none_of(*given, &Json::is_structured);
+  members.Expect(fits, "options", "an object from options' names to their values");
+  if (!fits) return options;
+  for (const auto& [name, value] : given->items()) {
+    options[name] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  return options;
+}
+
 }  // namespace
 
 Result<GetRequest> GetRequest::Parse(std::string_view text) {
@@ -132,7 +145,8 @@ Result<GetRequest> GetRequest::Parse(std::string_view text) {
         .from = members.Position("from"),
         .consumer = members.Text("consumer"),
         .mode = static_cast<ChangeMode>(members.Choice("mode", {"upserts", "diff", "changelog"})),
-        .until_end = members.Flag("until_end")};
+        .until_end = members.Flag("until_end"),
+        .skip_added_columns = members.Flag("skip_added_columns")};
   } else {
     request.scan = {.columns = members.Names("columns"),
                     .where = members.Text("where"),
@@ -144,9 +158,16 @@ Result<GetRequest> GetRequest::Parse(std::string_view text) {
 
 Result<PutRequest> PutRequest::Parse(std::string_view text) {
   RequestMembers members(text);
-  return members.Finish(PutRequest{.table = members.RequiredText("table"),
-                                   .deletes = members.Choice("op", {"upsert", "delete"}) == 1,
-                                   .atomic = members.Flag("atomic")});
+  PutRequest request{.table = members.RequiredText("table"),
+                     .deletes = members.Choice("op", {"upsert", "delete"}) == 1,
+                     .atomic = members.Flag("atomic")};
+  if (members.Flag("create")) {
+    members.Expect(!request.deletes, "op", "upsert where \"create\" is true");
+    request.create = {.key = members.Names("key"),
+                      .partition_by = members.Names("partition_by"),
+                      .options = TableOptionsOf(members)};
+  }
+  return members.Finish(std::move(request));
 }
 
 Result<ExchangeRequest> ExchangeRequest::Parse(std::string_view text) {

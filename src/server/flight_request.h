@@ -28,6 +28,8 @@ struct PutRequest {
   std::string table;
   bool deletes = false;
   bool atomic = false;  ///< One commit for the whole stream, not one for each batch.
+  /// The table to make if there is none. Its columns are the stream's.
+  std::optional<TableDefinition> create;
 
   static Result<PutRequest> Parse(std::string_view text);
 };

@@ -1,147 +1,146 @@
 #include "server/http_routes.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include <algorithm>
 
+#include "server/http_tables.h"
 #include "server/prometheus.h"
 #include "server/reports.h"
-#include "server/row_finder.h"
 #include "status_page.h"
-#include "text/batch_printer.h"
 #include "util/text.h"
 
 namespace tarn::server {
 namespace {
 
-constexpr std::string_view kJsonType = "application/json";
-
-HttpReply JsonError(int status, std::string message) {
-  if (!IsUtf8(message)) std::ranges::replace_if(message, std::not_fn(absl::ascii_isascii), '?');
-  return {status, kJsonType, Format("{{\"error\":{}}}\n", JsonString(message))};
-}
-
-HttpReply OnlyMethod(std::string method) {
-  HttpReply reply = JsonError(405, "this path takes " + method);
-  reply.headers.emplace_back("Allow", std::move(method));
-  return reply;
-}
-
 // Without a token, any web page could get at this server by pointing a name of its own at
-// 127.0.0.1, or could post to it from its own origin.
-bool MayBeAnotherSites(const HttpRequest& request) {
+// 127.0.0.1.
+bool NamesAnotherHost(const HttpRequest& request) {
   std::string host = request.header("Host");
-  const std::string origin = request.header("Origin");
-  if (!origin.empty() && !origin.ends_with("//" + host)) return true;
   host =
       host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
   return !host.empty() && !IsLoopback(host);
 }
 
-}  // namespace
-
-Result<std::string> Unescape(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    std::string byte(1, text[i]);
-    if (text[i] == '%') {
-      if (!absl::HexStringToBytes(text.substr(i + 1, 2), &byte) || byte.size() != 1) {
-        return Invalid("{} has a broken escape; write % as %25", Quote(text));
-      }
-      i += 2;
-    }
-    plain += byte;
+// Such a page can also post from its own origin, and a browser adds the password that it keeps.
+bool ComesFromAnotherSite(const HttpRequest& request) {
+  const std::string origin = request.header("Origin");
+  const std::string site = request.header("Sec-Fetch-Site");
+  if (request.path.starts_with("/v1/") && !site.empty() && site != "same-origin" &&
+      site != "none") {
+    return true;
   }
-  return plain;
+  return !origin.empty() && site != "same-origin" &&
+         !origin.ends_with("//" + request.header("Host"));
 }
+
+bool IsBearer(const HttpRequest& request) {
+  return absl::StartsWithIgnoreCase(request.header("Authorization"), "Bearer ");
+}
+
+// For the log, which tells the client's faults from the server's.
+Status OutcomeOf(const HttpReply& reply) {
+  if (reply.cause.empty()) return Status::OK();
+  if (reply.status == 401) return Refuse(Refusal::kNoLogin, reply.cause);
+  const bool is_clients = reply.status < 500 || reply.status == 501;
+  return MakeError(is_clients ? ErrorKind::kInvalid : ErrorKind::kOther, reply.cause);
+}
+
+}  // namespace
 
 HttpReply HttpRoutes::Answer(const HttpRequest& request) {
   const SteadyTime started = SteadyNow();
   Result<HttpReply> routed = CatchExceptions([&] { return Route(request); });
+  if (routed.ok() && routed->status < 400 && !request.caller.was_checked()) {
+    routed = MakeError(ErrorKind::kOther, "this route checks no grant, so it may not answer");
+  }
+  // The HTTP library copies a body as it sends it.
+  if (routed.ok() && request.method != "POST" &&
+      std::ssize(routed->body) > Reservation::kFreeBytes) {
+    const Status room = request.memory.Resize(2 * std::ssize(routed->body));
+    if (!room.ok()) routed = room;
+  }
   const bool was_routed = routed.ok();
   HttpReply reply = was_routed
                         ? *std::move(routed)
                         : JsonError(HttpStatusOf(routed.status()), routed.status().message());
+  if (reply.status == 401) reply.headers.emplace_back("WWW-Authenticate", "Basic realm=\"Tarn\"");
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
-  const bool failed = !was_routed || (reply.status >= 400 && reply.status != 404);
-  state_.activity.traffic[Protocol::kHttp].Record(started, 1, failed ? 1 : 0);
+  // Clients ask for rows and tables in order to learn whether they are there.
+  const bool failed = !was_routed || (!reply.cause.empty() && reply.status != 404);
+  const auto took = state_.activity.traffic[Protocol::kHttp].Record(started, 1, failed ? 1 : 0);
+  if (failed || state_.log.IsSlow(took)) {
+    state_.log.AddRequest(request.caller, Format("{} {}", request.method, request.path), started,
+                          failed ? OutcomeOf(reply) : Status::OK());
+  }
   return reply;
 }
 
 Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
   const bool is_for_paimon = PaimonCatalog::Serves(request.path);
   const auto refuse = is_for_paimon ? PaimonCatalog::Error : JsonError;
-  if (!state_.settings.Authorizes(request.header("Authorization"))) {
-    HttpReply reply = refuse(401, "send the token, as 'Authorization: Bearer' or as a password");
-    reply.headers.emplace_back("WWW-Authenticate", "Basic realm=\"Tarn\"");
-    return reply;
+  const bool is_probe = request.path == "/health" || request.path == "/ready";
+  if (request.caller.user() == nullptr && !is_probe) {
+    return refuse(401, request.header("Authorization").empty()
+                           ? "send the token, as 'Authorization: Bearer' or as a password"
+                           : "the token is not one that the server knows");
   }
-  if (state_.settings.token.empty() && MayBeAnotherSites(request)) {
-    return refuse(403, "without --token-file, Host and Origin must name a loopback address");
+  const bool is_open = state_.users.is_open();
+  if (is_open && NamesAnotherHost(request)) {
+    return refuse(403, "without --token-file or users, Host must name a loopback address");
+  }
+  if ((is_open || !IsBearer(request)) && ComesFromAnotherSite(request)) {
+    return refuse(403, "a page of another site must send a bearer token");
   }
   if (is_for_paimon) return paimon_.Answer(request);
+  if (request.path.starts_with(kTablesPath)) return AnswerAboutTable(state_, request);
+  ARROW_RETURN_NOT_OK(ParseQuery(request.query, ""));
   if (std::string_view rest = request.path; absl::ConsumePrefix(&rest, "/v1/prometheus/")) {
     const bool write = absl::ConsumeSuffix(&rest, "/write");
     if (write || absl::ConsumeSuffix(&rest, "/read")) {
-      if (request.method != "POST") return OnlyMethod("POST");
+      if (request.method != "POST") return OnlyMethods("POST");
       ARROW_ASSIGN_OR_RAISE(const std::string table, Unescape(rest));
       return write ? RemoteWrite(state_, table, request) : RemoteRead(state_, table, request);
     }
   }
-  if (request.method != "GET" && request.method != "HEAD") return OnlyMethod("GET, HEAD");
-  return Get(request.path);
+  if (request.method != "GET" && request.method != "HEAD") return OnlyMethods("GET, HEAD");
+  return is_probe ? GetProbe(request) : GetPage(request);
 }
 
-Result<HttpReply> HttpRoutes::Get(std::string_view path) {
-  constexpr std::string_view kRows = "/rows/";
-  if (std::string_view rest = path; absl::ConsumePrefix(&rest, "/v1/tables/")) {
-    if (const size_t cut = rest.find(kRows); cut != rest.npos) {
-      ARROW_ASSIGN_OR_RAISE(const std::string table, Unescape(rest.substr(0, cut)));
-      ARROW_ASSIGN_OR_RAISE(const std::string key, Unescape(rest.substr(cut + kRows.size())));
-      return GetRow(table, key);
-    }
-  }
-  if (path == "/health") {
-    if (state_.draining) return HttpReply{503, kJsonType, "{\"status\":\"stopping\"}\n"};
-    return HttpReply{200, kJsonType, "{\"status\":\"ok\"}\n"};
-  }
+HttpReply HttpRoutes::GetProbe(const HttpRequest& request) const {
+  request.caller.NeedsNoGrant();
+  const auto reply = [](int status, std::string_view word) {
+    return HttpReply{status, kJsonType, Format("{{\"status\":\"{}\"}}\n", word)};
+  };
+  if (state_.draining) return reply(503, "stopping");
+  return request.path == "/ready" && !state_.warm ? reply(503, "warming") : reply(200, "ok");
+}
+
+Result<HttpReply> HttpRoutes::GetPage(const HttpRequest& request) {
+  const std::string_view path = request.path;
+  const Caller& caller = request.caller;
+  const auto status_json = [&] { return StatusJson(state_, caller, status_cache_.For(caller)); };
+  const auto file = [&](std::string_view type, std::string_view text) {
+    caller.NeedsNoGrant();
+    return HttpReply{200, type, std::string(text)};
+  };
   if (path == "/metrics") {
     return HttpReply{200, "text/plain; version=0.0.4; charset=utf-8",
-                     MetricsText(state_, *status_cache_.Latest())};
+                     MetricsText(state_, caller, status_cache_.For(caller))};
   }
-  if (path == "/v1/status")
-    return HttpReply{200, kJsonType, StatusJson(state_, *status_cache_.Latest())};
+  if (path == "/v1/status") return HttpReply{200, kJsonType, status_json()};
   if (path == "/") {
     // The page starts from data in a script element, which no name must be able to end.
-    const std::string data =
-        absl::StrReplaceAll(StatusJson(state_, *status_cache_.Latest()), {{"<", "\\u003c"}});
+    const std::string data = absl::StrReplaceAll(status_json(), {{"<", "\\u003c"}});
     return HttpReply{200, "text/html; charset=utf-8",
                      absl::StrReplaceAll(kPageHtml, {{"{{status}}", data}})};
   }
-  if (path == "/status.css")
-    return HttpReply{200, "text/css; charset=utf-8", std::string(kPageCss)};
-  if (path == "/status.js") {
-    return HttpReply{200, "text/javascript; charset=utf-8", std::string(kPageJs)};
-  }
-  return NotFound("there is nothing at {}; a row is at /v1/tables/TABLE/rows/KEY", Quote(path));
-}
-
-Result<HttpReply> HttpRoutes::GetRow(std::string_view table, std::string_view key) {
-  RowFinder finder(state_.warehouse, table);
-  ARROW_RETURN_NOT_OK(finder.Find({&key, 1}, Lookup::Wait::kYes));
-  HttpReply reply{200, kJsonType};
-  if (finder.found(0)) {
-    ByteBuffer json;
-    finder.rows().AppendJson(0, json);
-    reply.body = json.view();
-  } else {
-    reply = JsonError(404, Format("{} has no row with the key {}", Quote(table), Quote(key)));
-  }
-  reply.headers.emplace_back("Tarn-Snapshot", std::to_string(finder.snapshot()));
-  return reply;
+  if (path == "/status.css") return file("text/css; charset=utf-8", kPageCss);
+  if (path == "/status.js") return file("text/javascript; charset=utf-8", kPageJs);
+  if (path == "/openapi.json") return file(kJsonType, kOpenApiJson);
+  return NotFound("there is nothing at {}; /openapi.json describes what there is", Quote(path));
 }
 
 }  // namespace tarn::server

@@ -11,16 +11,15 @@ namespace tarn::server {
 /// Thread-safe. Calls wait for storage.
 class HttpRoutes {
  public:
-  explicit HttpRoutes(ServerState& state)
-      : state_(state), status_cache_(state.warehouse), paimon_(state) {}
+  explicit HttpRoutes(ServerState& state) : state_(state), status_cache_(state), paimon_(state) {}
 
-  /// Checks who is asking, answers, and counts the request.
+  /// Turns away a caller that has not logged in, answers, and counts and logs the request.
   HttpReply Answer(const HttpRequest& request);
 
  private:
   Result<HttpReply> Route(const HttpRequest& request);
-  Result<HttpReply> Get(std::string_view path);
-  Result<HttpReply> GetRow(std::string_view table, std::string_view key);
+  Result<HttpReply> GetPage(const HttpRequest& request);
+  HttpReply GetProbe(const HttpRequest& request) const;
 
   ServerState& state_;
   WarehouseStatusCache status_cache_;

@@ -1,4 +1,6 @@
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -25,8 +27,9 @@ class Exposition {
 
   template <typename T>
   void Sample(const T& value, std::string_view labels = "", std::string_view suffix = "") {
-    text_ += Format("{}{}{} {}\n", name_, suffix, labels.empty() ? "" : Format("{{{}}}", labels),
-                    +value);
+    const std::string_view braces = labels.empty() ? "" : "{}";
+    absl::StrAppend(&text_, name_, suffix, braces.substr(0, 1), labels,
+                    braces.substr(braces.size() / 2), " ", fmt::to_string(+value), "\n");
   }
 
   std::string Take() { return std::move(text_); }
@@ -74,14 +77,16 @@ void ExposeDoors(const ServerState& state, Exposition& out) {
   });
 }
 
-void ExposeOpenTables(const ServerState& state, Exposition& out) {
+void ExposeOpenTables(const ServerState& state, const Caller& caller, Exposition& out) {
   std::vector<std::pair<std::string, LookupStats>> lookups;
-  out.Family("tarn_rows_written_total",
-             "Rows that Flight clients have committed, deletes included.");
-  for (const ServedTablePtr& table : state.warehouse.OpenTables()) {
+  const std::vector<ServedTablePtr> open = state.warehouse.OpenTables(caller);
+  out.Family("tarn_open_tables", "Those that were asked for within --close-idle.")
+      .Sample(open.size());
+  out.Family("tarn_rows_written_total", "Rows that clients have committed, deletes included.");
+  for (const ServedTablePtr& table : open) {
     const std::string label = LabelText("table", table->name());
     if (table->rows_written > 0) out.Sample(table->rows_written, label);
-    if (const auto lookup = table->lookup()) lookups.emplace_back(label, lookup->stats());
+    if (const Lookup* lookup = table->lookup()) lookups.emplace_back(label, lookup->stats());
   }
   const auto count = [&](int64_t LookupStats::* member, std::string_view name,
                          std::string_view help) {
@@ -99,17 +104,24 @@ void ExposeOpenTables(const ServerState& state, Exposition& out) {
 }
 
 void ExposeSurvey(const WarehouseStatus& warehouse_status, Exposition& out) {
+  std::vector<std::string> names;
+  for (const auto& table : warehouse_status.tables)
+    names.push_back(LabelText("table", table->name));
   const auto each = [&](std::string_view name, std::string_view help, const auto& visit) {
     out.Family(name, help);
-    for (const WarehouseStatus::Entry& table : warehouse_status.tables) {
-      if (table.error.ok()) visit(table, LabelText("table", table.name));
+    for (size_t i = 0; i < names.size(); ++i) {
+      const WarehouseStatus::Entry& table = *warehouse_status.tables[i];
+      if (table.error.ok()) visit(table, names[i]);
     }
   };
   using Entry = const WarehouseStatus::Entry&;
   using Labels = const std::string&;
   out.Family("tarn_table_readable", "1, or 0 for a table that cannot be opened or summed up.");
-  for (Entry table : warehouse_status.tables)
-    out.Sample(table.error.ok(), LabelText("table", table.name));
+  for (size_t i = 0; i < names.size(); ++i) {
+    out.Sample(warehouse_status.tables[i]->error.ok(), names[i]);
+  }
+  out.Family("tarn_tables_unread", "Tables whose figures are yet to be read from storage.")
+      .Sample(warehouse_status.unread_tables);
   each("tarn_table_snapshot", "The latest snapshot.",
        [&](Entry table, Labels labels) { out.Sample(table.summary.latest_snapshot, labels); });
   each("tarn_table_sorted_runs", "The most in any bucket.",
@@ -144,7 +156,13 @@ void ExposeProcess(const ServerState& state, Exposition& out) {
   out.Sample(activity.samples.metadata, "kind=\"metadata\"");
   out.Family("tarn_queued_write_bytes", "Of the writes that are being committed.")
       .Sample(state.writes.bytes());
-  out.Family("tarn_maintenance_rounds_total", "Rounds over the whole warehouse.")
+  out.Family("tarn_request_memory_bytes", "What requests have reserved.")
+      .Sample(state.memory.used_bytes());
+  out.Family("tarn_request_memory_limit_bytes", "--max-request-memory.")
+      .Sample(state.memory.capacity_bytes());
+  out.Family("tarn_request_memory_refusals_total", "Requests that found no room.")
+      .Sample(state.memory.refusals());
+  out.Family("tarn_maintenance_rounds_total", "Rounds of maintenance.")
       .Sample(activity.maintenance_rounds);
   out.Family("tarn_maintenance_failures_total", "Times that a service failed on a table.")
       .Sample(activity.maintenance_failures);
@@ -160,10 +178,11 @@ void ExposeProcess(const ServerState& state, Exposition& out) {
 
 }  // namespace
 
-std::string MetricsText(const ServerState& state, const WarehouseStatus& warehouse_status) {
+std::string MetricsText(const ServerState& state, const Caller& caller,
+                        const WarehouseStatus& warehouse_status) {
   Exposition out;
   ExposeDoors(state, out);
-  ExposeOpenTables(state, out);
+  ExposeOpenTables(state, caller, out);
   ExposeSurvey(warehouse_status, out);
   ExposeProcess(state, out);
   return out.Take();

@@ -34,6 +34,14 @@ Status PaimonCall::About(std::string_view type, std::string_view name, Status st
   return status;
 }
 
+Status PaimonCall::Changed(std::string_view table, std::string change, Status status) const {
+  if (status.ok()) {
+    state.log.Add({Event::kTableChanged, LogLevel::kInfo, std::move(change), std::string(table)},
+                  &caller);
+  }
+  return status;
+}
+
 Result<OptionMap> PaimonCall::GetDatabase(const std::string& database) {
   ARROW_ASSIGN_OR_RAISE(std::optional<OptionMap> options, databases.OptionsOf(database));
   if (options) return *std::move(options);
@@ -44,7 +52,7 @@ Result<PaimonTable> PaimonCall::GetTable(const std::string& database, const std:
   if (absl::StrContains(name, "$branch_")) return Unsupported("Tarn's catalog has no branches");
   ARROW_ASSIGN_OR_RAISE(const std::string folder, databases.FolderOf(database, name));
   // The server's own handle remembers the latest snapshot and the manifests.
-  const Result<ServedTablePtr> served = state.warehouse.Open(folder);
+  const Result<ServedTablePtr> served = state.warehouse.Open(caller, Right::kDescribe, folder);
   const auto* open = served.ok() ? dynamic_cast<StoredTable*>((*served)->table().get()) : nullptr;
   if (open != nullptr && open->uri() == open->store()->root() && (*served)->name() == folder) {
     return PaimonTable{database, name, folder, open->store()->location(), open->store()};

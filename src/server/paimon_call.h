@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "catalog/client_commits.h"
-#include "catalog/databases.h"
 #include "format/json.h"
+#include "server/granted_databases.h"
 #include "server/server.h"
 
 namespace tarn::server {
@@ -34,7 +34,8 @@ struct PaimonTable {
 /// For one thread.
 struct PaimonCall {
   ServerState& state;
-  const Databases& databases;
+  const Caller& caller;
+  const GrantedDatabases databases;
   ClientCommits& commits;
 
   std::vector<std::string> names;  ///< Those in the path: the database, the table, and so on.
@@ -47,6 +48,9 @@ struct PaimonCall {
 
   /// Notes the resource if `status` is an error, and returns it.
   Status About(std::string_view type, std::string_view name, Status status);
+
+  /// Logs a change of a table or a database if `status` is OK, and returns it.
+  Status Changed(std::string_view table, std::string change, Status status) const;
 
   /// The options of a database that must exist.
   Result<OptionMap> GetDatabase(const std::string& database);
@@ -81,8 +85,8 @@ struct PaimonRoute {
   std::string_view method;
   std::string_view path;  ///< After the prefix, with `*` for each name.
   Result<Json> (*answer)(PaimonCall& call);
-  std::string_view parameters;  ///< Those that its query may have, with commas between.
-  bool only_reads = method == "GET";
+  std::string_view parameters;        ///< Those that its query may have, with commas between.
+  bool only_reads = method == "GET";  ///< Else the tables that it names need a write grant.
 };
 
 std::vector<PaimonRoute> PaimonTableRoutes();    ///< Databases and tables.

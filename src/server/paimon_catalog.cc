@@ -13,18 +13,21 @@ namespace tarn::server {
 namespace {
 
 constexpr std::string_view kPaimonPrefix = "tarn";
+constexpr std::string_view kPaimonPath = "/paimon/v1/";
 
 HttpReply PaimonReply(int status, const Json& body) {
   return {status, "application/json", PrintJson(body)};
 }
 
 HttpReply PaimonError(int status, std::string message, const PaimonCall* call = nullptr) {
-  Json body{{"code", status}, {"message", std::move(message)}};
+  Json body{{"code", status}, {"message", message}};
   if (call != nullptr && !call->resource_type.empty()) {
     body["resourceType"] = call->resource_type;
     body["resourceName"] = call->resource_name;
   }
-  return PaimonReply(status, body);
+  HttpReply reply = PaimonReply(status, body);
+  reply.cause = std::move(message);
+  return reply;
 }
 
 int PaimonStatusOf(const Status& status, const PaimonCall& call) {
@@ -41,7 +44,8 @@ Result<std::string> DecodePaimonText(std::string_view text) {
   return Unescape(absl::StrReplaceAll(text, {{"+", " "}}));
 }
 
-Result<Json> GetPaimonConfig(PaimonCall& /*call*/) {
+Result<Json> GetPaimonConfig(PaimonCall& call) {
+  call.caller.NeedsNoGrant();
   const Json settings{{"prefix", kPaimonPrefix}};  // pypaimon reads only the defaults.
   return JsonResult({{"defaults", settings}, {"overrides", settings}});
 }
@@ -83,24 +87,21 @@ Status ReadPaimonQuery(std::string_view query, const PaimonRoute& route, PaimonC
   return Status::OK();
 }
 
-Result<HttpReply> AnswerPaimonCall(const HttpRequest& request, PaimonCall& call) {
+Result<HttpReply> AnswerPaimonCall(const HttpRequest& request, const PaimonRoute* route,
+                                   std::span<const std::string_view> names, PaimonCall& call) {
   // The body comes first, so that a client that is refused has finished sending.
   const Result<std::string> body = request.method == "POST" ? request.body() : "{}";
   if (Is(body.status(), ErrorKind::kUnsupported)) return PaimonError(413, body.status().message());
   ARROW_RETURN_NOT_OK(body);
-
-  std::string_view path = request.path;
-  if (!absl::ConsumePrefix(&path, "/paimon/v1/")) {
+  if (!request.path.starts_with(kPaimonPath)) {
     return PaimonError(404, "this is a Paimon REST catalog; give a client /paimon as its uri");
   }
-  std::vector<std::string_view> names;
-  const PaimonRoute* route = FindPaimonRoute(request.method, path, names);
   if (route == nullptr) {
-    return Unsupported("Tarn's catalog does not implement {} {}", request.method, Quote(path));
+    return Unsupported("Tarn's catalog does not implement {} {}", request.method,
+                       Quote(request.path.substr(kPaimonPath.size())));
   }
-  if (call.state.settings.read_only && !route->only_reads) {
-    return PaimonError(403, ReadOnlyError().message());
-  }
+  if (call.state.settings.read_only && !route->only_reads) return ReadOnlyError();
+  ARROW_RETURN_NOT_OK(request.memory.Add(JsonTreeBytes(*body)));
   for (const std::string_view name : names) {
     ARROW_ASSIGN_OR_RAISE(call.names.emplace_back(), DecodePaimonText(name));
   }
@@ -119,8 +120,13 @@ HttpReply PaimonCatalog::Error(int status, std::string message) {
 }
 
 HttpReply PaimonCatalog::Answer(const HttpRequest& request) {
-  PaimonCall call{state_, databases_, commits_};
-  Result<HttpReply> reply = CatchExceptions([&] { return AnswerPaimonCall(request, call); });
+  std::vector<std::string_view> names;
+  const PaimonRoute* route =
+      FindPaimonRoute(request.method, absl::StripPrefix(request.path, kPaimonPath), names);
+  const Right right = route != nullptr && route->only_reads ? Right::kDescribe : Right::kWrite;
+  PaimonCall call{state_, request.caller, {databases_, request.caller, right}, commits_};
+  Result<HttpReply> reply =
+      CatchExceptions([&] { return AnswerPaimonCall(request, route, names, call); });
   if (reply.ok()) return *std::move(reply);
   const int status = PaimonStatusOf(reply.status(), call);
   std::string message = reply.status().message();

@@ -25,7 +25,6 @@ class PaimonCatalog {
   /// An error as the protocol spells it.
   static HttpReply Error(int status, std::string message);
 
-  /// The caller has checked who is asking.
   HttpReply Answer(const HttpRequest& request);
 
  private:

@@ -122,7 +122,8 @@ Result<Json> RollBackFromRest(PaimonCall& call) {
   if (Is(status, ErrorKind::kExpired)) return NoSnapshot(call, std::to_string(target->id));
   // A client must not be told to try again: that would also undo what was committed since.
   if (Is(status, ErrorKind::kOutcomeUnknown)) return MakeError(ErrorKind::kOther, status.message());
-  return EmptyReply(status);
+  return EmptyReply(
+      call.Changed(table.folder, Format("rolled back to snapshot {}", target->id), status));
 }
 
 Result<Json> ListRestTags(PaimonCall& call) {
@@ -173,7 +174,8 @@ Result<Json> CreateRestTag(PaimonCall& call) {
   if (retained) {
     ARROW_RETURN_NOT_OK(SetTagLifetime(*retained, table.location.runtime.clock->NowMs(), tag));
   }
-  const Status added = table.history().AddTag(name, tag);
+  const Status added =
+      call.Changed(table.folder, "added the tag " + Quote(name), table.history().AddTag(name, tag));
   if (Is(added, ErrorKind::kExpired)) return NoSnapshot(call, version);
   return EmptyReply(call.About("TAG", name, added));
 }
@@ -201,7 +203,10 @@ Result<Json> DescribeRestTag(PaimonCall& call) {
 Result<Json> DeleteRestTag(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(const PaimonTable table, call.GetTable());
   ARROW_ASSIGN_OR_RAISE(const auto store, table.store);
-  return EmptyReply(call.About("TAG", call.names[2], RemoveTag(store, call.names[2])));
+  const std::string& name = call.names[2];
+  const Status removed =
+      call.Changed(table.folder, "removed the tag " + Quote(name), RemoveTag(store, name));
+  return EmptyReply(call.About("TAG", name, removed));
 }
 
 Result<std::map<std::string, Json>> LivePartitions(PaimonCall& call) {

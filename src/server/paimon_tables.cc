@@ -38,7 +38,9 @@ Result<Json> CreateDatabase(PaimonCall& call) {
   fields.Optional("options", options);
   ARROW_RETURN_NOT_OK(PaimonCall::Check(fields));
   ARROW_RETURN_NOT_OK(CheckDatabaseOptions(options));
-  return EmptyReply(call.About("DATABASE", name, call.databases.Create(name, options)));
+  const Status created =
+      call.Changed("", "created the database " + Quote(name), call.databases.Create(name, options));
+  return EmptyReply(call.About("DATABASE", name, created));
 }
 
 Result<Json> DescribeDatabase(PaimonCall& call) {
@@ -75,8 +77,8 @@ Result<Json> AlterDatabase(PaimonCall& call) {
 Result<Json> DropDatabase(PaimonCall& call) {
   ARROW_RETURN_NOT_OK(call.GetDatabase(call.names[0]));
   const Status dropped = call.databases.Drop(call.names[0]);
-  call.state.warehouse.RetireStale();
-  return EmptyReply(dropped);
+  if (!RefusalOf(dropped)) call.state.warehouse.RetireStale();
+  return EmptyReply(call.Changed("", "dropped the database " + Quote(call.names[0]), dropped));
 }
 
 Result<Json> DescriptionOf(const PaimonTable& table) {
@@ -180,7 +182,9 @@ Result<Json> CreateTableFromRest(PaimonCall& call) {
   }
   ARROW_ASSIGN_OR_RAISE(const std::string folder, FolderForNewTable(call, identifier));
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, DefineFromRest(folder, call.body["schema"]));
-  const Status created = call.databases.tables().CreateWithSchema(folder, layout->schema);
+  ARROW_RETURN_NOT_OK(call.caller.CheckOptions({}, layout->schema.options));
+  const Status created = call.Changed(
+      folder, "created", call.databases.tables().CreateWithSchema(folder, layout->schema));
   return EmptyReply(call.About("TABLE", identifier.table, created));
 }
 
@@ -198,7 +202,8 @@ Result<Json> AlterTableFromRest(PaimonCall& call) {
     ARROW_RETURN_NOT_OK(next);
     ARROW_RETURN_NOT_OK(
         CheckNoneRounded(StoredTable(store, Access::kUser), current->schema, (*next)->schema));
-    const Status added = store->AddSchema((*next)->schema);
+    ARROW_RETURN_NOT_OK(call.caller.CheckOptions(current->schema.options, (*next)->schema.options));
+    const Status added = call.Changed(table.folder, "altered", store->AddSchema((*next)->schema));
     if (!Is(added, ErrorKind::kConflict) || tries == kMostTries) return EmptyReply(added);
     BackOff(store->runtime(), tries);
   }
@@ -208,11 +213,14 @@ Result<Json> RenameTableFromRest(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(const PaimonIdentifier from, IdentifierIn(call.body, "source"));
   ARROW_ASSIGN_OR_RAISE(const PaimonIdentifier to, IdentifierIn(call.body, "destination"));
   ARROW_ASSIGN_OR_RAISE(const PaimonTable table, call.GetTable(from.database, from.table));
+  // Under its new name, the caller might be allowed to read it.
+  ARROW_RETURN_NOT_OK(call.caller.Check(Right::kRead, table.folder));
   const Result<std::string> folder = FolderForNewTable(call, to);
   // Clients take every 404 to be about the source, and may ignore it.
   if (Is(folder.status(), ErrorKind::kNotFound)) return Invalid("{}", folder.status().message());
   ARROW_RETURN_NOT_OK(folder);
-  const Status renamed = call.databases.tables().Rename(table.folder, *folder);
+  const Status renamed = call.Changed(table.folder, "renamed to " + Quote(*folder),
+                                      call.databases.tables().Rename(table.folder, *folder));
   call.state.warehouse.RetireStale();
   return EmptyReply(call.About("TABLE", to.table, renamed));
 }
@@ -222,8 +230,9 @@ Result<Json> DropTableFromRest(PaimonCall& call) {
   const std::string& name = call.names[1];
   if (absl::StrContains(name, "$branch_")) return Unsupported("Tarn's catalog has no branches");
   ARROW_ASSIGN_OR_RAISE(const std::string folder, call.databases.FolderOf(call.names[0], name));
-  const Status dropped = call.databases.tables().Drop(folder);
-  std::ignore = call.state.warehouse.Open(folder);  // It retires the server's handle.
+  const Status dropped = call.Changed(folder, "dropped", call.databases.tables().Drop(folder));
+  // It retires the server's handle.
+  std::ignore = call.state.warehouse.Open(call.caller, Right::kWrite, folder);
   return EmptyReply(call.About("TABLE", name, dropped));
 }
 
@@ -234,10 +243,12 @@ Result<Json> ListViewsOrFunctions(PaimonCall& call, const char* member) {
 }
 
 Result<Json> FindView(PaimonCall& call) {
+  ARROW_RETURN_NOT_OK(call.databases.PathOf(call.names[0]));
   return call.About("VIEW", call.names[1], NotFound("Tarn's catalog has no views"));
 }
 
 Result<Json> FindFunction(PaimonCall& call) {
+  ARROW_RETURN_NOT_OK(call.databases.PathOf(call.names[0]));
   return call.About("FUNCTION", call.names[1], NotFound("Tarn's catalog has no functions"));
 }
 

@@ -9,7 +9,7 @@
 namespace tarn::server {
 
 HttpReply PlainError(int status, std::string_view message) {
-  return {.status = status, .body = Format("{}\n", message)};
+  return {.status = status, .body = Format("{}\n", message), .cause = std::string(message)};
 }
 
 HttpReply PlainError(const Status& error) {
@@ -36,6 +36,7 @@ std::optional<HttpReply> ReadSnappyMessage(const HttpRequest& request, int64_t m
     if (std::cmp_greater(size, max_bytes)) {
       return PlainError(413, "decompressed, the body is larger than --max-message allows");
     }
+    if (const Status room = request.memory.Add(size); !room.ok()) return PlainError(room);
     char* bytes = message.Room(size + 1);
     message.EndAt(bytes + size);
     if (snappy::RawUncompress(body->data(), body->size(), bytes)) return std::nullopt;

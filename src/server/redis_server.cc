@@ -35,72 +35,215 @@ using Next = RedisSession::Next;
 constexpr asio::use_awaitable_t<LoopExecutor> kAwait;
 constexpr auto kAwaitOutcome = asio::as_tuple(kAwait);
 constexpr size_t kReadBytes = 16 << 10;
-constexpr size_t kSendBytes = 64 << 10;  // Replies are gathered up to this.
-constexpr std::chrono::seconds kLoginTime(10);
+constexpr size_t kSendBytes = 64 << 10;   // Replies are gathered up to this.
+constexpr size_t kCommitBytes = 4 << 20;  // Of one client's writes that share a commit.
+constexpr size_t kBacklogChunkBytes = 64 << 10;
+constexpr std::chrono::seconds kStallTime(10);
+constexpr std::chrono::milliseconds kRetryPause(10);
 
+std::string RemoteAddressOf(const Socket& socket) {
+  asio::error_code ignored;
+  const tcp::endpoint peer = socket.remote_endpoint(ignored);
+  return Address{peer.address().to_string(), peer.port()}.Text();
+}
+
+// Many clients send a whole pipeline before they read a reply. So once a reply has to wait, a
+// second coroutine takes over the reading, and keeps the commands in a backlog. They are smaller
+// than their replies would be.
 class RedisConnection {
  public:
   RedisConnection(ServerState& state, int64_t id, Socket socket, Traffic::ConnectionSlot slot,
                   asio::ssl::context* tls)
-      : state_(state), slot_(std::move(slot)), socket_(std::move(socket)), session_(state, id) {
+      : state_(state),
+        slot_(std::move(slot)),
+        socket_(std::move(socket)),
+        session_(state, id, RemoteAddressOf(socket_)) {
     if (tls != nullptr) tls_.emplace(socket_, *tls);
   }
 
-  // Ends with the connection, by an exception if that broke.
+  // Ends with the connection.
   Coroutine Run(Executor& waiting) {
-    socket_.set_option(tcp::no_delay(true));
-    socket_.set_option(asio::socket_base::keep_alive(true));
-    socket_.non_blocking(true);
-    if (tls_) co_await tls_->async_handshake(asio::ssl::stream_base::server, kAwait);
-    ByteBuffer& input = session_.input();
-    ByteBuffer& output = session_.output();
-    for (Next next = Next::kRead; next != Next::kClose;) {
-      if (next == Next::kRead) {
-        if (state_.draining && socket_.available() == 0) break;
-        char* room = input.Room(kReadBytes);
-        const auto buffer = asio::buffer(room, input.room());
-        reading_ = true;
-        const auto [error, size] = co_await (tls_ ? tls_->async_read_some(buffer, kAwaitOutcome)
-                                                  : socket_.async_read_some(buffer, kAwaitOutcome));
-        reading_ = false;
-        if (error) break;
-        input.EndAt(room + size);
-      }
-      if (next == Next::kWait) {
-        next = co_await AdvanceOn(waiting);
-      } else {
-        next = session_.Advance(Lookup::Wait::kNo);
-      }
-      if (next == Next::kAdvance && output.size() < kSendBytes) continue;
-      // Nothing more is read until the client takes its replies.
-      const std::string_view rest = output.view().substr(TrySend(output.view()));
-      if (!rest.empty()) {
-        co_await (tls_ ? asio::async_write(*tls_, asio::buffer(rest), kAwait)
-                       : asio::async_write(socket_, asio::buffer(rest), kAwait));
-      } else if (next == Next::kAdvance) {
-        co_await asio::post(socket_.get_executor(), kAwait);
-      }
-      output.DropFront(output.size());
+    try {
+      co_await Serve(waiting);
+    } catch (const std::exception& error) {
+      LogDebug(error.what());
     }
+    Close();
+    while (reader_ == Reader::kRunning) co_await Pause(arrived_, kStallTime);
   }
 
   // Makes Run() end, if all that it does is wait for the next command.
   void CloseIfIdle() {
     asio::error_code error;
-    if (reading_ && socket_.available(error) == 0) Close();
+    if (phase_ == Phase::kReading && backlog_.empty() && socket_.available(error) == 0) Close();
   }
 
   void Close() {
+    closed_ = true;
+    taken_.cancel();
     asio::error_code ignored;
     std::ignore = socket_.shutdown(Socket::shutdown_both, ignored);
   }
 
-  // So that those without the token cannot hold all the places.
-  bool MissedLogin() const {
-    return !session_.authenticated() && SteadyNow() - opened_ > kLoginTime;
+  // False if it has logged in, or has hardly had the time to.
+  bool CloseIfWithoutLogin() {
+    if (closed_ || session_.has_logged_in() || SteadyNow() - opened_ < kLeastLoginTime)
+      return false;
+    Close();
+    return true;
+  }
+
+  // Neither those without a token nor those that have stalled may keep others out.
+  void CloseIfLate(SteadyTime now) {
+    if (!session_.has_logged_in() && now - opened_ > kHeaderTime) return Close();
+    if (std::exchange(has_moved_, false) || phase_ == Phase::kWorking) moved_at_ = now;
+    if (closed_ || now - moved_at_ < kStallTime) return;
+    const bool holds_memory = session_.holds_memory() || backlog_memory_.is_counted();
+    if (!backlog_is_full_ && !(holds_memory && state_.memory.is_tight())) return;
+    state_.log.Add({.event = Event::kRequestRefused,
+                    .level = LogLevel::kWarning,
+                    .message = "closed a connection that has stalled while it holds memory",
+                    .protocol = std::string(NameOf(Protocol::kRedis)),
+                    .peer = RemoteAddressOf(socket_)});
+    Close();
   }
 
  private:
+  enum class Phase : uint8_t { kWorking, kReading, kSending };
+  enum class Reader : uint8_t { kNotStarted, kRunning, kEnded };
+
+  static asio::awaitable<std::tuple<asio::error_code>, LoopExecutor> Pause(
+      Timer& timer, std::chrono::milliseconds most) {
+    timer.expires_after(most);
+    return timer.async_wait(kAwaitOutcome);
+  }
+
+  asio::awaitable<std::tuple<asio::error_code, size_t>, LoopExecutor> ReadSome(ByteBuffer& into) {
+    char* room = into.Room(kReadBytes);
+    const auto buffer = asio::buffer(room, into.room());
+    return tls_ ? tls_->async_read_some(buffer, kAwaitOutcome)
+                : socket_.async_read_some(buffer, kAwaitOutcome);
+  }
+
+  Coroutine Serve(Executor& waiting) {
+    socket_.set_option(tcp::no_delay(true));
+    socket_.set_option(asio::socket_base::keep_alive(true));
+    socket_.non_blocking(true);
+    if (tls_) co_await tls_->async_handshake(asio::ssl::stream_base::server, kAwait);
+    ByteBuffer& input = session_.input();
+    for (Next next = Next::kRead; next != Next::kClose && !closed_;) {
+      if (next == Next::kRead) {
+        if (state_.draining && backlog_.empty() && socket_.available() == 0) break;
+        if (!session_.ReserveInput(kReadBytes) && !co_await AwaitRoomForInput()) break;
+        phase_ = Phase::kReading;
+        if (reader_ == Reader::kNotStarted) {
+          const auto [error, size] = co_await ReadSome(input);
+          if (error) break;
+          input.EndAt(input.data() + input.size() + size);
+        } else {
+          while (backlog_.empty() && reader_ == Reader::kRunning)
+            co_await Pause(arrived_, kStallTime);
+          if (!TakeFromBacklog()) break;
+        }
+      }
+      phase_ = Phase::kWorking;
+      has_moved_ = true;
+      if (next == Next::kCommit) TakeWhatHasCome();
+      if (next == Next::kWait || next == Next::kCommit) {
+        next = co_await AdvanceOn(waiting);
+      } else {
+        next = session_.Advance(Lookup::Wait::kNo);
+      }
+      // Commands without replies must not keep the loop to themselves either.
+      if (next == Next::kAdvance && session_.output().size() < kSendBytes && ++turns_ % 256 != 0)
+        continue;
+      const std::string_view rest = session_.output().substr(TrySend(session_.output()));
+      if (!rest.empty()) {
+        co_await Send(rest);
+      } else if (next == Next::kAdvance) {
+        co_await asio::post(socket_.get_executor(), kAwait);
+      }
+      session_.ClearOutput();
+    }
+  }
+
+  asio::awaitable<bool, LoopExecutor> AwaitRoomForInput() {
+    for (const SteadyTime deadline = SteadyNow() + Reservation::kPatience;
+         SteadyNow() < deadline;) {
+      co_await Pause(arrived_, kRetryPause);
+      if (session_.ReserveInput(kReadBytes)) co_return true;
+    }
+    session_.Abandon(TimedOut("other requests hold the memory that --max-request-memory allows"));
+    co_await Send(session_.output());
+    co_return false;
+  }
+
+  // Throws if the connection has broken.
+  Coroutine Send(std::string_view bytes) {
+    phase_ = Phase::kSending;
+    if (reader_ == Reader::kNotStarted && session_.has_logged_in()) {
+      reader_ = Reader::kRunning;
+      asio::co_spawn(socket_.get_executor(), FillBacklog(), [this](const std::exception_ptr&) {
+        reader_ = Reader::kEnded;
+        arrived_.cancel();
+      });
+    }
+    taken_.cancel();
+    while (!bytes.empty()) {
+      bytes.remove_prefix(co_await (tls_ ? tls_->async_write_some(asio::buffer(bytes), kAwait)
+                                         : socket_.async_write_some(asio::buffer(bytes), kAwait)));
+      has_moved_ = true;
+    }
+    phase_ = Phase::kWorking;
+  }
+
+  Coroutine FillBacklog() {
+    ByteBuffer received;
+    while (!closed_) {
+      const bool is_wanted = phase_ == Phase::kSending || backlog_bytes_ < kCommitBytes;
+      const auto bytes = static_cast<int64_t>(backlog_bytes_ + kReadBytes);
+      backlog_is_full_ = is_wanted && (bytes > state_.memory.capacity_bytes() / 4 ||
+                                       !backlog_memory_.TryResize(bytes));
+      if (!is_wanted || backlog_is_full_) {
+        co_await Pause(taken_, 10 * kRetryPause);
+        continue;
+      }
+      const auto [error, size] = co_await ReadSome(received);
+      if (error) break;
+      if (backlog_.empty() || backlog_.back().size() + size > kBacklogChunkBytes)
+        backlog_.emplace_back();
+      backlog_.back().append(received.data(), size);
+      backlog_bytes_ += size;
+      has_moved_ = true;
+      arrived_.cancel();
+    }
+  }
+
+  bool TakeFromBacklog() {
+    if (backlog_.empty()) return false;
+    session_.input().Append(backlog_.front());
+    backlog_bytes_ -= backlog_.front().size();
+    backlog_.pop_front();
+    backlog_memory_.TryResize(static_cast<int64_t>(backlog_bytes_));
+    taken_.cancel();
+    return true;
+  }
+
+  void TakeWhatHasCome() {
+    ByteBuffer& input = session_.input();
+    const size_t most = std::min<size_t>(kCommitBytes, state_.settings.max_message_bytes / 16);
+    while (input.size() < most && session_.ReserveInput(kBacklogChunkBytes)) {
+      if (reader_ != Reader::kNotStarted || tls_) {
+        if (!TakeFromBacklog()) return;
+        continue;
+      }
+      asio::error_code error;  // The next read meets it again.
+      char* room = input.Room(kBacklogChunkBytes);
+      input.EndAt(room + socket_.read_some(asio::buffer(room, kBacklogChunkBytes), error));
+      if (error) return;
+    }
+  }
+
   // Most replies fit in the socket's buffer, which saves a turn of the loop.
   size_t TrySend(std::string_view bytes) {
     asio::error_code ignored;  // The asynchronous write meets it again.
@@ -126,7 +269,20 @@ class RedisConnection {
   Socket socket_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
   RedisSession session_;
-  bool reading_ = false;
+  Phase phase_ = Phase::kWorking;
+  bool closed_ = false;
+  uint32_t turns_ = 0;
+  bool has_moved_ = false;  // Since the last CloseIfLate().
+  SteadyTime moved_at_ = opened_;
+
+  Reader reader_ = Reader::kNotStarted;
+  std::deque<std::string> backlog_;
+  size_t backlog_bytes_ = 0;
+  bool backlog_is_full_ = false;
+  Reservation backlog_memory_{state_.memory};
+  // Each coroutine sleeps on one, and the other cancels it to wake that up.
+  Timer arrived_{socket_.get_executor()};
+  Timer taken_{socket_.get_executor()};
 };
 
 // All but the context belongs to the thread.
@@ -145,9 +301,11 @@ Coroutine WatchConnections(EventLoop& loop) {
     loop.timer.expires_after(std::chrono::milliseconds(loop.stopping ? 10 : 500));
     co_await loop.timer.async_wait(kAwaitOutcome);
     if (loop.stopping && !deadline) deadline = SteadyNow() + kDrainTime;
+    const SteadyTime now = SteadyNow();
     for (RedisConnection& connection : loop.connections) {
       if (loop.stopping) connection.CloseIfIdle();
-      if (connection.MissedLogin() || (deadline && SteadyNow() > *deadline)) connection.Close();
+      if (deadline && now > *deadline) connection.Close();
+      connection.CloseIfLate(now);
     }
   }
 }
@@ -223,8 +381,12 @@ class RedisServer final : public ProtocolServer {
   }
 
   void Adopt(EventLoop& loop, int64_t id, Socket socket) {
-    Traffic::ConnectionSlot slot =
-        state_.activity.traffic[Protocol::kRedis].Admit(state_.settings.max_connections);
+    Traffic& traffic = state_.activity.traffic[Protocol::kRedis];
+    const int64_t most = state_.settings.max_connections;
+    const bool made_room =
+        traffic.connections >= most &&
+        std::ranges::any_of(loop.connections, &RedisConnection::CloseIfWithoutLogin);
+    Traffic::ConnectionSlot slot = traffic.Admit(made_room ? 2 * most : most);
     if (!slot) {
       constexpr std::string_view kFull = "-ERR max number of clients reached\r\n";
       asio::error_code ignored;

@@ -4,19 +4,18 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "util/text.h"
 
 namespace tarn::server {
 namespace {
 
-using Wait = Lookup::Wait;
-
-constexpr size_t kBatchWords = 2048;  // Then other connections get their turn.
+constexpr size_t kMostWordsOfReads = 1024;  // In one run. Then other connections get their turn.
+constexpr size_t kMostWordsOfWrites = 256 << 10;
 constexpr size_t kMaxCommandWords = 100'001;
+constexpr size_t kBytesPerWord = 96;  // While its command is answered.
+constexpr size_t kKeptBufferBytes = 128 << 10;
 constexpr RespLimits kLimitsBeforeAuth = {.bytes = 16 << 10, .words = 10};
-constexpr size_t kMaxTablesPerCommand = 256;
 constexpr size_t kMaxClientNameBytes = 1024;
 // Clients choose what to send by this. It is the first version with HELLO and RESP3.
 constexpr std::string_view kRedisVersion = "6.0.0";
@@ -25,43 +24,13 @@ bool IsWord(std::string_view word, std::string_view name) {
   return absl::EqualsIgnoreCase(word, name);
 }
 
+std::string_view RedisCodeOf(const Status& error) {
+  static constexpr std::array<std::string_view, 3> kRefusals = {"NOAUTH", "NOPERM", "READONLY"};
+  if (const auto refusal = RefusalOf(error)) return kRefusals[static_cast<size_t>(*refusal)];
+  return Is(error, ErrorKind::kOutcomeUnknown) ? "UNKNOWN" : "ERR";
+}
+
 }  // namespace
-
-enum class RedisSession::Verb : uint8_t {
-  // Those that read rows,
-  kGet,
-  kMget,
-  kExists,
-  kHget,
-  kHmget,
-  kHgetall,
-  // others that a transaction may hold,
-  kPing,
-  kEcho,
-  kSelect,
-  kClient,
-  kCommand,
-  kInfo,
-  // and the rest.
-  kHello,
-  kAuth,
-  kQuit,
-  kMulti,
-  kExec,
-  kDiscard,
-};
-
-struct RedisSession::Spec {
-  static constexpr uint32_t kAny = std::numeric_limits<uint32_t>::max();
-
-  std::string_view name;
-  Verb verb;
-  uint32_t least_words;
-  uint32_t most_words;
-
-  bool reads() const { return verb <= Verb::kHgetall; }
-  bool Takes(uint32_t words) const { return words >= least_words && words <= most_words; }
-};
 
 const RedisSession::Spec* RedisSession::SpecOf(std::string_view name) {
   static constexpr auto kSpecs = std::to_array<Spec>({
@@ -71,6 +40,11 @@ const RedisSession::Spec* RedisSession::SpecOf(std::string_view name) {
       {"HGET", Verb::kHget, 3, 3},
       {"HMGET", Verb::kHmget, 3, Spec::kAny},
       {"EXISTS", Verb::kExists, 2, Spec::kAny},
+      {"HSET", Verb::kHset, 4, Spec::kAny},
+      {"HMSET", Verb::kHmset, 4, Spec::kAny},
+      {"DEL", Verb::kDel, 2, Spec::kAny},
+      {"UNLINK", Verb::kDel, 2, Spec::kAny},
+      {"PREFIX", Verb::kPrefix, 2, 2},
       {"PING", Verb::kPing, 1, 2},
       {"ECHO", Verb::kEcho, 2, 2},
       {"SELECT", Verb::kSelect, 2, 2},
@@ -91,16 +65,35 @@ const RedisSession::Spec* RedisSession::SpecOf(std::string_view name) {
   return nullptr;
 }
 
-RedisSession::RedisSession(ServerState& state, int64_t id)
-    : state_(state), id_(id), authenticated_(state.settings.token.empty()) {}
-
-RedisSession::Words RedisSession::WordsOf(const Command& command) const {
-  return std::span(words_).subspan(command.first_word, command.word_count);
+Result<RedisSession::TableKey> RedisSession::TableKey::Split(std::string_view text) {
+  // A name with a colon, as Prometheus gives its rules, stands in double quotes.
+  const size_t closing = text.starts_with('"') ? text.find("\":", 1) : text.npos;
+  const size_t colon = closing != text.npos ? closing + 1 : text.find(':');
+  if (colon == text.npos) return Invalid("a key is TABLE:KEY, and {} has no colon", Quote(text));
+  constexpr size_t kLongestName = 4096;
+  if (colon > kLongestName) return Invalid("{} is too long for a table's name", Quote(text));
+  return TableKey{text.substr(0, colon), text.substr(colon + 1)};
 }
 
-bool RedisSession::IsRead(const Command& command) const {
-  return command.spec != nullptr && command.spec->reads() &&
-         command.spec->Takes(command.word_count) && authenticated_ && !transaction_;
+std::string_view RedisSession::TableKey::table() const {
+  const bool quoted = prefix.size() > 1 && prefix.starts_with('"') && prefix.ends_with('"');
+  return quoted ? prefix.substr(1, prefix.size() - 2) : prefix;
+}
+
+RedisSession::RedisSession(ServerState& state, int64_t id, std::string peer)
+    : state_(state),
+      id_(id),
+      caller_(state.users, NameOf(Protocol::kRedis), std::move(peer)),
+      has_logged_in_(caller_.user() != nullptr) {}
+
+RedisSession::Run RedisSession::RunOf(const Command& command) const {
+  const Spec* spec = command.spec;
+  const User* user = caller_.user();
+  if (spec == nullptr || !spec->Takes(command.word_count) || user == nullptr || transaction_) {
+    return Run::kAlone;
+  }
+  if (spec->reads()) return Run::kReads;
+  return spec->writes() && user->is_configured ? Run::kWrites : Run::kAlone;
 }
 
 // Adds to commands_, unless the command is incomplete or empty.
@@ -108,7 +101,7 @@ RespParse RedisSession::Parse(std::string_view input) {
   const RespLimits limits = {static_cast<size_t>(state_.settings.max_message_bytes),
                              kMaxCommandWords};
   const auto first = static_cast<uint32_t>(words_.size());
-  const RespParse parse = ParseCommand(input, authenticated_ ? limits : kLimitsBeforeAuth, words_);
+  const RespParse parse = ParseCommand(input, has_logged_in_ ? limits : kLimitsBeforeAuth, words_);
   if (words_.size() > first) {
     commands_.push_back(
         {SpecOf(words_[first]), first, static_cast<uint32_t>(words_.size() - first)});
@@ -116,170 +109,194 @@ RespParse RedisSession::Parse(std::string_view input) {
   return parse;
 }
 
-RedisSession::Next RedisSession::Advance(Wait wait) {
-  if (input_.size() < needed_) return Next::kRead;
-  if (!started_) started_ = SteadyNow();
+// Fills commands_ with one run, and returns the last parse.
+RespParse RedisSession::ParseRun(std::string_view input, Run& run) {
   words_.clear();
   commands_.clear();
-
-  // Either a run of reads or one other command.
-  const std::string_view input = input_.view().substr(consumed_);
-  size_t taken = 0;
-  RespParse parse;
-  while (words_.size() < kBatchWords) {
-    parse = Parse(input.substr(taken));
-    if (parse.state != RespParse::State::kComplete) break;
-    const bool other = !commands_.empty() && !IsRead(commands_.back());
-    if (other && commands_.size() > 1) {
-      commands_.pop_back();
-      break;
-    }
+  for (size_t taken = 0;;) {
+    const size_t earlier = commands_.size();
+    const RespParse parse = Parse(input.substr(taken));
+    if (parse.state != RespParse::State::kComplete) return parse;
     taken += parse.bytes;
-    if (other) break;
+    if (commands_.size() == earlier) return parse;  // An empty line.
+    commands_.back().end = taken;
+    const Run kind = RunOf(commands_.back());
+    if (earlier == 0) run = kind;
+    if (kind != run) commands_.pop_back();
+    const bool takes_more =
+        run == Run::kReads ? commands_.size() < most_reads_ && words_.size() < kMostWordsOfReads
+                           : wait_ == Lookup::Wait::kYes && words_.size() < kMostWordsOfWrites;
+    if (kind != run || run == Run::kAlone || !takes_more) return parse;
   }
+}
 
-  const auto count = std::ssize(commands_);
-  if (count > 0) {
-    const bool answered = IsRead(commands_[0])
-                              ? AnswerReads(commands_, wait)
-                              : AnswerOther(Command(commands_[0]), input.substr(0, taken), wait);
-    for (const auto& table : tables_) table->finder.Clear();
-    if (!answered) return Next::kWait;
+RedisSession::Next RedisSession::Advance(Lookup::Wait wait) {
+  if (input_.size() < needed_) return Next::kRead;
+  if (!started_) started_ = SteadyNow();
+  wait_ = wait;
+  const std::string_view input = input_.view().substr(consumed_);
+  Run run = Run::kAlone;
+  RespParse parse = ParseRun(input, run);
+  if (commands_.empty()) {
+    if (parse.state == RespParse::State::kComplete) consumed_ += parse.bytes;
+    if (parse.state == RespParse::State::kBroken) {
+      Abandon(Invalid("Protocol error: {}", parse.problem));
+      return Next::kClose;
+    }
+  } else {
+    const size_t parsed = commands_.size();
+    const size_t first_bytes = commands_[0].end;
+    if (!AnswerRun(run, input)) {
+      EndRun();
+      if (run != Run::kWrites) return Next::kWait;
+      input_.DropFront(std::exchange(consumed_, 0));
+      needed_ = 0;
+      return Next::kCommit;
+    }
+    // EXEC has put the transaction's commands in place of its own.
+    const size_t answered = run == Run::kAlone ? 1 : commands_.size();
+    consumed_ += run == Run::kAlone ? first_bytes : commands_.back().end;
+    if (answered < parsed || parse.state == RespParse::State::kBroken) parse = {};
+    const auto took = state_.activity.traffic[Protocol::kRedis].Record(
+        *started_, static_cast<int64_t>(answered), std::exchange(failures_, 0));
+    if (state_.log.IsSlow(took))
+      state_.log.AddRequest(caller_, RequestName(), started_, Status::OK());
   }
-  consumed_ += taken;
-  const bool broken = parse.state == RespParse::State::kBroken;
-  if (broken) Fail(Format("ERR Protocol error: {}", parse.problem));
-  if (count > 0 || broken) {
-    state_.activity.traffic[Protocol::kRedis].Record(*started_, count + (broken ? 1 : 0),
-                                                     std::exchange(failures_, 0));
-  }
+  EndRun();
   started_.reset();
-  if (broken || closing_) return Next::kClose;
+  if (closing_) return Next::kClose;
   needed_ = 0;
-  if (parse.state == RespParse::State::kComplete) return Next::kAdvance;
-  needed_ = parse.bytes;
+  if (parse.state == RespParse::State::kComplete && consumed_ < input_.size())
+    return Next::kAdvance;
+  if (parse.state == RespParse::State::kIncomplete) needed_ = parse.bytes;
   input_.DropFront(std::exchange(consumed_, 0));
+  if (input_.size() == 0 && input_.room() > kKeptBufferBytes) input_ = {};
   return Next::kRead;
 }
 
-// It also takes the commands of a transaction, not all of which read.
-bool RedisSession::AnswerReads(std::span<Command> commands, Wait wait) {
-  const size_t start = output_.size();
-  Result<bool> found = CatchExceptions([&] { return FindKeys(commands, wait); });
-  if (found.ok() && !*found) return false;
-  if (found.ok()) {
-    for (const Command& command : commands) Reply(command);
+bool RedisSession::AnswerRun(Run run, std::string_view input) {
+  if (run == Run::kWrites && wait_ != Lookup::Wait::kYes) return false;
+  const Result<bool> has_room = Reserve(run_memory_, kBytesPerWord * words_.size());
+  if (!has_room.ok()) {
+    commands_.resize(1);
+    Fail(has_room.status());
+    if (transaction_) transaction_->aborted = true;
     return true;
   }
-  if (commands.size() == 1) {
-    Fail("ERR " + found.status().message());
-    return true;
-  }
-  // One command's bad key or missing table is no other's error.
-  const int64_t earlier_failures = failures_;
-  for (Command& command : commands) {
-    if (AnswerReads({&command, 1}, wait)) continue;
-    output_.Truncate(start);
-    failures_ = earlier_failures;
-    return false;
-  }
+  if (!*has_room) return false;
+  if (run == Run::kReads) return AnswerSomeReads();
+  if (run == Run::kAlone)
+    return AnswerOther(Command(commands_[0]), input.substr(0, commands_[0].end));
+  AnswerWrites(/*is_transaction=*/false);
   return true;
 }
 
-Result<bool> RedisSession::FindKeys(std::span<Command> commands, Wait wait) {
-  if (tables_.size() >= kMaxTablesPerCommand / 4) {
-    if (wait == Wait::kNo) return false;  // Letting go of a table may wait.
-    tables_.clear();
-  }
-  keys_.clear();
-  for (const auto& table : tables_) table->keys.clear();
-  TableBatch* table = nullptr;
-  for (Command& command : commands) {
-    if (!command.spec->reads()) continue;
-    command.first_key = keys_.size();
-    const bool many = command.spec->verb == Verb::kMget || command.spec->verb == Verb::kExists;
-    for (const std::string_view key : WordsOf(command).subspan(1, many ? std::dynamic_extent : 1)) {
-      size_t colon = table == nullptr ? 0 : table->prefix.size();
-      if (table == nullptr || key.size() <= colon || key[colon] != ':' ||
-          !key.starts_with(table->prefix)) {
-        // A name with a colon, as Prometheus gives its rules, stands in double quotes.
-        const size_t closing = key.starts_with('"') ? key.find("\":", 1) : key.npos;
-        colon = closing != key.npos ? closing + 1 : key.find(':');
-        if (colon == key.npos)
-          return Invalid("a key is TABLE:KEY, and {} has no colon", Quote(key));
-        if (tables_.size() > kMaxTablesPerCommand) return Invalid("the keys name too many tables");
-        table = &BatchOf(key.substr(0, colon));
-      }
-      keys_.push_back({table, static_cast<uint32_t>(table->keys.size())});
-      table->keys.emplace_back(key.data() + colon + 1, key.size() - colon - 1);
-    }
-  }
-  for (const auto& batch : tables_) {
-    if (batch->keys.empty()) continue;
-    ARROW_ASSIGN_OR_RAISE(const bool found, batch->finder.Find(batch->keys, wait));
-    if (!found) return false;
-  }
+Result<bool> RedisSession::Reserve(Reservation& memory, size_t bytes) const {
+  if (memory.TryResize(static_cast<int64_t>(bytes))) return true;
+  if (wait_ != Lookup::Wait::kYes) return false;
+  ARROW_RETURN_NOT_OK(memory.Resize(static_cast<int64_t>(bytes)));
   return true;
 }
 
-RedisSession::TableBatch& RedisSession::BatchOf(std::string_view table) {
-  for (const auto& batch : tables_) {
-    if (batch->prefix == table) return *batch;
+// What is kept for the next run is not counted, so it must be little.
+void RedisSession::EndRun() {
+  const bool was_large = words_.capacity() > 4 * kMostWordsOfReads;
+  for (const auto& table : tables_) table->finder.Clear();
+  if (was_large || tables_.size() >= kMostTablesPerRun / 8) tables_.clear();
+  if (was_large) {
+    words_ = std::vector<std::string_view>();
+    commands_ = std::vector<Command>();
+    keys_ = std::vector<KeyPlace>();
   }
-  const bool quoted = table.size() > 1 && table.starts_with('"') && table.ends_with('"');
-  const std::string_view name = quoted ? table.substr(1, table.size() - 2) : table;
-  return *tables_.emplace_back(
-      new TableBatch{std::string(table), RowFinder(state_.warehouse, name)});
+  run_memory_.Release();
 }
 
-std::optional<std::string> RedisSession::ProblemOf(const Command& command) const {
+void RedisSession::ClearOutput() {
+  output_.Truncate(0);
+  if (output_.room() > kKeptBufferBytes) output_ = {};
+  output_memory_.Release();
+}
+
+void RedisSession::Abandon(const Status& cause) {
+  commands_.clear();
+  Fail(cause);
+  state_.activity.traffic[Protocol::kRedis].Record(SteadyNow(), 1, std::exchange(failures_, 0));
+}
+
+Status RedisSession::CheckCommand(const Command& command) const {
   const Spec* spec = command.spec;
-  if (!authenticated_ &&
+  const User* user = caller_.user();
+  if (user == nullptr &&
       (spec == nullptr || spec->verb < Verb::kHello || spec->verb > Verb::kQuit)) {
-    return "NOAUTH Authentication required.";
+    return Refuse(Refusal::kNoLogin, "Authentication required.");
   }
   if (spec == nullptr) {
-    return Format(
-        "ERR unknown command {}: Tarn is read-only here, with GET, MGET, HGET, HMGET, HGETALL and "
-        "EXISTS",
+    return Invalid(
+        "unknown command {}: Tarn has GET, MGET, HGET, HMGET, HGETALL, EXISTS and PREFIX, and is "
+        "read-only but for HSET and DEL",
         Quote(WordsOf(command)[0]));
   }
   if (!spec->Takes(command.word_count)) {
-    return Format("ERR wrong number of arguments for '{}' command", spec->name);
+    return Invalid("wrong number of arguments for '{}' command", spec->name);
   }
-  const bool nests = spec->verb == Verb::kMulti;
-  if (transaction_ && (nests || spec->verb == Verb::kHello || spec->verb == Verb::kAuth)) {
-    return Format("ERR {} is not allowed inside MULTI", spec->name);
+  // A program that takes Tarn for a cache must not delete rows in order to invalidate them.
+  if (spec->writes() && !user->is_configured) {
+    return Invalid("the Redis protocol is read-only, but for users of --config with a write grant");
   }
-  if (!transaction_ && spec->verb >= Verb::kExec) return Format("ERR {} without MULTI", spec->name);
-  return std::nullopt;
+  if (!transaction_) {
+    return spec->verb >= Verb::kExec ? Invalid("{} without MULTI", spec->name) : Status::OK();
+  }
+  if (spec->verb >= Verb::kHello && spec->verb <= Verb::kMulti && spec->verb != Verb::kQuit) {
+    return Invalid("{} is not allowed inside MULTI", spec->name);
+  }
+  if ((spec->reads() && transaction_->writes) || (spec->writes() && transaction_->reads)) {
+    return Invalid("a transaction either reads or writes; send both in a pipeline without MULTI");
+  }
+  return Status::OK();
 }
 
-bool RedisSession::AnswerOther(const Command& command, std::string_view bytes, Wait wait) {
-  if (const auto problem = ProblemOf(command)) {
-    Fail(*problem);
+bool RedisSession::AnswerOther(const Command& command, std::string_view bytes) {
+  if (const Status allowed = CheckCommand(command); !allowed.ok()) {
+    Fail(allowed);
     if (transaction_) transaction_->aborted = true;
     // A web page can make a browser send these lines, and then commands as the body.
     const std::string_view name = WordsOf(command)[0];
     closing_ = IsWord(name, "POST") || IsWord(name, "Host:");
   } else if (command.spec->verb == Verb::kExec) {
-    return Execute(wait);
-  } else if (!transaction_ || command.spec->verb >= Verb::kHello) {
-    Reply(command);
-  } else if (std::ssize(transaction_->commands) + std::ssize(bytes) >
-             state_.settings.max_message_bytes) {
-    Fail("ERR the transaction is longer than --max-message allows");
-    transaction_->aborted = true;
+    return Execute();
+  } else if (command.spec->verb == Verb::kPrefix) {
+    return AnswerPrefix(WordsOf(command)[1]);
+  } else if (transaction_ && command.spec->verb < Verb::kHello) {
+    Queue(command, bytes);
+  } else if (command.spec->verb < Verb::kPing) {
+    return false;  // The users have changed since it was parsed.
   } else {
-    transaction_->commands += bytes;
-    reply_.Simple("QUEUED");
+    Reply(command);
   }
   return true;
 }
 
-bool RedisSession::Execute(Wait wait) {
+void RedisSession::Queue(const Command& command, std::string_view bytes) {
+  if (std::ssize(transaction_->commands) + std::ssize(bytes) > state_.settings.max_message_bytes) {
+    transaction_->aborted = true;
+    return Fail(Invalid("the transaction is longer than --max-message allows"));
+  }
+  transaction_->commands += bytes;
+  transaction_->words += command.word_count;
+  transaction_->reads |= command.spec->reads();
+  transaction_->writes |= command.spec->writes();
+  reply_.Simple("QUEUED");
+}
+
+bool RedisSession::Execute() {
+  const bool is_long = transaction_->writes || transaction_->words > 4 * kMostWordsOfReads;
+  if (is_long && wait_ != Lookup::Wait::kYes) return false;
+  const Result<bool> has_room = Reserve(run_memory_, kBytesPerWord * transaction_->words);
+  if (!has_room.ValueOr(true)) return false;
   if (transaction_->aborted) {
-    Fail("EXECABORT Transaction discarded because of previous errors.");
+    Fail(Invalid("Transaction discarded because of previous errors."), "EXECABORT");
+  } else if (!has_room.ok()) {
+    Fail(has_room.status(), "EXECABORT");
   } else {
     words_.clear();
     commands_.clear();
@@ -287,8 +304,9 @@ bool RedisSession::Execute(Wait wait) {
       rest.remove_prefix(Parse(rest).bytes);
     }
     const size_t start = output_.size();
-    reply_.Array(commands_.size());
-    if (!AnswerReads(commands_, wait)) {
+    if (transaction_->writes) {
+      AnswerWrites(/*is_transaction=*/true);
+    } else if (reply_.Array(commands_.size()); !AnswerReads(commands_)) {
       output_.Truncate(start);
       return false;
     }
@@ -305,7 +323,7 @@ void RedisSession::Reply(const Command& command) {
     case Verb::kEcho:
       return reply_.Bulk(words[1]);
     case Verb::kSelect:
-      return words[1] == "0" ? reply_.Simple("OK") : Fail("ERR there is only database 0");
+      return words[1] == "0" ? reply_.Simple("OK") : Fail(Invalid("there is only database 0"));
     case Verb::kClient:
       return ReplyClient(words);
     case Verb::kCommand:  // Clients ask for hints, and do without.
@@ -335,64 +353,9 @@ void RedisSession::Reply(const Command& command) {
   }
 }
 
-void RedisSession::ReplyRows(const Command& command) {
-  const KeyPlace* keys = &keys_[command.first_key];
-  const auto is_found = [](const KeyPlace& key) { return key.table->finder.found(key.index); };
-  const auto reply_json = [&](const KeyPlace& key) {
-    if (!is_found(key)) return reply_.Null();
-    reply_.BulkOf([&](ByteBuffer& out) { key.table->finder.rows().AppendJson(key.index, out); });
-  };
-  // A few bytes of a request can ask for a large row many times over.
-  const auto reply_each = [&](size_t count, const auto& reply_one) {
-    const size_t start = output_.size();
-    reply_.Array(count);
-    for (size_t i = 0; i < count; ++i) {
-      reply_one(i);
-      if (std::cmp_less_equal(output_.size() - start, state_.settings.max_message_bytes)) continue;
-      output_.Truncate(start);
-      return Fail("ERR the reply is longer than --max-message allows");
-    }
-  };
-  const Words words = WordsOf(command);
-  switch (command.spec->verb) {
-    case Verb::kGet:
-      return reply_json(*keys);
-    case Verb::kMget:
-      return reply_each(words.size() - 1, [&](size_t i) { reply_json(keys[i]); });
-    case Verb::kExists:
-      return reply_.Integer(std::count_if(keys, keys + words.size() - 1, is_found));
-    case Verb::kHget:
-      return ReplyField(*keys, words[2]);
-    case Verb::kHmget:
-      return reply_each(words.size() - 2, [&](size_t i) { ReplyField(*keys, words[i + 2]); });
-    default:
-      return ReplyFields(*keys);
-  }
-}
-
-void RedisSession::ReplyField(const KeyPlace& key, std::string_view name) {
-  if (!key.table->finder.found(key.index)) return reply_.Null();
-  const std::span<const ColumnPrinter> columns = key.table->finder.rows().columns();
-  const auto column = std::ranges::find(columns, name, &ColumnPrinter::name);
-  if (column == columns.end() || column->IsNull(key.index)) return reply_.Null();
-  reply_.BulkOf([&](ByteBuffer& out) { column->AppendText(key.index, out); });
-}
-
-void RedisSession::ReplyFields(const KeyPlace& key) {
-  if (!key.table->finder.found(key.index)) return reply_.Map(0);
-  const BatchPrinter& rows = key.table->finder.rows();
-  const auto has_value = [&](const ColumnPrinter& column) { return !column.IsNull(key.index); };
-  reply_.Map(std::ranges::count_if(rows.columns(), has_value));
-  for (const ColumnPrinter& column : rows.columns()) {
-    if (!has_value(column)) continue;
-    reply_.Bulk(column.name());
-    reply_.BulkOf([&](ByteBuffer& out) { column.AppendText(key.index, out); });
-  }
-}
-
 void RedisSession::ReplyHello(Words words) {
   if (words.size() > 1 && words[1] != "2" && words[1] != "3") {
-    return Fail("NOPROTO unsupported protocol version");
+    return Fail(Invalid("unsupported protocol version"), "NOPROTO");
   }
   for (size_t at = 2; at < words.size();) {
     if (IsWord(words[at], "AUTH") && at + 2 < words.size()) {
@@ -402,10 +365,13 @@ void RedisSession::ReplyHello(Words words) {
       client_name_ = words[at + 1].substr(0, kMaxClientNameBytes);
       at += 2;
     } else {
-      return Fail(Format("ERR syntax error in HELLO option {}", Quote(words[at])));
+      // The word is not quoted, since it may be a token that is out of place.
+      return Fail(Invalid("syntax error: HELLO takes AUTH USER TOKEN and SETNAME NAME"));
     }
   }
-  if (!authenticated_) return Fail("NOAUTH use HELLO 3 AUTH default TOKEN, or AUTH first");
+  if (caller_.user() == nullptr) {
+    return Fail(Refuse(Refusal::kNoLogin, "use HELLO 3 AUTH default TOKEN, or AUTH first"));
+  }
   if (words.size() > 1) reply_.version = words[1] == "3" ? 3 : 2;
   reply_.Map(7);
   for (const std::string_view text : {"server", "tarn", "version"}) reply_.Bulk(text);
@@ -430,21 +396,31 @@ void RedisSession::ReplyClient(Words words) {
     client_name_ = words[2].substr(0, kMaxClientNameBytes);
     return reply_.Simple("OK");
   }
-  Fail(Format("ERR unknown subcommand {}: CLIENT takes SETNAME, GETNAME, SETINFO and ID",
-              Quote(words[1])));
+  // Clients try others as they connect, and do without. That is not worth a line of the log.
+  reply_.Error(Format("ERR unknown subcommand {}: CLIENT takes SETNAME, GETNAME, SETINFO and ID",
+                      Quote(words[1])));
+  ++failures_;
 }
 
-// With no token any password will do, so that a client's old settings keep working.
+// An open server takes any password, so that a client's old settings keep working.
 bool RedisSession::Authenticate(std::string_view password) {
-  if (state_.settings.token.empty() || state_.settings.IsToken(password))
-    return authenticated_ = true;
-  Fail("WRONGPASS the password is not the server's token");
+  const Status status = caller_.LogIn(password);
+  if (status.ok()) return has_logged_in_ = true;
+  Fail(status, "WRONGPASS");
   return false;
 }
 
-void RedisSession::Fail(std::string_view error) {
-  reply_.Error(error);
+void RedisSession::Fail(const Status& error, std::string_view code) {
+  const bool is_unknown = Is(error, ErrorKind::kOutcomeUnknown);
+  reply_.Error(Format("{} {}{}", code.empty() || is_unknown ? RedisCodeOf(error) : code,
+                      is_unknown ? "the write may have landed: " : "", error.message()));
   ++failures_;
+  state_.log.AddRequest(caller_, RequestName(), started_, error);
+}
+
+// Of a run, its first command.
+std::string_view RedisSession::RequestName() const {
+  return commands_.empty() || commands_[0].spec == nullptr ? "" : commands_[0].spec->name;
 }
 
 }  // namespace tarn::server

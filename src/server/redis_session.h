@@ -1,7 +1,9 @@
-// One Redis connection, from bytes in to bytes out, with no socket.
+// One Redis connection, from bytes in to bytes out, with no socket. redis_session.cc takes the
+// commands apart, redis_reads.cc answers those that read rows and redis_writes.cc those that write.
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,24 +25,81 @@ class RedisSession {
     kRead,     ///< Add to input(), and call Advance().
     kAdvance,  ///< Call it again: there are more commands.
     kWait,     ///< Call it with Wait::kYes, on a thread that may wait for storage.
+    kCommit,   ///< The same, but first add any input that has come, so that it shares the commit.
     kClose,
   };
 
-  RedisSession(ServerState& state, int64_t id);
+  RedisSession(ServerState& state, int64_t id, std::string peer);
 
   ByteBuffer& input() { return input_; }
-  ByteBuffer& output() { return output_; }
+  std::string_view output() const { return output_.view(); }
+
+  /// Whether the memory budget has room for this much more input.
+  bool ReserveInput(size_t bytes) {
+    const size_t queued = transaction_ ? transaction_->commands.size() : 0;
+    return input_memory_.TryResize(static_cast<int64_t>(2 * (input_.size() + bytes + queued)));
+  }
+  void ClearOutput();
+  bool holds_memory() const { return input_memory_.is_counted() || output_memory_.is_counted(); }
 
   /// Any thread may ask.
-  bool authenticated() const { return authenticated_; }
+  bool has_logged_in() const { return has_logged_in_; }
 
   /// Answers the next commands of the input. The keys of consecutive reads are looked up as one
-  /// batch for each table.
+  /// batch for each table, and consecutive writes are one commit for each.
   Next Advance(Lookup::Wait wait);
 
+  /// Logs why the connection ends, and adds that to the output.
+  void Abandon(const Status& cause);
+
  private:
-  enum class Verb : uint8_t;
-  struct Spec;
+  enum class Verb : uint8_t {
+    // Those that read rows by key,
+    kGet,
+    kMget,
+    kExists,
+    kHget,
+    kHmget,
+    kHgetall,
+    // those that write,
+    kHset,
+    kHmset,
+    kDel,
+    // others that a transaction may hold,
+    kPing,
+    kEcho,
+    kSelect,
+    kClient,
+    kCommand,
+    kInfo,
+    // and the rest.
+    kHello,
+    kAuth,
+    kQuit,
+    kPrefix,
+    kMulti,
+    kExec,
+    kDiscard,
+  };
+
+  struct Spec {
+    static constexpr uint32_t kAny = std::numeric_limits<uint32_t>::max();
+
+    std::string_view name;
+    Verb verb;
+    uint32_t least_words;
+    uint32_t most_words;
+
+    bool reads() const { return verb <= Verb::kHgetall; }
+    bool writes() const { return !reads() && verb <= Verb::kDel; }
+    bool sets() const { return verb == Verb::kHset || verb == Verb::kHmset; }
+    bool Takes(uint32_t words) const {
+      return words >= least_words && words <= most_words && (!sets() || words % 2 == 0);
+    }
+  };
+
+  /// Neighbouring reads are answered together, and so are writes.
+  enum class Run : uint8_t { kAlone, kReads, kWrites };
   using Words = std::span<const std::string_view>;
 
   struct Command {
@@ -48,10 +107,19 @@ class RedisSession {
     uint32_t first_word = 0;
     uint32_t word_count = 0;
     uint32_t first_key = 0;  // In keys_.
+    size_t end = 0;          // In the input that is not yet consumed.
+  };
+
+  struct TableKey {
+    std::string_view prefix;  // The table's name as the key spells it.
+    std::string_view key;
+
+    static Result<TableKey> Split(std::string_view text);
+    std::string_view table() const;
   };
 
   struct TableBatch {
-    std::string prefix;  // The table's name as keys spell it.
+    std::string prefix;
     RowFinder finder;
     std::vector<std::string_view> keys;
   };
@@ -63,49 +131,79 @@ class RedisSession {
 
   struct Transaction {
     std::string commands;  // As they came.
+    size_t words = 0;
+    bool reads = false;
+    bool writes = false;
     bool aborted = false;
   };
 
+  static constexpr size_t kMostTablesPerRun = 256;
+
   static const Spec* SpecOf(std::string_view name);
-  Words WordsOf(const Command& command) const;
-  bool IsRead(const Command& command) const;
+  Words WordsOf(const Command& command) const {
+    return std::span(words_).subspan(command.first_word, command.word_count);
+  }
+  Run RunOf(const Command& command) const;
   RespParse Parse(std::string_view input);
+  RespParse ParseRun(std::string_view input, Run& run);
+  Result<bool> Reserve(Reservation& memory, size_t bytes) const;
+  void EndRun();
 
   // These return false, having written nothing, if they would have to wait.
-  bool AnswerReads(std::span<Command> commands, Lookup::Wait wait);
-  bool AnswerOther(const Command& command, std::string_view bytes, Lookup::Wait wait);
-  bool Execute(Lookup::Wait wait);
+  bool AnswerRun(Run run, std::string_view input);
+  bool AnswerSomeReads();  // It cuts commands_ down to those that it has answered.
+  bool AnswerReads(std::span<Command> commands);
+  bool AnswerPrefix(std::string_view text);
+  bool AnswerOther(const Command& command, std::string_view bytes);
+  bool Execute();
 
-  Result<bool> FindKeys(std::span<Command> commands, Lookup::Wait wait);
-  TableBatch& BatchOf(std::string_view table);
-  void Reply(const Command& command);
+  Result<bool> FindKeys(std::span<Command> commands);
+  Result<TableBatch*> BatchOf(const TableKey& key);
   void ReplyRows(const Command& command);
   void ReplyField(const KeyPlace& key, std::string_view name);
   void ReplyFields(const KeyPlace& key);
+  bool KeepsReply(size_t start);
+
+  class Writes;
+  void AnswerWrites(bool is_transaction);
+
+  void Queue(const Command& command, std::string_view bytes);
+  void Reply(const Command& command);
   void ReplyHello(Words words);
   void ReplyClient(Words words);
   bool Authenticate(std::string_view password);
-  std::optional<std::string> ProblemOf(const Command& command) const;
-  void Fail(std::string_view error);
+  Status CheckCommand(const Command& command) const;
+  void Fail(const Status& error, std::string_view code = "");
+  std::string_view RequestName() const;
 
   ServerState& state_;
   const int64_t id_;
+  Caller caller_;
+  std::atomic<bool> has_logged_in_;
+  Reservation input_memory_{state_.memory};
+  Reservation output_memory_{state_.memory};
+  Reservation run_memory_{state_.memory};
+
   ByteBuffer input_;
   ByteBuffer output_;
   RespWriter reply_{output_};
   size_t consumed_ = 0;  // Of the input.
   size_t needed_ = 0;    // Parsing is of no use until the input is this long.
 
-  std::atomic<bool> authenticated_;
   bool closing_ = false;
   std::string client_name_;
   std::optional<Transaction> transaction_;
-  std::optional<SteadyTime> started_;  // Of the commands being answered.
-  int64_t failures_ = 0;               // Among those.
+  size_t most_reads_ = 16;  // In a run. It follows how wide the rows are.
 
+  // Of the commands being answered.
+  Lookup::Wait wait_ = Lookup::Wait::kNo;
+  bool output_must_wait_ = false;
+  std::optional<SteadyTime> started_;
+  int64_t failures_ = 0;
   std::vector<std::string_view> words_;
   std::vector<Command> commands_;
   std::vector<KeyPlace> keys_;
+
   std::vector<std::unique_ptr<TableBatch>> tables_;
 };
 

@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kMaxMatchers = 1000;  // Both limits are for one request.
 constexpr size_t kMaxQueries = 1000;
+constexpr std::chrono::minutes kMostReadTime(2);  // Prometheus's own limit for a query.
 
 struct LabelMatcher {
   enum Type : int64_t { kEqual, kNotEqual, kRegex, kNotRegex };
@@ -37,7 +38,7 @@ struct ReadQuery {
   std::vector<LabelMatcher> of_labels;
 };
 
-Result<LabelMatcher> ReadMatcher(ProtoReader fields) {
+Result<LabelMatcher> ReadMatcher(ProtoReader fields, Reservation& memory) {
   LabelMatcher matcher;
   while (const uint32_t field = fields.Next()) {
     if (field == 1) matcher.type = fields.Integer();
@@ -50,6 +51,11 @@ Result<LabelMatcher> ReadMatcher(ProtoReader fields) {
     return Invalid("there is no matcher of type {}", matcher.type);
   }
   RE2::Options options(RE2::Quiet);
+  constexpr int64_t kBytesPerPatternByte = 256;
+  options.set_max_mem(std::clamp<int64_t>(kBytesPerPatternByte * std::ssize(matcher.value),
+                                          512 << 10, options.max_mem()));
+  ARROW_RETURN_NOT_OK(
+      memory.Add(options.max_mem() + kBytesPerPatternByte / 4 * std::ssize(matcher.value)));
   options.set_dot_nl(true);  // As since Prometheus 3.
   matcher.regex = std::make_unique<RE2>(matcher.value, options);
   if (matcher.regex->ok()) return matcher;
@@ -57,14 +63,19 @@ Result<LabelMatcher> ReadMatcher(ProtoReader fields) {
                  Quote(matcher.regex->error()));
 }
 
-Result<std::vector<ReadQuery>> ReadQueries(std::string_view message) {
+Result<std::vector<ReadQuery>> ReadQueries(std::string_view message, Reservation& memory) {
   constexpr uint64_t kSamplesResponse = 0;
   std::vector<ReadQuery> queries;
-  std::vector<uint64_t> accepted;
+  bool names_types = false;
+  bool accepts_samples = false;
   size_t matchers = 0;
   bool broken = false;
   for (ProtoReader request(message, broken); const uint32_t outer = request.Next();) {
-    if (outer == 2) request.Integers([&](uint64_t type) { accepted.push_back(type); });
+    if (outer == 2)
+      request.Integers([&](uint64_t type) {
+        names_types = true;
+        accepts_samples |= type == kSamplesResponse;
+      });
     if (outer != 1) continue;
     if (queries.size() == kMaxQueries) return Invalid("a request may have {} queries", kMaxQueries);
     ReadQuery& query = queries.emplace_back();
@@ -73,13 +84,13 @@ Result<std::vector<ReadQuery>> ReadQueries(std::string_view message) {
       if (field == 2) query.last_ms = fields.Integer();
       if (field != 3) continue;
       if (++matchers > kMaxMatchers) return Invalid("a request may have {} matchers", kMaxMatchers);
-      ARROW_ASSIGN_OR_RAISE(LabelMatcher matcher, ReadMatcher(fields.Message()));
+      ARROW_ASSIGN_OR_RAISE(LabelMatcher matcher, ReadMatcher(fields.Message(), memory));
       (matcher.name == kMetricNameLabel ? query.of_name : query.of_labels)
           .push_back(std::move(matcher));
     }
   }
   if (broken) return Invalid("the body is not a whole prometheus.ReadRequest");
-  if (!accepted.empty() && std::ranges::count(accepted, kSamplesResponse) == 0) {
+  if (names_types && !accepts_samples) {
     return Invalid("the request must accept the response type SAMPLES");
   }
   return queries;
@@ -124,34 +135,78 @@ void EncodeSeries(const Series& series, ProtoWriter& out) {
   }
 }
 
-Result<HttpReply> AnswerRead(ServerState& state, std::string_view table, std::string_view message) {
-  ARROW_ASSIGN_OR_RAISE(const std::vector<ReadQuery> queries, ReadQueries(message));
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.Open(table));
-  ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
-  ProtoWriter response;
-  ProtoWriter one_series;
-  for (const ReadQuery& query : queries) {
-    SeriesQuery wanted{.first_ms = query.first_ms,
-                       .last_ms = query.last_ms,
-                       .wanted = [&](std::string_view, std::span<const Label> labels) {
-                         return LabelsMatch(query, labels);
-                       }};
+// Reads one request's series, for as long as its client waits and within its limits.
+class SeriesReader {
+ public:
+  SeriesReader(ServerState& state, const HttpRequest& request)
+      : state_(state), request_(request), held_before_(request.memory.bytes()) {}
+
+  // `held` bytes of the reply are written already.
+  Status Read(LogicalTables& tables, const ReadQuery& query, int64_t held, ProtoWriter& result) {
+    ARROW_RETURN_NOT_OK(CheckGoesOn());
+    // The one way to end the scan is to take a series and to fail on it.
+    const auto is_wanted = [&](std::string_view, std::span<const Label> labels) {
+      if (++series_seen_ % kSeriesPerCheck == 0) stopped_ &= CheckGoesOn();
+      return !stopped_.ok() || LabelsMatch(query, labels);
+    };
+    SeriesQuery wanted{.first_ms = query.first_ms, .last_ms = query.last_ms, .wanted = is_wanted};
     for (const LabelMatcher& matcher : query.of_labels) {
       if (matcher.type != LabelMatcher::kEqual || matcher.value.empty()) continue;
       wanted.known_labels.push_back({matcher.name, matcher.value});
     }
-    ARROW_ASSIGN_OR_RAISE(wanted.metrics, MetricsFor(query, *tables));
-    ProtoWriter result;
-    ARROW_RETURN_NOT_OK(tables->ReadSeries(wanted, [&](const Series& series) {
-      EncodeSeries(series, one_series.Clear());
-      result.Bytes(1, one_series.view());
-      if (std::ssize(response.view()) + std::ssize(result.view()) <=
-          state.settings.max_message_bytes) {
-        return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(wanted.metrics, MetricsFor(query, tables));
+    ARROW_RETURN_NOT_OK(tables.ReadSeries(wanted, [&](const Series& series) -> Status {
+      ARROW_RETURN_NOT_OK(stopped_);
+      EncodeSeries(series, one_series_.Clear());
+      const int64_t size = held + std::ssize(result.view()) + std::ssize(one_series_.view());
+      if (size > state_.settings.max_message_bytes) {
+        return Invalid(
+            "the answer is larger than --max-message allows; ask for fewer series or less time");
       }
-      return Invalid(
-          "the answer is larger than --max-message allows; ask for fewer series or less time");
+      // It is copied into the response, and then compressed.
+      ARROW_RETURN_NOT_OK(request_.memory.Resize(held_before_ + 3 * size));
+      result.Bytes(1, one_series_.view());
+      return Status::OK();
     }));
+    return stopped_;
+  }
+
+ private:
+  static constexpr int64_t kSeriesPerCheck = 64;
+
+  Status CheckGoesOn() const {
+    if (state_.draining) return Cancelled("the server is stopping");
+    if (request_.has_left()) return Cancelled("the client has left");
+    if (SteadyNow() < deadline_) return Status::OK();
+    return Invalid("the request took over {} minutes; ask for less", kMostReadTime.count());
+  }
+
+  ServerState& state_;
+  const HttpRequest& request_;
+  const int64_t held_before_;  // The request's memory without its reply.
+  const SteadyTime deadline_ = SteadyNow() + kMostReadTime;
+  int64_t series_seen_ = 0;
+  Status stopped_;
+  ProtoWriter one_series_;
+};
+
+Result<HttpReply> AnswerRead(ServerState& state, std::string_view table, const HttpRequest& request,
+                             std::string_view message) {
+  ARROW_ASSIGN_OR_RAISE(const std::vector<ReadQuery> queries, ReadQueries(message, request.memory));
+  // The first write creates the table, and Prometheus may well ask before that.
+  const Result<ServedTablePtr> served = state.warehouse.Open(request.caller, Right::kRead, table);
+  std::shared_ptr<LogicalTables> tables;
+  if (!Is(served.status(), ErrorKind::kNotFound)) {
+    ARROW_RETURN_NOT_OK(served);
+    ARROW_ASSIGN_OR_RAISE(tables, LogicalTablesOf(**served));
+    ARROW_RETURN_NOT_OK(request.memory.Add((*served)->ScanBytes(state.memory)));
+  }
+  SeriesReader reader(state, request);
+  ProtoWriter response;
+  for (const ReadQuery& query : queries) {
+    ProtoWriter result;
+    if (tables)
+      ARROW_RETURN_NOT_OK(reader.Read(*tables, query, std::ssize(response.view()), result));
     response.Bytes(1, result.view());
   }
   HttpReply reply{.type = kProtobufType, .headers = {{"Content-Encoding", "snappy"}}};
@@ -162,11 +217,14 @@ Result<HttpReply> AnswerRead(ServerState& state, std::string_view table, std::st
 }  // namespace
 
 HttpReply RemoteRead(ServerState& state, std::string_view table, const HttpRequest& request) {
+  if (const Status granted = request.caller.CheckGivenName(Right::kRead, table); !granted.ok()) {
+    return PlainError(granted);
+  }
   ByteBuffer message;
   if (auto refusal = ReadSnappyMessage(request, state.settings.max_message_bytes, message)) {
     return *std::move(refusal);
   }
-  Result<HttpReply> reply = AnswerRead(state, table, message.view());
+  Result<HttpReply> reply = AnswerRead(state, table, request, message.view());
   return reply.ok() ? *std::move(reply) : PlainError(reply.status());
 }
 

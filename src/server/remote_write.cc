@@ -18,6 +18,7 @@ constexpr std::string_view kWriteMessage2 = "io.prometheus.write.v2.Request";
 constexpr std::chrono::seconds kQueuePatience(2);
 // Each sample is stored with its labels, which a message has once. This bounds the blow-up.
 constexpr int64_t kRowBytesPerMessageByte = 4;
+constexpr int64_t kBytesPerItem = 32;  // A label, sample or symbol while its series is decoded.
 
 // The message that a Content-Type names.
 std::string MessageNameOf(std::string_view type) {
@@ -38,28 +39,34 @@ struct DecodedWrite {
   int64_t histograms = 0;
   int64_t metadata = 0;
 
+  Status room;  // In the memory budget.
+
   int64_t stored() const { return samples - refused.samples; }
 };
 
 // The field numbers are those of the two specifications.
 class WriteDecoder {
  public:
-  WriteDecoder(bool version2, int64_t max_row_bytes, DecodedWrite& out)
-      : version2_(version2), max_row_bytes_(max_row_bytes), out_(out) {}
+  WriteDecoder(bool version2, int64_t max_row_bytes, Reservation& memory, DecodedWrite& out)
+      : version2_(version2), max_row_bytes_(max_row_bytes), memory_(memory), out_(out) {}
 
-  // False if the message is malformed. It stops early once the rows are past their limit.
+  // False if the message is malformed. It stops early once the rows are past their limit, or have
+  // no room.
   bool Decode(std::string_view message) {
     if (version2_) {
       for (ProtoReader request(message, broken_); const uint32_t field = request.Next();) {
-        if (field == 4) symbols_.push_back(request.Bytes());
+        if (field == 4 && Reserve(kBytesPerItem * std::ssize(symbols_)))
+          symbols_.push_back(request.Bytes());
       }
     }
+    if (!out_.room.ok()) return true;
+    reserved_ = 0;
     for (ProtoReader request(message, broken_); const uint32_t field = request.Next();) {
       if (field == (version2_ ? 5 : 1)) ReadSeries(request.Message());
       if (field == 3 && !version2_) ++out_.metadata;
       // Each version's series are in fields that the other reserves.
       broken_ |= field == (version2_ ? 1 : 5);
-      if (out_.row_bytes > max_row_bytes_) break;
+      if (out_.row_bytes > max_row_bytes_ || !out_.room.ok()) break;
     }
     return !broken_;
   }
@@ -74,9 +81,16 @@ class WriteDecoder {
     labels_.clear();
     references_.clear();
     samples_.clear();
+    const auto has_room = [this] {
+      const int64_t items = std::ssize(labels_) + std::ssize(references_) + std::ssize(samples_);
+      return Reserve(2 * out_.row_bytes + kBytesPerItem * items);
+    };
     while (const uint32_t field = series.Next()) {
+      if (!has_room()) return;
       if (field == 1 && version2_) {
-        series.Integers([this](uint64_t symbol) { references_.push_back(symbol); });
+        series.Integers([&](uint64_t symbol) {
+          if (has_room()) references_.push_back(symbol);
+        });
       } else if (field == 1) {
         ReadLabel(series.Message());
       } else if (field == 2) {
@@ -87,6 +101,7 @@ class WriteDecoder {
         ++out_.metadata;
       }
     }
+    if (!out_.room.ok()) return;
     broken_ |= references_.size() % 2 != 0 || std::ranges::any_of(references_, [this](uint64_t at) {
                  return at >= symbols_.size();
                });
@@ -113,6 +128,15 @@ class WriteDecoder {
     }
   }
 
+  // In steps, since the budget is shared.
+  bool Reserve(int64_t bytes) {
+    constexpr int64_t kStep = 32 << 10;
+    if (bytes <= reserved_ || !out_.room.ok()) return out_.room.ok();
+    out_.room = memory_.Add(bytes + kStep - reserved_);
+    reserved_ = bytes + kStep;
+    return out_.room.ok();
+  }
+
   void AddSeries() {
     std::string_view metric;
     int names = 0;
@@ -125,7 +149,7 @@ class WriteDecoder {
       return true;
     });
     out_.row_bytes += std::min(bytes, max_row_bytes_ + 1) * std::ssize(samples_);
-    if (out_.row_bytes > max_row_bytes_) return;
+    if (out_.row_bytes > max_row_bytes_ || !Reserve(2 * out_.row_bytes)) return;
     const Status added = names == 1 ? out_.batch.AddSeries(metric, labels_)
                                     : Invalid("it must have one label {}", kMetricNameLabel);
     if (added.ok()) {
@@ -144,6 +168,8 @@ class WriteDecoder {
 
   const bool version2_;
   const int64_t max_row_bytes_;
+  Reservation& memory_;
+  int64_t reserved_ = 0;
   DecodedWrite& out_;
   bool broken_ = false;
   std::vector<std::string_view> symbols_;
@@ -152,8 +178,10 @@ class WriteDecoder {
   std::vector<Sample> samples_;
 };
 
-Status CommitSamples(ServerState& state, std::string_view table, DecodedWrite& decoded) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, state.warehouse.OpenOrCreatePhysical(table));
+Status CommitSamples(ServerState& state, const Caller& caller, std::string_view table,
+                     DecodedWrite& decoded) {
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served,
+                        state.warehouse.OpenOrCreatePhysical(caller, table));
   ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
   if (decoded.batch.samples() == 0) return Status::OK();
   const SteadyTime deadline = SteadyNow() + kQueuePatience;
@@ -179,7 +207,8 @@ void CountWrite(const DecodedWrite& decoded, SampleCounts& counts) {
 
 HttpReply StoreWrite(ServerState& state, std::string_view table, const HttpRequest& request,
                      int64_t& stored) {
-  if (state.settings.read_only) return PlainError(403, ReadOnlyError().message());
+  if (const Status granted = request.caller.CheckGivenName(Right::kWrite, table); !granted.ok())
+    return PlainError(granted);
   const std::string name = MessageNameOf(request.header("Content-Type"));
   const bool version2 = name == kWriteMessage2;
   if (!version2 && name != kWriteMessage1) {
@@ -193,15 +222,16 @@ HttpReply StoreWrite(ServerState& state, std::string_view table, const HttpReque
     if (auto refusal = ReadSnappyMessage(request, state.settings.max_message_bytes, message)) {
       return *std::move(refusal);
     }
-    if (!WriteDecoder(version2, max_row_bytes, decoded).Decode(message.view())) {
+    if (!WriteDecoder(version2, max_row_bytes, request.memory, decoded).Decode(message.view())) {
       return PlainError(400, Format("the body is not a whole {}; nothing was stored", name));
     }
   }
+  if (!decoded.room.ok()) return PlainError(decoded.room);
   decoded.samples = decoded.batch.samples() + decoded.refused.samples;
   if (decoded.row_bytes > max_row_bytes) {
     return PlainError(413, "with their labels, the samples are more than --max-message allows");
   }
-  if (const Status status = CommitSamples(state, table, decoded); !status.ok())
+  if (const Status status = CommitSamples(state, request.caller, table, decoded); !status.ok())
     return PlainError(status);
   CountWrite(decoded, state.activity.samples);
   stored = decoded.stored();

@@ -1,4 +1,4 @@
-// The server's state, for people and for Prometheus.
+// The server's state, for people and for Prometheus. Of tables, it has only the caller's.
 #pragma once
 
 #include <string>
@@ -9,9 +9,11 @@
 namespace tarn::server {
 
 /// What the status page shows.
-std::string StatusJson(const ServerState& state, const WarehouseStatus& warehouse_status);
+std::string StatusJson(const ServerState& state, const Caller& caller,
+                       const WarehouseStatus& warehouse_status);
 
 /// In Prometheus's text format.
-std::string MetricsText(const ServerState& state, const WarehouseStatus& warehouse_status);
+std::string MetricsText(const ServerState& state, const Caller& caller,
+                        const WarehouseStatus& warehouse_status);
 
 }  // namespace tarn::server

@@ -7,9 +7,12 @@
 #include <memory>
 #include <string_view>
 
-#include "catalog/folder_catalog.h"
+#include "server/access.h"
 #include "server/activity.h"
+#include "server/event_log.h"
+#include "server/memory_budget.h"
 #include "server/settings.h"
+#include "server/table_watch.h"
 #include "server/warehouse.h"
 #include "server/write_queue.h"
 
@@ -22,20 +25,36 @@ std::string_view Version();
 struct ServerState {
   explicit ServerState(Settings given)
       : settings(std::move(given)),
-        warehouse(std::make_shared<FolderCatalog>(settings.warehouse)),
+        log(settings),
+        users(settings.users, settings.read_only),
+        memory(settings.max_request_bytes),
+        warehouse(settings.warehouse, log),
+        watch(settings, warehouse),
         writes(settings.max_queued_write_bytes) {}
 
   const Settings settings;
   const int64_t started_ms = Clock::System()->NowMs();
+  EventLog log;
+  Users users;
+  MemoryBudget memory;
   Warehouse warehouse;
+  TableWatch watch;
   WriteQueue writes;
   Activity activity;
   ByProtocol<std::atomic<int>> ports;  ///< Those that were bound.
+  std::atomic<bool> warm{false};       ///< Once every table of --warm is.
   std::atomic<bool> draining{false};
 };
 
 /// How long requests under way may take to finish once the server is told to stop.
 inline constexpr std::chrono::seconds kDrainTime(10);
+
+/// How long a client may take to send a request's header, or to log in.
+inline constexpr std::chrono::seconds kHeaderTime(10);
+
+/// Past this, a connection that has not logged in gives its place to a new one if there is no
+/// other.
+inline constexpr std::chrono::milliseconds kLeastLoginTime(250);
 
 /// Serves one protocol on threads of its own. Destroying it drains it: it stops accepting, answers
 /// the requests that it has, and closes the connections.
@@ -54,8 +73,6 @@ Result<std::unique_ptr<ProtocolServer>> StartHttpServer(ServerState& state, cons
 inline Status CannotListen() {
   return IoError("cannot listen: the port is taken, or the address is not this machine's");
 }
-
-inline Status ReadOnlyError() { return Invalid("this server was started with --read-only"); }
 
 /// Calls `work` and turns an exception, such as for want of memory, into that one request's error.
 template <typename Work>

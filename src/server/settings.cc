@@ -4,10 +4,8 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <arpa/inet.h>
-#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
-#include <openssl/sha.h>
 #include <openssl/ssl.h>
 
 #include <algorithm>
@@ -26,8 +24,6 @@ namespace {
 constexpr std::array kDefaultPorts = {8815, 6380, 8080};
 constexpr size_t kMaxTokenBytes = 4096;
 constexpr size_t kMaxSecretFileBytes = 1 << 20;
-
-using Flags = std::map<std::string, std::string, std::less<>>;
 
 std::optional<std::string> TakeFlag(Flags& flags, const std::string& name) {
   auto node = flags.extract(name);
@@ -60,16 +56,54 @@ Result<std::string> ReadSecret(const std::string& path) {
   return text.substr(0, file.gcount());
 }
 
-Result<std::string> ReadToken(const std::string& path) {
+bool IsFitForToken(std::string_view token) {
+  return !token.empty() && token.size() <= kMaxTokenBytes &&
+         std::ranges::all_of(token, absl::ascii_isprint);
+}
+
+Result<TokenDigest> ReadToken(const std::string& path) {
   ARROW_ASSIGN_OR_RAISE(const std::string text, ReadSecret(path));
   std::string_view token = absl::StripAsciiWhitespace(text);
   if (token.starts_with("\xEF\xBB\xBF")) token.remove_prefix(3);
-  if (token.empty() || token.size() > kMaxTokenBytes ||
-      !std::ranges::all_of(token, absl::ascii_isprint)) {
+  if (!IsFitForToken(token)) {
     return Invalid("{} must hold one line of 1 to {} ASCII characters", Quote(path),
                    kMaxTokenBytes);
   }
-  return std::string(token);
+  return DigestOf(token);
+}
+
+Result<TokenDigest> TokenOf(const Flags& secrets) {
+  if (secrets.size() != 1) return Invalid("give one of token, token-sha256 and token-file");
+  const auto& [kind, text] = *secrets.begin();
+  if (kind == "token-file") return ReadToken(text);
+  if (kind == "token") {
+    if (IsFitForToken(text) && absl::StripAsciiWhitespace(text) == text) return DigestOf(text);
+    return Invalid("a token has 1 to {} ASCII characters, and no space at either end",
+                   kMaxTokenBytes);
+  }
+  TokenDigest digest{};
+  std::string bytes;
+  if (!absl::HexStringToBytes(text, &bytes) || bytes.size() != digest.size()) {
+    return Invalid("token-sha256 takes 64 hexadecimal digits");
+  }
+  std::ranges::copy(bytes, digest.begin());
+  if (digest == DigestOf("")) return Invalid("token-sha256 is that of an empty token");
+  return digest;
+}
+
+// Adds the file's users to the settings, and its flags to those that lack them.
+Status TakeConfigFile(Flags& flags, Settings& settings) {
+  ARROW_ASSIGN_OR_RAISE(const std::string text, ReadSecret(settings.config_path));
+  ARROW_ASSIGN_OR_RAISE(ConfigFile config, ConfigFile::Parse(text, settings.config_path));
+  flags.merge(config.flags);
+  for (const ConfigFile::UserSection& section : config.users) {
+    User& user = settings.users.emplace_back(User{.name = section.name});
+    if (user.name.empty()) return Invalid("a user's name is empty");
+    ARROW_ASSIGN_OR_RAISE(user.token, At("the user " + Quote(user.name), TokenOf(section.secrets)));
+    for (const std::string& pattern : section.read) user.read.Add(pattern);
+    for (const std::string& pattern : section.write) user.write.Add(pattern);
+  }
+  return Status::OK();
 }
 
 Result<TlsIdentity> ReadTlsIdentity(const std::string& certificate_path,
@@ -85,7 +119,13 @@ Result<TlsIdentity> ReadTlsIdentity(const std::string& certificate_path,
 
 Status TakeAccess(Flags& flags, Settings& settings) {
   if (const auto path = TakeFlag(flags, "--token-file")) {
-    ARROW_ASSIGN_OR_RAISE(settings.token, At("--token-file", ReadToken(*path)));
+    User& holder = settings.users.emplace_back(User::WithAllGrants("--token-file"));
+    ARROW_ASSIGN_OR_RAISE(holder.token, At("--token-file", ReadToken(*path)));
+  }
+  std::map<TokenDigest, std::string> holders;
+  for (const User& user : settings.users) {
+    if (holders.emplace(user.token, user.name).second) continue;
+    return Invalid("{} and {} have the same token", Quote(holders[user.token]), Quote(user.name));
   }
   const auto certificate = TakeFlag(flags, "--tls-cert");
   const auto key = TakeFlag(flags, "--tls-key");
@@ -98,16 +138,18 @@ Status TakeAccess(Flags& flags, Settings& settings) {
   return Status::OK();
 }
 
-Status TakeAddresses(Flags& flags, Settings& settings) {
+Status TakeAddresses(Flags& flags, bool is_open, Settings& settings) {
   bool any = false;
   for (const Protocol protocol : kProtocols) {
     const std::string flag = Format("--{}", NameOf(protocol));
     const auto text = TakeFlag(flags, flag);
     if (!text) continue;
     ARROW_ASSIGN_OR_RAISE(Address address, At(flag, ParseAddress(*text)));
-    if (settings.token.empty() && !IsLoopback(address.host)) {
-      return Invalid("{} {} could be reached from other machines, so it needs --token-file", flag,
-                     Quote(*text));
+    if (is_open && !IsLoopback(address.host)) {
+      return Invalid(
+          "{} {} could be reached from other machines, so it needs --token-file, or users in "
+          "--config",
+          flag, Quote(*text));
     }
     settings.addresses[protocol] = std::move(address);
     any = true;
@@ -128,8 +170,20 @@ Status TakeLimits(Flags& flags, Settings& settings) {
     if (limit >= least && limit <= most) return Status::OK();
     return Invalid("{} takes {}, not {}", flag, range, Quote(*text));
   };
-  ARROW_RETURN_NOT_OK(take("--max-message", ParseBytes, 1 << 16, 1 << 30, "64kb to 1gb",
-                           settings.max_message_bytes));
+  // A request takes several times the size of its message. Each default gives way to the other.
+  constexpr int64_t kMemoryPerMessage = 16;
+  const bool has_memory = flags.contains("--max-request-memory");
+  int64_t& memory = settings.max_request_bytes;
+  int64_t& message = settings.max_message_bytes;
+  ARROW_RETURN_NOT_OK(
+      take("--max-request-memory", ParseBytes, 1 << 24, int64_t{1} << 40, "16mb or more", memory));
+  message = std::min(message, memory / kMemoryPerMessage);
+  ARROW_RETURN_NOT_OK(take("--max-message", ParseBytes, 1 << 16, 1 << 30, "64kb to 1gb", message));
+  if (has_memory && memory < kMemoryPerMessage * message) {
+    return Invalid("--max-request-memory must be at least {} times --max-message",
+                   kMemoryPerMessage);
+  }
+  memory = std::max(memory, kMemoryPerMessage * message);
   ARROW_RETURN_NOT_OK(take("--max-queued-writes", ParseBytes, 1, int64_t{1} << 40,
                            "a size such as 256mb", settings.max_queued_write_bytes));
   return take("--max-connections", ParseInt, 1, 100'000, "1 to 100000", settings.max_connections);
@@ -151,11 +205,22 @@ Status TakeMaintenance(Flags& flags, Settings& settings) {
   return Status::OK();
 }
 
-std::array<unsigned char, SHA256_DIGEST_LENGTH> DigestOf(std::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  TARN_CHECK(SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-                    digest.data()) != nullptr);
-  return digest;
+Status TakeDuration(Flags& flags, const std::string& flag, std::chrono::milliseconds& duration) {
+  const auto text = TakeFlag(flags, flag);
+  if (!text) return Status::OK();
+  duration = ParseDuration(*text).value_or(std::chrono::milliseconds(0));
+  if (duration.count() > 0 && duration <= std::chrono::years(1)) return Status::OK();
+  return Invalid("{} takes a duration such as 30s, not {}", flag, Quote(*text));
+}
+
+Status TakeLogging(Flags& flags, Settings& settings) {
+  settings.quiet = TakeFlag(flags, "--quiet").has_value();
+  const std::string format = TakeFlag(flags, "--log-format").value_or("text");
+  settings.logs_json = format == "json";
+  if (!settings.logs_json && format != "text") {
+    return Invalid("--log-format takes text or json, not {}", Quote(format));
+  }
+  return TakeDuration(flags, "--slow-request", settings.slow_request);
 }
 
 }  // namespace
@@ -205,26 +270,7 @@ Status TlsIdentity::Configure(SSL_CTX* context) const {
   return Status::OK();
 }
 
-bool Settings::IsToken(std::string_view given) const {
-  return CRYPTO_memcmp(DigestOf(given).data(), DigestOf(token).data(), SHA256_DIGEST_LENGTH) == 0;
-}
-
-bool Settings::Authorizes(std::string_view header) const {
-  if (token.empty()) return true;
-  const size_t space = header.find(' ');
-  if (space == header.npos) return false;
-  const std::string_view scheme = header.substr(0, space);
-  const std::string_view secret = absl::StripAsciiWhitespace(header.substr(space));
-  if (absl::EqualsIgnoreCase(scheme, "Bearer")) return IsToken(secret);
-  std::string pair;
-  if (!absl::EqualsIgnoreCase(scheme, "Basic") || !absl::Base64Unescape(secret, &pair)) {
-    return false;
-  }
-  const size_t colon = pair.find(':');
-  return colon != pair.npos && IsToken(std::string_view(pair).substr(colon + 1));
-}
-
-Result<Settings> ParseSettings(std::span<const std::string> words) {
+Result<Settings> ParseSettings(std::span<const std::string> words, bool stays_closed) {
   if (words.empty() || words[0] == "--help") {
     return Invalid("this program is started by `tarn serve`; see `tarn serve --help`");
   }
@@ -235,9 +281,16 @@ Result<Settings> ParseSettings(std::span<const std::string> words) {
   }
   Settings settings;
   ARROW_ASSIGN_OR_RAISE(settings.warehouse, NormalizeLocation(words[0]));
-  settings.quiet = TakeFlag(flags, "--quiet").has_value();
+  if (const auto path = TakeFlag(flags, "--config")) {
+    settings.config_path = *path;
+    ARROW_RETURN_NOT_OK(At("--config " + Quote(*path), TakeConfigFile(flags, settings)));
+  }
+  settings.given = flags;
+  settings.warm = SplitList(TakeFlag(flags, "--warm").value_or(""));
+  ARROW_RETURN_NOT_OK(TakeDuration(flags, "--close-idle", settings.close_idle));
+  ARROW_RETURN_NOT_OK(TakeLogging(flags, settings));
   ARROW_RETURN_NOT_OK(TakeAccess(flags, settings));
-  ARROW_RETURN_NOT_OK(TakeAddresses(flags, settings));
+  ARROW_RETURN_NOT_OK(TakeAddresses(flags, settings.users.empty() && !stays_closed, settings));
   ARROW_RETURN_NOT_OK(TakeLimits(flags, settings));
   ARROW_RETURN_NOT_OK(TakeMaintenance(flags, settings));
   if (!flags.empty()) return Invalid("there is no flag {}", Quote(flags.begin()->first));

@@ -8,7 +8,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "server/access.h"
+#include "server/config_file.h"
 #include "util/status.h"
 
 struct ssl_ctx_st;  // NOLINT(readability-identifier-naming): OpenSSL's SSL_CTX.
@@ -49,30 +52,34 @@ struct TlsIdentity {
 
   /// Makes a server's context use them, and TLS 1.2 or later.
   Status Configure(ssl_ctx_st* context) const;
+
+  bool operator==(const TlsIdentity& other) const = default;
 };
 
 struct Settings {
   std::string warehouse;  ///< A normal path.
   ByProtocol<std::optional<Address>> addresses;
-  std::string token;  ///< Empty for none.
+  std::vector<User> users;  ///< Those at the start. Ask a Caller.
+  std::string config_path;  ///< Empty for none.
   std::optional<TlsIdentity> tls;
   bool read_only = false;
   bool quiet = false;
   std::optional<std::chrono::milliseconds> maintenance_interval = std::chrono::seconds(30);
+  std::vector<std::string> warm;
+  std::chrono::milliseconds close_idle = std::chrono::minutes(5);
+  bool logs_json = false;
+  std::chrono::milliseconds slow_request = std::chrono::seconds(1);
 
   int64_t max_message_bytes = int64_t{64} << 20;  ///< Both before and after decompression.
   int64_t max_queued_write_bytes = int64_t{256} << 20;
-  int64_t max_connections = 1024;  ///< For each protocol.
+  int64_t max_connections = 1024;                ///< For each protocol.
+  int64_t max_request_bytes = int64_t{1} << 30;  ///< Of all requests together.
 
-  /// Takes a time that does not depend on where `given` differs from the token.
-  bool IsToken(std::string_view given) const;
-
-  /// Whether the value of an Authorization header is accepted: the token as `Bearer`, or as
-  /// the password of `Basic`. Anything does if there is no token.
-  bool Authorizes(std::string_view header) const;
+  Flags given;  ///< On the command line or in the file, to tell what has changed.
 };
 
-/// Reads the warehouse and then flags, each as one word: `--name=value` or `--name`.
-Result<Settings> ParseSettings(std::span<const std::string> words);
+/// Reads the warehouse and then flags, each as one word: `--name=value` or `--name`. They go before
+/// those in the file that `--config` names. With `stays_closed`, having no users opens no address.
+Result<Settings> ParseSettings(std::span<const std::string> words, bool stays_closed = false);
 
 }  // namespace tarn::server

@@ -24,11 +24,12 @@ Json ProtocolJson(const ServerState& state, Protocol protocol) {
   return listener;
 }
 
-Json TableJson(const ServerState& state, const WarehouseStatus::Entry& entry) {
+Json TableJson(const ServerState& state, const Caller& caller,
+               const WarehouseStatus::Entry& entry) {
   const TableSummary& summary = entry.summary;
-  const ServedTablePtr served = state.warehouse.Known(entry.name);
-  const std::shared_ptr<Lookup> lookup = served ? served->lookup() : nullptr;
-  const LookupStats stats = lookup ? lookup->stats() : LookupStats();
+  const ServedTablePtr served = state.warehouse.Known(caller, Right::kDescribe, entry.name);
+  const Lookup* lookup = served ? served->lookup() : nullptr;
+  const LookupStats stats = lookup != nullptr ? lookup->stats() : LookupStats();
   Json table;
   table["name"] = entry.name;
   table["error"] = ErrorJson(entry.error.ok() ? stats.refresh_error : entry.error);
@@ -36,6 +37,7 @@ Json TableJson(const ServerState& state, const WarehouseStatus::Entry& entry) {
   table["logical_tables"] = entry.logical_tables ? Json(*entry.logical_tables) : Json();
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
            {"columns", entry.columns},
+           {"read_ms", entry.read_ms},
            {"earliest_snapshot", summary.earliest_snapshot},
            {"latest_snapshot", summary.latest_snapshot},
            {"latest_time_ms", summary.latest_time_ms},
@@ -56,6 +58,16 @@ Json TableJson(const ServerState& state, const WarehouseStatus::Entry& entry) {
       summary.other_jobs, [](const JobInfo& job) { return job.at_work && job.maintains; });
   table["maintained_by_job"] =
       maintainer == summary.other_jobs.end() ? Json() : Json(maintainer->user);
+  table["other_writers"] = Json::array();
+  for (const JobInfo& job : summary.other_jobs) {
+    table["other_writers"].push_back({{"user", job.user},
+                                      {"last_snapshot", job.last_snapshot},
+                                      {"last_commit_ms", job.last_commit_ms},
+                                      {"at_work", job.at_work},
+                                      {"writes", job.writes},
+                                      {"maintains", job.maintains},
+                                      {"through_catalog", job.through_catalog}});
+  }
   table["consumers"] = Json::array();
   for (const ConsumerInfo& info : entry.consumers) {
     Json& consumer = table["consumers"].emplace_back();
@@ -84,31 +96,54 @@ Json EventJson(const MaintenanceEvent& event) {
   return json;
 }
 
+// An error's text may name any table or column, so others see only those of their own requests.
+Json ErrorsJson(const EventLog& log, const Caller& caller) {
+  Json errors = Json::array();
+  const User* user = caller.user();
+  for (const LogEntry& entry : log.RecentErrors()) {
+    if (!caller.MayAll(Right::kRead) && (user == nullptr || entry.user != user->name)) continue;
+    errors.push_back({{"time_ms", entry.time_ms},
+                      {"protocol", entry.protocol},
+                      {"user", entry.user},
+                      {"table", entry.table},
+                      {"request", entry.request},
+                      {"message", entry.message}});
+  }
+  return errors;
+}
+
 }  // namespace
 
-std::string StatusJson(const ServerState& state, const WarehouseStatus& warehouse_status) {
+std::string StatusJson(const ServerState& state, const Caller& caller,
+                       const WarehouseStatus& warehouse_status) {
   const Settings& settings = state.settings;
   Json status;
   status["version"] = Version();
-  status["warehouse"] = state.warehouse.catalog().uri();
+  status["warehouse"] = settings.warehouse;
   status["error"] = ErrorJson(warehouse_status.error);
   status["now_ms"] = Clock::System()->NowMs();
   status["started_ms"] = state.started_ms;
   status["read_only"] = settings.read_only;
   status["maintenance_interval_ms"] =
       settings.maintenance_interval ? Json(settings.maintenance_interval->count()) : Json();
-  int64_t cache_bytes = 0;
-  for (const CacheInfo::TableUse& table : warehouse_status.cache.tables) cache_bytes += table.bytes;
-  status["cache_bytes"] = cache_bytes;
-  status["cache_budget_bytes"] = warehouse_status.cache.budget_bytes;
+  status["cache_bytes"] = warehouse_status.cache_bytes;
+  status["cache_budget_bytes"] = warehouse_status.cache_budget_bytes;
+  status["request_memory_bytes"] = state.memory.used_bytes();
+  status["request_memory_limit_bytes"] = state.memory.capacity_bytes();
+  status["unread_tables"] = warehouse_status.unread_tables;
+  status["errors"] = ErrorsJson(state.log, caller);
   status["samples_stored"] = state.activity.samples.stored.load();
   for (const char* list : {"doors", "tables", "maintenance"}) status[list] = Json::array();
   for (const Protocol protocol : kProtocols) {
     if (settings.addresses[protocol]) status["doors"].push_back(ProtocolJson(state, protocol));
   }
-  for (const WarehouseStatus::Entry& entry : warehouse_status.tables)
-    status["tables"].push_back(TableJson(state, entry));
+  for (const auto& entry : warehouse_status.tables) {
+    status["tables"].push_back(TableJson(state, caller, *entry));
+  }
   for (const MaintenanceEvent& event : state.activity.Events()) {
+    if (event.table.empty() ? !caller.MayAll(Right::kDescribe)
+                            : !caller.May(Right::kDescribe, event.table))
+      continue;
     status["maintenance"].push_back(EventJson(event));
   }
   return status.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "catalog/address.h"
+#include "engine/table.h"
 #include "tarn/logical.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -17,29 +18,90 @@ auto IdentityOf(const LookupOptions& options) {
   return std::tie(options.columns, options.at, options.where, options.by);
 }
 
+Status CheckIsAsDefined(const ServedTable& served, const TableDefinition& wanted) {
+  ARROW_ASSIGN_OR_RAISE(const TableDefinition found, served.table()->Definition());
+  if (std::ranges::is_permutation(found.key, wanted.key) &&
+      found.partition_by == wanted.partition_by) {
+    return CheckHasOptions(*served.table(), wanted.options);
+  }
+  return Invalid("the table {} exists, with the key ({}) and partitions by ({})",
+                 Quote(served.name()), JoinNames(found.key), JoinNames(found.partition_by));
+}
+
 }  // namespace
 
-std::shared_ptr<Lookup> ServedTable::lookup() const {
+const std::shared_ptr<TableStore>& ServedTable::store() const {
+  return dynamic_cast<const StoredTable&>(*table_).store();
+}
+
+Result<std::vector<std::string>> ServedTable::KeyColumns() const {
+  if (is_logical()) {
+    ARROW_ASSIGN_OR_RAISE(TableDefinition definition, table_->Definition());
+    return std::move(definition.key);
+  }
+  const LayoutPtr layout = store()->LastSeenLayout();
+  if (!layout->keyed()) return Invalid("the table {} has no key", Quote(name_));
+  return layout->schema.primary_keys;
+}
+
+size_t ServedTable::KeysPerProbe(size_t most) const {
+  constexpr int64_t kProbeBytes = 4 << 20;
+  constexpr size_t kFirstKeys = 16;
+  const int64_t bytes = row_bytes();
+  return bytes == 0 ? kFirstKeys : std::clamp<size_t>(kProbeBytes / bytes, 1, most);
+}
+
+int64_t ServedTable::WriteBufferBytes() const {
+  return store()->LastSeenLayout()->options.Number("write-buffer-size");
+}
+
+int64_t ServedTable::ScanBytes(const MemoryBudget& budget) const {
+  constexpr int64_t kBytesPerValue = 32;
+  constexpr int64_t kMostBytes = 64 << 20;
+  const SnapshotPtr latest = store()->history().LastSeen().ValueOr(nullptr);
+  const int64_t rows = latest ? std::clamp<int64_t>(latest->total_records, 0, kMostBytes) : 0;
+  const int64_t width = std::max(
+      2 * row_bytes(), kBytesPerValue * std::ssize(store()->LastSeenLayout()->all_columns));
+  return std::min({rows * width, kMostBytes, budget.capacity_bytes() / 4});
+}
+
+int64_t ServedTable::MatchBytes(const MemoryBudget& budget) const {
+  const int64_t unknown = ScanBytes(budget);
   const MutexLock lock(mutex_);
-  return lookup_;
+  return std::min(match_bytes_.value_or(unknown), budget.capacity_bytes() / 2);
+}
+
+void ServedTable::NoteMatchBytes(int64_t bytes) {
+  const SteadyTime now = SteadyNow();
+  const MutexLock lock(mutex_);
+  if (match_bytes_ > bytes && now - matched_at_ < std::chrono::seconds(10)) return;
+  match_bytes_ = bytes;
+  matched_at_ = now;
+}
+
+std::shared_ptr<Lookup> ServedTable::KnownLookup(const LookupOptions& options) const {
+  const MutexLock lock(mutex_);
+  if (IdentityOf(options) == IdentityOf({})) return lookup_;
+  for (const OtherLookup& other : others_) {
+    if (IdentityOf(other.options) == IdentityOf(options)) return other.lookup;
+  }
+  return nullptr;
 }
 
 Result<std::shared_ptr<Lookup>> ServedTable::OpenLookup(const LookupOptions& options) {
-  // A tag or a time may come to mean another snapshot.
-  if (!options.at.empty()) return table_->NewLookup(options);
-  const bool plain = IdentityOf(options) == IdentityOf({});
-  {
-    const MutexLock lock(mutex_);
-    if (plain && lookup_) return lookup_;
-    for (const OtherLookup& other : others_) {
-      if (IdentityOf(other.options) == IdentityOf(options)) return other.lookup;
-    }
+  if (auto known = KnownLookup(options)) return known;
+  std::unique_lock one_at_a_time(indexing_, std::defer_lock);
+  if (!options.by.empty()) {
+    one_at_a_time.lock();
+    if (auto known = KnownLookup(options)) return known;
   }
   ARROW_ASSIGN_OR_RAISE(auto made, table_->NewLookup(options));
-  OtherLookup evicted;  // Destroyed without the lock: that waits for its work.
+  if (!options.at.empty()) return made;  // A tag or a time may come to mean another snapshot.
+  OtherLookup evicted;                   // Destroyed without the lock: that waits for its work.
   const MutexLock lock(mutex_);
-  if (plain) {
+  if (IdentityOf(options) == IdentityOf({})) {
     if (!lookup_) lookup_ = made;
+    plain_lookup_ = lookup_.get();
     return lookup_;
   }
   others_.push_back({options, made});
@@ -50,45 +112,174 @@ Result<std::shared_ptr<Lookup>> ServedTable::OpenLookup(const LookupOptions& opt
   return made;
 }
 
-ServedTablePtr Warehouse::Known(std::string_view name) const {
+ServedTablePtr Warehouse::Find(std::string_view name) const {
   const MutexLock lock(mutex_);
-  const auto found = tables_.find(name);
-  return found == tables_.end() ? nullptr : found->second;
+  if (const auto found = tables_.find(name); found != tables_.end()) return found->second;
+  const auto alias = aliases_.find(name);
+  ServedTablePtr table = alias == aliases_.end() ? nullptr : alias->second.lock();
+  return table && !table->retired() ? table : nullptr;
 }
 
-Result<ServedTablePtr> Warehouse::Open(std::string_view name) {
+ServedTablePtr Warehouse::Known(const Caller& caller, Right right, std::string_view name) const {
+  ServedTablePtr table = Find(name);
+  return table && table->Check(caller, right).ok() ? table : nullptr;
+}
+
+Result<ServedTablePtr> Warehouse::Open(const Caller& caller, Right right, std::string_view name) {
+  ARROW_RETURN_NOT_OK(caller.CheckGivenName(right, name));
+  // Before it is resolved, so that a sweep does not close it meanwhile.
+  if (const ServedTablePtr known = Find(name)) known->used_at_ = SteadyNow();
   ARROW_ASSIGN_OR_RAISE(ServedTablePtr table, Resolve(name));
-  if (!table) return NotFound("the warehouse has no table {}", Quote(name));
+  if (!table) {
+    // A grant for the folder `a.b` must not tell whether there is an `a.db/b`.
+    const size_t mark = std::min(name.find('#'), name.size());
+    const std::string folder = FolderCatalog::FolderForNew(name.substr(0, mark));
+    ARROW_RETURN_NOT_OK(caller.Check(right, folder + std::string(name.substr(mark)), folder));
+    return NotFound("the warehouse has no table {}", Quote(name));
+  }
+  ARROW_RETURN_NOT_OK(table->Check(caller, right));
+  table->use_ = ServedTable::Use::kChecked;
   if (table->name() != name) {
     const MutexLock lock(mutex_);
-    if (!table->retired()) tables_.insert_or_assign(std::string(name), table);
+    aliases_.insert_or_assign(std::string(name), table);
   }
   return table;
 }
 
-Result<ServedTablePtr> Warehouse::OpenOrCreatePhysical(std::string_view name) {
-  Result<ServedTablePtr> existing = Open(name);
+Result<ServedTablePtr> Warehouse::Reopen(const Caller& caller, Right right, std::string_view name) {
+  ServedTablePtr table = Known(caller, right, name);
+  if (!table || table->is_dormant()) return Open(caller, right, name);
+  table->NoteUse();
+  return table;
+}
+
+Result<ServedTablePtr> Warehouse::OpenOrCreatePhysical(const Caller& caller,
+                                                       std::string_view name) {
+  Result<ServedTablePtr> existing = Open(caller, Right::kWrite, name);
   if (!Is(existing.status(), ErrorKind::kNotFound)) return existing;
   if (name.find('#') != name.npos) return Invalid("name a physical table, without '#'");
-  ARROW_RETURN_NOT_OK(catalog_->CreatePhysical(name));
-  return Open(name);
+  ARROW_RETURN_NOT_OK(caller.Check(Right::kWrite, FolderCatalog::FolderForNew(name)));
+  ARROW_ASSIGN_OR_RAISE(const CatalogEntry made, catalog_.CreatePhysical(name));
+  log_.Add({.event = Event::kTableChanged, .message = "created", .table = made.name}, &caller);
+  return Open(caller, Right::kWrite, name);
+}
+
+Result<ServedTablePtr> Warehouse::OpenOrCreate(const Caller& caller, std::string_view name,
+                                               const TableDefinition& definition) {
+  Result<ServedTablePtr> table = Open(caller, Right::kWrite, name);
+  if (Is(table.status(), ErrorKind::kNotFound)) {
+    const Status created = Create(caller, name, definition);
+    if (!Is(created, ErrorKind::kAlreadyExists)) ARROW_RETURN_NOT_OK(created);
+    table = Open(caller, Right::kWrite, name);
+    if (created.ok() && table.ok()) {
+      log_.Add({.event = Event::kTableChanged, .message = "created", .table = (*table)->name()},
+               &caller);
+      return table;
+    }
+  }
+  ARROW_RETURN_NOT_OK(table);
+  ARROW_RETURN_NOT_OK(CheckIsAsDefined(**table, definition));
+  return table;
+}
+
+Status Warehouse::Create(const Caller& caller, std::string_view name,
+                         const TableDefinition& definition) {
+  ARROW_RETURN_NOT_OK(caller.CheckOptions({}, definition.options));
+  const size_t mark = name.find('#');
+  if (mark == name.npos) {
+    ARROW_RETURN_NOT_OK(caller.Check(Right::kWrite, FolderCatalog::FolderForNew(name)));
+    return catalog_.Create(name, definition).status();
+  }
+  ARROW_ASSIGN_OR_RAISE(ServedTablePtr physical, Resolve(name.substr(0, mark)));
+  if (!physical) {
+    ARROW_ASSIGN_OR_RAISE(physical, OpenOrCreatePhysical(caller, name.substr(0, mark)));
+  }
+  ARROW_RETURN_NOT_OK(caller.Check(Right::kWrite, physical->name() + std::string(name.substr(mark)),
+                                   physical->name()));
+  ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*physical));
+  return tables->Create(name.substr(mark + 1), definition).status();
+}
+
+Result<std::vector<std::string>> Warehouse::List(const Caller& caller) const {
+  caller.NeedsNoGrant();
+  ARROW_ASSIGN_OR_RAISE(std::vector<std::string> names, catalog_.List());
+  std::erase_if(names,
+                [&](const std::string& name) { return !caller.May(Right::kDescribe, name); });
+  return names;
+}
+
+Result<std::vector<std::string>> Warehouse::ListLogical(const Caller& caller,
+                                                        std::string_view physical) {
+  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, Open(caller, Right::kDescribe, physical));
+  ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
+  ARROW_ASSIGN_OR_RAISE(const auto all, tables->List());
+  std::vector<std::string> names;
+  for (const LogicalTableInfo& table : all) names.push_back(served->name() + '#' + table.name);
+  return names;
+}
+
+std::vector<ServedTablePtr> Warehouse::OpenTables(const Caller& caller) const {
+  caller.NeedsNoGrant();
+  std::vector<ServedTablePtr> tables;
+  {
+    const MutexLock lock(mutex_);
+    for (const auto& [name, table] : tables_) tables.push_back(table);
+  }
+  if (caller.MayAll(Right::kDescribe)) return tables;
+  std::erase_if(tables, [&](const ServedTablePtr& table) { return !table->Shows(caller); });
+  return tables;
+}
+
+Result<std::shared_ptr<Table>> Warehouse::OpenInPassing(std::string_view name) const {
+  ARROW_ASSIGN_OR_RAISE(std::optional<CatalogEntry> entry, catalog_.Find(name));
+  if (!entry) return NotFound("the warehouse has no table {}", Quote(name));
+  const ServedTablePtr known = Find(entry->name);
+  if (known && known->name() == entry->name && !known->is_logical() && known->id_ == entry->id) {
+    return known->table();
+  }
+  return OpenTableAt(std::move(entry->location));
 }
 
 void Warehouse::RetireStale() {
-  for (const ServedTablePtr& table : OpenTables()) {
-    // After a failure of storage the table stays, and its lookups answer what they can.
-    const Status status = Resolve(table->name()).status();
-    if (!status.ok()) LogDebug(status.message());
-  }
+  for (const ServedTablePtr& table : OpenTables(Caller::Server())) RetireIfStale(*table);
 }
 
-std::vector<ServedTablePtr> Warehouse::OpenTables() const {
-  std::vector<ServedTablePtr> tables;
-  const MutexLock lock(mutex_);
-  for (const auto& [name, table] : tables_) {
-    if (name == table->name()) tables.push_back(table);
+// After a failure of storage the table stays, and its lookups answer what they can.
+void Warehouse::RetireIfStale(const ServedTable& table) {
+  const Status status = Resolve(table.name()).status();
+  if (!status.ok()) LogDebug(status.message());
+}
+
+void Warehouse::Sweep(SteadyTime::duration idle) {
+  using Use = ServedTable::Use;
+  const SteadyTime now = SteadyNow();
+  std::vector<ServedTablePtr> used;
+  std::vector<ServedTablePtr> freed;  // Without the lock: that waits for their work.
+  {
+    const MutexLock lock(mutex_);
+    for (auto entry = tables_.begin(); entry != tables_.end();) {
+      const ServedTablePtr& table = entry->second;
+      Use use = Use::kChecked;
+      if (!table->use_.compare_exchange_strong(use, Use::kDormant) && use == Use::kUsed) {
+        table->use_ = Use::kChecked;
+        used.push_back(table);
+      }
+      if (table.use_count() > 1 || table->pinned_) table->used_at_ = now;
+      if (now - table->used_at_.load() <= idle) {
+        ++entry;
+        continue;
+      }
+      table->retired_ = true;
+      retired_.push_back(table);
+      entry = tables_.erase(entry);
+    }
+    for (ServedTablePtr& table : retired_) {
+      if (table.use_count() == 1) freed.push_back(std::move(table));
+    }
+    std::erase(retired_, nullptr);
+    std::erase_if(aliases_, [](const auto& alias) { return alias.second.expired(); });
   }
-  return tables;
+  for (const ServedTablePtr& table : used) RetireIfStale(*table);
 }
 
 // Null if there is no such table, as in OpenWhole() and OpenLogical().
@@ -100,30 +291,29 @@ Result<ServedTablePtr> Warehouse::Resolve(std::string_view name) {
   if (mark == name.npos || !is_absent) return whole;
   ARROW_ASSIGN_OR_RAISE(const ServedTablePtr physical, Resolve(name.substr(0, mark)));
   if (physical) return OpenLogical(*physical, name.substr(mark + 1));
-  Retire(Known(name));
+  Retire(Find(name));
   return nullptr;
 }
 
 Result<ServedTablePtr> Warehouse::OpenWhole(std::string_view name) {
-  ServedTablePtr known = Known(name);
-  ARROW_ASSIGN_OR_RAISE(std::optional<CatalogEntry> entry, catalog_->Find(name));
+  ServedTablePtr known = Find(name);
+  ARROW_ASSIGN_OR_RAISE(std::optional<CatalogEntry> entry, catalog_.Find(name));
   if (!entry) {
-    if (known && !known->logical_) Retire(known);
+    if (known && !known->is_logical()) Retire(known);
     return nullptr;
   }
-  if (entry->name != name) known = Known(entry->name);
+  if (entry->name != name) known = Find(entry->name);
   if (known && known->name() == entry->name) {
-    if (!known->logical_ && known->id_ == entry->id) return known;
+    if (!known->is_logical() && known->id_ == entry->id) return known;
     Retire(known);
   }
   ARROW_ASSIGN_OR_RAISE(auto table, OpenTableAt(std::move(entry->location)));
-  return Keep(
-      std::make_shared<ServedTable>(entry->name, std::move(table), entry->id, /*logical=*/false));
+  return Keep(std::make_shared<ServedTable>(entry->name, std::move(table), entry->id, ""));
 }
 
 Result<ServedTablePtr> Warehouse::OpenLogical(const ServedTable& physical, std::string_view name) {
   const std::string whole = Format("{}#{}", physical.name(), name);
-  if (ServedTablePtr known = Known(whole)) {
+  if (ServedTablePtr known = Find(whole)) {
     if (known->id_ == physical.id_) {
       const Status status = known->table()->Definition().status();
       if (status.ok()) return known;
@@ -135,23 +325,23 @@ Result<ServedTablePtr> Warehouse::OpenLogical(const ServedTable& physical, std::
   Result<std::shared_ptr<Table>> table = tables->OpenLogical(name);
   if (Is(table.status(), ErrorKind::kNotFound)) return nullptr;
   ARROW_RETURN_NOT_OK(table.status());
+  if (const ServedTablePtr owner = Find(physical.name())) owner->used_at_ = SteadyNow();
   return Keep(
-      std::make_shared<ServedTable>(whole, *std::move(table), physical.id_, /*logical=*/true));
+      std::make_shared<ServedTable>(whole, *std::move(table), physical.id_, physical.name()));
 }
 
 // Of several that were opened at once the first stays, so that all writes share its commits.
 ServedTablePtr Warehouse::Keep(ServedTablePtr table) {
   const MutexLock lock(mutex_);
-  ServedTablePtr& kept = tables_[table->name()];
-  if (!kept || kept->name() != table->name()) kept = table;
-  return kept;
+  return tables_.try_emplace(table->name(), table).first->second;
 }
 
 void Warehouse::Retire(const ServedTablePtr& table) {
   if (!table) return;
   const MutexLock lock(mutex_);
-  table->retired_ = true;
-  std::erase_if(tables_, [&](const auto& entry) { return entry.second == table; });
+  if (table->retired_.exchange(true)) return;
+  tables_.erase(table->name());
+  retired_.push_back(table);
 }
 
 Result<std::shared_ptr<LogicalTables>> LogicalTablesOf(const ServedTable& table) {

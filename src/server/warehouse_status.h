@@ -1,13 +1,14 @@
 // What storage says about every table, for the status page and the metrics.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
-#include "server/activity.h"
-#include "server/warehouse.h"
+#include "server/server.h"
 #include "tarn/cache.h"
 #include "tarn/stream.h"
 
@@ -23,26 +24,45 @@ struct WarehouseStatus {
     std::vector<ConsumerInfo> consumers;
     std::optional<int64_t> logical_tables;  ///< For a physical table.
     int64_t cache_bytes = 0;
+    int64_t read_ms = 0;  ///< When storage was asked.
   };
 
   Status error;
-  std::vector<Entry> tables;
-  CacheInfo cache;  ///< The whole cache, which other processes share.
+  std::vector<std::shared_ptr<const Entry>> tables;  ///< By name.
+  int64_t unread_tables = 0;                         ///< Those that have no entry yet.
+  int64_t cache_bytes = 0;  ///< Of the whole cache, which other processes share.
+  int64_t cache_budget_bytes = 0;
 };
 
-/// Finding the status reads every manifest, so it is reused for twenty times as long as it took, up
-/// to five minutes. Thread-safe.
+/// Reads the tables' status on a thread of its own, and only while somebody asks. A reading covers
+/// the tables that are new to it, have changed or have a consumer behind, and a few of the others.
+/// Thread-safe.
 class WarehouseStatusCache {
  public:
-  explicit WarehouseStatusCache(Warehouse& warehouse) : warehouse_(warehouse) {}
+  explicit WarehouseStatusCache(ServerState& state);
 
-  std::shared_ptr<const WarehouseStatus> Latest() TARN_EXCLUDES(mutex_);
+  /// What is known of the tables that the caller has a grant for. It starts a reading if one is
+  /// due, and waits for that only where it is sure to be short.
+  WarehouseStatus For(const Caller& caller) TARN_EXCLUDES(mutex_);
 
  private:
-  Warehouse& warehouse_;
-  Mutex mutex_;  // One reading at a time.
-  std::shared_ptr<const WarehouseStatus> latest_ TARN_GUARDED_BY(mutex_);
+  struct Known {
+    std::shared_ptr<const WarehouseStatus::Entry> entry;  // Null until it has been read.
+    uint64_t version = 0;
+  };
+
+  void ReadWhenAsked(const std::stop_token& stop) TARN_EXCLUDES(mutex_);
+  void Read(const std::stop_token& stop) TARN_EXCLUDES(mutex_);
+  std::vector<std::string> ChooseTables(const TableVersions& versions) TARN_EXCLUDES(mutex_);
+
+  ServerState& state_;
+  Mutex mutex_;
+  Condition changed_;
+  bool is_asked_ TARN_GUARDED_BY(mutex_) = false;  // Until the reading has ended.
   SteadyTime stale_at_ TARN_GUARDED_BY(mutex_);
+  WarehouseStatus totals_ TARN_GUARDED_BY(mutex_);
+  std::map<std::string, Known> tables_ TARN_GUARDED_BY(mutex_);
+  std::jthread reader_;
 };
 
 }  // namespace tarn::server

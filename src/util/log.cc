@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "util/log_sink.h"
 #include "util/mutex.h"
 #include "util/per_process.h"
 
@@ -23,15 +24,27 @@ class Logger {
   void Write(spdlog::level::level_enum level, std::string_view message) {
     if (!logger_.should_log(level)) return;
     const MutexLock lock(mutex_);
-    logger_.log(level, message);
+    if (sink_) {
+      sink_(static_cast<LogLevel>(level - spdlog::level::debug), message);
+    } else {
+      logger_.log(level, message);
+    }
+  }
+
+  void SetSink(LogSink sink) {
+    const MutexLock lock(mutex_);
+    sink_ = std::move(sink);
   }
 
  private:
   Mutex mutex_;  // Held to write. The level may be read without it.
   spdlog::logger logger_;
+  LogSink sink_ TARN_GUARDED_BY(mutex_);
 };
 
 }  // namespace
+
+void SetLogSink(LogSink sink) { PerProcess<Logger>().SetSink(std::move(sink)); }
 
 void LogDebug(std::string_view message) {
   PerProcess<Logger>().Write(spdlog::level::debug, message);

@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 import redis
 from pyarrow import flight
@@ -19,6 +22,21 @@ class Server(TarnServer):
 
     def redis_client(self, **options):
         return redis.Redis("127.0.0.1", self.redis, decode_responses=True, **options)
+
+    def as_user(self, name, **options):
+        """A Redis client for one of `configure`'s users, which repeats nothing."""
+        return self.redis_client(password=f"{name}-token", retry=None, **options)
+
+    def call(self, path, body=None, method="", user=None):
+        """The status and the JSON of a reply. A body that is not text is sent as JSON."""
+        text = body if body is None or isinstance(body, str) else json.dumps(body)
+        headers = {"Authorization": f"Bearer {user}-token"} if user else {}
+        status, reply = request(self.http, path, text and text.encode(), headers, method)
+        return status, json.loads(reply)
+
+    def metric(self, name, user="admin"):
+        text = self.get("/metrics", Authorization=f"Bearer {user}-token")[1].decode()
+        return float(re.findall(rf"^{re.escape(name)} (.*)$", text, re.M)[0])
 
     def get(self, path, **headers):
         return request(self.http, path, headers=headers)
@@ -47,8 +65,21 @@ def serve(tarn):
 
     yield start
     for server in started:
-        if not server.process.stderr.closed:
-            server.close()
+        server.close()
+
+
+@pytest.fixture
+def configure(tarn):
+    """Writes tarn.toml and gives its flag. A user is (read, write), with the token NAME-token."""
+
+    def write(settings="", **users):
+        for name, (read, write) in ({"admin": (["*"], ["*"])} | users).items():
+            settings += f'\n[users.{name}]\ntoken = "{name}-token"\n'
+            settings += f"read = {json.dumps(read)}\nwrite = {json.dumps(write)}\n"
+        (tarn.folder / "tarn.toml").write_text(settings)
+        return "--config=tarn.toml"
+
+    return write
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 import pytest
+import redis
 from pyarrow import flight
 
 from servers import resident_mb, wait_until
@@ -29,8 +30,9 @@ class Counter:
 
     def run(self, server, going=lambda: True):
         schema = pa.schema({"k": pa.int64(), "v": pa.int64()})
+        login = flight.FlightCallOptions(headers=[(b"authorization", b"Bearer admin-token")])
         writer, replies = server.flight_client().do_put(
-            flight.FlightDescriptor.for_path("t"), schema
+            flight.FlightDescriptor.for_path("t"), schema, login
         )
         with writer:
             while going():
@@ -39,6 +41,16 @@ class Counter:
                 if replies.read() is None:
                     return
                 self.acknowledged = self.sent
+
+    def run_through_redis(self, server):
+        client = server.as_user("admin")
+        while True:
+            self.sent += 1
+            transaction = client.pipeline()
+            for key in self.keys:
+                transaction.hset(f"t:{key}", "v", self.sent)
+            transaction.execute()
+            self.acknowledged = self.sent
 
     def check(self, values, least):
         assert len(set(values)) == 1, "half a commit"
@@ -52,20 +64,20 @@ def make_counters(tarn, warehouse):
 
 
 @pytest.mark.parametrize("store", ["disk", "s3"])
-def test_every_acknowledged_write_survives_a_kill(tarn, serve, request, store):
+def test_every_acknowledged_write_survives_a_kill(tarn, serve, configure, request, store):
     warehouse = request.getfixturevalue("bucket") if store == "s3" else "lake"
     counters, chance = make_counters(tarn, warehouse), random.Random(1)
 
     def write(counter, server):
-        with suppress(pa.ArrowException, OSError):
-            counter.run(server)
+        with suppress(pa.ArrowException, OSError, redis.ConnectionError):
+            (counter.run if counter is counters[0] else counter.run_through_redis)(server)
 
     for _ in range(KILLS):
-        server = serve("--maintain-every", "20ms", warehouse=warehouse)
+        server = serve(configure(), "--maintain-every", "20ms", warehouse=warehouse)
         with ThreadPoolExecutor() as pool:
-            before = sum(counter.acknowledged for counter in counters)
+            before = [(counter, counter.acknowledged) for counter in counters]
             writers = [pool.submit(write, counter, server) for counter in counters]
-            wait_until(lambda n=before: sum(counter.acknowledged for counter in counters) > n)
+            wait_until(lambda before=before: all(one.acknowledged > n for one, n in before))
             time.sleep(chance.uniform(0, 0.2))
             server.close()
         assert [writer.result() for writer in writers] == [None] * 3
@@ -82,7 +94,7 @@ def test_sigterm_lets_a_write_under_way_finish(tarn, server):
     writer.write_batch(rows)
     assert replies.read()
     server.process.send_signal(signal.SIGTERM)
-    assert "Stopping" in server.process.stderr.readline()
+    server.logged("Stopping")
     writer.write_batch(pa.record_batch({"tailnum": ["later"]}))
     assert replies.read()
     writer.close()

@@ -1,6 +1,7 @@
 """Arrow Flight, with pyarrow's own client."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -50,6 +51,43 @@ def test_writes_are_acknowledged_with_their_snapshot_and_followed(tarn, server):
     done = json.dumps({"table": "planes", "consumer": "c", "snapshot": 3}).encode()
     list(client.do_action(flight.Action("acknowledge", done)))
     assert tarn.rows("consumer", "list", "lake/planes")[0]["next_snapshot"] == 4
+    changes.cancel()
+
+
+@pytest.mark.parametrize("table", ["shop.orders", "m#orders"])
+def test_creates_a_table_or_finds_it_as_defined(tarn, server, table):
+    client, rows = server.flight_client(), pa.table({"k": ["a"], "v": [1]})
+    for _ in range(2):
+        assert put(client, rows, table=table, create=True, key=["k"])["rows"] == 1
+    assert get(client, table=table).read_all().to_pylist() == [{"k": "a", "v": 1}]
+    with pytest.raises(pa.ArrowInvalid, match=r"exists, with the key \(k\)"):
+        put(client, rows, table=table, create=True, key=["v"])
+    with pytest.raises(pa.ArrowInvalid, match="takes no 'key'"):
+        put(client, rows, table=table, key=["k"])
+
+
+@pytest.mark.parametrize("table", ["t", "m#t"])
+def test_a_follower_gets_commit_times_and_may_skip_an_added_column(tarn, server, table):
+    tarn("import", f"lake/{table}", "-", "--key", "k", stdin="k,v\na,1\n")
+    request = {"table": table, "follow": True, "from": "latest", "skip_added_columns": True}
+    changes = get(server.flight_client(), **request)
+    tarn("alter", f"lake/{table}", "--add", "w:BIGINT")
+    before_ms = time.time() * 1000 - 1
+    tarn("import", f"lake/{table}", "-", stdin="k,v,w\nb,2,3\n")
+    while not (chunk := changes.read_chunk()).data:
+        pass
+    assert chunk.data.drop_columns(["_op", "_snapshot"]).to_pylist() == [{"k": "b", "v": 2}]
+    assert before_ms <= json.loads(chunk.app_metadata.to_pybytes())["time_ms"] <= time.time() * 1000
+    changes.cancel()
+
+
+def test_a_quiet_stream_outlives_its_clients_pings(server):
+    pings = [("grpc.keepalive_time_ms", 100), ("grpc.http2.max_pings_without_data", 0)]
+    client = flight.connect(f"grpc://127.0.0.1:{server.flight}", generic_options=pings)
+    changes = get(client, table="planes", follow=True, **{"from": "latest"})
+    time.sleep(5)  # gRPC sends one a second at most, and by default hangs up at the third.
+    put(server.flight_client(), pa.table({"tailnum": ["N4"]}), table="planes")
+    assert changes.read_chunk().data["tailnum"].to_pylist() == ["N4"]
     changes.cancel()
 
 

@@ -37,7 +37,8 @@ def test_an_open_address_needs_a_token(tarn):
 def test_the_token_guards_every_door(tarn, planes, serve):
     (tarn.folder / "token").write_text("s3cret\n")
     server = serve("--token-file", "token")
-    for path in ("/", "/health", "/metrics", "/v1/tables/planes/rows/N1"):
+    assert server.get("/health")[0] == 200
+    for path in ("/", "/metrics", "/v1/tables/planes/rows/N1"):
         assert server.get(path, Authorization="Bearer wrong")[0] == 401
         assert server.get(path, Authorization="Bearer s3cret")[0] == 200
     assert server.write(b"")[0] == 401
@@ -121,9 +122,10 @@ def test_the_page_shows_names_and_values_as_text(tarn, server, browser):
 
     tarn("import", f"lake/{MARKUP}", "-", "--key", "k", stdin=f"k,v\n1,</script>{MARKUP}\n")
     tarn("follow", "lake/planes", "--consumer", "billing", "--until-end")
+    assert server.get("/v1/tables/planes/rows/N1?columns=" + quote("<img src=y>"))[0] == 400
     browser("url", url=f"http://127.0.0.1:{server.http}/")
     text = run("return document.body.innerText")
-    assert all(word in text for word in ("planes", "billing", MARKUP))
+    assert all(word in text for word in ("planes", "billing", MARKUP, "no column '<img src=y>'"))
     run(
         """document.getElementById("lookup-table").value = arguments[0];
            document.getElementById("lookup-key").value = "1";

@@ -3,6 +3,7 @@
 
 const REFRESH_MS = 2000;
 const MANY_SORTED_RUNS = 8;
+const MOST_TABLES = 200;
 const PROTOCOLS = { flight: "Flight", redis: "Redis", http: "HTTP" };
 
 const byId = (id) => document.getElementById(id);
@@ -73,7 +74,8 @@ const ago = (ms) => `${duration(shown.now_ms - ms)} ago`;
 
 // The parts of the page
 
-function drawTotals({ tables, doors, cache_bytes, cache_budget_bytes, samples_stored }) {
+function drawTotals(status) {
+  const { tables, doors, cache_bytes, cache_budget_bytes, samples_stored } = status;
   const tile = (title, value, detail, classes) =>
     make("div", "", make("dt", "", title), make("dd", "", value, note(detail, classes)));
   const logical = sum(tables, (table) => table.logical_tables ?? 0);
@@ -83,11 +85,13 @@ function drawTotals({ tables, doors, cache_bytes, cache_budget_bytes, samples_st
   const requests = sum(doors, (door) => door.requests);
   const errors = sum(doors, (door) => door.errors);
   put("totals",
-    tile("Tables", whole(tables.length),
+    tile("Tables", whole(tables.length + status.unread_tables),
       logical ? `and ${counted(logical, "logical table")}` : `${brief(rows)} rows stored`),
     tile("Data", bytes(stored), `${cold ? percent(cold, stored) : "none"} on a cold tier`),
     tile("Lookup cache", bytes(cache_bytes), `of ${bytes(cache_budget_bytes)} allowed`),
     tile("Requests", brief(requests), `${whole(errors)} failed`, errors && "warn"),
+    tile("Request memory", bytes(status.request_memory_bytes),
+      `of ${bytes(status.request_memory_limit_bytes)} allowed`),
     ...(samples_stored ? [tile("Samples", brief(samples_stored), "by remote write")] : []));
 }
 
@@ -158,10 +162,16 @@ function keysAsked({ lookup_hits: hits, lookup_misses: misses }) {
   return asked ? [brief(asked), note(`${percent(hits, asked)} found`)] : "–";
 }
 
-function drawTables({ tables }) {
+function drawTables({ tables: all, unread_tables: unread }) {
+  const newestFirst = (one, other) => other.latest_time_ms - one.latest_time_ms;
+  const tables = all.length > MOST_TABLES ? all.toSorted(newestFirst).slice(0, MOST_TABLES) : all;
+  const rest = [
+    tables.length < all.length && `These are the ${MOST_TABLES} that were written last.`,
+    unread && `Reading ${counted(unread, "more table")}.`,
+  ].filter(Boolean);
   const none = "No tables yet. Import a file into a folder of the warehouse, and it appears here.";
   const files = (table) => counted(table.hot_files + table.cold_files, "file");
-  put("tables", !tables.length ? empty(none) : grid(tables, [
+  put("tables", ...rest.map(empty), !tables.length ? (unread ? "" : empty(none)) : grid(tables, [
     ["Table", "name", (table) => [table.name, describeTable(table)]],
     ["Snapshot", "number", snapshots],
     ["Last commit", "number", (table) => (table.latest_snapshot ? ago(table.latest_time_ms) : "–")],
@@ -213,6 +223,38 @@ function drawConsumers({ tables }) {
   ]));
 }
 
+function drawErrors({ errors }) {
+  const who = (error) => [error.user, PROTOCOLS[error.protocol]].filter(Boolean).join(" by ");
+  put("errors", !errors.length ? empty("None since the server started.") : grid(errors, [
+    ["When", "tight", (error) => ago(error.time_ms)],
+    ["Who", "", (error) => who(error) || "the server"],
+    ["Cause", "cause", (error) => [error.message, note(error.request || error.table)]],
+  ]));
+}
+
+function describeJob(job) {
+  const roles = [job.writes && "writes", job.maintains && "compacts"].filter(Boolean).join(" and ");
+  return [roles, job.through_catalog && "through the catalog"].filter(Boolean).join(" ");
+}
+
+function drawWriters({ tables }) {
+  const all = tables.flatMap((table) => [
+    ...(table.sources ?? []).map((source) => ({
+      table, name: source.name, kind: "mirror",
+      state: [`${duration(source.lag_ms)} behind`, note(`at ${source.offset}`)],
+    })),
+    ...table.other_writers.map((job) => ({
+      table, name: job.user, kind: describeJob(job),
+      state: [job.at_work ? "at work" : "quiet", note(`last commit ${ago(job.last_commit_ms)}`)],
+    })),
+  ]);
+  put("writers", !all.length ? empty("No table has a mirror, or another engine's job.") : grid(all, [
+    ["Table", "name", (writer) => writer.table.name],
+    ["Writer", "cause", (writer) => [writer.name, note(writer.kind)]],
+    ["State", "number", (writer) => writer.state],
+  ]));
+}
+
 function drawLookupForm({ tables }) {
   const keyed = tables.filter((table) => table.key.length && table.logical_tables === null);
   const choice = byId("lookup-table");
@@ -235,7 +277,10 @@ function draw() {
   byId("problem").hidden = !shown.error;
   const uptime = duration(shown.now_ms - shown.started_ms);
   showState("good", `Serving${shown.read_only ? " read-only" : ""} for ${uptime}`);
-  const parts = [drawTotals, drawPlot, drawTables, drawMaintenance, drawConsumers, drawLookupForm];
+  const parts = [
+    drawTotals, drawPlot, drawTables, drawMaintenance, drawConsumers, drawErrors, drawWriters,
+    drawLookupForm,
+  ];
   for (const part of parts) part(shown);
 }
 

@@ -194,7 +194,7 @@ def test_tarn_stands_back_from_a_job_that_compacts_until_it_is_handed_the_work(f
         tarn.start("maintain", TABLE, *watch, stdout=out, stderr=out)
     flags = ["--maintain-every", "20ms"]
     with closing(TarnServer(tarn.command, "lake", *flags, cwd=tarn.folder, env=tarn.env)) as server:
-        assert "Tarn stands back" in server.process.stderr.readline()
+        assert server.logged("Tarn stands back")
         for round_ in range(12):
             pipeline.send(range(100), f"round-{round_}")
         (status,) = json.loads(request(server.http, "/v1/status")[1])["tables"]

@@ -1,0 +1,76 @@
+// The one bound on the memory that requests hold.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <arrow/type_fwd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "util/status.h"
+
+namespace tarn::server {
+
+/// Of a batch's buffers. Those that it shares count in full.
+int64_t BytesOf(const arrow::RecordBatch& rows);
+
+/// Thread-safe. The more a request holds, the more it must leave free, up to three eighths. So large
+/// requests cannot keep small ones out, and there is room for what allocators keep.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(int64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
+
+  int64_t capacity_bytes() const { return capacity_bytes_; }
+  int64_t used_bytes() const { return used_bytes_; }
+  int64_t refusals() const { return refusals_; }
+
+  /// Whether large requests are likely to have to wait.
+  bool is_tight() const { return used_bytes_ > capacity_bytes_ / 2; }
+
+ private:
+  friend class Reservation;
+
+  const int64_t capacity_bytes_;
+  std::atomic<int64_t> used_bytes_{0};
+  std::atomic<int64_t> refusals_{0};
+};
+
+/// One request's part of the budget, which it takes before the memory. For one thread at a time.
+class Reservation {
+ public:
+  /// So much is always granted, and is not counted.
+  static constexpr int64_t kFreeBytes = 64 << 10;
+  static constexpr std::chrono::seconds kPatience{2};
+
+  explicit Reservation(MemoryBudget& budget) : budget_(budget) {}
+  ~Reservation() { Release(); }
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+
+  int64_t bytes() const { return bytes_; }
+  bool is_counted() const { return bytes_ > kFreeBytes; }
+
+  /// False, and nothing changes, if there is no room now. Shrinking always works.
+  bool TryResize(int64_t bytes) {
+    if (bytes > kFreeBytes || is_counted()) return Move(bytes);
+    bytes_ = bytes;
+    return true;
+  }
+
+  /// Waits for room. kTimedOut once `give_up` is true, and kInvalid if there can never be any.
+  Status Resize(int64_t bytes, absl::FunctionRef<bool()> give_up);
+  /// Gives up after kPatience, so requests that wait for each other's memory do not hang.
+  Status Resize(int64_t bytes);
+  Status Add(int64_t bytes) { return Resize(bytes_ + bytes); }
+
+  void Release() { TryResize(0); }
+
+ private:
+  bool Move(int64_t bytes);
+
+  MemoryBudget& budget_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace tarn::server

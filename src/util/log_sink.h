@@ -1,0 +1,17 @@
+// For a program that keeps a log of its own.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace tarn {
+
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning };
+
+using LogSink = std::function<void(LogLevel level, std::string_view message)>;
+
+/// Sends what util/log.h would write to `sink`, one call at a time; an empty one undoes that.
+void SetLogSink(LogSink sink);
+
+}  // namespace tarn

@@ -1,0 +1,180 @@
+"""What clients can make the server hold and do, and what it does when nobody asks."""
+
+import json
+import os
+import random
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pyarrow as pa
+import pytest
+import redis
+from pyarrow import flight
+
+import remote_storage as wire
+from delaying_proxy import delaying_proxy
+from servers import cpu_seconds, resident_mb, wait_until
+
+LOGIN = b"AUTH admin-token\r\n"
+HEADERS = b"Host: localhost\r\nAuthorization: Bearer admin-token\r\n"
+
+
+def connect(port):
+    return socket.create_connection(("127.0.0.1", port), timeout=60)
+
+
+@pytest.fixture
+def wide(tarn):
+    """The table `wide`: 20 rows of 500 kB, all of one `kind`."""
+    rows = "".join(f"{k},a,{random.Random(k).randbytes(250_000).hex()}\n" for k in range(20))
+    tarn("import", "lake/wide", "-", "--key", "k", "--type", "s=STRING", stdin="k,kind,s\n" + rows)
+
+
+def test_a_pipeline_may_be_sent_whole_before_any_reply_is_read(server):
+    count = 1_000_000  # More than the buffers of both sockets hold, in each direction.
+    with connect(server.redis) as raw:
+        raw.sendall(b"HGET planes:N1 model\r\n" * count + b"QUIT\r\n")
+        assert raw.makefile("rb").read() == b"$7\r\n737-824\r\n" * count + b"+OK\r\n"
+
+
+def test_an_answer_past_the_limit_is_refused_and_the_next_is_served(wide, serve):
+    server = serve("--max-message", "4mb")
+    client = server.redis_client()
+    with pytest.raises(redis.ResponseError, match="--max-message"):
+        client.mget(["wide:1"] * 10_000)
+    with pytest.raises(redis.ResponseError, match="--max-message"):
+        client.hmget("wide:1", ["s"] * 10_000)
+    for reply in (
+        server.call("/v1/tables/wide/lookup", {"keys": [1] * 10_000}),
+        server.call("/v1/tables/wide/rows/a?by=kind"),
+    ):
+        assert (reply[0], "--max-message" in reply[1]["error"]) == (400, True)
+    assert len(client.mget("wide:1", "wide:2")) == 2
+    assert resident_mb(server.process.pid) < 300
+    wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
+
+
+def test_clients_without_a_token_keep_nobody_out(planes, serve, configure):
+    server = serve(configure(), "--max-connections", "4")
+    with ExitStack() as stack:
+        quiet = [stack.enter_context(connect(p)) for p in [server.http, server.redis] * 4]
+        for raw in quiet[::2]:
+            raw.sendall(b"GET /health HTTP/1.1\r\nX-Slow: ")
+        time.sleep(0.5)
+        assert server.call("/v1/tables/planes/rows/N1", user="admin")[0] == 200
+        assert server.as_user("admin").exists("planes:N1") == 1
+        for raw in quiet:  # The rest meet their deadline.
+            with suppress(ConnectionResetError):
+                assert b"200 OK" not in raw.makefile("rb").read()
+
+
+def test_a_remote_read_before_the_first_write_is_empty(tarn, server):
+    assert server.read() == {}
+    assert not (tarn.folder / "lake/metrics").exists()
+
+
+def test_a_remote_read_stops_when_its_client_leaves(server):
+    samples = [(time_ms, 1.0) for time_ms in range(50)]
+    series = (wire.series({"__name__": "m", "id": str(i)}, samples) for i in range(4000))
+    assert server.write(b"".join(series))[0] == 204
+    body = wire.compress(wire.read_request([("id", "=~", "7")], 0, 2**62) * 1000)
+    with connect(server.http) as raw:
+        head = b"POST /v1/prometheus/metrics/read HTTP/1.1\r\n%sContent-Encoding: snappy\r\n"
+        before = cpu_seconds(server.process.pid)
+        raw.sendall(head % HEADERS + b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+        wait_until(lambda: cpu_seconds(server.process.pid) > before + 0.05)
+    server.logged("the client has left")
+
+
+def test_a_soak_of_slow_greedy_and_vanishing_clients_keeps_to_the_budget(
+    planes, wide, serve, configure
+):
+    budget_mb = 256
+    server = serve(configure(), "--max-request-memory", f"{budget_mb}mb")
+    options = flight.FlightCallOptions(headers=[(b"authorization", b"Bearer admin-token")])
+    good, stop = server.as_user("admin"), threading.Event()
+    good.mget("wide:1", "planes:N1")
+    at_rest = resident_mb(server.process.pid)
+
+    def post(path, body, length=None):
+        head = b"POST /v1/tables/%s HTTP/1.1\r\n%sContent-Length: %d\r\n\r\n"
+        return server.http, head % (path, HEADERS, length or len(body)) + body
+
+    def get(path):
+        return server.http, b"GET /v1/tables/%s HTTP/1.1\r\n%s\r\n" % (path, HEADERS)
+
+    loads = [
+        (server.redis, LOGIN + b"GET wide:1\r\n" * 1000),
+        (server.redis, LOGIN + (b"MGET" + b" wide:2" * 30 + b"\r\n") * 100),
+        (server.redis, LOGIN + b"MGET" + b" wide:3" * 5000 + b"\r\n"),
+        (server.redis, LOGIN + b"*2\r\n$3\r\nGET\r\n$8000000\r\n" + b"x" * 7_000_000),
+        post(b"wide/lookup", json.dumps({"keys": [1] * 30}).encode()),
+        post(b"wide/rows", b" " * 7_000_000, 8_000_000),
+        get(b"wide/rows/a?by=kind"),
+        get(b"wide/changes"),
+    ]
+
+    def misbehave(number):
+        """Asks for much, reads little or nothing, and leaves without a word."""
+        chance = random.Random(number)
+        while not stop.is_set():
+            if number % 10 == 0:
+                with suppress(pa.ArrowException), server.flight_client() as client:
+                    reader = client.do_get(flight.Ticket("wide"), options)
+                    stop.wait(chance.uniform(0.5, 3))
+                    reader.cancel()
+                continue
+            port, data = chance.choice(loads)
+            with suppress(OSError), connect(port) as raw:
+                raw.sendall(data)
+                stop.wait(chance.uniform(0.5, 3))
+                raw.setblocking(False)
+                raw.recv(chance.choice([0, 1000]))
+
+    peak_mb = served = 0
+    with ThreadPoolExecutor(100) as pool:
+        bad = [pool.submit(misbehave, number) for number in range(100)]
+        try:
+            end = time.monotonic() + float(os.environ.get("TARN_SOAK_SECONDS", "8"))
+            while time.monotonic() < end:
+                served += 1
+                good.hset("planes:N1", "year", served)
+                assert server.call("/v1/tables/planes/rows/N1", user="admin")[1]["year"] == served
+                peak_mb = max(peak_mb, resident_mb(server.process.pid) - at_rest)
+        finally:
+            stop.set()
+    assert [job.result() for job in bad] == [None] * 100
+    print(f"{peak_mb:.0f} MB above rest at most; the good client had {served} turns")
+    assert server.metric("tarn_request_memory_refusals_total") > 0, "the budget was reached"
+    assert peak_mb < budget_mb
+    wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
+
+
+def test_an_idle_table_is_closed_and_comes_back_up_to_date(tarn, planes, serve):
+    server = serve("--close-idle", "1s")
+    client = server.redis_client(single_connection_client=True)
+    assert client.hget("planes:N1", "year") == "1999"
+    assert server.metric("tarn_open_tables") == 1
+    wait_until(lambda: server.metric("tarn_open_tables") == 0)
+    tarn("import", "lake/planes", "-", stdin="tailnum,year\nN1,2000\n")
+    assert client.hget("planes:N1", "year") == "2000"
+
+
+def test_idle_tables_and_scrapes_ask_little_of_s3(tarn, minio, bucket, serve):
+    tables = 8
+    for number in range(tables):
+        tarn("import", f"{bucket}/t{number}", "-", "--key", "k", stdin="k\n1\n")
+    with delaying_proxy(minio.port, 0) as proxy:
+        tarn.env["AWS_ENDPOINT_URL"] = proxy.endpoint
+        server = serve(warehouse=bucket)
+        assert server.redis_client().exists(*(f"t{n}:1" for n in range(tables))) == tables
+        wait_until(lambda: server.get("/metrics")[1].count(b"tarn_table_snapshot{") == tables)
+        before, started = len(proxy.requests), time.monotonic()
+        for _ in range(30):
+            assert server.metric("tarn_tables_unread") == 0
+            time.sleep(0.1)
+        assert len(proxy.requests) - before <= 5 * (time.monotonic() - started)
+        server.close()
