@@ -1,13 +1,13 @@
 """`tarn serve` beside Redis and Prometheus. The clients share the machine with the server."""
 
-import csv
 import json
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Semaphore
 from typing import Any
@@ -22,40 +22,76 @@ import remote_storage as wire
 import rig
 import servers
 import tarn
+from delaying_proxy import delaying_proxy
 
 ROWS = rig.rows(1_000_000)
 METRICS = 10_000
 SERIES_PER_REQUEST = 10_000
 SENDERS = 8
 ROUNDS = 5
+TOKEN = "bench-token"
+READS = {
+    "mget-100": (["MGET", *["t:#"] * 100], 1),
+    "get-pipeline-32": (["GET", "t:#"], 32),
+    "get": (["GET", "t:#"], 1),
+}
+
+Doors = dict[str, tuple[int, int]]  # By system, its port and its process id.
 
 
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def drive(port: int, words: list[str], seconds: float, depth: int = 1, rate: int = 0) -> Any:
+    """What bench/load/resp_load.cc measures on 16 connections."""
+    load = [port, TOKEN, ROWS, seconds, 16, depth, rate, *words]
+    return json.loads(subprocess.check_output([rig.BUILD / "bin/resp-load", *map(str, load)]))
 
 
-def drive(port: int, pid: int, keys: int, pipeline: int, requests: int) -> tuple[float, float]:
-    """The seconds that redis-benchmark takes with GET or MGET, and those that the server works."""
-    before = cpu_seconds(pid)
-    load = ["-p", port, "-c", 16, "-P", pipeline, "-n", requests, "-r", ROWS, "--csv"]
-    words = ["GET" if keys == 1 else "MGET", *["t:__rand_int__"] * keys]
-    output = subprocess.check_output(
-        [servers.BIN / "redis-benchmark", *map(str, load), *words],
-        stderr=subprocess.DEVNULL,
-        text=True,
-    )
-    rate = float(list(csv.reader(output.splitlines()))[-1][1])
-    return requests / rate, cpu_seconds(pid) - before
+def compare(case: str, doors: Doors, words: list[str], depth: int, keys: int = 1) -> None:
+    """Five turns each, by rotation. It reports the median."""
+    runs: dict[str, list[tuple[float, int, float, float]]] = {system: [] for system in doors}
+    for _ in range(5):
+        for system, (port, pid) in doors.items():
+            before = servers.cpu_seconds(pid)
+            run = drive(port, words, 1.5, depth)
+            count, seconds = keys * run["count"], run["seconds"]
+            runs[system].append(
+                (count / seconds, count, seconds, servers.cpu_seconds(pid) - before)
+            )
+    for system, turns in runs.items():
+        _, count, seconds, busy = sorted(turns)[2]
+        rig.report(case, system, count, seconds, 1, server_cpu_seconds=busy)
+
+
+def latency(system: str, port: int, write: list[str]) -> None:
+    """10,000 GETs a second, alone and then beside 2,000 writes a second."""
+    for case, seconds in (("latency", 5), ("latency-written", 15)):
+        with ThreadPoolExecutor(1) as thread:
+            writes = thread.submit(drive, port, write, seconds, 1, 2000) if seconds > 5 else None
+            run = drive(port, ["GET", "t:#"], seconds, 1, 10_000)
+        if writes:
+            run["write_p50_us"] = writes.result()["p50_us"]
+        rig.report(case, system, run.pop("count"), run.pop("seconds"), 1, **run)
+
+
+@contextmanager
+def real_redis(*flags: str) -> Iterator[tuple[int, int]]:
+    """Gives its port and its process id."""
+    port, folder = servers.free_port(), rig.fresh("redis")
+    folder.mkdir()
+    words: servers.Words = [servers.BIN / "redis-server", "--bind", "127.0.0.1", "--save", ""]
+    words = [*words, "--port", str(port), "--requirepass", TOKEN, *flags]
+    with servers.running(words, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        servers.wait_until(redis.Redis("127.0.0.1", port, password=TOKEN).ping)  # It retries.
+        yield port, process.pid
 
 
 def flight_lookups(port: int) -> None:
     keys = pa.array(np.random.default_rng(1).integers(0, ROWS, 4096 * 1024))
     batches = [pa.record_batch({"id": keys.slice(at, 1024)}) for at in range(0, len(keys), 1024)]
     client = flight.connect(f"grpc://127.0.0.1:{port}")
+    login = flight.FlightCallOptions(headers=[(b"authorization", f"Bearer {TOKEN}".encode())])
 
     def exchange() -> None:
-        writer, reader = client.do_exchange(flight.FlightDescriptor.for_path("t"))
+        writer, reader = client.do_exchange(flight.FlightDescriptor.for_path("t"), login)
         writer.begin(batches[0].schema)
         window = Semaphore(16)
 
@@ -78,46 +114,75 @@ def lookups() -> None:
     table = tarn.create(rig.fresh("warehouse") / "t", rows, key="id")
     table.upsert(rows)
     table.new_lookup().warm()
-    port = servers.free_port()
-    peer: servers.Words = [
-        servers.BIN / "redis-server",
-        "--bind",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--save",
-        "",
-    ]
-    with (
-        servers.running(peer, stdout=subprocess.DEVNULL) as real,
-        closing(servers.TarnServer(rig.TARN, rig.DATA / "warehouse")) as server,
-    ):
-        ours, theirs = redis.Redis("127.0.0.1", server.redis), redis.Redis("127.0.0.1", port)
-        servers.wait_until(theirs.ping)  # The client retries a refused connection.
-        for start in range(0, ROWS, 10_000):  # redis-benchmark pads its numbers with zeros.
-            keys = [f"t:{key:012}" for key in range(start, min(start + 10_000, ROWS))]
-            values: Any = ours.mget(keys)
-            rig.expect(json.loads(values[0])["note"], rows["note"][start].as_py())
-            theirs.mset(dict(zip(keys, values, strict=True)))
-        for case, load in {
-            "mget-100": (100, 1, 30_000),
-            "get-pipeline-32": (1, 32, 2_000_000),
-            "get": (1, 1, 100_000),
-        }.items():
-            if rig.wants(case):
-                doors = [(server.redis, server.process.pid), (port, real.pid)]
-                runs = [[drive(*door, *load) for door in doors] for _ in range(5)]
-                for system, times in zip(("tarn", "redis"), zip(*runs, strict=True), strict=True):
-                    count = load[0] * load[2]
-                    seconds, busy = sorted(times)[2]
-                    rig.report(case, system, count, seconds, 1, server_cpu_seconds=busy)
-        rig.expect(
-            b'tarn_lookup_misses_total{table="t"} 0\n'
-            in servers.request(server.http, "/metrics")[1],
-            True,
-        )
+    config = rig.DATA / "tarn.toml"
+    config.write_text(f'[users.bench]\ntoken = "{TOKEN}"\nread = ["shop.*", "t"]\nwrite = ["t"]')
+    with closing(
+        servers.TarnServer(rig.TARN, rig.DATA / "warehouse", "--config", config)
+    ) as server:
+        ours = server.redis, server.process.pid
+        write = ["HSET", "t:#", "quantity", "7"]
+        if any(map(rig.wants, [*READS, "latency"])):
+            with real_redis() as theirs:
+                copy_rows(rows, server.redis, theirs[0])
+                for case, (words, depth) in READS.items():
+                    if rig.wants(case):
+                        compare(case, {"tarn": ours, "redis": theirs}, words, depth, len(words) - 1)
+                if rig.wants("latency"):
+                    latency("tarn", server.redis, write)
+                    rig.expect("COMPACT" in str(table.log()), True)
+                    latency("redis", theirs[0], ["SET", "t:#", "x" * 140])
         if rig.wants("flight-1024"):
             flight_lookups(server.flight)
+        for depth in (100, 1000):
+            if rig.wants(case := f"hset-pipeline-{depth}"):
+                with real_redis("--appendonly", "yes", "--appendfsync", "always") as theirs:
+                    compare(case, {"tarn": ours, "redis": theirs}, write, depth)
+
+
+def copy_rows(rows: pa.Table, source: int, target: int) -> None:
+    ours, theirs = (redis.Redis("127.0.0.1", port, password=TOKEN) for port in (source, target))
+    for start in range(0, ROWS, 10_000):
+        keys = [f"t:{key:09}" for key in range(start, min(start + 10_000, ROWS))]
+        values: Any = ours.mget(keys)
+        rig.expect(json.loads(values[0])["note"], rows["note"][start].as_py())
+        theirs.mset(dict(zip(keys, values, strict=True)))
+
+
+def idle(case: str, warehouse: str | Path, tables: int, asked: list[bytes], **options: Any) -> None:
+    """Each table is read once. Then the server is left alone for a minute, and scraped."""
+    with closing(servers.TarnServer(rig.TARN, warehouse, **options)) as server:
+        client = redis.Redis("127.0.0.1", server.redis)
+        rig.expect(sum(bool(client.get(f"t{i}:1")) for i in range(tables)), tables)
+        before, requests = servers.cpu_seconds(server.process.pid), len(asked)
+        time.sleep(60)
+        busy, requests = servers.cpu_seconds(server.process.pid) - before, len(asked) - requests
+
+        def scrape() -> bytes:
+            return servers.request(server.http, "/metrics")[1]
+
+        while scrape().count(b"tarn_table_snapshot{") < tables:
+            time.sleep(1)
+        scrape_ms = 1000 * rig.median_time(scrape, 5)
+        extra = {"core_percent": busy / 0.6, "requests": requests, "scrape_ms": scrape_ms}
+        rig.report(case, "tarn", tables, 60, 1, **extra)
+
+
+def idle_tables() -> None:
+    one = rig.fresh("one")
+    tarn.create(one, {"k": "BIGINT"}, key="k").upsert({"k": [1]})
+    if rig.wants("idle-disk"):
+        warehouse = rig.fresh("idle")
+        for i in range(10_000):
+            shutil.copytree(one, warehouse / f"t{i}")
+        idle("idle-disk", warehouse, 10_000, [])
+    if rig.wants("idle-s3"):
+        with servers.minio(rig.fresh("minio")) as minio, delaying_proxy(minio.port, 0.02) as proxy:
+            minio.filesystem().create_dir("lake")
+            os.environ.update(minio.env)
+            for i in range(100):
+                tarn.create(f"s3://lake/t{i}", {"k": "BIGINT"}, key="k").upsert({"k": [1]})
+            env = os.environ | {"AWS_ENDPOINT_URL": proxy.endpoint}
+            idle("idle-s3", "s3://lake", 100, proxy.requests, env=env)
 
 
 def scrapes() -> Iterator[list[bytes]]:
@@ -167,8 +232,10 @@ def remote_write(system: str, port: int, path: str, pid: int, rounds: list[list[
     )
 
 
-if any(map(rig.wants, ["mget-100", "get-pipeline-32", "flight-1024"])):
+if any(map(rig.wants, [*READS, "latency", "flight-1024", "hset-pipeline-1000"])):
     lookups()
+if any(map(rig.wants, ["idle-disk", "idle-s3"])):
+    idle_tables()
 if rig.wants("remote-write"):
     rounds = list(scrapes())
     with closing(servers.TarnServer(rig.TARN, rig.fresh("warehouse"))) as server:

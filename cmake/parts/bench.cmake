@@ -22,6 +22,9 @@ target_include_directories(tarn-bench PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/bench/tier_bench.cc PROPERTIES
   COMPILE_DEFINITIONS "TARN_MINIO_PROGRAM=\"${MINIO_PROGRAM}\"")
 
+add_executable(resp-load ${PROJECT_SOURCE_DIR}/bench/load/resp_load.cc)
+add_dependencies(tarn-bench resp-load)
+
 # Benchmarks whose peers are Python packages or servers are scripts, which use what is built here.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/bench/scripts.cc PROPERTIES COMPILE_DEFINITIONS
   "TARN_PYTHON=\"${Python_EXECUTABLE}\";TARN_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";TARN_BUILD_DIR=\"${PROJECT_BINARY_DIR}\"")
