@@ -15,8 +15,8 @@ namespace tarn::server {
 /// Of a batch's buffers. Those that it shares count in full.
 int64_t BytesOf(const arrow::RecordBatch& rows);
 
-/// Thread-safe. The more a request holds, the more it must leave free, up to three eighths. So large
-/// requests cannot keep small ones out, and there is room for what allocators keep.
+/// Thread-safe. The more a request holds, the more it must leave free, up to 3/8. So large requests
+/// cannot keep small ones out, and there is room for what allocators keep.
 class MemoryBudget {
  public:
   explicit MemoryBudget(int64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
