@@ -96,6 +96,9 @@ class Table {
   /// The id of the latest snapshot; 0 before the first commit.
   virtual arrow::Result<int64_t> LatestSnapshot() const = 0;
 
+  /// What writers have stored with WriteOptions::position, by name.
+  virtual arrow::Result<std::vector<SourcePosition>> Positions() const;
+
   /// Changes columns or options without rewriting data.
   virtual arrow::Status Alter(const SchemaChange& change) = 0;
 

@@ -45,6 +45,22 @@ struct JobInfo {
   int64_t restorable_until_ms = 0;  ///< Until then Tarn keeps what it needs to be restored.
 };
 
+/// How much of an outside source, such as a database's log, a table holds. It is stored in the
+/// commit that brings the rows, and later commits carry it forward. A rollback drops it.
+struct SourcePosition {
+  std::string name;     ///< Letters, digits, `_` and `-`. A table has one position of each name.
+  std::string offset;   ///< In the source's own terms. Not empty.
+  int64_t time_ms = 0;  ///< The table has all that the source had committed by then.
+  std::string state;    ///< Whatever else the writer needs to go on, as UTF-8.
+};
+
+/// How far a table is behind one of its sources.
+struct SourceLag {
+  std::string name;
+  std::string offset;
+  int64_t lag_ms = 0;  ///< Since the table was last known to hold all of the source.
+};
+
 struct TableSummary {
   int64_t earliest_snapshot = 0;  ///< 0 before the first commit, like the next.
   int64_t latest_snapshot = 0;
@@ -59,6 +75,7 @@ struct TableSummary {
   int64_t cold_files = 0;
   int64_t cold_bytes = 0;
   std::vector<JobInfo> other_jobs;  ///< The one that committed last comes first.
+  std::vector<SourceLag> sources;   ///< By name. `tarn mirror` keeps one.
 };
 
 struct CheckReport {

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "tarn/predicate.h"
+#include "tarn/table_info.h"
 
 namespace tarn {
 
@@ -50,6 +51,13 @@ struct WriteOptions {
   /// The rows are keys and their kinds kDelete. Their rows go, whatever the table's merge engine
   /// and `ignore-delete` would make of a -D.
   bool delete_keys = false;
+  /// With `overwrite`: replace every partition, also if no row is written.
+  bool truncate = false;
+  /// Stored with the commit, which is then made even without rows. It fails with kConflict unless
+  /// the position of that name is at `previous_offset` (empty: the table has none). So whoever
+  /// resumes from Table::Positions() applies each change once.
+  std::optional<SourcePosition> position;
+  std::string previous_offset;
 };
 
 /// Which rows Table::DeleteWhere() and UpdateWhere() change. One of the conditions must be given.

@@ -142,6 +142,11 @@ std::string Describe(const Facts& facts) {
   page.EndSection("Options");
   for (const ConsumerInfo& consumer : facts.consumers) page.Add(consumer.name, LagOf(consumer));
   page.EndSection("Consumers");
+  for (const SourceLag& source : facts.summary.sources) {
+    page.Add(source.name, Format("at {}, a lag of {}", source.offset,
+                                 Duration(static_cast<double>(source.lag_ms) / 1000)));
+  }
+  page.EndSection("Sources");
   for (const JobInfo& job : facts.summary.other_jobs) page.Add(job.user, DescribeJob(job));
   page.EndSection("Other engines' jobs");
   for (const PendingPlan& plan : facts.plans) {
@@ -191,6 +196,10 @@ Report AsRow(const Facts& facts) {
     jobs.push_back({one.user, one.last_snapshot, one.last_commit_ms, one.at_work, one.writes,
                     one.maintains, one.through_catalog, one.restorable_until_ms});
   }
+  Rows sources;
+  for (const SourceLag& one : facts.summary.sources) {
+    sources.push_back({one.name, one.offset, one.lag_ms});
+  }
   Report report(
       "table STRING, key ARRAY<STRING>, partition_by ARRAY<STRING>, columns MAP<STRING, STRING>, "
       "options MAP<STRING, STRING>, earliest_snapshot BIGINT, latest_snapshot BIGINT, "
@@ -203,7 +212,7 @@ Report AsRow(const Facts& facts) {
       "bytes BIGINT, snapshots BIGINT, error STRING>>, stands_back BOOLEAN, other_jobs "
       "ARRAY<ROW<user STRING, last_snapshot BIGINT, last_commit TIMESTAMP_LTZ(3), at_work BOOLEAN, "
       "writes BOOLEAN, maintains BOOLEAN, through_catalog BOOLEAN, restorable_until "
-      "TIMESTAMP_LTZ(3)>>");
+      "TIMESTAMP_LTZ(3)>>, sources ARRAY<ROW<name STRING, offset STRING, lag_ms BIGINT>>");
   const TableSummary& sum = facts.summary;
   report.Add({facts.uri,
               facts.definition.key,
@@ -225,7 +234,8 @@ Report AsRow(const Facts& facts) {
               plans,
               owed,
               facts.stands_back,
-              jobs});
+              jobs,
+              sources});
   return report;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "table/metadata/source_positions.h"
 #include "table/read/scan.h"
 #include "table/write/sharing.h"
 
@@ -70,6 +71,9 @@ Result<TableSummary> SummarizeTable(std::shared_ptr<TableStore> store) {
     summary.other_jobs.push_back({job.user, job.snapshot, job.time_ms, IsAtWork(pinned.view, job),
                                   job.writes(), job.maintains(), job.uses_catalog,
                                   RestorableUntilMs(pinned.view, job)});
+  }
+  for (const SourcePosition& position : ancestry.positions) {
+    summary.sources.push_back(LagBehind(*pinned.view.store, position));
   }
   std::string partition;
   ARROW_RETURN_NOT_OK(ForEachBucket(pinned, [&](const Bucket& bucket) {

@@ -11,6 +11,7 @@
 #include "format/cast.h"
 #include "table/filter/predicate.h"
 #include "table/merge/versions.h"
+#include "table/metadata/source_positions.h"
 #include "table/write/conform.h"
 #include "table/write/edit_writer.h"
 #include "table/write/lift_all.h"
@@ -134,6 +135,7 @@ Result<std::optional<RowEdit::Kind>> EditKindOf(const Layout& layout, const Writ
     return Invalid("a write can be only one of a sync, an overwrite, a patch and a delete by key");
   }
   if (!options.where.empty() && !options.sync) return Invalid("only a sync takes a condition");
+  if (options.truncate && !options.overwrite) return Invalid("only an overwrite can truncate");
   if (options.overwrite) return RowEdit::kOverwrite;
   if (!layout.keyed() && options.sync) {
     return Invalid("sync compares rows by key, and this is an append table");
@@ -218,6 +220,10 @@ Result<std::unique_ptr<Writer>> StoredTable::NewWriter(const WriteOptions& optio
   ARROW_RETURN_NOT_OK(view.layout->writable);
   ARROW_ASSIGN_OR_RAISE(const auto kind, EditKindOf(*view.layout, options));
   ARROW_ASSIGN_OR_RAISE(Filter scope, BindKeyScope(view));
+  if (options.position) {
+    if (!scope.keeps_all()) return Unsupported("a logical table cannot store a position");
+    ARROW_RETURN_NOT_OK(CheckIsValidPosition(*options.position));
+  }
   if (!kind) {
     // Rows that a dead writer left hidden would fail the condition at every try.
     if ((options.if_snapshot || options.if_unchanged_since) && view.layout->hides_level0 &&
@@ -230,6 +236,8 @@ Result<std::unique_ptr<Writer>> StoredTable::NewWriter(const WriteOptions& optio
   ARROW_ASSIGN_OR_RAISE(
       RowEdit edit,
       MakeEdit(*kind, view, {.where = options.where, .dry_run = options.dry_run}, nullptr));
+  edit.truncates = options.truncate;
+  if (options.truncate) edit.needs_rows = false;
   return NewEditingWriter(writes_, std::move(view), std::move(edit),
                           {options, std::move(scope), writes_->indexes()});
 }

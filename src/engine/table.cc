@@ -93,6 +93,16 @@ Result<TableDefinition> StoredTable::Definition() const {
 
 Result<int64_t> StoredTable::LatestSnapshot() const { return store_->history().Latest().Map(IdOf); }
 
+Result<std::vector<SourcePosition>> Table::Positions() const {
+  return std::vector<SourcePosition>();
+}
+
+Result<std::vector<SourcePosition>> StoredTable::Positions() const {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->history().Latest());
+  ARROW_ASSIGN_OR_RAISE(Ancestry ancestry, AncestryOf({store_, store_->LastSeenLayout()}, latest));
+  return std::move(ancestry.positions);
+}
+
 Status StoredTable::Alter(const SchemaChange& change) {
   for (int lost = 0;; ++lost) {
     ARROW_ASSIGN_OR_RAISE(const TableView view,

@@ -34,6 +34,7 @@ class StoredTable : public Table {
   }
   Result<TableDefinition> Definition() const override;
   Result<int64_t> LatestSnapshot() const override;
+  Result<std::vector<SourcePosition>> Positions() const override;
   Status Alter(const SchemaChange& change) override;
 
   Result<int64_t> Write(const BatchPtr& rows, std::span<const RowKind> kinds) override;

@@ -173,6 +173,11 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
         Format("keep snapshots from {} until {}, so that the job {} can be restored", retained,
                FormatTimeMs(RestorableUntilMs(view, job)), Quote(job.user)));
   }
+  if (ancestry.positions_snapshot >= first && ancestry.positions_snapshot < retained) {
+    retained = ancestry.positions_snapshot;
+    report.explanation.push_back(
+        Format("keep snapshots from {}, the last that stores a source's position", retained));
+  }
   ARROW_RETURN_NOT_OK(CheckChangelogRetention(view.options()));
 
   ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, dry_run, report));

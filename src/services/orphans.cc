@@ -154,7 +154,7 @@ bool IsSearched(const Layout& layout, std::string_view path) {
     if (folder == own && folder != path) return true;
   }
   for (const char* own : {"snapshot", "schema", "tag", "consumer", "tarn/plans", "tarn/expiring",
-                          "tarn/offload/roots", "tarn/waiting", "tarn"}) {
+                          "tarn/offload/roots", "tarn/waiting", "tarn/sources", "tarn"}) {
     if (folder == own) return BaseName(path).starts_with('.');  // A write that was cut short.
   }
 

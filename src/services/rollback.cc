@@ -9,6 +9,7 @@
 #include "services/expiry.h"
 #include "services/restate.h"
 #include "table/metadata/lineage.h"
+#include "table/metadata/source_positions.h"
 #include "table/read/scan.h"
 #include "table/write/lift_all.h"
 #include "util/log.h"
@@ -110,7 +111,7 @@ class Rollback {
     if (Is(tagged, ErrorKind::kAlreadyExists)) return IoError("{}", tagged.message());
     ARROW_RETURN_NOT_OK(tagged);
     request.kind = CommitKind::kOverwrite;
-    request.properties = {ReplacementProperty(id + 1)};
+    request.properties = {ReplacementProperty(id + 1), DropsPositionsProperty()};
     if (lowered > 0) request.properties[kChangesBaseProperty] = "true";
     ARROW_ASSIGN_OR_RAISE(
         auto base, store_.manifests().WriteManifests(

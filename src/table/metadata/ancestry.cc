@@ -8,6 +8,7 @@
 #include <limits>
 #include <utility>
 
+#include "table/metadata/source_positions.h"
 #include "util/parallel.h"
 
 namespace tarn {
@@ -67,6 +68,8 @@ Result<Ancestry> AncestryWrittenIn(const SnapshotPtr& snapshot) {
       !absl::SimpleAtoi(times.second, &burst.last_ms)) {
     burst = {};
   }
+  ARROW_ASSIGN_OR_RAISE(ancestry.positions, PositionsStoredIn(*snapshot));
+  if (!ancestry.positions.empty()) ancestry.positions_snapshot = snapshot->id;
   return ancestry;
 }
 
@@ -134,6 +137,8 @@ class AncestryWalk {
   void AddOlder(const Ancestry& older) {
     AddFence(older.orphan_fence);
     found_.burst = older.burst;
+    found_.positions = older.positions;
+    found_.positions_snapshot = older.positions_snapshot;
     for (const OtherJob& then : older.jobs) {
       OtherJob* job = EntryFor(then);
       if (job == nullptr) continue;
@@ -195,6 +200,7 @@ class AncestryWalk {
 
 void Ancestry::WriteTo(Snapshot& next) const {
   CarryOrphanFence(orphan_fence, next);
+  CarryPositions(positions, next);
   if (jobs.empty()) return;
   std::string& lines = next.properties[kJobsProperty];
   for (const OtherJob& job : jobs) lines += LineOf(job);

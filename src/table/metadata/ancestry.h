@@ -1,4 +1,4 @@
-// What the commits up to a snapshot say about other engines' streaming jobs.
+// What the commits up to a snapshot say about other engines' streaming jobs, and about sources.
 //
 // Each of Tarn's snapshots sums this up in its properties. So only the commits that other engines
 // have made since the last of those are read, and a table that Tarn alone writes costs nothing.
@@ -11,6 +11,7 @@
 
 #include "table/metadata/lineage.h"
 #include "table/metadata/store.h"
+#include "tarn/table_info.h"
 
 namespace tarn {
 
@@ -46,7 +47,9 @@ struct CommitBurst {
 struct Ancestry {
   std::vector<OtherJob> jobs;  ///< The one that committed last comes first.
   OrphanFence orphan_fence;
-  CommitBurst burst;  ///< The last one beside a job.
+  CommitBurst burst;                      ///< The last one beside a job.
+  std::vector<SourcePosition> positions;  ///< By name.
+  int64_t positions_snapshot = 0;         ///< The newest that stores them; 0 if there are none.
 
   /// Puts it in the properties of `next`, after Inherit().
   void WriteTo(Snapshot& next) const;

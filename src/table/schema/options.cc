@@ -114,6 +114,8 @@ constexpr auto kSpecs = std::to_array<Spec>({
     // Tiering
     {"tarn.offload.path", kText},
     {"tarn.offload.after", kDuration, "0s"},
+    // Mirrors
+    {"tarn.mirror.source", kText},
     // Logical tables
     Choice("tarn.logical.role", nullptr, "physical,metadata"),
 });

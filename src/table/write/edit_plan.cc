@@ -23,7 +23,7 @@ std::vector<std::string> SortedPartitionsOf(std::span<const BucketId> buckets) {
 Status VisitStoredBuckets(const EditInput& input, const SnapshotPtr& snapshot,
                           const std::function<Status(Bucket)>& visit) {
   const RowEdit& edit = input.edit;
-  const bool follows_rows = edit.by_key() || edit.kind == RowEdit::kOverwrite;
+  const bool follows_rows = edit.by_key() || (edit.kind == RowEdit::kOverwrite && !edit.truncates);
   if (!follows_rows && edit.buckets.empty()) {
     return VisitMatchingBuckets(input.view, snapshot, edit.condition.filter, visit);
   }

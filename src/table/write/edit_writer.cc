@@ -9,6 +9,7 @@
 
 #include "table/metadata/ancestry.h"
 #include "table/metadata/lineage.h"
+#include "table/metadata/source_positions.h"
 #include "table/read/rewritten_rows.h"
 #include "table/write/compaction.h"
 #include "table/write/conform.h"
@@ -45,8 +46,9 @@ std::string NameOfPart(std::string_view work, const Bucket& files) {
   return name;
 }
 
-std::map<std::string, std::string> PropertiesOfEdit(const Layout& layout, const RowEdit& edit) {
-  if (layout.keyed() || edit.takes_rows()) return {};
+std::map<std::string, std::string> PropertiesOfEdit(const Layout& layout, const RowEdit& edit,
+                                                    const WriteOptions& options) {
+  if (layout.keyed() || edit.takes_rows()) return PositionProperties(options.position);
   return {{kRewriteProperty, edit.kind == RowEdit::kUpdate ? kRewriteUpdates : kRewriteDeletes}};
 }
 
@@ -91,7 +93,7 @@ bool EditWriter::IsLong() const {
 
 ReadTest EditWriter::ReadTestOfEdit() const {
   if (edit_.by_key()) return ReadsKeys(view_, buffer_);
-  if (edit_.kind == RowEdit::kOverwrite) {
+  if (edit_.kind == RowEdit::kOverwrite && !edit_.truncates) {
     return [partitions = PartitionsWritten(buffer_)](const BucketId& bucket, auto /*files*/) {
       return std::ranges::binary_search(partitions, bucket.partition);
     };
@@ -114,7 +116,9 @@ Result<Written> EditWriter::Commit() {
       for (const auto& [name, part] : parts_) AddCounts(part.counts, counts);
       Changes changes = edit_.dry_run ? Changes() : AllChanges();
       if (AddsKeys() && !changes.empty()) buffer_.router().KeepIndexes();
-      return Written::Of(std::move(changes), *snapshot, counts);
+      Written written = Written::Of(std::move(changes), *snapshot, counts);
+      written.summary.committed |= setup_.options.position && !edit_.dry_run;
+      return written;
     }
     Status status = snapshot.status();
     if (IsLostRace(status) && !refused_) status = race.Lose(status);
@@ -147,8 +151,9 @@ Result<SnapshotPtr> EditWriter::Attempt(CommitRace& race) {
   }
   parts_hold_at_ = IdOf(snapshot);
   Changes changes = AllChanges();
-  if (changes.empty() || edit_.dry_run) return snapshot;
+  if ((changes.empty() && !setup_.options.position) || edit_.dry_run) return snapshot;
 
+  const bool overwrites = replaces_files_ && !changes.empty();
   changes.Append(indexes);
   const ReadTest was_read = ReadTestOfEdit();
   const auto precondition = [&](const SnapshotPtr& previous) {
@@ -160,8 +165,8 @@ Result<SnapshotPtr> EditWriter::Attempt(CommitRace& race) {
   };
   Result<SnapshotPtr> committed =
       tarn::Commit(view_, changes,
-                   {.kind = replaces_files_ ? CommitKind::kOverwrite : CommitKind::kAppend,
-                    .properties = PropertiesOfEdit(*view_.layout, edit_),
+                   {.kind = overwrites ? CommitKind::kOverwrite : CommitKind::kAppend,
+                    .properties = PropertiesOfEdit(*view_.layout, edit_, setup_.options),
                     .began_at = parts_began_at_,
                     .precondition = precondition},
                    race);
@@ -187,6 +192,7 @@ Status EditWriter::CheckCallersConditions(const SnapshotPtr& latest) {
   if (status.ok() && options.if_snapshot) {
     status = CheckCallersRead(view_, options.if_snapshot, latest, ReadTestOfEdit());
   }
+  if (status.ok()) status = CheckPosition(view_, options, latest);
   refused_ = Is(status, ErrorKind::kConflict);
   return status;
 }

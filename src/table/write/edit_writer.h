@@ -23,7 +23,7 @@ namespace tarn {
 /// For one thread; Commit() is its last call.
 class EditWriter {
  public:
-  /// Of `setup.options`, only the conditions on a snapshot count.
+  /// Of `setup.options`, only the position and the conditions on a snapshot count.
   EditWriter(TableView view, RowEdit edit, WriterSetup setup = {});
 
   /// Takes the result of Conform(), if the edit takes rows. A patch names the columns they lacked.

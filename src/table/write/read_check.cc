@@ -4,11 +4,13 @@
 
 #include <algorithm>
 
+#include "table/metadata/ancestry.h"
 #include "table/metadata/lineage.h"
 #include "table/read/diff.h"
 #include "table/read/sections.h"
 #include "table/read/stored_column.h"
 #include "table/write/key_streams.h"
+#include "util/text.h"
 
 namespace tarn {
 namespace {
@@ -132,6 +134,18 @@ Status CheckCallersRead(const TableView& view, std::optional<int64_t> since,
   ARROW_RETURN_NOT_OK(CheckRead(view, *since, latest, was_read));
   if (!view.layout->hides_level0 || *since == 0) return Status::OK();
   return CheckNoneRead(HiddenFilesOf(view, *since), *since, was_read);
+}
+
+Status CheckPosition(const TableView& view, const WriteOptions& options,
+                     const SnapshotPtr& latest) {
+  if (!options.position) return Status::OK();
+  const std::string& name = options.position->name;
+  ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
+  const auto stored = std::ranges::find(ancestry.positions, name, &SourcePosition::name);
+  const std::string offset = stored == ancestry.positions.end() ? "" : stored->offset;
+  if (offset == options.previous_offset) return Status::OK();
+  return Conflict("the position {} is at {} rather than {}", Quote(name), Quote(offset),
+                  Quote(options.previous_offset));
 }
 
 }  // namespace tarn

@@ -38,4 +38,7 @@ Status CheckRead(const TableView& view, int64_t since, const SnapshotPtr& latest
 Status CheckCallersRead(const TableView& view, std::optional<int64_t> since,
                         const SnapshotPtr& latest, const ReadTest& was_read);
 
+/// kConflict if the write has a position, and as of `latest` that is not where it expects it.
+Status CheckPosition(const TableView& view, const WriteOptions& options, const SnapshotPtr& latest);
+
 }  // namespace tarn

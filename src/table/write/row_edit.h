@@ -52,6 +52,7 @@ struct RowEdit {
   /// The columns that a patch must leave with a value, under the names that its user knows.
   std::map<int, std::string> required;
   bool needs_rows = false;  ///< Without given rows it changes nothing.
+  bool truncates = false;   ///< A kOverwrite replaces the other partitions too.
   bool dry_run = false;
 
   bool takes_rows() const { return kind >= kSync; }

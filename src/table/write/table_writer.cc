@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "table/metadata/lineage.h"
+#include "table/metadata/source_positions.h"
 #include "table/read/scan.h"
 #include "table/write/prepared_write.h"
 #include "table/write/read_check.h"
@@ -64,7 +65,9 @@ Result<Written> TableWriter::Commit() {
     const Result<SnapshotPtr> snapshot = Attempt(race);
     if (snapshot.ok()) {
       if (data_) buffer_.router().KeepIndexes();
-      return Written::Of(std::move(data_).value_or(Changes()), *snapshot, counts_);
+      Written written = Written::Of(std::move(data_).value_or(Changes()), *snapshot, counts_);
+      written.summary.committed |= setup_.options.position && !setup_.options.dry_run;
+      return written;
     }
     Status status = snapshot.status();
     if (IsLostRace(status) && !refused_) status = race.Lose(status);
@@ -82,6 +85,7 @@ Status TableWriter::CheckCondition(const SnapshotPtr& latest) {
     status = CheckCallersRead(view_, options.if_snapshot, latest,
                               view_.layout->keyed() ? ReadsKeys(view_, buffer_) : in_scope);
   }
+  if (status.ok()) status = CheckPosition(view_, options, latest);
   refused_ = Is(status, ErrorKind::kConflict);
   return status;
 }
@@ -103,7 +107,8 @@ Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
     ARROW_RETURN_NOT_OK(WriteData(snapshot, has_rivals, race));
     return options.dry_run ? Status::OK() : buffer_.router().WriteIndexes(indexes);
   }();
-  if (!prepared.ok() || !data_ || data_->empty()) {
+  const bool moves_position = options.position && !options.dry_run;
+  if (!prepared.ok() || !data_ || (data_->empty() && !moves_position)) {
     race.DeleteLater(std::move(indexes.created));
     DiscardData(race);
     if (Is(prepared, ErrorKind::kNotFound)) {  // The snapshot may have expired, or been undone.
@@ -124,7 +129,8 @@ Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
   const size_t data_files = data_->created.size();
   data_->Append(indexes);
   Result<SnapshotPtr> committed = tarn::Commit(view_, *data_,
-                                               {.began_at = data_began_at_,
+                                               {.properties = PositionProperties(options.position),
+                                                .began_at = data_began_at_,
                                                 .needs_latest_schema = setup_.from_memory,
                                                 .precondition = precondition},
                                                race);
@@ -184,8 +190,8 @@ Result<std::string> TableWriter::Prepare() {
   if (view_.layout->dynamic_buckets()) {
     return Unsupported("a table with dynamic buckets (bucket=-1) cannot be written in parts");
   }
-  if (options.dry_run || options.if_unchanged_since || options.if_snapshot) {
-    return Invalid("a write in parts cannot be a dry run or conditional");
+  if (options.dry_run || options.if_unchanged_since || options.if_snapshot || options.position) {
+    return Invalid("a write in parts cannot be a dry run or conditional, or store a position");
   }
   setup_.most_buckets = SIZE_MAX;  // The result lists every file.
   ARROW_RETURN_NOT_OK(buffer_.Finish());
