@@ -85,6 +85,14 @@ struct CommitEvery {
   static arrow::Result<CommitEvery> Parse(std::string_view text);
 };
 
+/// A record that an import has set aside.
+struct RejectedRow {
+  std::string file;
+  int64_t line = 0;
+  std::string reason;
+  std::string text;  ///< As the file has it, without the line end.
+};
+
 struct ImportOptions {
   ReadOptions read;
 
@@ -99,7 +107,7 @@ struct ImportOptions {
   bool add_columns = false;
 
   /// `--commit-every`: commit one input (CSV, JSON Lines or a change feed) piece by piece as it
-  /// arrives. A failure then loses only the piece that it is in.
+  /// arrives. A bad row ends the import, and the pieces before its own stay.
   std::optional<CommitEvery> commit_every;
   /// Called after each such commit.
   std::function<void(const CommitSummary&)> on_commit;
@@ -111,6 +119,10 @@ struct ImportOptions {
   std::string where;       ///< `--where`: with `sync`, the only rows to make equal to the files.
   bool overwrite = false;  ///< `--overwrite`: replace the partitions that the files have rows for.
   bool patch = false;      ///< `--patch`: the columns that a file lacks keep their stored values.
+
+  /// `--rejects`: gets each bad record of CSV, JSON Lines or a change feed before the others are
+  /// committed, and the import goes on without it. An error that it returns ends the import.
+  std::function<arrow::Status(const RejectedRow&)> on_reject;
 };
 
 struct ImportSummary {

@@ -384,14 +384,21 @@ Result<Converted> Convert(const ArrayPtr& given, const Type& type) {
 
 }  // namespace
 
+std::string TimeMisfitRemedy() {
+  return "Paimon's format stores a TIME of any precision in milliseconds, so keep finer times as "
+         "STRING (--type)";
+}
+
 Result<ArrayPtr> CastInput(const ArrayPtr& array, const Type& type) {
   ARROW_ASSIGN_OR_RAISE(const Converted converted, Convert(array, type));
   if (!converted.first_misfit) return converted.array;
   ARROW_ASSIGN_OR_RAISE(const ArrayPtr row,
                         WithPlainLayout(array->Slice(*converted.first_misfit, 1)));
   ARROW_ASSIGN_OR_RAISE(const auto value, row->GetScalar(0));
-  return Invalid("row {}: {} does not fit {}", *converted.first_misfit + 1,
-                 Quote(value->ToString()), ToString(type));
+  const bool is_too_fine = type.id == TypeId::kTime && row->type_id() == arrow::Type::TIME64;
+  return Invalid("row {}: {} does not fit {}{}", *converted.first_misfit + 1,
+                 Quote(value->ToString()), ToString(type),
+                 is_too_fine ? "; " + TimeMisfitRemedy() : "");
 }
 
 Result<ArrayPtr> CastProbe(const ArrayPtr& array, const Type& type) {

@@ -12,6 +12,9 @@ namespace tarn {
 /// type's length or precision. Nullability is not checked.
 Result<ArrayPtr> CastInput(const ArrayPtr& array, const Type& type);
 
+/// Why a time with more than three decimals fits no TIME, and what to do.
+std::string TimeMisfitRemedy();
+
 /// Like CastInput() for keys that are looked up: a value that does not fit becomes null, since
 /// it can match nothing. A type that could never match, such as a list, is kInvalid.
 Result<ArrayPtr> CastProbe(const ArrayPtr& array, const Type& type);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "ingest/change_batch.h"
 #include "ingest/columnar_source.h"
 #include "ingest/common_type.h"
 
@@ -58,11 +59,19 @@ class ExtendedSource final : public Source {
       in_file.push_back({.field = {.type = type}, .use = Target::Use::kProbe});
     }
     ARROW_ASSIGN_OR_RAISE(BatchStream rows, stored_->Read(std::move(in_file)));
-    return MapStream(std::move(rows), [self = shared_from_this(), this,
-                                       targets = std::move(targets),
-                                       next = std::make_shared<int64_t>(0)](const BatchPtr& batch) {
-      return At(name(), Combine(*batch, targets, std::exchange(*next, *next + batch->num_rows())));
-    });
+    return [self = shared_from_this(), this, rows = std::move(rows), targets = std::move(targets),
+            next = int64_t{0}]() mutable -> Result<BatchPtr> {
+      ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, rows());
+      if (!batch) return nullptr;
+      if (is_change_feed() && ChangeBatch::FollowsTruncation(*batch)) {
+        return Invalid("{}: a truncation cannot be applied to a folder's partition", name());
+      }
+      return At(name(), Combine(*batch, targets, std::exchange(next, next + batch->num_rows())));
+    };
+  }
+
+  Status Reject(int64_t line, const Status& reason) override {
+    return stored_->Reject(line, reason);
   }
 
  private:
@@ -74,7 +83,6 @@ class ExtendedSource final : public Source {
 
   Result<BatchPtr> Combine(const arrow::RecordBatch& stored, std::span<const Target> targets,
                            int64_t first) const {
-    arrow::FieldVector fields = SchemaOf(targets)->fields();
     arrow::ArrayVector arrays;
     for (int next_stored = 0; const Target& target : targets) {
       if (IsStored(target.column)) {
@@ -85,12 +93,24 @@ class ExtendedSource final : public Source {
       ARROW_ASSIGN_OR_RAISE(arrays.emplace_back(),
                             ConvertColumn(std::move(values), target, *settings_, first + 1));
     }
-    if (is_change_feed()) {
-      fields.push_back(stored.schema()->fields().back());
-      arrays.push_back(stored.columns().back());
+    const BatchPtr rows = arrow::RecordBatch::Make(SchemaOf(targets), stored.num_rows(), arrays);
+    return is_change_feed() ? AsChanges(*rows, stored, targets) : rows;
+  }
+
+  Result<BatchPtr> AsChanges(const arrow::RecordBatch& rows, const arrow::RecordBatch& stored,
+                             std::span<const Target> targets) const {
+    const ChangeBatch changes(stored);
+    std::vector<Gap> gaps;
+    std::vector<int64_t> lines;
+    for (uint32_t row = 0; row < rows.num_rows(); ++row) {
+      for (int next_stored = 0; const Target& target : targets) {
+        gaps.push_back(IsStored(target.column) ? changes.gap(row, next_stored++) : Gap::kNone);
+      }
+      gaps.push_back(changes.gap(row, changes.width()));
+      lines.push_back(changes.line(row));
     }
-    return arrow::RecordBatch::Make(arrow::schema(std::move(fields)), stored.num_rows(),
-                                    std::move(arrays));
+    return ChangeBatch::Make(rows, {changes.kinds().begin(), changes.kinds().end()},
+                             std::move(gaps), std::move(lines));
   }
 
   const SourcePtr stored_;

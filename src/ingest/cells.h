@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "format/types.h"
+#include "ingest/change_batch.h"
 #include "tarn/writer.h"
 
 namespace tarn::ingest {
@@ -21,7 +22,8 @@ inline constexpr size_t kMaxColumns = 4096;
 inline constexpr int kMaxNesting = 32;
 
 enum class CellKind : uint8_t {
-  kAbsent,  ///< A member that a JSON object lacks.
+  kAbsent,    ///< A member that a JSON object lacks.
+  kWithheld,  ///< In a change event, a placeholder for a value that is unchanged.
   kNull,
   kBare,    ///< An unquoted CSV field.
   kQuoted,  ///< A quoted CSV field, unescaped.
@@ -88,6 +90,8 @@ struct Grid {
 
   // For change feeds only.
   std::vector<RowKind> kinds;
+  std::vector<Gap> absences;    ///< For each row, what its absent cells mean. kDoubtful marks all.
+  bool truncated = false;       ///< The source table was emptied just before these rows.
   std::vector<Field> declared;  ///< What the events say of their columns; names may repeat.
   std::string table;            ///< Where the events come from, if they say.
   std::string other_table;      ///< One whose events `--source-table` left out.

@@ -1,9 +1,11 @@
 #include "ingest/change_feed.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/strip.h>
 
 #include <algorithm>
 
+#include "ingest/debezium_values.h"
 #include "ingest/feed_types.h"
 #include "util/text.h"
 
@@ -58,6 +60,12 @@ class ChangeList {
     return true;
   }
 
+  // Says more of the event: whether its old row may have made-up values, and its place in the log.
+  void NoteOrigin(bool is_doubtful, const TextCell& log_position) {
+    is_doubtful_ = is_doubtful;
+    log_position_ = log_position;
+  }
+
   Status Add(RowKind kind, const TextCell& image, std::string_view member) {
     if (image.kind != CellKind::kObject) {
       return Invalid(
@@ -66,23 +74,37 @@ class ChangeList {
     }
     images_.Add(image, line_);
     kinds_.push_back(kind);
+    absences_.push_back(kind == RowKind::kInsert             ? Gap::kNone
+                        : IsRetraction(kind) && is_doubtful_ ? Gap::kDoubtful
+                                                             : Gap::kOmitted);
     schemas_.push_back(schema_);
+    log_positions_.push_back(log_position_);
     return Status::OK();
   }
 
-  // `before` need only have the columns that changed.
   Status AddUpdate(const TextCell& before, const TextCell& after, std::string_view member) {
-    if (before.kind == CellKind::kObject) {
-      ARROW_RETURN_NOT_OK(Add(RowKind::kUpdateBefore, before, member));
-    }
-    return Add(RowKind::kUpdateAfter, after, member);
+    const bool has_old_row = before.kind == CellKind::kObject;
+    if (has_old_row) ARROW_RETURN_NOT_OK(Add(RowKind::kUpdateBefore, before, member));
+    ARROW_RETURN_NOT_OK(Add(RowKind::kUpdateAfter, after, member));
+    // Only with MySQL's minimal row image do these have no old values.
+    if (!has_old_row && !IsDebezium(feed_)) absences_.back() = Gap::kWithheld;
+    return Status::OK();
   }
 
-  Status Truncation() const {
-    return Invalid(
-        "line {}: the source table was truncated, which a feed cannot apply; drop the table and "
-        "import the events after that line",
-        line_);
+  Status Truncate() {
+    if (settings_.options.source_table.starts_with('*')) {
+      return Invalid(
+          "line {}: one of the merged tables was truncated, and its rows cannot be told from the "
+          "others'; delete them with tarn delete, and import the events after that line",
+          line_);
+    }
+    images_ = {};
+    kinds_.clear();
+    absences_.clear();
+    schemas_.clear();
+    log_positions_.clear();
+    truncated_ = true;
+    return Status::OK();
   }
 
   Status Unknown(int64_t line, const TextCell& event) const {
@@ -93,46 +115,79 @@ class ChangeList {
   Result<Grid> Finish() {
     ARROW_ASSIGN_OR_RAISE(Grid grid, SplitObjects(images_.view(), arena_));
     grid.kinds = std::move(kinds_);
+    grid.absences = std::move(absences_);
+    grid.truncated = truncated_;
     grid.table = std::move(table_);
     grid.other_table = std::move(other_table_);
+    if (feed_ == InputFormat::kFlatDebezium) DropColumn("__deleted", grid);
+    if (IsDebezium(feed_)) MarkPlaceholders(grid);
     ARROW_RETURN_NOT_OK(ApplySchemas(schemas_, feed_, grid, arena_));
-    KeepKeyChanges(grid);
+    FillPairs(grid);
     return grid;
   }
 
  private:
-  // Drops the old image of each update, unless its key differs: then it is a delete.
-  void KeepKeyChanges(Grid& grid) const {
-    std::vector<const Cells*> keys;
-    for (size_t i = 0; i < grid.names.size(); ++i) {
-      if (settings_.IsKey(grid.names[i])) keys.push_back(&grid.columns[i]);
-    }
-    size_t kept = 0;
-    for (size_t row = 0; row < grid.kinds.size(); ++row) {
-      const bool is_old = grid.kinds[row] == RowKind::kUpdateBefore;
-      const auto differs = [&](const Cells* key) {
-        return !(*key)[row].is_null() && (*key)[row].text() != (*key)[row + 1].text();
-      };
-      if (is_old && std::ranges::none_of(keys, differs)) continue;
-      for (Cells& column : grid.columns) {
-        column[kept] = column[is_old && column[row].kind == CellKind::kAbsent ? row + 1 : row];
-      }
-      grid.kinds[kept] = is_old ? RowKind::kDelete : grid.kinds[row];
-      grid.lines[kept++] = grid.lines[row];
-    }
-    for (Cells& column : grid.columns) column.resize(kept);
-    grid.kinds.resize(kept);
-    grid.lines.resize(kept);
+  static void DropColumn(std::string_view name, Grid& grid) {
+    const auto column = std::ranges::find(grid.names, name) - grid.names.begin();
+    if (column == std::ssize(grid.names)) return;
+    grid.names.erase(grid.names.begin() + column);
+    grid.columns.erase(grid.columns.begin() + column);
   }
+
+  void MarkPlaceholders(Grid& grid) const {
+    for (Cells& column : grid.columns) {
+      for (size_t row = 0; row < column.size(); ++row) {
+        if (!IsPlaceholder(column[row], arena_)) continue;
+        column[row] = {"", CellKind::kWithheld};
+        // A delete and an insert from one record of the log are a change of key.
+        if (row > 0 && grid.kinds[row] == RowKind::kInsert &&
+            grid.kinds[row - 1] == RowKind::kDelete && !log_positions_[row].is_null() &&
+            log_positions_[row].text() == log_positions_[row - 1].text()) {
+          grid.kinds[row - 1] = RowKind::kUpdateBefore;
+          grid.kinds[row] = RowKind::kUpdateAfter;
+        }
+      }
+    }
+  }
+
+  // Gives the two rows of each update what they say of each other.
+  void FillPairs(Grid& grid) const {
+    for (size_t i = 0; i < grid.columns.size(); ++i) {
+      const bool is_key = settings_.IsKey(grid.names[i]);
+      const bool is_partition = FindName(settings_.partition_by, grid.names[i]).has_value();
+      for (size_t row = 0; row < grid.kinds.size(); ++row) {
+        if (grid.kinds[row] != RowKind::kUpdateBefore) continue;
+        TextCell& old = grid.columns[i][row];
+        TextCell& now = grid.columns[i][row + 1];
+        if (now.kind == CellKind::kAbsent && !old.is_null()) {
+          now = is_key ? old : TextCell("", CellKind::kNull);  // A tool may leave out nulls.
+        } else if (now.kind == CellKind::kWithheld && old.size >= kLeastWithheldBytes) {
+          now = old;
+        }
+        // Canal and Maxwell list only the old values that differ.
+        const bool is_unchanged = IsDebezium(feed_) ? is_key && !is_partition && old.is_null()
+                                                    : old.kind == CellKind::kAbsent;
+        if (is_unchanged) old = now;
+      }
+    }
+  }
+
+  // A made-up old value, such as "" or [], is shorter than any that PostgreSQL would withhold.
+  static constexpr size_t kLeastWithheldBytes = 64;
 
   InputFormat feed_;
   const Settings& settings_;
   Arena& arena_;
   int64_t line_ = 0;
   TextCell schema_;
+  bool is_doubtful_ = false;
+  TextCell log_position_;
   CellList images_;
-  std::vector<RowKind> kinds_;
+  std::vector<RowKind> kinds_;  // For each image, like the next three.
+  std::vector<Gap> absences_;
   Cells schemas_;
+  Cells log_positions_;
+  bool truncated_ = false;
   std::string table_;
   std::string other_table_;
 };
@@ -160,9 +215,17 @@ Status ReadDebezium(CellSpan records, Grid events, Arena& arena, ChangeList& cha
   const Cells databases = Member(sources, "db");
   const Cells namespaces = Member(sources, "schema");
   const Cells tables = Member(sources, "table");
+  const Cells connectors = Member(sources, "connector");
+  const Cells log_positions = Member(sources, "lsn");
   for (size_t row = 0; row < records.size(); ++row) {
     const TextCell& op = ops[row];
     if (payloads[row].is_null() || IsOneOf(op, {"m"})) continue;
+    if (IsOneOf(connectors[row], {"mongodb"}) || after[row].kind == CellKind::kString) {
+      return Invalid(
+          "line {}: Tarn does not read the events of Debezium's MongoDB connector; flatten them "
+          "with its ExtractNewDocumentState, or pass --format jsonl to store them as they are",
+          records.lines[row]);
+    }
     if (op.is_null() && !HasAny(events, row, {"before", "after"}) &&
         HasAny(events, row, {"ddl", "tableChanges", "event_count", "ts_ms"})) {
       continue;
@@ -172,17 +235,49 @@ Status ReadDebezium(CellSpan records, Grid events, Arena& arena, ChangeList& cha
         changes.Begin(records.lines[row], FullName({databases[row], namespaces[row], tables[row]}),
                       schemas[row]));
     if (!taken) continue;
+    changes.NoteOrigin(connectors[row].is_null() || IsOneOf(connectors[row], {"postgresql"}),
+                       log_positions[row]);
     if (IsOneOf(op, {"c", "r"})) {
       ARROW_RETURN_NOT_OK(changes.Add(RowKind::kInsert, after[row], "after"));
     } else if (IsOneOf(op, {"u"})) {
       ARROW_RETURN_NOT_OK(changes.AddUpdate(before[row], after[row], "after"));
     } else if (IsOneOf(op, {"d"})) {
       ARROW_RETURN_NOT_OK(changes.Add(RowKind::kDelete, before[row], "before"));
+    } else if (IsOneOf(op, {"t"})) {
+      ARROW_RETURN_NOT_OK(changes.Truncate());
     } else {
-      return IsOneOf(op, {"t"})
-                 ? changes.Truncation()
-                 : changes.Unknown(records.lines[row], op.is_null() ? payloads[row] : op);
+      return changes.Unknown(records.lines[row], op.is_null() ? payloads[row] : op);
     }
+  }
+  return Status::OK();
+}
+
+// What Debezium's ExtractNewRecordState makes of the events.
+Status ReadFlatDebezium(CellSpan records, Grid events, Arena& arena, ChangeList& changes) {
+  Cells rows(records.cells.begin(), records.cells.end());
+  Cells schemas(rows.size());
+  if (std::ranges::count(events.names, "__deleted") == 0) {
+    schemas = Member(events, "schema");
+    rows = Payloads(records, events);
+    ARROW_ASSIGN_OR_RAISE(events, SplitObjects({rows, records.lines}, arena));
+  }
+  const Cells deleted = Member(events, "__deleted");
+  const Cells ops = Member(events, "__op");
+  const Cells tables = Member(events, "__table");
+  const Cells log_positions = Member(events, "__lsn");
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (rows[row].is_null()) continue;
+    if (!IsOneOf(deleted[row], {"true", "false"})) {
+      return Invalid("line {}: '__deleted' is neither true nor false; correct it, or pass --format",
+                     records.lines[row]);
+    }
+    ARROW_ASSIGN_OR_RAISE(const bool taken,
+                          changes.Begin(records.lines[row], FullName({tables[row]}), schemas[row]));
+    if (!taken) continue;
+    changes.NoteOrigin(/*is_doubtful=*/true, log_positions[row]);
+    RowKind kind = IsOneOf(ops[row], {"u"}) ? RowKind::kUpdateAfter : RowKind::kInsert;
+    if (IsOneOf(deleted[row], {"true"})) kind = RowKind::kDelete;
+    ARROW_RETURN_NOT_OK(changes.Add(kind, rows[row], "payload"));
   }
   return Status::OK();
 }
@@ -206,7 +301,10 @@ Status ReadCanal(CellSpan records, const Grid& events, Arena& arena, ChangeList&
         const bool taken,
         changes.Begin(records.lines[row], FullName({databases[row], tables[row]}), schemas[row]));
     if (!taken) continue;
-    if (truncates) return changes.Truncation();
+    if (truncates) {
+      ARROW_RETURN_NOT_OK(changes.Truncate());
+      continue;
+    }
     if (!IsOneOf(type, {"INSERT", "INIT", "UPDATE", "DELETE"})) {
       return changes.Unknown(records.lines[row], type.is_null() ? records.cells[row] : type);
     }
@@ -265,10 +363,14 @@ Result<InputFormat> Recognize(CellSpan record, Arena& arena) {
   if (has("payload") && (event.names.size() == 1 || (has("schema") && event.names.size() == 2))) {
     ARROW_ASSIGN_OR_RAISE(event, SplitObjects({Member(event, "payload"), record.lines}, arena));
   }
-  if (IsOneOf(Member(event, "op")[0], {"c", "r", "u", "d"}) &&
-      (kind("before") == CellKind::kObject || kind("after") == CellKind::kObject)) {
+  const TextCell op = Member(event, "op")[0];
+  const bool has_row = kind("before") == CellKind::kObject || kind("after") == CellKind::kObject;
+  const bool has_source = kind("source") == CellKind::kObject;
+  if ((IsOneOf(op, {"c", "r", "u", "d"}) && has_row) ||
+      (IsOneOf(op, {"c", "r", "u", "d", "t"}) && has_source && (has("after") || has("ts_ms")))) {
     return InputFormat::kDebezium;
   }
+  if (IsOneOf(Member(event, "__deleted")[0], {"true", "false"})) return InputFormat::kFlatDebezium;
   const bool aside = event.names.empty() || (has("ddl") && has("source")) || has("event_count") ||
                      (has("ts_ms") && event.names.size() == 1);
   return aside ? InputFormat::kDetect : InputFormat::kJson;
@@ -276,7 +378,7 @@ Result<InputFormat> Recognize(CellSpan record, Arena& arena) {
 
 }  // namespace
 
-InputFormat DetectChangeFeed(std::string_view sample, const JsonLayout& layout) {
+InputFormat DetectChangeFeed(std::string_view sample, const JsonLayout& layout, bool has_key) {
   Arena arena;
   for (size_t at = 0; at < sample.size();) {
     const size_t end = std::min(JsonRecordEnd(sample, at, layout), sample.size());
@@ -287,6 +389,7 @@ InputFormat DetectChangeFeed(std::string_view sample, const JsonLayout& layout) 
         SplitJsonRecords(arena.Adopt(std::string(text)), 1, false, layout);
     if (!record.ok() || record->cells.empty()) continue;
     const InputFormat found = Recognize(record->view(), arena).ValueOr(InputFormat::kDetect);
+    if (found == InputFormat::kFlatDebezium && !has_key) break;
     if (found != InputFormat::kDetect) return found;
   }
   return InputFormat::kJson;
@@ -294,6 +397,7 @@ InputFormat DetectChangeFeed(std::string_view sample, const JsonLayout& layout) 
 
 std::string_view NameOf(InputFormat feed) {
   if (feed == InputFormat::kDebezium) return "Debezium";
+  if (feed == InputFormat::kFlatDebezium) return "flattened Debezium";
   return feed == InputFormat::kCanal ? "Canal" : "Maxwell";
 }
 
@@ -303,12 +407,29 @@ Result<Grid> ParseChangeEvents(CellSpan events, InputFormat feed, const Settings
   ChangeList changes(feed, settings, arena);
   if (feed == InputFormat::kDebezium) {
     ARROW_RETURN_NOT_OK(ReadDebezium(events, std::move(members), arena, changes));
+  } else if (feed == InputFormat::kFlatDebezium) {
+    ARROW_RETURN_NOT_OK(ReadFlatDebezium(events, std::move(members), arena, changes));
   } else if (feed == InputFormat::kCanal) {
     ARROW_RETURN_NOT_OK(ReadCanal(events, members, arena, changes));
   } else {
     ARROW_RETURN_NOT_OK(ReadMaxwell(events, members, changes));
   }
   return changes.Finish();
+}
+
+void KeyChangeWatch::Note(std::string_view record, size_t start) {
+  if (!IsDebezium(format_)) return;
+  // A wrong guess only moves a cut, so the record need not be parsed.
+  const auto has = [&](std::string_view text) { return absl::StrContains(record, text); };
+  const bool is_flat = format_ == InputFormat::kFlatDebezium;
+  const bool deletes =
+      is_flat ? (has(R"("__deleted":"true")") || has(R"("__deleted": "true")")) && has("__lsn")
+              : (has(R"("op":"d")") || has(R"("op": "d")")) && has("postgresql");
+  if (deletes) {
+    open_delete_ = start;
+  } else if (open_delete_ && has(is_flat ? "__deleted" : R"("op")")) {
+    open_delete_.reset();
+  }
 }
 
 Status NoteSourceTable(std::string_view table, std::string& first) {

@@ -1,6 +1,7 @@
 // Change events from Debezium, Canal and Maxwell, as rows with kinds.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,16 +10,34 @@
 
 namespace tarn::ingest {
 
-/// The tool whose envelope the first records of a JSON text have, else kJson.
-InputFormat DetectChangeFeed(std::string_view sample, const JsonLayout& layout);
+/// The tool whose envelope the first records of a JSON text have, else kJson. Plain rows with
+/// `__deleted` are a feed only if they are for a table that `has_key`.
+InputFormat DetectChangeFeed(std::string_view sample, const JsonLayout& layout, bool has_key);
 
 /// Such as "Debezium".
 std::string_view NameOf(InputFormat feed);
 
-/// A row for each change. An update that changes the key is a delete and then the new row.
+/// A row for each change. An update is its old row, if it has one, and then the new row.
 /// Tombstones, heartbeats and events about schemas or transactions give no row.
 Result<Grid> ParseChangeEvents(CellSpan events, InputFormat feed, const Settings& settings,
                                Arena& arena);
+
+/// From PostgreSQL, Debezium sends a change of key as a delete, a tombstone and an insert, and the
+/// insert may need values of the deleted row. This tells where not to cut a text between them.
+class KeyChangeWatch {
+ public:
+  explicit KeyChangeWatch(InputFormat format) : format_(format) {}
+
+  /// Takes each record in turn, and where it starts.
+  void Note(std::string_view record, size_t start);
+
+  /// Where the last record starts, tombstones aside, if it is such a delete.
+  std::optional<size_t> open_delete() const { return open_delete_; }
+
+ private:
+  InputFormat format_;
+  std::optional<size_t> open_delete_;
+};
 
 /// Remembers the first table named, and refuses to mix another's rows with it.
 Status NoteSourceTable(std::string_view table, std::string& first);

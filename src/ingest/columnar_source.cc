@@ -331,7 +331,7 @@ Status CheckColumns(const arrow::Schema& schema) {
 Result<ArrayPtr> ConvertColumn(ArrayPtr values, const Target& target, const Settings& settings,
                                int64_t first_row) {
   ARROW_ASSIGN_OR_RAISE(values, ConvertArray(std::move(values), target, settings, first_row));
-  if (const std::optional<int64_t> row = FindForbiddenNull(*values, target, {})) {
+  if (const std::optional<int64_t> row = FindForbiddenNull(*values, target)) {
     return ForbiddenNull(Format("row {}", first_row + *row), target);
   }
   return values;

@@ -11,7 +11,9 @@
 #include <charconv>
 #include <cstring>
 
+#include "format/cast.h"
 #include "format/cast_text.h"
+#include "ingest/debezium_values.h"
 #include "ingest/json.h"
 #include "util/text.h"
 
@@ -34,14 +36,18 @@ bool ParsePlain(std::string_view text, T& value) {
 // Reads single values of one type. Each call gives nothing for a value that does not fit.
 class ValueParser {
  public:
-  ValueParser(const Type& type, const Notation& notation) : type_(type), notation_(notation) {}
+  ValueParser(const Type& type, const Notation& notation, Arena& arena)
+      : type_(type), notation_(notation), arena_(arena) {}
 
   // For a type that StoredRange covers.
   template <typename T>
   std::optional<T> Exact(const TextCell& cell, const StoredRange& range) {
     std::optional<Int128> value;
     const bool counts_days = notation_.dates_as_days && type_.id == TypeId::kDate;
-    if (!IsNumeric(type_) && !(counts_days && cell.kind == CellKind::kNumber)) {
+    if (const std::optional<Int128> decoded =
+            notation_.may_be_coded ? Decode(cell) : std::nullopt) {
+      value = decoded;
+    } else if (!IsNumeric(type_) && !(counts_days && cell.kind == CellKind::kNumber)) {
       value = ParseExact(type_, cell.text(), notation_.date_order);
     } else if (const std::optional<LocalNumber> number = Number(cell)) {
       value = number->Scaled(type_.scale).IfExact();
@@ -55,6 +61,9 @@ class ValueParser {
   template <typename T>
   std::optional<T> Real(const TextCell& cell) {
     if (T plain = 0; Mark(cell) != ',' && ParsePlain(cell.text(), plain)) return plain;
+    if (notation_.may_be_coded && cell.kind == CellKind::kObject) {
+      return ParseNearest(type_, DecodeVariableDecimal(cell, arena_).value_or(""));
+    }
     const std::optional<LocalNumber> number = Number(cell);
     if (const std::optional<T> value = number ? number->Nearest<T>() : std::nullopt) return value;
     if (!MayBeKeySpelling(cell) && !IsNonFinite(TrimSpaces(cell.text()))) return std::nullopt;
@@ -76,6 +85,11 @@ class ValueParser {
     if (date && (date->needs_order || date->short_year) && !date->Days(notation_.date_order)) {
       return "write every date in one order, and give it as --date-order dmy or mdy";
     }
+    const bool is_count = notation_.may_be_coded && cell.kind == CellKind::kNumber;
+    if (type_.id == TypeId::kTime &&
+        (is_count || ScanTime(text).value_or(TimeText()).fraction_digits > 3)) {
+      return TimeMisfitRemedy();
+    }
     if (IsTemporal(type_) && number) {
       return "if that is a spreadsheet's day number, format the cells as dates and save again";
     }
@@ -87,6 +101,23 @@ class ValueParser {
   }
 
  private:
+  // Nothing if the value is not in Debezium's coding for the type.
+  std::optional<Int128> Decode(const TextCell& cell) {
+    const std::string_view text = cell.text();
+    if (cell.kind == CellKind::kNumber && (IsTimestamp(type_) || type_.id == TypeId::kTime)) {
+      const std::optional<int64_t> count = ParseInt(text);
+      const int64_t per_unit = IsTimestamp(type_) ? 1 : UnitsPerMs(type_.precision);
+      if (!count || *count % per_unit != 0) return std::nullopt;
+      return *count / per_unit;
+    }
+    if (type_.id != TypeId::kDecimal) return std::nullopt;
+    const bool is_bytes = cell.kind == CellKind::kString && !IsNullMarker(text) &&
+                          !IsNonFinite(text) && (notation_.digits_are_coded || !ScanNumber(text));
+    const auto decoded =
+        is_bytes ? DecodeDecimal(text, type_.scale) : DecodeVariableDecimal(cell, arena_);
+    return decoded ? ParseExact(type_, *decoded) : std::nullopt;
+  }
+
   char Mark(const TextCell& cell) const {
     return cell.kind == CellKind::kNumber ? kPlainNumbers : notation_.decimal;
   }
@@ -104,6 +135,7 @@ class ValueParser {
 
   const Type& type_;
   const Notation& notation_;
+  Arena& arena_;
   std::string buffer_;
 };
 
@@ -117,7 +149,7 @@ class Converter {
         type_(type),
         notation_(notation),
         arena_(arena),
-        parser_(type, notation) {}
+        parser_(type, notation, arena) {}
 
   Result<DataPtr> Run() {
     ARROW_ASSIGN_OR_RAISE(validity_, arrow::AllocateBitmap(cells_.size()));

@@ -17,7 +17,11 @@ struct Notation {
   bool markers_are_null = true;     ///< NA and the like, unless the type is text.
   bool drop_leading_zeros = false;  ///< 007 is the number 7, rather than a misfit.
   bool dates_as_days = false;       ///< A JSON integer counts days since 1970.
-  bool are_keys = false;            ///< To look up: any spelling that a key may have will do.
+  /// Values may be coded as by Debezium, with no schema to say so: a time as a count of the unit
+  /// that its precision needs, and a decimal as its bytes.
+  bool may_be_coded = false;
+  bool digits_are_coded = false;  ///< So is a text such as "1234", which is base64 too.
+  bool are_keys = false;          ///< To look up: any spelling that a key may have will do.
   bool misfits_are_null = false;
   std::string_view place = "line";  ///< What the cells' `lines` count.
 };

@@ -1,14 +1,13 @@
 #include "ingest/feed_types.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
-#include <arrow/util/decimal.h>
 
 #include <algorithm>
 #include <array>
 
 #include "ingest/common_type.h"
+#include "ingest/debezium_values.h"
 #include "ingest/json.h"
 #include "text/print.h"
 #include "util/text.h"
@@ -184,19 +183,17 @@ Result<std::vector<Column>> ReadSchema(const TextCell& cell, int64_t line, Input
   ARROW_ASSIGN_OR_RAISE(const Object schema, Object::Of(cell, line, arena));
   if (feed == InputFormat::kDebezium) return DebeziumColumns(schema);
   std::vector<Column> columns;
+  if (feed == InputFormat::kFlatDebezium) {
+    ARROW_ASSIGN_OR_RAISE(const std::vector<Object> fields, schema.Children("fields"));
+    for (const Object& field : fields) {
+      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), DebeziumColumn(field));
+    }
+    return columns;
+  }
   for (const std::string& name : schema.names()) {
     columns.push_back({.field = {.name = name, .type = MySqlType(schema.Text(name))}});
   }
   return columns;
-}
-
-std::optional<std::string> DecodeDecimal(std::string_view base64, int64_t scale) {
-  std::string bytes;
-  if (scale < -76 || scale > 76 || !absl::Base64Unescape(base64, &bytes)) return std::nullopt;
-  const Result<arrow::Decimal256> value = arrow::Decimal256::FromBigEndian(
-      reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int32_t>(bytes.size()));
-  if (!value.ok()) return std::nullopt;
-  return value->ToString(static_cast<int32_t>(scale));
 }
 
 std::string DecodeTime(int64_t count, const Column& column) {
@@ -209,12 +206,8 @@ std::string DecodeTime(int64_t count, const Column& column) {
 }
 
 // Nothing if the value is not in the column's coding; it is then read as it is.
-Result<std::optional<std::string>> DecodeValue(const TextCell& cell, const Column& column,
-                                               int64_t line, Arena& arena) {
-  if (column.coding == Coding::kVariableDecimal) {
-    ARROW_ASSIGN_OR_RAISE(const Object parts, Object::Of(cell, line, arena));
-    return DecodeDecimal(parts.Text("value"), ParseInt(parts.Text("scale")).value_or(0));
-  }
+std::optional<std::string> DecodeValue(const TextCell& cell, const Column& column, Arena& arena) {
+  if (column.coding == Coding::kVariableDecimal) return DecodeVariableDecimal(cell, arena);
   if (column.coding == Coding::kDecimal) {
     return cell.kind == CellKind::kString ? DecodeDecimal(cell.text(), column.digits)
                                           : std::nullopt;
@@ -235,25 +228,8 @@ Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Gr
     for (size_t row = first; row < end; ++row) {
       TextCell& cell = grid.columns[i][row];
       if (cell.is_null()) continue;
-      ARROW_ASSIGN_OR_RAISE(const auto text, DecodeValue(cell, column, grid.lines[row], arena));
+      const std::optional<std::string> text = DecodeValue(cell, column, arena);
       if (text) cell = {arena.Copy(*text), CellKind::kString};
-    }
-  }
-  return Status::OK();
-}
-
-// PostgreSQL leaves large unchanged values out of an update, and Debezium sends this instead.
-Status RefusePlaceholders(const Grid& grid) {
-  constexpr std::string_view kPlaceholder = "__debezium_unavailable_value";
-  constexpr std::string_view kInBase64 = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
-  for (size_t i = 0; i < grid.columns.size(); ++i) {
-    for (size_t row = 0; row < grid.lines.size(); ++row) {
-      const std::string_view text = grid.columns[i][row].text();
-      if ((text != kPlaceholder && text != kInBase64) || IsRetraction(grid.kinds[row])) continue;
-      return Invalid(
-          "line {}, column {}: {} stands for a value that was not sent; set REPLICA IDENTITY FULL "
-          "on the source table",
-          grid.lines[row], Quote(grid.names[i]), Quote(kPlaceholder));
     }
   }
   return Status::OK();
@@ -269,7 +245,7 @@ Status ApplySchemas(std::span<const TextCell> schemas, InputFormat feed, Grid& g
                           ReadSchema(schemas[first], grid.lines[first], feed, arena));
     ARROW_RETURN_NOT_OK(ApplySchema(columns, first, end, grid, arena));
   }
-  return feed == InputFormat::kDebezium ? RefusePlaceholders(grid) : Status::OK();
+  return Status::OK();
 }
 
 }  // namespace tarn::ingest

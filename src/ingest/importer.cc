@@ -2,7 +2,6 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
-#include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 
 #include "format/cast.h"
 #include "ingest/change_feed.h"
+#include "ingest/change_writer.h"
 #include "ingest/common_type.h"
 #include "table/schema/members.h"
 #include "table/schema/options.h"
@@ -31,6 +31,11 @@ Status CheckOptions(const ImportOptions& options) {
   }
   if (std::ranges::count(std::array{options.sync, options.overwrite, options.patch}, true) > 1) {
     return Invalid("--sync, --overwrite and --patch exclude each other; give one of them");
+  }
+  if (options.on_reject && (options.sync || options.overwrite)) {
+    return Invalid(
+        "--rejects cannot be used with --sync or --overwrite, which would delete the stored rows "
+        "of those that it sets aside");
   }
   if (!options.where.empty() && !options.sync) {
     return Invalid("--where says which rows to sync, so it needs --sync");
@@ -74,16 +79,6 @@ std::vector<std::string> NewColumns(const Plan& plan) {
   return names;
 }
 
-Status WriteBatch(Writer& writer, BatchPtr batch, bool has_kinds) {
-  if (!has_kinds) return writer.Write(batch, {});
-  const int last = batch->num_columns() - 1;
-  const auto& column = static_cast<const arrow::Int8Array&>(*batch->column(last));
-  std::vector<RowKind> kinds;
-  for (int64_t row = 0; row < column.length(); ++row) kinds.push_back(RowKind{column.Value(row)});
-  ARROW_ASSIGN_OR_RAISE(batch, batch->RemoveColumn(last));
-  return writer.Write(batch, kinds);
-}
-
 }  // namespace
 
 Result<Importer> Importer::Open(Destination destination, const ImportOptions& options,
@@ -93,6 +88,7 @@ Result<Importer> Importer::Open(Destination destination, const ImportOptions& op
   Importer importer(std::move(destination), options);
   importer.settings_ = std::make_shared<Settings>(std::move(settings));
   importer.settings_->deletes_the_rest = options.sync;
+  importer.settings_->on_reject = options.on_reject;
   importer.definition_ = {.key = options.key, .partition_by = options.partition_by};
   ARROW_RETURN_NOT_OK(importer.OpenTable());
   if (options.sync && importer.definition_.key.empty()) {
@@ -114,6 +110,7 @@ Status Importer::OpenTable() {
     ARROW_RETURN_NOT_OK(CheckAgreement());
   }
   settings_->key = definition_.key;
+  settings_->partition_by = definition_.partition_by;
   settings_->expected = table_ ? definition_.schema->field_names() : definition_.key;
   return Status::OK();
 }
@@ -188,13 +185,13 @@ Result<CommitSummary> Importer::TryLoad(std::span<const SourcePtr> sources) {
   }
   ARROW_ASSIGN_OR_RAISE(const Plan plan,
                         MakePlan(sources, definition_, RulesFor(sources), *settings_));
-  if (plan.fields.empty()) return CommitSummary{};
-  for (size_t i = 0; ChangesTable(plan) && i < sources.size(); ++i) {
+  if (plan.fields.empty()) return ReportRejectsOf(sources);
+  for (size_t i = 0; ChangesTable(plan) && !options_->on_reject && i < sources.size(); ++i) {
     ARROW_RETURN_NOT_OK(CheckValuesFit(*sources[i], plan.targets[i], *settings_));
   }
   if (!options_->dry_run) ARROW_RETURN_NOT_OK(ChangeTable(plan));
   Result<CommitSummary> commit =
-      options_->dry_run ? DryRun(sources, plan) : Write(*table_, sources, plan);
+      options_->dry_run ? DryRun(sources, plan) : Write(table_, sources, plan);
   if (commit.ok()) {
     Record(plan, *commit);
     ExplainLackOfRows(sources, *commit);
@@ -215,7 +212,7 @@ Result<CommitSummary> Importer::DryRun(std::span<const SourcePtr> sources, Plan 
       std::filesystem::remove_all(path, ignored);
     };
     ARROW_ASSIGN_OR_RAISE(const auto table, Table::Create(path, Define(plan, *options_), local));
-    return Write(*table, sources, plan);
+    return Write(table, sources, plan);
   }
   std::vector<std::string> changed = NewColumns(plan);
   for (const size_t field : plan.widened) changed.push_back(plan.fields[field].name);
@@ -228,7 +225,7 @@ Result<CommitSummary> Importer::DryRun(std::span<const SourcePtr> sources, Plan 
     settings_->Notice(
         Format("the counts of this dry run ignore the values in {}", ListNames(changed)));
   }
-  return Write(*table_, sources, plan);
+  return Write(table_, sources, plan);
 }
 
 Status Importer::ChangeTable(const Plan& plan) {
@@ -265,30 +262,88 @@ void Importer::UndoChange(const Plan& plan) {
   }
 }
 
-Result<CommitSummary> Importer::Write(Table& table, std::span<const SourcePtr> sources,
-                                      const Plan& plan) const {
-  ARROW_ASSIGN_OR_RAISE(const auto writer, table.NewWriter({.sync = options_->sync,
-                                                            .dry_run = options_->dry_run,
-                                                            .where = options_->where,
-                                                            .overwrite = options_->overwrite,
-                                                            .patch = options_->patch}));
+// There is no table yet, and no good record to make one of.
+Result<CommitSummary> Importer::ReportRejectsOf(std::span<const SourcePtr> sources) const {
+  for (size_t i = 0; options_->on_reject && i < sources.size(); ++i) {
+    ARROW_RETURN_NOT_OK(ReadRows(*sources[i], {}, [](const BatchPtr&) { return Status::OK(); }));
+  }
+  return CommitSummary{};
+}
+
+// `visit` also gets the batches without rows.
+Status Importer::ReadRows(Source& source, const std::vector<Target>& targets,
+                          const std::function<Status(const BatchPtr&)>& visit) const {
+  settings_->reports_rejects = options_->on_reject != nullptr;
+  Result<BatchStream> rows = source.Read(targets);
+  settings_->reports_rejects = false;
+  ARROW_RETURN_NOT_OK(rows);
+  while (true) {
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, (*rows)());
+    ARROW_RETURN_NOT_OK(settings_->CheckRunning());
+    if (!batch) return Status::OK();
+    ARROW_RETURN_NOT_OK(At(source.name(), visit(batch)));
+  }
+}
+
+Result<CommitSummary> Importer::Write(const std::shared_ptr<Table>& table,
+                                      std::span<const SourcePtr> sources, const Plan& plan) const {
+  if (std::ranges::any_of(sources, &Source::is_change_feed)) {
+    return WriteChanges(table, sources, plan);
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto writer, table->NewWriter({.sync = options_->sync,
+                                                             .dry_run = options_->dry_run,
+                                                             .where = options_->where,
+                                                             .overwrite = options_->overwrite,
+                                                             .patch = options_->patch}));
   for (size_t i = 0; i < sources.size(); ++i) {
-    if (plan.targets[i].empty()) continue;
-    Source& source = *sources[i];
-    ARROW_ASSIGN_OR_RAISE(BatchStream rows, source.Read(plan.targets[i]));
-    ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) {
-      ARROW_RETURN_NOT_OK(settings_->CheckRunning());
-      return At(source.name(), WriteBatch(*writer, batch, source.is_change_feed()));
+    if (plan.targets[i].empty() && !options_->on_reject) continue;
+    ARROW_RETURN_NOT_OK(ReadRows(*sources[i], plan.targets[i], [&](const BatchPtr& batch) {
+      const bool is_empty = batch->num_rows() == 0 || batch->num_columns() == 0;
+      return is_empty ? Status::OK() : writer->Write(batch, {});
     }));
   }
   ARROW_RETURN_NOT_OK(settings_->CheckRunning());
   return writer->Commit();
 }
 
+Result<CommitSummary> Importer::WriteChanges(const std::shared_ptr<Table>& table,
+                                             std::span<const SourcePtr> sources,
+                                             const Plan& plan) const {
+  ChangeWriter writer(table, settings_->runtime);
+  int64_t changes = 0;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    Source& source = *sources[i];
+    if (plan.targets[i].empty() && !source.is_change_feed() && !options_->on_reject) continue;
+    ARROW_RETURN_NOT_OK(ReadRows(source, plan.targets[i], [&](BatchPtr batch) -> Status {
+      if (!source.is_change_feed()) {
+        ARROW_ASSIGN_OR_RAISE(batch, ChangeBatch::Make(*batch, {}, {}, {}));
+      } else if (ChangeBatch::FollowsTruncation(*batch)) {
+        settings_->Notice(source.name() + ": the source table was truncated, and so is this one");
+      }
+      changes += batch->num_rows() -
+                 std::ranges::count(ChangeBatch(*batch).kinds(), RowKind::kUpdateBefore);
+      return writer.Add(std::move(batch), source.name());
+    }));
+  }
+  CompletionRules rules;
+  if (options_->on_reject) {
+    rules.on_refusal = [&](const std::string& origin, int64_t line, const Status& reason) {
+      --changes;
+      return (*std::ranges::find(sources, origin, &Source::name))->Reject(line, reason);
+    };
+  }
+  ARROW_ASSIGN_OR_RAISE(CommitSummary commit, writer.Commit({.dry_run = options_->dry_run}, rules));
+  // Old rows that were written only to be taken back are not the user's rows.
+  const int64_t old_rows = std::max<int64_t>(commit.rows_in - changes, 0);
+  commit.rows_in -= old_rows;
+  commit.repeated_keys -= std::min(old_rows, commit.repeated_keys);
+  return commit;
+}
+
 // An export that failed after its header looks just like a source that has no rows left.
 void Importer::ExplainLackOfRows(std::span<const SourcePtr> sources,
                                  const CommitSummary& commit) const {
-  if (commit.rows_in > 0) return;
+  if (commit.rows_in > 0 || std::ranges::any_of(sources, &Source::is_change_feed)) return;
   const std::string lack = sources.size() == 1
                                ? Format("{} has only a header and no rows", sources[0]->name())
                                : "the files have only headers and no rows";

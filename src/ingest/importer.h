@@ -40,8 +40,13 @@ class Importer {
   Result<CommitSummary> DryRun(std::span<const SourcePtr> sources, Plan plan) const;
   Status ChangeTable(const Plan& plan);
   void UndoChange(const Plan& plan);
-  Result<CommitSummary> Write(Table& table, std::span<const SourcePtr> sources,
-                              const Plan& plan) const;
+  Result<CommitSummary> ReportRejectsOf(std::span<const SourcePtr> sources) const;
+  Status ReadRows(Source& source, const std::vector<Target>& targets,
+                  const std::function<Status(const BatchPtr&)>& visit) const;
+  Result<CommitSummary> Write(const std::shared_ptr<Table>& table,
+                              std::span<const SourcePtr> sources, const Plan& plan) const;
+  Result<CommitSummary> WriteChanges(const std::shared_ptr<Table>& table,
+                                     std::span<const SourcePtr> sources, const Plan& plan) const;
   void ExplainLackOfRows(std::span<const SourcePtr> sources, const CommitSummary& commit) const;
   void Record(const Plan& plan, const CommitSummary& commit);
 

@@ -109,6 +109,13 @@ Type NumberType(const Profile& profile, const NumberShape& shape, bool wants_exa
 
 Result<Type> InferNumber(const Profile& profile, const Context& context) {
   const NumberShape& point = profile.point;
+  // Whole numbers that went through a float column, as in pandas. No two spell one number.
+  constexpr uint16_t kOdd = kNotPointZero | kPlus | kLeadingZero | kGrouped | kExponent;
+  constexpr int32_t kMostExactDigits = 15;
+  if (context.is_key && !profile.json_numbers && !point.unreadable && (point.traits & kOdd) == 0 &&
+      point.whole_digits <= kMostExactDigits && context.settings->decimal != ',') {
+    return Type{TypeId::kBigInt};
+  }
   // Keys that differ as typed must stay different: 1.1 and 1.10, or 1e3 and 1000.
   if (context.is_key && !profile.json_numbers &&
       (point.unreadable || point.most_scale > 0 || point.Has(kGrouped) || point.Has(kExponent) ||

@@ -75,6 +75,8 @@ void Observe(const LocalNumber& number, NumberShape& shape) {
   note(kNegative, number.negative);
   note(kLeadingZero, number.has_leading_zero());
   note(kTrailingZero, number.fraction.ends_with('0'));
+  const bool is_negative_zero = number.negative && number.whole == "0";
+  note(kNotPointZero, number.fraction != "0" || number.whole.empty() || is_negative_zero);
   note(kGrouped, number.grouped);
   note(kExponent, has_exponent);
   note(kLikeACode, has_exponent && number.exponent >= 0 && whole_digits > 1);
@@ -108,6 +110,7 @@ class Profiler {
     }
     for (NumberShape* shape : {&profile_.point, &profile_.comma}) {
       shape->whole_digits = std::max<int32_t>(shape->whole_digits, integer_digits);
+      if (integer_digits > 0) shape->traits |= NumberShape::kNotPointZero;
     }
   }
 

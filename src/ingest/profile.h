@@ -56,7 +56,8 @@ struct NumberShape {
     kExponent = 32,
     kBeyondBigInt = 64,
     kBeyondDouble = 128,
-    kLikeACode = 256,  ///< As 12E3 is: programs print one digit before an exponent.
+    kLikeACode = 256,     ///< As 12E3 is: programs print one digit before an exponent.
+    kNotPointZero = 512,  ///< Anything but a whole number with `.0` after it.
   };
 
   void Merge(const NumberShape& later);

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "ingest/change_feed.h"
 #include "ingest/text_source.h"
 
 namespace tarn::ingest {
@@ -11,6 +12,8 @@ namespace {
 
 // A piece this large is committed whether or not it is due.
 constexpr size_t kMostPieceBytes = size_t{64} << 20;
+// How long a commit waits after a delete that may be the first half of a change of key.
+constexpr int64_t kKeyChangeWaitMs = 250;
 constexpr size_t kReadBytes = 256 << 10;
 
 Status NotAFeed() {
@@ -65,6 +68,7 @@ class RunningFeed {
     if (!options_.read.encoding.empty()) format_->encoding = options_.read.encoding;
     end_ = format_->first_byte;
     records_ = 0;
+    watch_ = KeyChangeWatch(format_->kind);
     settled_ = lines.size() > kReadBytes;
     return Status::OK();
   }
@@ -74,18 +78,36 @@ class RunningFeed {
     while (end_ < buffer_.size()) {
       const size_t next = format_->RecordEnd(buffer_, end_);
       if (next == std::string_view::npos && !ended) break;
-      end_ = std::min(next, buffer_.size());
+      const size_t size = std::min(next, buffer_.size()) - end_;
+      KeyChangeWatch after = watch_;
+      after.Note(std::string_view(buffer_).substr(end_, size), end_);
+      if (after.open_delete() == end_) {
+        if (IsFull()) ARROW_RETURN_NOT_OK(Commit());
+        deleted_ms_ = settings_.runtime.clock->NowMs();
+      }
+      watch_ = after;
+      end_ += size;
+      ++records_;
       if (!since_ms_) since_ms_ = settings_.runtime.clock->NowMs();
-      if (++records_ == every_.rows || end_ >= kMostPieceBytes) ARROW_RETURN_NOT_OK(Commit());
+      if (IsFull() && !watch_.open_delete()) ARROW_RETURN_NOT_OK(Commit());
     }
     if (buffer_.size() - end_ > kMaxRecordBytes) {
       const std::string_view whole = std::string_view(buffer_).substr(0, end_);
       return At(name_, RecordTooLong(lines_done_ + CountOf(format_->line_end, whole) + 1));
     }
-    const bool due = records_ > 0 && every_.time &&
-                     settings_.runtime.clock->NowMs() - *since_ms_ >= every_.time->count();
+    const int64_t now_ms = settings_.runtime.clock->NowMs();
+    const bool is_late = records_ > 0 && every_.time && now_ms - *since_ms_ >= every_.time->count();
+    // A stream of deletes puts a commit off only until the next of them.
+    const bool awaits_insert = watch_.open_delete() && now_ms - deleted_ms_ < kKeyChangeWaitMs;
+    is_overdue_ = is_late && awaits_insert;
+    const bool due = (is_late || IsFull()) && !awaits_insert;
     // A header alone still makes its table.
     return due || (ended && !settled_ && end_ > 0) ? Commit() : Status::OK();
+  }
+
+  bool IsFull() const {
+    return records_ > 0 &&
+           (records_ >= every_.rows.value_or(INT64_MAX) || end_ >= kMostPieceBytes || is_overdue_);
   }
 
   Status Commit() {
@@ -99,6 +121,8 @@ class RunningFeed {
     buffer_.erase(0, std::exchange(end_, 0));
     records_ = 0;
     since_ms_.reset();
+    is_overdue_ = false;
+    watch_ = KeyChangeWatch(format_->kind);
     lines_done_ += lines;
     format_->first_byte = 0;
     format_->first_line = lines_done_ + 1;
@@ -120,6 +144,9 @@ class RunningFeed {
   int64_t records_ = 0;
   std::optional<int64_t> since_ms_;
   int64_t lines_done_ = 0;
+  KeyChangeWatch watch_{InputFormat::kDetect};
+  int64_t deleted_ms_ = 0;   // When the delete that it watches came.
+  bool is_overdue_ = false;  // A commit waits for that delete's insert.
 };
 
 // Every piece would repeat the first one's notices.

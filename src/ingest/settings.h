@@ -22,12 +22,17 @@ enum class InputFormat : uint8_t {
   kParquet,
   kArrow,
   kDebezium,
+  kFlatDebezium,  ///< Plain rows with `__deleted`. It is only ever detected.
   kCanal,
   kMaxwell
 };
 enum class Compression : uint8_t { kDetect, kNone, kGzip, kZstd };
 
 constexpr bool IsChangeFeed(InputFormat format) { return format >= InputFormat::kDebezium; }
+
+constexpr bool IsDebezium(InputFormat format) {
+  return format == InputFormat::kDebezium || format == InputFormat::kFlatDebezium;
+}
 
 /// A character that is 0 is to be detected.
 struct Settings {
@@ -54,10 +59,15 @@ struct Settings {
   std::vector<Field> declared;
 
   // Set by whoever knows what the file is read for.
-  std::vector<std::string> key;       ///< No text in these columns is null.
-  std::vector<std::string> expected;  ///< Names by which a header can be recognised.
-  bool deletes_the_rest = false;      ///< Then an empty file is never taken for one without rows.
+  std::vector<std::string> key;           ///< No text in these columns is null.
+  std::vector<std::string> expected;      ///< Names by which a header can be recognised.
+  std::vector<std::string> partition_by;  ///< An old row may lack these parts of the key.
+  bool deletes_the_rest = false;  ///< Then an empty file is never taken for one without rows.
   std::stop_token stop;
+  /// ImportOptions::on_reject. While it is set, a text's bad records are passed over when it is
+  /// opened, and when it is read with `reports_rejects`.
+  std::function<Status(const RejectedRow&)> on_reject;
+  bool reports_rejects = false;
 };
 
 /// Whether two column names differ only in letter case and surrounding spaces.

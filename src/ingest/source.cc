@@ -9,15 +9,23 @@
 namespace tarn::ingest {
 namespace {
 
+Status CannotReject() {
+  return Invalid("--rejects takes CSV, JSON Lines or change events; leave it out");
+}
+
 Result<SourcePtr> OpenInput(const Input& input, const SettingsPtr& settings) {
   InputFormat format = settings->format;
   if (format == InputFormat::kDetect) {
     ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(kSignatureBytes));
     ARROW_ASSIGN_OR_RAISE(format, DetectBinaryFormat(start));
   }
+  if (settings->on_reject && (format == InputFormat::kParquet || format == InputFormat::kArrow)) {
+    return CannotReject();
+  }
   if (format == InputFormat::kParquet) return OpenParquet(input, settings);
   if (format == InputFormat::kArrow) return OpenArrow(input, settings);
   ARROW_ASSIGN_OR_RAISE(TextFormat text, DetectTextFormat(input, *settings));
+  if (settings->on_reject && text.json.framing == JsonFraming::kArray) return CannotReject();
   return OpenText(input, std::move(text), settings);
 }
 
@@ -57,13 +65,13 @@ SchemaPtr SchemaOf(std::span<const Target> targets) {
 }
 
 std::optional<int64_t> FindForbiddenNull(const arrow::Array& values, const Target& target,
-                                         std::span<const RowKind> kinds) {
+                                         const std::function<bool(int64_t row)>& is_excused) {
   const bool is_key = target.use == Target::Use::kKey;
   const bool required =
       is_key || (target.use == Target::Use::kValue && !target.field.type.nullable);
   if (!required || values.null_count() == 0) return std::nullopt;
   for (int64_t row = 0; row < values.length(); ++row) {
-    if (values.IsNull(row) && (is_key || kinds.empty() || !IsRetraction(kinds[row]))) return row;
+    if (values.IsNull(row) && !(is_excused && is_excused(row))) return row;
   }
   return std::nullopt;
 }

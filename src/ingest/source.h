@@ -51,9 +51,12 @@ class Source : public std::enable_shared_from_this<Source> {
   /// Whether the target is known, without reading it, to have no bad value.
   virtual bool SurelyFits(const Target& target) const = 0;
 
-  /// The rows from the start, with a column for each target. A change feed's have one more: each
-  /// row's RowKind. The stream keeps the source alive.
+  /// The rows from the start, with a column for each target. A change feed's are ChangeBatches,
+  /// and an empty one may mark a truncation. The stream keeps the source alive.
   virtual Result<BatchStream> Read(std::vector<Target> targets) = 0;
+
+  /// Gives the record on this line to Settings::on_reject. It is quick if the lines rise.
+  virtual Status Reject(int64_t /*line*/, const Status& reason) { return reason; }
 };
 
 using SourcePtr = std::shared_ptr<Source>;
@@ -71,9 +74,9 @@ Result<InputFormat> DetectBinaryFormat(std::string_view start);
 
 SchemaPtr SchemaOf(std::span<const Target> targets);
 
-/// The first row of `values` that is null though the target forbids it. Retractions need only keys.
+/// The first row of `values` that is null though the target forbids it, and is not excused.
 std::optional<int64_t> FindForbiddenNull(const arrow::Array& values, const Target& target,
-                                         std::span<const RowKind> kinds);
+                                         const std::function<bool(int64_t row)>& is_excused = {});
 
 /// `place` is such as "line 3".
 Status ForbiddenNull(std::string_view place, const Target& target);

@@ -52,7 +52,8 @@ Status DetectJson(std::string_view sample, const Settings& settings, TextFormat&
   format.first_line = 1 + CountOf(format.line_end, sample.substr(0, format.first_byte));
   format.kind = settings.format;
   if (format.kind != InputFormat::kDetect) return Status::OK();
-  format.kind = DetectChangeFeed(sample.substr(format.first_byte), format.json);
+  format.kind =
+      DetectChangeFeed(sample.substr(format.first_byte), format.json, !settings.key.empty());
   if (IsChangeFeed(format.kind)) {
     format.facts.push_back(Format("{} change events", NameOf(format.kind)));
   }
@@ -154,14 +155,16 @@ Result<Block> BlockReader::Next() {
     if (text.size() >= kMaxRecordBytes) return RecordTooLong(line_);
     ARROW_RETURN_NOT_OK(Fill(std::min(wanted, kMaxRecordBytes)));
     text = std::string_view(buffer_).substr(start_);
-    for (size_t records = 0; records < most_records && end < kBlockBytes; ++records) {
+    KeyChangeWatch watch(format_->kind);
+    bool has_more = true;
+    for (size_t records = 0; has_more && records < most_records && end < kBlockBytes; ++records) {
       const size_t next = format_->RecordEnd(text, end);
-      if (next == std::string_view::npos) {
-        done_ = drained_;
-        break;
-      }
-      end = next;
+      has_more = next != std::string_view::npos;
+      if (has_more) watch.Note(text.substr(end, next - end), end);
+      if (has_more) end = next;
     }
+    done_ = !has_more && drained_;
+    if (watch.open_delete() > 0 || !has_more) end = watch.open_delete().value_or(end);
   }
   if (done_) end = text.size();
   Block block{.first_line = line_};

@@ -1,7 +1,6 @@
 #include "ingest/text_source.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "ingest/change_feed.h"
 #include "ingest/common_type.h"
 #include "ingest/infer.h"
+#include "ingest/rejects.h"
 #include "util/parallel.h"
 #include "util/text.h"
 
@@ -68,6 +68,13 @@ class BlockPipeline {
   std::deque<Job> jobs_;  // Last, so that they end before what they use.
 };
 
+// What some work made of a block: one part, or those around its bad records.
+template <typename T>
+struct BlockParts {
+  std::vector<T> parts;
+  std::vector<RejectedRow> rejected;
+};
+
 struct ParsedBlock {
   Grid grid;
   int64_t blank_rows = 0;
@@ -95,10 +102,17 @@ void ApplyOptions(const Settings& settings, Grid& grid) {
         const std::string_view text = TrimSpaces(cell.text());
         cell = {text, text.empty() ? CellKind::kNull : CellKind::kBare};
       }
-      if (!is_key && std::ranges::find(options.nulls, cell.text()) != options.nulls.end())
-        cell = {};
+      if (!is_key && !cell.is_null() && std::ranges::count(options.nulls, cell.text()) > 0) {
+        cell = {"", CellKind::kNull};
+      }
     }
   }
+}
+
+Gap GapOfCell(const TextCell& cell, Gap absence) {
+  if (cell.kind == CellKind::kWithheld) return Gap::kWithheld;
+  if (absence != Gap::kDoubtful) return cell.kind == CellKind::kAbsent ? absence : Gap::kNone;
+  return cell.kind == CellKind::kAbsent ? Gap::kOmitted : Gap::kDoubtful;
 }
 
 bool EndsWithTotal(const Grid& grid) {
@@ -119,16 +133,21 @@ class TextSource final : public Source {
 
   Status Inspect(FeedProfiles* earlier) {
     ARROW_ASSIGN_OR_RAISE(BlockReader reader, BlockReader::Open(input_, format_));
-    BlockPipeline<TextSummary> summaries(
-        std::move(reader), *settings_->runtime.executor,
-        [this](Block block, bool last) { return SummarizeBlock(std::move(block), last); });
+    BlockPipeline<BlockParts<TextSummary>> summaries(
+        std::move(reader), *settings_->runtime.executor, [this](Block block, bool last) {
+          return WorkOn<TextSummary>(
+              std::move(block), settings_->on_reject != nullptr,
+              [&](Block part) { return SummarizeBlock(std::move(part), last); });
+        });
     while (true) {
-      ARROW_ASSIGN_OR_RAISE(std::optional<TextSummary> summary, summaries.Next());
+      ARROW_ASSIGN_OR_RAISE(auto summary, summaries.Next());
       if (!summary) break;
       ARROW_RETURN_NOT_OK(settings_->CheckRunning());
-      ARROW_RETURN_NOT_OK(Merge(std::move(*summary)));
+      for (TextSummary& part : summary->parts) ARROW_RETURN_NOT_OK(Merge(std::move(part)));
       ReportProgress(/*inspecting=*/true, summaries.stream().stored_bytes_read(), summary_.rows);
     }
+    for (const Profile& profile : summary_.profiles)
+      first_texts_.push_back(profile[ValueKind::kText]);
     if (earlier != nullptr) MergeWithEarlier(*earlier);
     context_ = {.settings = settings_.get(),
                 .separator = format_.is_csv() ? format_.csv.dialect.separator : '\0',
@@ -178,28 +197,38 @@ class TextSource final : public Source {
       ARROW_ASSIGN_OR_RAISE(notations.emplace_back(), At(Place(target.column), NotationOf(target)));
     }
     ReportNotations(targets, notations);
-    SchemaPtr schema = SchemaOf(targets);
-    if (is_change_feed()) {
-      ARROW_ASSIGN_OR_RAISE(
-          schema, schema->AddField(schema->num_fields(), arrow::field("", arrow::int8())));
-    }
     ARROW_ASSIGN_OR_RAISE(BlockReader reader, At(name(), BlockReader::Open(input_, format_)));
-    auto batches = std::make_unique<BlockPipeline<BatchPtr>>(
+    const bool rejects = settings_->reports_rejects;
+    auto blocks = std::make_unique<BlockPipeline<BlockParts<BatchPtr>>>(
         std::move(reader), *settings_->runtime.executor,
-        [this, self = shared_from_this(), targets = std::move(targets),
-         notations = std::move(notations), schema](Block block, bool last) {
-          return ConvertBlock(std::move(block), last, targets, notations, schema);
+        [this, self = shared_from_this(), schema = SchemaOf(targets), targets,
+         notations = std::move(notations), rejects](Block block, bool last) {
+          return WorkOn<BatchPtr>(std::move(block), rejects, [&](Block part) {
+            return ConvertBlock(std::move(part), last, targets, notations, schema);
+          });
         });
-    return [this, batches = std::move(batches), rows = int64_t{0}]() mutable -> Result<BatchPtr> {
-      ARROW_ASSIGN_OR_RAISE(const std::optional<BatchPtr> batch, At(name(), batches->Next()));
-      if (!batch && rows != summary_.rows) {
-        return Invalid("{}: it changed while it was read; try again when it is complete", name());
+    return [this, blocks = std::move(blocks), ready = std::deque<BatchPtr>(), rejects,
+            rows = int64_t{0}]() mutable -> Result<BatchPtr> {
+      while (ready.empty()) {
+        ARROW_ASSIGN_OR_RAISE(auto block, At(name(), blocks->Next()));
+        if (!block && rows != summary_.rows && !rejects) {
+          return Invalid("{}: it changed while it was read; try again when it is complete", name());
+        }
+        if (!block) return nullptr;
+        for (RejectedRow& row : block->rejected)
+          ARROW_RETURN_NOT_OK(rejects_.Report(std::move(row)));
+        ready.assign(block->parts.begin(), block->parts.end());
       }
-      if (!batch) return nullptr;
-      rows += (*batch)->num_rows();
-      ReportProgress(/*inspecting=*/false, batches->stream().stored_bytes_read(), rows);
-      return *batch;
+      const BatchPtr batch = std::move(ready.front());
+      ready.pop_front();
+      rows += batch->num_rows();
+      ReportProgress(/*inspecting=*/false, blocks->stream().stored_bytes_read(), rows);
+      return batch;
     };
+  }
+
+  Status Reject(int64_t line, const Status& reason) override {
+    return rejects_.Report(line, reason);
   }
 
  private:
@@ -218,6 +247,8 @@ class TextSource final : public Source {
       piece.json_numbers = all.json_numbers |= piece.json_numbers;
       all.dates.Merge(piece.dates);
       piece.dates = all.dates;
+      all.kinds.back().Merge(first_texts_[i]);
+      first_texts_[i] = all.kinds.back();
     }
   }
 
@@ -246,11 +277,37 @@ class TextSource final : public Source {
                                          ContextOf(target.column)));
     notation.drop_leading_zeros =
         is_change_feed() || settings_->DeclaredType(target.field.name) != nullptr;
-    notation.dates_as_days = format_.kind == InputFormat::kDebezium;
+    notation.dates_as_days = IsDebezium(format_.kind);
+    notation.may_be_coded =
+        IsDebezium(format_.kind) && !declared_.contains(summary_.names[target.column]);
+    const Occurrences& texts = first_texts_[target.column];
+    notation.digits_are_coded = texts && !ScanNumber(texts.text);
     return target.use == Target::Use::kProbe ? ForProbing(notation) : notation;
   }
 
-  // The next three run on any thread.
+  // The next five run on any thread.
+
+  template <typename T, typename Work>
+  Result<BlockParts<T>> WorkOn(Block block, bool rejects, const Work& work) const {
+    BlockParts<T> done;
+    const auto add = [&](Block part) -> Status {
+      ARROW_ASSIGN_OR_RAISE(T result, work(std::move(part)));
+      done.parts.push_back(std::move(result));
+      return Status::OK();
+    };
+    ARROW_RETURN_NOT_OK(rejects ? WorkAroundBadRecords(block, format_, add).Value(&done.rejected)
+                                : add(std::move(block)));
+    return done;
+  }
+
+  // Whether a change may have no value here, though the column needs one.
+  bool IsExcused(const Grid& grid, const Target& target, const TextCell& cell, int64_t row) const {
+    if (grid.kinds.empty()) return false;
+    if (target.use == Target::Use::kKey) {
+      return IsRetraction(grid.kinds[row]) && FindName(settings_->partition_by, target.field.name);
+    }
+    return IsRetraction(grid.kinds[row]) || GapOfCell(cell, grid.absences[row]) != Gap::kNone;
+  }
 
   Result<ParsedBlock> Parse(Block block, bool last, Arena& arena) const {
     ParsedBlock parsed;
@@ -305,7 +362,11 @@ class TextSource final : public Source {
     std::vector<std::vector<TextCell>> columns(summary_.names.size());
     for (size_t i = 0; i < grid.names.size(); ++i) {
       const auto position = positions_.find(grid.names[i]);
-      if (position == positions_.end()) return Invalid("it changed while it was read; try again");
+      if (position == positions_.end()) {
+        // The first pass has passed over the records that it could not profile.
+        ARROW_RETURN_NOT_OK(Profile::Of(grid.column(i), arena));
+        return Invalid("it changed while it was read; try again");
+      }
       columns[position->second] = std::move(grid.columns[i]);
     }
     arrow::ArrayVector arrays;
@@ -314,18 +375,26 @@ class TextSource final : public Source {
       cells.resize(rows);
       ARROW_ASSIGN_OR_RAISE(ArrayPtr array,
                             Convert({cells, grid.lines}, targets[i].field, notations[i], arena));
-      if (const std::optional<int64_t> row = FindForbiddenNull(*array, targets[i], grid.kinds)) {
+      const auto is_excused = [&](int64_t row) {
+        return IsExcused(grid, targets[i], cells[row], row);
+      };
+      if (const std::optional<int64_t> row = FindForbiddenNull(*array, targets[i], is_excused)) {
         return ForbiddenNull(Format("line {}", grid.lines[*row]), targets[i]);
       }
       arrays.push_back(std::move(array));
     }
-    if (is_change_feed()) {
-      std::vector<int8_t> kinds;
-      for (const RowKind kind : grid.kinds) kinds.push_back(static_cast<int8_t>(kind));
-      arrays.push_back(
-          std::make_shared<arrow::Int8Array>(rows, arrow::Buffer::FromVector(std::move(kinds))));
+    BatchPtr batch = arrow::RecordBatch::Make(schema, rows, std::move(arrays));
+    if (!is_change_feed()) return batch;
+    std::vector<Gap> gaps;
+    for (size_t row = 0; row < rows; ++row) {
+      for (const Target& target : targets) {
+        gaps.push_back(GapOfCell(columns[target.column][row], grid.absences[row]));
+      }
+      gaps.push_back(GapOfCell({}, grid.absences[row]));
     }
-    return arrow::RecordBatch::Make(schema, rows, std::move(arrays));
+    ARROW_ASSIGN_OR_RAISE(batch, ChangeBatch::Make(*batch, std::move(grid.kinds), std::move(gaps),
+                                                   std::move(grid.lines)));
+    return grid.truncated ? ChangeBatch::AfterTruncation(*batch) : batch;
   }
 
   static int64_t DropNulls(CellList& records) {
@@ -414,8 +483,10 @@ class TextSource final : public Source {
   absl::flat_hash_map<std::string, size_t> positions_;
   absl::flat_hash_map<std::string, Type> declared_;
   Context context_;
+  std::vector<Occurrences> first_texts_;  // By column, with those of a feed's earlier pieces.
 
   std::vector<bool> reported_;
+  RejectReporter rejects_{input_, format_, *settings_};
 };
 
 }  // namespace

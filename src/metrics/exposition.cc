@@ -214,6 +214,7 @@ Status CheckExpositionOptions(const ImportOptions& options) {
       {"--where", !options.where.empty()},
       {"--overwrite", options.overwrite},
       {"--patch", options.patch},
+      {"--rejects", options.on_reject != nullptr},
       {"--commit-every", options.commit_every.has_value()}};
   for (const auto& [flag, given] : flags) {
     if (given) return Invalid("{} cannot be used with --format prometheus", flag);

@@ -74,13 +74,13 @@ TEST_F(FeedTest, DebeziumsLogicalTypesBecomeTheirValues) {
 TEST_F(FeedTest, WhatCannotBeAppliedIsRefused) {
   const std::string start = R"({"op":"c","after":{"id":1},"source":{"table":"a"}})"
                             "\n";
-  EXPECT_ERROR(ImportText(start + R"({"op":"t"})"), kInvalid,
-               "line 2: the source table was truncated");
+  EXPECT_ERROR(ImportText(R"({"op":"c","after":"{}","source":{"connector":"mongodb"}})"), kInvalid,
+               "MongoDB");
   EXPECT_ERROR(ImportText(start + R"({"op":"d","before":null})"), kInvalid, "no row in 'before'");
   EXPECT_ERROR(ImportText(start + R"({"id":2})"), kInvalid, "is not a Debezium event");
   EXPECT_ERROR(
-      ImportText(start + R"({"op":"u","after":{"id":1,"v":"__debezium_unavailable_value"}})"),
-      kInvalid, "REPLICA IDENTITY FULL");
+      ImportText(start + R"({"op":"u","after":{"id":2,"v":"__debezium_unavailable_value"}})"),
+      kInvalid, "line 2: the change does not bring column 'v'");
   const std::string two = start + R"({"op":"c","after":{"id":2},"source":{"table":"b"}})";
   EXPECT_ERROR(ImportText(two), kInvalid, "--source-table");
   options.key = {};
@@ -152,7 +152,7 @@ TEST_F(FeedTest, ARunningImportReadsAsTheWholeFileWould) {
   EXPECT_THAT(TableRows(), ElementsAre("1|19.900", "2|19.999"));
 }
 
-TEST_F(FeedTest, ABadRowLosesOnlyItsPiece) {
+TEST_F(FeedTest, ABadRowEndsTheImportAndEarlierPiecesStay) {
   options.commit_every = {.rows = 2};
   EXPECT_ERROR(ImportText("Title\n\nid;v\n1;\"a\nb\"\n2;c\n3;d\n;e\n"), kInvalid,
                "line 8, column 'id'");
