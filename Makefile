@@ -51,6 +51,10 @@ test-races: env ## Run the concurrency tests under ThreadSanitizer
 test-writers: tarn python ## Pause and kill 16 writers for DURATION seconds on disk, then on MinIO
 	TARN_WRITERS_SECONDS=$(or $(DURATION),600) $(BIN)/python -m pytest -v -s tests/python/test_writers.py
 
+.PHONY: test-mirror
+test-mirror: tarn ## Kill a mirror KILLS times, by default 200, and restart its PostgreSQL
+	TARN_MIRROR_KILLS=$(or $(KILLS),200) $(BIN)/python -m pytest tests/mirror/test_kills.py
+
 .PHONY: test-catalog
 test-catalog: tarn python ## Make COMMITS commits, by default 10000, by three engines through the REST catalog
 	TARN_CATALOG_COMMITS=$(or $(COMMITS),10000) $(BIN)/python -m pytest -s tests/interop/flink/test_catalog.py -k three_engines

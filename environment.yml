@@ -35,6 +35,7 @@ dependencies:
   - cpp-httplib
   - croaring
   - fmt
+  - libpq
   - nlohmann_json
   - simdjson
   - spdlog>=1.17
@@ -46,6 +47,7 @@ dependencies:
   - gtest
   - minio-server
   - mypy
+  - postgresql
   - prometheus
   - pytest
   - redis-py

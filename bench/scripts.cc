@@ -73,6 +73,8 @@ const Benchmark kPython("python", "the Python package beside C++ and sqlite3",
                         [](const Context& context) { return RunScript("python", context); });
 const Benchmark kServer("server", "`tarn serve` beside Redis and Prometheus",
                         [](const Context& context) { return RunScript("server", context); });
+const Benchmark kMirror("mirror", "`tarn mirror` beside PostgreSQL's COPY and pgbench",
+                        [](const Context& context) { return RunScript("mirror", context); });
 const Benchmark kSpark("spark", "a lookup join beside Spark's own join",
                        [](const Context& context) { return RunScript("spark", context); });
 

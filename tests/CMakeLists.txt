@@ -46,7 +46,7 @@ endforeach()
 
 # The fuzz targets run briefly as a test and, where the build is instrumented, under libFuzzer.
 add_library(tarn_fuzz_targets STATIC fuzz/targets.cc ${PROJECT_SOURCE_DIR}/src/server/resp.cc)
-target_link_libraries(tarn_fuzz_targets PUBLIC tarn_test_support tarn_metrics)
+target_link_libraries(tarn_fuzz_targets PUBLIC tarn_test_support tarn_mirror tarn_metrics)
 add_executable(fuzz-test fuzz/targets_test.cc)
 target_link_libraries(fuzz-test PRIVATE tarn_fuzz_targets GTest::gtest_main)
 add_test(NAME fuzz COMMAND fuzz-test --gtest_brief=1)

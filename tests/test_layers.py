@@ -20,7 +20,7 @@ LAYERS = [
     ["logical"],
     ["catalog"],
     ["ingest"],
-    ["metrics"],
+    ["metrics", "mirror"],
     ["cli", "server", "python"],
 ]
 HEIGHT = {folder: height for height, row in enumerate(LAYERS) for folder in row}

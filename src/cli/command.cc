@@ -109,7 +109,11 @@ Status Invocation::CheckOperands() const {
   }
   const bool any_number = command_->operands.find("...") != std::string_view::npos;
   if (operands_.size() > wanted.size() && !any_number) {
-    return Invalid("{} is one argument too many; {}", Quote(operands_[wanted.size()]), usage);
+    const std::string& extra = operands_[wanted.size()];
+    const bool may_have_password =
+        extra.starts_with("postgresql:") || extra.starts_with("postgres:");
+    return Invalid("{} is one argument too many; {}",
+                   may_have_password ? "the address" : Quote(extra), usage);
   }
   // Most likely a shell variable that was not set. It must not come to mean the current folder.
   if (!operands_.empty() && operands_[0].empty()) return Invalid("{} is empty", wanted[0]);

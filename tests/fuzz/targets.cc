@@ -10,6 +10,7 @@
 #include "format/bytes.h"
 #include "format/index_file.h"
 #include "format/manifest.h"
+#include "mirror/values.h"
 #include "server/resp.h"
 #include "support/memory_storage.h"
 #include "support/testing.h"
@@ -221,6 +222,44 @@ bool Resp(std::string_view input) {
   return true;
 }
 
+// A replication message, and then each of its values as every type.
+bool Pgoutput(std::string_view input) {
+  mirror::Message message;
+  if (!mirror::ParseMessage(input, message).ok()) return false;
+  for (const mirror::Datum& datum : message.new_row) {
+    for (const mirror::Oid base : {16, 17, 21, 25, 701, 1082, 1083, 1184, 1700}) {
+      for (const int depth : {0, 1}) {
+        const int32_t modifier = base == 1700 ? (6 << 16) + 2 + 4 : 3;
+        auto column = Must(mirror::ColumnBuilder::Make(mirror::TypeFor(base, modifier, depth)));
+        if (!column.Append(datum.text).ok()) continue;
+        const ArrayPtr values = Must(column.Finish());
+        TARN_CHECK(values->length() == 1 && values->Validate().ok());
+      }
+    }
+  }
+  return true;
+}
+
+Seeds PgoutputSeeds() {
+  using std::string_literals::operator""s;
+  const std::string data = 'w' + std::string(24, '\1');
+  std::string row = "\0\7nu"s;
+  for (const std::string_view text :
+       {"-1.50", "\\x00ff", "2024-05-14 10:00:00.5+00", "10:00:00", R"({1,NULL,"a\"b"})"}) {
+    row += 't';
+    AppendBig(static_cast<uint32_t>(text.size()), row);
+    row += text;
+  }
+  return {'k' + std::string(17, '\1'),
+          data + 'B' + std::string(20, '\1'),
+          data + 'C' + std::string(25, '\1'),
+          data + "R\0\0\0\7public\0t\0d\0\1\1id\0\0\0\0\27\377\377\377\377"s,
+          data + "I\0\0\0\7N"s + row,
+          data + "U\0\0\0\7K"s + row + 'N' + row,
+          data + "D\0\0\0\7O"s + row,
+          data + "T\0\0\0\1\0\0\0\0\7"s};
+}
+
 constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"avro", Avro, AvroSeeds},
     {"binary_row", BinaryRows, BinaryRowSeeds},
@@ -229,6 +268,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"filter", Filters, FilterSeeds},
     {"text_file", TextFiles, TextSeeds},
     {"prometheus_text", PrometheusText, PrometheusSeeds},
+    {"pgoutput", Pgoutput, PgoutputSeeds},
     {"resp", Resp, [] { return Seeds{"*2\r\n$3\r\nGET\r\n$3\r\nt:1\r\n", "MGET t:1  t:2\r\n"}; }},
 });
 

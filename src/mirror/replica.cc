@@ -1,0 +1,268 @@
+#include "mirror/replica.h"
+
+#include <absl/strings/str_split.h>
+#include <arrow/type.h>
+
+#include <algorithm>
+
+#include "catalog/address.h"
+#include "engine/table.h"
+#include "format/cast_text.h"
+#include "mirror/reshape.h"
+#include "table/metadata/source_positions.h"
+#include "table/schema/schema_change.h"
+#include "tarn/stream.h"
+#include "util/random.h"
+#include "util/text.h"
+
+namespace tarn::mirror {
+namespace {
+
+// Its state is the name of the copy that the rows come from, and on a second line oldest().
+constexpr const char* kPositionName = "postgresql";
+
+TableStore& StoreOf(const Table& table) { return *static_cast<const StoredTable&>(table).store(); }
+
+bool ChangesColumns(const SchemaChange& change) {
+  return !change.drop.empty() || !change.rename.empty() || !change.widen.empty() ||
+         !change.add.empty();
+}
+
+// Only then does each change leave the row as the source has it.
+Status CheckReplacesRows(const Layout& layout) {
+  if (layout.engine == MergeEngine::kDeduplicate && layout.sequence_fields.empty() &&
+      !layout.options.Flag("ignore-delete") && layout.options.Text("rowkind.field").empty()) {
+    return Status::OK();
+  }
+  return Invalid(
+      "a mirror needs merge-engine=deduplicate without sequence.field, ignore-delete or "
+      "rowkind.field");
+}
+
+Status CheckCanMirrorInto(const std::string& path, const TableDefinition& definition) {
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, DefineTable(path, definition));
+  return CheckReplacesRows(*layout);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Replica>> Replica::Open(const Setup& setup, TableName name,
+                                               std::string path) {
+  std::unique_ptr<Replica> replica(new Replica(setup, std::move(name), std::move(path)));
+  const Status opened = Table::Open(replica->path_, setup.runtime).Value(&replica->table_);
+  if (!Is(opened, ErrorKind::kNotFound)) {
+    ARROW_RETURN_NOT_OK(opened);
+    ARROW_RETURN_NOT_OK(At(replica->path_, replica->Load()));
+  }
+  return replica;
+}
+
+Status Replica::Load() {
+  ARROW_RETURN_NOT_OK(CheckHasOptions(*table_, setup_.options.table_options));
+  ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
+  ARROW_ASSIGN_OR_RAISE(const std::vector<SourcePosition> positions, table_->Positions());
+  for (const SourcePosition& position : positions) {
+    if (position.name == kPositionName) position_ = position;
+  }
+  const auto option = definition.options.find(Binding::kOption);
+  const bool is_bound = option != definition.options.end();
+  if (is_bound) {
+    ARROW_ASSIGN_OR_RAISE(binding_, Binding::Parse(option->second));
+  }
+  ARROW_RETURN_NOT_OK(CheckMayTakeOver(is_bound));
+  const std::pair<std::string, std::string> state =
+      absl::StrSplit(position_.state, absl::MaxSplits('\n', 1));
+  if (binding_.copy.empty() || binding_.copy != state.first) return Status::OK();
+
+  ARROW_ASSIGN_OR_RAISE(oldest_, SourceTable::Parse(state.second));
+  ARROW_ASSIGN_OR_RAISE(const CaughtUp reached, CaughtUpFrom(StoreOf(*table_), position_));
+  stored_ = ParseLsn(reached.offset).value_or(0);
+  stored_ms_ = reached.time_ms;
+  changes_.emplace(table_, setup_.runtime);
+  is_stale_ = false;
+  return Status::OK();
+}
+
+Status Replica::CheckMayTakeOver(bool is_bound) const {
+  ARROW_RETURN_NOT_OK(CheckReplacesRows(*StoreOf(*table_).LastSeenLayout()));
+  if (is_bound && (binding_.server != setup_.server || binding_.slot != setup_.slot)) {
+    return Invalid(
+        "it mirrors {}; to replace its rows with this source's, run tarn alter TABLE --reset {}",
+        binding_.server != setup_.server
+            ? "another PostgreSQL server"
+            : Format("through another slot, which --slot {} would go on with", binding_.slot),
+        Binding::kOption);
+  }
+  if (is_bound || !position_.offset.empty()) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const int64_t rows, table_->Count({.limit = 1}));
+  if (rows == 0) return Status::OK();
+  return Invalid("it has rows that no mirror wrote; rename or drop it, or use another warehouse");
+}
+
+Status Replica::CheckCanHold(const SourceTable& source) const {
+  if (table_) return Status::OK();
+  TableDefinition definition = DefinitionFor(source, {});
+  definition.options = setup_.options.table_options;
+  return At(name_.text(), CheckCanMirrorInto(path_, definition));
+}
+
+Status Replica::MarkStale(std::string_view why) {
+  if (std::exchange(is_stale_, true)) return Status::OK();
+  setup_.options.on_notice(Format("{} will be copied again: {}.", name_.text(), why));
+  changes_.reset();
+  binding_.copy.clear();
+  return table_->Alter({.set_options = {{Binding::kOption, binding_.ToJson()}}});
+}
+
+Status Replica::Follow(const Description& now) {
+  if (is_stale_ || now.table.json == latest_.json) return Status::OK();
+  if (const auto why = WhyCopyAgain(oldest_, now.table)) return MarkStale(*why);
+  ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
+  ARROW_ASSIGN_OR_RAISE(Reshaping plan, PlanReshaping(definition, binding_, now.table));
+  if (!plan.loss.empty()) return MarkStale(plan.loss);
+  if (ChangesColumns(plan.change)) {
+    setup_.options.on_notice(Format("The columns of {} have changed.", name_.text()));
+  }
+  ARROW_RETURN_NOT_OK(Bind(now.table, std::move(plan.change)));
+  oldest_.AddMarksOf(now.table);
+  next_oldest_.reset();
+  if (oldest_.json != now.table.json) next_oldest_ = now;
+  return Status::OK();
+}
+
+// Applies `change`, after which the table has the source's columns under their names.
+Status Replica::Bind(const SourceTable& source, SchemaChange change) {
+  binding_.server = setup_.server;
+  binding_.slot = setup_.slot;
+  binding_.table = source.oid;
+  binding_.names.clear();
+  for (const SourceColumn& column : source.columns) binding_.names[column.number] = column.name;
+  ARROW_ASSIGN_OR_RAISE(TableDefinition definition, table_->Definition());
+  change.set_options[Binding::kOption] = binding_.ToJson();
+  if (ChangesColumns(change) || definition.options[Binding::kOption] != binding_.ToJson()) {
+    ARROW_RETURN_NOT_OK(At(path_, table_->Alter(change)));
+    ARROW_ASSIGN_OR_RAISE(definition, table_->Definition());
+  }
+  types_.clear();
+  for (const auto& [number, name] : binding_.names) {
+    const auto field = definition.schema->GetFieldByName(name);
+    if (!field) return Conflict("{} was altered meanwhile", path_);
+    ARROW_ASSIGN_OR_RAISE(types_[number], FromArrow(*field));
+  }
+  latest_ = source;
+  return Status::OK();
+}
+
+const Type* Replica::TypeOf(int number) const {
+  const auto found = types_.find(number);
+  return found == types_.end() ? nullptr : &found->second;
+}
+
+// With the partitions and options of `settings`, in place of the table if there is one.
+Status Replica::Create(const SourceTable& source, TableDefinition settings) {
+  TableDefinition definition = DefinitionFor(source, binding_.as_text);
+  definition.partition_by = std::move(settings.partition_by);
+  definition.options = std::move(settings.options);
+  definition.options.try_emplace("write-buffer-size", "64 mb");
+  ARROW_RETURN_NOT_OK(At(name_.text(), CheckCanMirrorInto(path_, definition)));
+  if (std::exchange(table_, nullptr)) ARROW_RETURN_NOT_OK(Table::Drop(path_, setup_.runtime));
+  position_ = {};
+  return Table::Create(path_, definition, setup_.runtime).Value(&table_);
+}
+
+// Paimon cannot change a key, so the table is made anew, unless someone needs its history.
+Status Replica::Replace(const SourceTable& source, const TableDefinition& old) {
+  ARROW_ASSIGN_OR_RAISE(const auto tags, table_->Tags());
+  ARROW_ASSIGN_OR_RAISE(const auto consumers, table_->consumers()->List());
+  if (binding_.slot.empty() || !tags.empty() || !consumers.empty()) {
+    return Invalid(
+        "the key of {} is not that of {}, in its columns or their types, and a key cannot change; "
+        "rename or drop the table, and the mirror makes a new one",
+        path_, name_.text());
+  }
+  setup_.options.on_notice(Format("{} is made anew for its new key.", path_));
+  TableDefinition settings = old;
+  settings.options.erase(Binding::kOption);
+  if (old.key.empty() != source.key.empty()) settings.options.erase("bucket");
+  return Create(source, std::move(settings));
+}
+
+Result<std::unique_ptr<Writer>> Replica::BeginCopy(const SourceTable& source, Lsn snapshot,
+                                                   int64_t time_ms) {
+  if (binding_.table != source.oid) binding_.as_text.clear();
+  binding_.copy = NewUuid(*setup_.runtime.random);
+  Reshaping plan;
+  if (table_) {
+    ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
+    for (const SourceColumn& column : source.columns) {  // Its user may have prepared the table.
+      const auto field = definition.schema->GetFieldByName(column.name);
+      const bool is_text = field && field->type()->id() == arrow::Type::STRING;
+      if (binding_.slot.empty() && is_text && !IsText(column.type)) KeepAsText(column.number);
+    }
+    ARROW_ASSIGN_OR_RAISE(plan, PlanReshaping(definition, binding_, source));
+    if (plan.needs_other_key) {
+      plan = {};
+      ARROW_RETURN_NOT_OK(Replace(source, definition));
+    }
+  } else {
+    ARROW_RETURN_NOT_OK(Create(source, {.options = setup_.options.table_options}));
+  }
+  ARROW_RETURN_NOT_OK(Bind(source, std::move(plan.change)));
+  ARROW_ASSIGN_OR_RAISE(const int64_t latest, table_->LatestSnapshot());
+  // A sync writes only the rows that differ, so followers see no more than that.
+  const bool overwrites = latest > 0 && source.key.empty();
+  return table_->NewWriter({.sync = latest > 0 && !overwrites,
+                            .overwrite = overwrites,
+                            .truncate = overwrites,
+                            .position = PositionAt(snapshot, time_ms, source),
+                            .previous_offset = position_.offset});
+}
+
+SourcePosition Replica::PositionAt(Lsn reached, int64_t time_ms, const SourceTable& oldest) const {
+  return {kPositionName, LsnText(reached), time_ms, binding_.copy + '\n' + oldest.json};
+}
+
+bool Replica::has_work(Lsn reached) const {
+  if (is_stale_ || reached < stored_) return false;
+  return !changes_->empty() || (next_oldest_ && next_oldest_->seen_at <= reached);
+}
+
+Status Replica::Commit(Lsn reached, int64_t time_ms) {
+  if (next_oldest_ && next_oldest_->seen_at <= reached) {
+    oldest_ = std::move(next_oldest_->table);
+    next_oldest_.reset();
+  }
+  std::string refusal;
+  const ingest::CompletionRules rules{
+      .has_the_sources_key = true,
+      .column_of =
+          [&](const std::string& number) {
+            const auto name = binding_.names.find(static_cast<int>(ParseInt(number).value_or(0)));
+            return name == binding_.names.end() ? "" : name->second;
+          },
+      .on_refusal =
+          [&](const std::string&, int64_t, const Status& reason) {
+            refusal = "a row that an update builds on is missing";
+            return reason;
+          }};
+  stored_ms_ = std::max(stored_ms_, time_ms);
+  const SourcePosition position = PositionAt(reached, stored_ms_, oldest_);
+  const Status status =
+      changes_->Commit({.position = position, .previous_offset = position_.offset}, rules).status();
+  if (!refusal.empty()) return MarkStale(refusal);
+  ARROW_RETURN_NOT_OK(At(path_, status));
+  position_ = position;
+  stored_ = reached;
+  return Status::OK();
+}
+
+Status Replica::NoteReached(Lsn reached, int64_t time_ms) {
+  if (is_stale_ || reached < stored_ || !changes_->empty()) return Status::OK();
+  if (reached == stored_ && time_ms <= stored_ms_) return Status::OK();
+  stored_ms_ = std::max(stored_ms_, time_ms);
+  ARROW_RETURN_NOT_OK(NoteCaughtUp(StoreOf(*table_), position_, {LsnText(reached), stored_ms_}));
+  stored_ = reached;
+  return Status::OK();
+}
+
+}  // namespace tarn::mirror

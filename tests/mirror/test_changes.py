@@ -1,0 +1,149 @@
+"""A mirror equals its source through every kind of change to rows, columns and partitions."""
+
+import pytest
+
+# Too long and too random to stay in its row, so PostgreSQL leaves it out of updates.
+LONG = "(SELECT string_agg(md5(i::text), '') FROM generate_series(1, 300) i)"
+AGAIN = "will be copied again"
+
+PLAIN = """CREATE TABLE t (id int PRIMARY KEY, a varchar(20), b text, n int);
+    INSERT INTO t SELECT i, 'a' || i, 'b' || i, i FROM generate_series(1, 3) i;"""
+TOUCH = "UPDATE t SET id = id + 10 WHERE id = (SELECT min(id) FROM t);"
+
+PARTITIONED = """CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+    CREATE TABLE high (v text, id int NOT NULL);
+    ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
+    INSERT INTO t VALUES (1, 'a'), (2, 'b'), (11, 'c');"""
+NEW_PARTITION = """CREATE TABLE top PARTITION OF t FOR VALUES FROM (20) TO (30);
+    INSERT INTO t VALUES (21, 'd');"""
+
+
+@pytest.mark.parametrize("identity", ["DEFAULT", "FULL"])
+def test_rows_follow_with_their_large_values(mirror, source, identity):
+    source.sql(f"""CREATE TABLE t (id int PRIMARY KEY, state text, note text, tags text[]);
+        ALTER TABLE t REPLICA IDENTITY {identity};
+        INSERT INTO t SELECT i, 'new', {LONG}, ARRAY[{LONG}] FROM generate_series(0, 4) i""")
+    assert "Copied public.t: 5 rows" in mirror.catch_up()
+    source.sql(f"""UPDATE t SET state = 'paid' WHERE id < 2;
+        UPDATE t SET id = 7 WHERE id = 0; UPDATE t SET id = 8 WHERE id = 7;
+        UPDATE t SET note = NULL WHERE id = 2; UPDATE t SET state = NULL WHERE id = 2;
+        DELETE FROM t WHERE id = 3;
+        INSERT INTO t VALUES (3, 'again', {LONG} || '!'); UPDATE t SET state = 'x' WHERE id = 3;
+        BEGIN; DELETE FROM t; ROLLBACK""")
+    assert "Copied" not in mirror.catch_up()
+    assert mirror.rows() == mirror.source_rows()
+    source.sql("""INSERT INTO t VALUES (20);
+        BEGIN; INSERT INTO t VALUES (21); TRUNCATE t; INSERT INTO t VALUES (22); COMMIT""")
+    assert "Copied" not in mirror.catch_up()
+    assert [row["id"] for row in mirror.rows()] == [22]
+
+
+FOLLOWED = {
+    "add": f"""{TOUCH} ALTER TABLE t ADD c int; {TOUCH} ALTER TABLE t ADD d int;
+        UPDATE t SET c = 1, d = 2""",
+    "drop": f"{TOUCH} ALTER TABLE t DROP a; {TOUCH}",
+    "drop-alone": "ALTER TABLE t DROP b",
+    "rename": f"{TOUCH} ALTER TABLE t RENAME a TO z; ALTER TABLE t RENAME id TO k",
+    "swap": f"""{TOUCH} ALTER TABLE t RENAME a TO z; ALTER TABLE t RENAME b TO a;
+        ALTER TABLE t RENAME z TO b; {TOUCH}""",
+    "lengthen": "ALTER TABLE t ALTER a TYPE text; UPDATE t SET a = repeat('x', 30)",
+    "in-a-transaction": f"BEGIN; {TOUCH} ALTER TABLE t ADD c int; UPDATE t SET c = 5; COMMIT",
+    "vacuum": f"VACUUM FULL t; {TOUCH}",
+}
+COPIED = {
+    "default": "ALTER TABLE t ADD c int DEFAULT 7",
+    "volatile-default": "ALTER TABLE t ADD c serial",
+    "widen": "ALTER TABLE t ALTER n TYPE bigint, ALTER id TYPE bigint; UPDATE t SET n = 2^40",
+    "convert": "ALTER TABLE t ALTER n TYPE int USING n * 100",
+    "retype": "ALTER TABLE t ALTER b TYPE int USING length(b)",
+    "drop-and-add": f"ALTER TABLE t DROP n; ALTER TABLE t ADD n int; {TOUCH}",
+    "two-drops": f"ALTER TABLE t DROP a; {TOUCH} ALTER TABLE t DROP b",
+    "identity-and-back": f"""ALTER TABLE t ALTER n SET NOT NULL; CREATE UNIQUE INDEX by_n ON t (n);
+        ALTER TABLE t REPLICA IDENTITY USING INDEX by_n; {TOUCH}
+        ALTER TABLE t REPLICA IDENTITY DEFAULT""",
+    "other-key": "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a)",
+    "no-key": "ALTER TABLE t DROP CONSTRAINT t_pkey",
+    "replace": """DROP TABLE t; CREATE TABLE t (n int, id int PRIMARY KEY);
+        INSERT INTO t VALUES (5, 6)""",
+}
+
+
+@pytest.mark.parametrize("case", [*FOLLOWED, *COPIED])
+def test_columns_follow(mirror, source, case):
+    source.sql(PLAIN)
+    mirror.catch_up()
+    source.sql((FOLLOWED | COPIED)[case])
+    assert (AGAIN in mirror.catch_up()) == (case in COPIED)
+    assert mirror.rows() == mirror.source_rows()
+
+
+def test_a_running_mirror_follows_one_change_after_another(mirror, source):
+    source.sql(PLAIN)
+    mirror.start()
+    for change in (FOLLOWED["add"], FOLLOWED["swap"], "ALTER TABLE t ADD e int DEFAULT 7", TOUCH):
+        source.sql(change)
+        mirror.await_equal()
+    assert mirror.log.read_text().count(AGAIN) == 1
+
+
+def test_a_table_that_is_being_followed_is_not_replaced_for_a_new_key(mirror, source, tarn):
+    source.sql(PLAIN)
+    mirror.catch_up()
+    tarn("follow", "lake/public.db/t", "--consumer", "billing", "--until-end")
+    source.sql(COPIED["other-key"])
+    assert "rename or drop the table" in mirror.error()
+    assert len(mirror.rows()) == 3
+
+
+PARTITIONS = {
+    "move": (False, "UPDATE t SET id = 12 WHERE id = 1; UPDATE t SET v = 'z'"),
+    "create": (False, NEW_PARTITION),
+    "come-and-go": (True, NEW_PARTITION + "DROP TABLE top"),
+    "attach": (
+        True,
+        """BEGIN; CREATE TABLE top (LIKE t); INSERT INTO top VALUES (21, 'd');
+        ALTER TABLE t ATTACH PARTITION top FOR VALUES FROM (20) TO (30); COMMIT""",
+    ),
+    "detach": (True, "ALTER TABLE t DETACH PARTITION low"),
+    "truncate": (True, "TRUNCATE low"),
+    "default": (True, "ALTER TABLE t ADD n int DEFAULT 1"),
+}
+
+
+@pytest.mark.parametrize("case", PARTITIONS)
+def test_partitions_follow(mirror, source, case):
+    source.sql(PARTITIONED)
+    mirror.catch_up()
+    needs_copy, change = PARTITIONS[case]
+    source.sql(change)
+    assert (AGAIN in mirror.catch_up()) == needs_copy
+    assert mirror.rows() == mirror.source_rows()
+
+
+def test_a_table_without_a_key_is_appended_to(mirror, source, tarn, wait_until):
+    source.sql("CREATE TABLE t (v int); INSERT INTO t VALUES (1), (1)")
+    mirror.catch_up()
+    source.sql("INSERT INTO t VALUES (1), (2)")
+    assert "Copied" not in mirror.catch_up()
+    assert [row["v"] for row in mirror.rows()] == [1, 1, 1, 2]
+    assert tarn.rows("info", "lake/public.db/t")[0]["key"] == []
+
+    source.sql("TRUNCATE t; INSERT INTO t VALUES (3), (4)")
+    assert "Copied" not in mirror.catch_up()
+    assert mirror.rows() == [{"v": 3}, {"v": 4}]
+
+    source.sql("DELETE FROM t WHERE v = 3")  # Being mirrored must not make this fail.
+    wait_until(lambda: source.sql("SELECT n_tup_del FROM pg_stat_user_tables") == "1")
+    assert "ADD PRIMARY KEY" in mirror.catch_up()
+    assert mirror.rows() == [{"v": 4}]
+
+
+def test_a_transaction_larger_than_the_buffers_is_one_commit(mirror, source, tarn):
+    source.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    mirror.catch_up()
+    source.sql("""BEGIN; INSERT INTO t SELECT i, repeat(md5(i::text), 50)
+        FROM generate_series(1, 50000) i; DELETE FROM t WHERE id % 10 = 0; COMMIT""")
+    mirror.catch_up("t", "--commit-every", "1ms")
+    assert tarn.count("lake/public.db/t", "--at", "2") == 45_000
+    assert mirror.rows("t", "--where", "id = 7") == source.rows("(SELECT * FROM t WHERE id = 7)")

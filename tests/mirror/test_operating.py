@@ -1,0 +1,186 @@
+"""Setting a mirror up, its place in the log, and what it leaves at the source."""
+
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import postgres
+
+TABLE = "lake/public.db/t"
+ONE = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a');"
+SLOTS = "FROM pg_replication_slots WHERE database = current_database()"
+
+
+def test_a_table_is_added_and_left_out_and_the_mirror_removed(mirror, source, tarn):
+    source.sql(ONE + "CREATE TABLE u (v int); INSERT INTO u VALUES (1)")
+    mirror.catch_up("t")
+    source.sql("INSERT INTO t VALUES (2); INSERT INTO u VALUES (2)")
+    assert re.findall("Copied (.*):", mirror.catch_up("t,public.u")) == ["public.u"]
+    assert "public.u is not in --tables" in mirror.catch_up("t")
+    source.sql("INSERT INTO u VALUES (3)")
+    mirror.catch_up("t,u")
+    assert [mirror.rows(name) for name in "tu"] == [mirror.source_rows(name) for name in "tu"]
+
+    assert "Removed" in tarn("mirror", source.url, "lake", "--remove").stderr
+    assert source.sql(f"SELECT slot_name {SLOTS}; SELECT pubname FROM pg_publication") == ""
+    source.sql("DELETE FROM t")
+    mirror.catch_up("t")
+    assert mirror.rows() == []
+
+
+def test_the_position_outlives_upkeep_and_other_writers(mirror, source, tarn):
+    source.sql("CREATE TABLE t (v int); INSERT INTO t VALUES (1)")
+    mirror.catch_up("t", "-o", "snapshot.num-retained.min=1", "-o", "snapshot.num-retained.max=1")
+    # A copy of the slot lets the source forget that it was told of the next row.
+    slot = source.sql(f"SELECT slot_name {SLOTS}")
+    source.sql(f"SELECT pg_copy_logical_replication_slot('{slot}', '{slot}_old')")
+    source.sql("INSERT INTO t VALUES (2)")
+    mirror.catch_up()
+    tarn("import", TABLE, "-", stdin="v\n9\n")
+    tarn("compact", TABLE)
+    tarn("maintain", TABLE)
+    assert len(tarn.rows("log", TABLE)) == 1
+    source.sql(f"""SELECT pg_drop_replication_slot('{slot}');
+        SELECT pg_copy_logical_replication_slot('{slot}_old', '{slot}');
+        INSERT INTO t VALUES (3)""")
+    assert "Copied" not in mirror.catch_up()
+    assert [row["v"] for row in mirror.rows()] == [1, 2, 3, 9]
+
+
+@pytest.mark.parametrize("mishap", ["backup", "rollback", "slot", "publication", "column"])
+def test_what_breaks_the_chain_is_mended_by_a_copy(mirror, source, tarn, mishap):
+    source.sql(ONE)
+    mirror.catch_up()
+    shutil.copytree(tarn.folder / "lake", tarn.folder / "backup")
+    source.sql("INSERT INTO t VALUES (2, 'b')")
+    mirror.catch_up()
+    slot = source.sql(f"SELECT slot_name {SLOTS}")
+    if mishap == "backup":
+        shutil.rmtree(tarn.folder / "lake")
+        (tarn.folder / "backup").rename(tarn.folder / "lake")
+    elif mishap == "rollback":
+        tarn("rollback", TABLE, "--to", "1")
+    elif mishap == "column":
+        tarn("alter", TABLE, "--drop", "v")
+    elif mishap == "slot":
+        source.sql(f"SELECT pg_drop_replication_slot('{slot}')")
+    else:
+        source.sql(f"DROP PUBLICATION {slot}")
+    source.sql("INSERT INTO t VALUES (3, 'c')")
+    assert "Copied" in mirror.catch_up()
+    assert mirror.rows() == mirror.source_rows()
+
+
+def test_a_running_mirror(mirror, source, database_server, tarn, wait_until):
+    source.sql(ONE + "CREATE TABLE other (v int)")
+    process = mirror.start()
+    assert "another mirror is using the slot" in mirror.error()
+
+    # The source may drop its log although the table has no changes.
+    end = source.sql("INSERT INTO other VALUES (1); SELECT pg_current_wal_flush_lsn()")
+    wait_until(lambda: source.sql(f"SELECT confirmed_flush_lsn >= '{end}' {SLOTS}") == "t")
+    info = tarn.rows("info", TABLE)[0]
+    assert info["latest_snapshot"] == 1
+    assert source.sql(f"SELECT '{info['sources'][0]['offset']}'::pg_lsn >= '{end}'") == "t"
+    assert re.search(r"postgresql +at \w+/\w+, a lag of", tarn("info", TABLE).stdout)
+
+    database_server.stop()
+    database_server.start()
+    source.sql("INSERT INTO t VALUES (2, 'b')")
+    mirror.await_equal()
+    assert mirror.log.read_text().count("Copied") == 1
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 0
+
+
+def test_a_copy_waits_for_an_open_transaction_and_starts_again(mirror, source, wait_until):
+    source.sql(ONE)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(source.command("psql"), **pipes) as client:
+        client.stdin.write("BEGIN; INSERT INTO t VALUES (2, 'b') RETURNING id;\n")
+        client.stdout.readline()
+        process = mirror.start(wait=False)
+        wait_until(lambda: source.sql(f"SELECT slot_name {SLOTS}"))
+        process.kill()
+        client.communicate("COMMIT;")
+    mirror.catch_up()
+    assert len(mirror.rows()) == 2
+
+
+def test_a_prepared_table_is_taken_and_another_is_not(mirror, source, tarn):
+    source.sql(ONE)
+    tarn("import", TABLE, "-", "--key", "id", "--buckets", "3", stdin="id,mine\n5,x\n")
+    assert "rows that no mirror wrote" in mirror.error()
+    assert source.sql(f"SELECT slot_name {SLOTS}") == ""
+    tarn("delete", TABLE, "5")
+    mirror.catch_up()
+    assert mirror.rows() == [{"id": 1, "mine": None, "v": "a"}]
+    assert "--slot tarn_" in mirror.error("t", "--slot", "second")
+
+
+def test_onto_an_object_store(source, tarn, bucket):
+    source.sql(ONE)
+    for _ in range(2):
+        said = tarn("mirror", source.url, bucket, "--tables", "t", "--until-end").stderr
+        assert tarn.rows("scan", f"{bucket}/public.db/t") == source.rows("t")
+        source.sql("UPDATE t SET id = id + 1")
+    assert "Copied" not in said
+
+
+def test_each_remedy_works(source, tarn):
+    user = f"user_{source.name}"
+    source.sql(f"""CREATE ROLE {user} LOGIN; CREATE SCHEMA s;
+        CREATE UNLOGGED TABLE s.t (id int PRIMARY KEY DEFERRABLE); INSERT INTO s.t VALUES (1);
+        ALTER TABLE s.t REPLICA IDENTITY NOTHING, ENABLE ROW LEVEL SECURITY""")
+    words = ["mirror", source.url.replace("postgres@", f"{user}@"), "lake", "--tables", "s.t"]
+    for needed in ("ALTER ROLE", "GRANT SELECT", "CREATE PUBLICATION"):
+        remedy = tarn.error(*words, "--until-end").partition("run:")[2]
+        assert needed in remedy
+        source.sql(remedy)
+    tarn(*words, "--until-end")
+    source.sql("UPDATE s.t SET id = 2")
+    tarn(*words, "--until-end")
+    assert tarn.rows("scan", "lake/s.db/t") == [{"id": 2}]
+
+
+def test_a_server_that_lacks_a_setting(tarn):
+    with postgres.running(wal_level="replica") as server:
+        error = tarn.error("mirror", postgres.Database(server.port).url, "lake", "--tables", "t")
+    assert "ALTER SYSTEM SET wal_level = logical;" in error
+
+
+def test_what_is_refused(mirror, source):
+    source.sql("""CREATE TABLE orders (id int) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF orders DEFAULT; CREATE VIEW v AS SELECT 1""")
+    assert "did you mean 'public.orders'" in mirror.error("order")
+    assert "is a view" in mirror.error("v")
+    assert "is a partition of another" in mirror.error("orders,part")
+    assert "a/b" in mirror.error("a/b")
+    assert "takes a time" in mirror.error("orders", "--commit-every", "1000")
+    assert "--slot takes" in mirror.error("orders", "--slot", "a'b")
+    assert source.sql(f"SELECT slot_name {SLOTS}; SELECT pubname FROM pg_publication") == ""
+
+
+def test_a_password_is_never_shown_or_stored(source, tarn):
+    source.sql(ONE)
+
+    def address(password):
+        return source.url.replace("postgres@", f"postgres:{password}@")
+
+    said = tarn("mirror", address("hunter2"), "lake", "--tables", "t", "--until-end").stderr
+    # Signs that are not escaped. However it is split, the address names only the test's server.
+    for password in ("hunter2/hunter2", "a@hunter2", "hunter2%zz"):
+        pinned = f"{address(password)}?hostaddr=127.0.0.1&port={source.port}"
+        error = tarn.error("mirror", pinned, "lake", "--tables", "t")
+        assert "%40" in error
+        said += error
+    said += tarn.error("mirror", address("hunter2") + "_gone", "lake", "--tables", "t")
+    said += tarn.error("mirror", "lake", address("hunter2"), "--tables", "t")
+    said += tarn.error("mirror", "--tables", "t", "u", "v", address("hunter2"))
+    assert "hunter2" not in said
+    files = [path for path in tarn.folder.rglob("*") if path.is_file()]
+    assert files
+    assert [path for path in files if b"hunter2" in path.read_bytes()] == []
