@@ -219,7 +219,7 @@ class TextSource final : public Source {
           ARROW_RETURN_NOT_OK(rejects_.Report(std::move(row)));
         ready.assign(block->parts.begin(), block->parts.end());
       }
-      const BatchPtr batch = std::move(ready.front());
+      BatchPtr batch = std::move(ready.front());
       ready.pop_front();
       rows += batch->num_rows();
       ReportProgress(/*inspecting=*/false, blocks->stream().stored_bytes_read(), rows);

@@ -31,8 +31,8 @@ Status NeedsRestartWith(std::string_view lack, std::string_view setting) {
 
 }  // namespace
 
-Result<Slot> Slot::Claim(Connection connection, std::string name, const std::string& warehouse,
-                         Clock& clock) {
+Result<Slot> Slot::Claim(Connection connection, const std::string& name,
+                         const std::string& warehouse, Clock& clock) {
   ARROW_RETURN_NOT_OK(CheckSlotName(name));
   if (connection.server_version() < 13) {
     return Unsupported("a mirror needs PostgreSQL 13 or later, and the source is {}",
@@ -46,7 +46,7 @@ Result<Slot> Slot::Claim(Connection connection, std::string name, const std::str
                  "current_database() || ' {}', 'UTF8')), 'hex'), 16) FROM pg_control_system()",
                  absl::BytesToHexString(warehouse))));
   slot.server_ = row[0];
-  slot.name_ = name.empty() ? row[1] : std::move(name);
+  slot.name_ = name.empty() ? row[1] : name;
   // The source takes a moment to notice that a mirror has died.
   for (int tries = 0; tries < 60; ++tries) {
     ARROW_ASSIGN_OR_RAISE(const bool is_ours, slot.TryClaim());

@@ -16,8 +16,8 @@ class Slot {
  public:
   /// The slot need not exist. With an empty `name` it is named after the warehouse and database.
   /// kAlreadyExists if it stays in use for some seconds.
-  static Result<Slot> Claim(Connection connection, std::string name, const std::string& warehouse,
-                            Clock& clock);
+  static Result<Slot> Claim(Connection connection, const std::string& name,
+                            const std::string& warehouse, Clock& clock);
 
   const std::string& name() const { return name_; }
   const std::string& server() const { return server_; }  ///< Its system identifier.
