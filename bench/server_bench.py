@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Semaphore
 from typing import Any
@@ -45,13 +45,30 @@ def drive(port: int, words: list[str], seconds: float, depth: int = 1, rate: int
     return json.loads(subprocess.check_output([rig.BUILD / "bin/resp-load", *map(str, load)]))
 
 
+@contextmanager
+def on_a_core_each(server_pid: int) -> Iterator[None]:
+    """The server gets one core and the client another. Else the kernel often puts both on one."""
+    cores = sorted(os.sched_getaffinity(0))
+
+    def pin(server: list[int], client: list[int]) -> None:
+        os.sched_setaffinity(0, client)
+        for thread in os.listdir(f"/proc/{server_pid}/task"):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), server)
+
+    pin(cores[:1], cores[-1:])
+    yield
+    pin(cores, cores)
+
+
 def compare(case: str, doors: Doors, words: list[str], depth: int, keys: int = 1) -> None:
     """Five turns each, by rotation. It reports the median."""
     runs: dict[str, list[tuple[float, int, float, float]]] = {system: [] for system in doors}
     for _ in range(5):
         for system, (port, pid) in doors.items():
             before = servers.cpu_seconds(pid)
-            run = drive(port, words, 1.5, depth)
+            with on_a_core_each(pid) if case in READS else nullcontext():
+                run = drive(port, words, 1.5, depth)
             count, seconds = keys * run["count"], run["seconds"]
             runs[system].append(
                 (count / seconds, count, seconds, servers.cpu_seconds(pid) - before)

@@ -157,6 +157,9 @@ class RedisConnection {
       // Commands without replies must not keep the loop to themselves either.
       if (next == Next::kAdvance && session_.output().size() < kSendBytes && ++turns_ % 256 != 0)
         continue;
+      // Other connections whose commands have come are answered first. Their replies then leave
+      // together, and a client that has several is woken once.
+      if (next == Next::kRead) co_await asio::post(socket_.get_executor(), kAwait);
       const std::string_view rest = session_.output().substr(TrySend(session_.output()));
       if (!rest.empty()) {
         co_await Send(rest);
