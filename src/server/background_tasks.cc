@@ -66,7 +66,7 @@ class Maintainer {
   };
 
   std::vector<const TableVersions::value_type*> Choose(const TableVersions& versions) {
-    const size_t quota = state_->watch.is_local() ? 50 : 1;
+    const size_t quota = state_->watch.is_local() ? 15 : 1;
     std::vector<const TableVersions::value_type*> chosen;
     std::vector<std::pair<int64_t, const TableVersions::value_type*>> quiet;
     for (const auto& table : versions) {

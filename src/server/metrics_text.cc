@@ -132,6 +132,12 @@ void ExposeSurvey(const WarehouseStatus& warehouse_status, Exposition& out) {
   });
   each("tarn_cache_bytes", "Of the lookup files on the local disk.",
        [&](Entry table, Labels labels) { out.Sample(table.cache_bytes, labels); });
+  each("tarn_mirror_lag_seconds", "Since the table was last known to hold all of its source.",
+       [&](Entry table, Labels labels) {
+         for (const SourceLag& source : table.summary.sources) {
+           out.Sample(SecondsOfMs(source.lag_ms), labels + ',' + LabelText("source", source.name));
+         }
+       });
   const auto each_consumer = [&](std::string_view name, std::string_view help, const auto& value) {
     each(name, help, [&](Entry table, Labels labels) {
       for (const ConsumerInfo& consumer : table.consumers) {

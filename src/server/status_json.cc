@@ -68,6 +68,11 @@ Json TableJson(const ServerState& state, const Caller& caller,
                                       {"maintains", job.maintains},
                                       {"through_catalog", job.through_catalog}});
   }
+  table["sources"] = Json::array();
+  for (const SourceLag& source : summary.sources) {
+    table["sources"].push_back(
+        {{"name", source.name}, {"offset", source.offset}, {"lag_ms", source.lag_ms}});
+  }
   table["consumers"] = Json::array();
   for (const ConsumerInfo& info : entry.consumers) {
     Json& consumer = table["consumers"].emplace_back();

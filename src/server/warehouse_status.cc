@@ -30,7 +30,8 @@ Status ReadTableStatus(const Warehouse& warehouse, const CacheInfo& cache,
 }
 
 bool MayChangeByItself(const WarehouseStatus::Entry& entry) {
-  return Is(entry.error, ErrorKind::kIo) ||
+  return Is(entry.error, ErrorKind::kIo) || !entry.summary.sources.empty() ||
+         std::ranges::any_of(entry.summary.other_jobs, &JobInfo::at_work) ||
          std::ranges::any_of(entry.consumers, [](const auto& it) { return it.lag_snapshots > 0; });
 }
 

@@ -239,7 +239,7 @@ function describeJob(job) {
 
 function drawWriters({ tables }) {
   const all = tables.flatMap((table) => [
-    ...(table.sources ?? []).map((source) => ({
+    ...table.sources.map((source) => ({
       table, name: source.name, kind: "mirror",
       state: [`${duration(source.lag_ms)} behind`, note(`at ${source.offset}`)],
     })),
