@@ -4,10 +4,12 @@ import re
 import shutil
 import signal
 import subprocess
+from contextlib import closing
 
 import pytest
 
 import postgres
+from servers import TarnServer, request
 
 TABLE = "lake/public.db/t"
 ONE = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a');"
@@ -94,6 +96,21 @@ def test_a_running_mirror(mirror, source, database_server, tarn, wait_until):
     assert mirror.log.read_text().count("Copied") == 1
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 0
+
+
+def test_the_server_shows_a_stopped_mirror_falling_behind(mirror, source, tarn, wait_until):
+    source.sql(ONE)
+    mirror.catch_up()
+    with closing(TarnServer(tarn.command, "lake", cwd=tarn.folder, env=tarn.env)) as server:
+
+        def lag():
+            sample = rb'tarn_mirror_lag_seconds{table="public.db/t",source="postgresql"} (.*)'
+            return float(
+                wait_until(lambda: re.search(sample, request(server.http, "/metrics")[1]))[1]
+            )
+
+        first = lag()
+        wait_until(lambda: lag() > first)
 
 
 def test_a_copy_waits_for_an_open_transaction_and_starts_again(mirror, source, wait_until):

@@ -116,16 +116,34 @@ def browser(tmp_path):
                 os.killpg(process.pid, 9)
 
 
+def test_the_page_shows_mirrors_other_writers_and_errors(tarn, serve, browser):
+    position = {"properties": {"tarn.position.postgresql": "1000\n0/16B3748\n"}}
+    job = {"commitUser": "flink-job", "commitIdentifier": 7, "properties": {}}
+    for table, members in {"mirrored": position, "shared": job}.items():
+        tarn("import", f"lake/{table}", "-", "--key", "k", stdin="k\n1\n")
+        snapshot = tarn.folder / f"lake/{table}/snapshot/snapshot-1"
+        snapshot.write_text(json.dumps(json.loads(snapshot.read_text()) | members))
+    server = serve()
+    assert server.get("/v1/tables/shared/rows/1?columns=" + quote(MARKUP))[0] == 400
+    browser("url", url=f"http://127.0.0.1:{server.http}/")
+
+    def text_of(part):
+        return browser("execute/sync", script=f"return {part}.innerText", args=[])
+
+    wait_until(lambda: "flink-job" in text_of("writers"))
+    assert all(word in text_of("writers") for word in ("days behind", "0/16B3748", "at work"))
+    assert f"no column '{MARKUP}'" in text_of("errors")
+
+
 def test_the_page_shows_names_and_values_as_text(tarn, server, browser):
     def run(script, *arguments):
         return browser("execute/sync", script=script, args=arguments)
 
     tarn("import", f"lake/{MARKUP}", "-", "--key", "k", stdin=f"k,v\n1,</script>{MARKUP}\n")
     tarn("follow", "lake/planes", "--consumer", "billing", "--until-end")
-    assert server.get("/v1/tables/planes/rows/N1?columns=" + quote("<img src=y>"))[0] == 400
     browser("url", url=f"http://127.0.0.1:{server.http}/")
     text = run("return document.body.innerText")
-    assert all(word in text for word in ("planes", "billing", MARKUP, "no column '<img src=y>'"))
+    assert all(word in text for word in ("planes", "billing", MARKUP))
     run(
         """document.getElementById("lookup-table").value = arguments[0];
            document.getElementById("lookup-key").value = "1";
