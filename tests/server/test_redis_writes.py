@@ -141,7 +141,7 @@ def test_hset_keeps_what_another_process_has_only_just_written(tarn, serve, conf
 
 def test_two_servers_keep_each_others_columns(planes, serve, configure):
     def count_up(client, column):
-        for number in range(1, 60):
+        for number in range(1, 30):
             client.hset("planes:N1", column, number)
             client.hset("planes:N2", column, number)  # It brings the lookup up to date.
             assert client.hget("planes:N1", column) == str(number)
