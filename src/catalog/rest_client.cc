@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "storage/certificates.h"
 #include "util/random.h"
 #include "util/text.h"
 
@@ -86,8 +87,8 @@ class RestClient::Connection {
     if (absl::StrContains(url, "://127.0.0.1") || absl::StrContains(url, "://localhost")) {
       curl_easy_setopt(curl, CURLOPT_PROXY, "");
     }
-    if (const char* authorities = std::getenv("SSL_CERT_FILE")) {
-      curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
+    if (const std::string authorities = TrustedCertificatesFile(); !authorities.empty()) {
+      curl_easy_setopt(curl, CURLOPT_CAINFO, authorities.c_str());
     }
     if (!body.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Receive);

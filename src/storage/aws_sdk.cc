@@ -2,6 +2,9 @@
 
 #include <aws/common/logging.h>
 #include <aws/core/Aws.h>
+#include <aws/core/http/HttpClientFactory.h>
+#include <aws/core/http/curl/CurlHttpClient.h>
+#include <aws/core/http/standard/StandardHttpRequest.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -9,6 +12,8 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+
+#include "storage/certificates.h"
 
 namespace tarn {
 namespace {
@@ -43,6 +48,33 @@ std::shared_ptr<Aws::Crt::Io::ClientBootstrap> MakeBootstrap() {
   return *kBootstrap;
 }
 
+// Gives the host's certificates to every client, those that fetch credentials included.
+class TrustingClients final : public Aws::Http::HttpClientFactory {
+ public:
+  void InitStaticState() override { Aws::Http::CurlHttpClient::InitGlobalState(); }
+
+  std::shared_ptr<Aws::Http::HttpClient> CreateHttpClient(
+      const Aws::Client::ClientConfiguration& given) const override {
+    Aws::Client::ClientConfiguration config = given;
+    if (config.caFile.empty()) config.caFile = TrustedCertificatesFile();
+    return std::make_shared<Aws::Http::CurlHttpClient>(config);
+  }
+
+  std::shared_ptr<Aws::Http::HttpRequest> CreateHttpRequest(
+      const Aws::String& uri, Aws::Http::HttpMethod method,
+      const Aws::IOStreamFactory& replies) const override {
+    return CreateHttpRequest(Aws::Http::URI(uri), method, replies);
+  }
+
+  std::shared_ptr<Aws::Http::HttpRequest> CreateHttpRequest(
+      const Aws::Http::URI& uri, Aws::Http::HttpMethod method,
+      const Aws::IOStreamFactory& replies) const override {
+    auto request = std::make_shared<Aws::Http::Standard::StandardHttpRequest>(uri, method);
+    request->SetResponseStreamFactory(replies);
+    return request;
+  }
+};
+
 }  // namespace
 
 void StartAwsSdk() {
@@ -50,6 +82,7 @@ void StartAwsSdk() {
   std::call_once(once, [] {
     Aws::SDKOptions options;
     options.ioOptions.clientBootstrap_create_fn = MakeBootstrap;
+    options.httpOptions.httpClientFactory_create_fn = std::make_shared<TrustingClients>;
     Aws::InitAPI(options);
     // Registered after the SDK's and OpenSSL's handlers, so it runs before them.
     std::atexit(CloseGate);
