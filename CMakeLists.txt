@@ -1,9 +1,4 @@
 cmake_minimum_required(VERSION 3.25)
-if(SKBUILD)  # pip builds with the environment that it runs in, activated or not.
-  file(REAL_PATH ${Python_EXECUTABLE} python)
-  set(TARN_ENVIRONMENT ${python}/../..)
-  include(cmake/Environment.cmake)
-endif()
 project(tarn VERSION 0.2.0 LANGUAGES CXX)
 
 option(TARN_BUILD_TESTS "Build the tests" OFF)
@@ -17,7 +12,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # Programs and optional parts each describe themselves.
-foreach(part IN ITEMS cli server install python bench)
+foreach(part IN ITEMS cli server c install python bench)
   include(cmake/parts/${part}.cmake)
 endforeach()
 

@@ -44,6 +44,12 @@ foreach(layer IN ITEMS util storage text format table lookup stream services eng
   endif()
 endforeach()
 
+add_executable(c-test c/c_interface_test.cc)
+target_link_libraries(c-test PRIVATE tarn_test_support tarn-c GTest::gtest_main)
+target_precompile_headers(c-test REUSE_FROM tarn_test_precompiled)
+add_test(NAME c COMMAND c-test --gtest_brief=1)
+add_dependencies(tarn_tests c-test)
+
 # The fuzz targets run briefly as a test and, where the build is instrumented, under libFuzzer.
 add_library(tarn_fuzz_targets STATIC fuzz/targets.cc ${PROJECT_SOURCE_DIR}/src/server/resp.cc)
 target_link_libraries(tarn_fuzz_targets PUBLIC tarn_test_support tarn_mirror tarn_metrics)

@@ -29,6 +29,13 @@ def test_find_package(tarn, root, tmp_path):
     tarn.command = prefix / "bin" / "tarn"
     assert tarn.count("planes") == 2
 
+    compiler = next(Path(sys.prefix).glob("bin/clang-[0-9]*"))
+    (library,) = prefix.glob("lib*/libtarn_c.so")
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{library.parent}"]
+    folders = [f"-I{prefix}/include", f"-isystem{sys.prefix}/include"]
+    run(compiler, *flags, *folders, root / "examples" / "lookup.c", library, "-o", "lookup")
+    assert run("./lookup", "planes", "N2") == "tailnum: N2\nseats: 182\n"
+
 
 @pytest.mark.parametrize("name", ["lookup_join.py", "follow.py"])
 def test_python_example(tarn, root, name):

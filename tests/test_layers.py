@@ -21,7 +21,7 @@ LAYERS = [
     ["catalog"],
     ["ingest"],
     ["metrics", "mirror"],
-    ["cli", "server", "python"],
+    ["cli", "server", "c", "python"],
 ]
 HEIGHT = {folder: height for height, row in enumerate(LAYERS) for folder in row}
 

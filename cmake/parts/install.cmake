@@ -1,4 +1,4 @@
-# `cmake --install`: the command, and the library for `find_package(tarn)`.
+# `cmake --install`: the command, and the libraries for `find_package(tarn)`.
 
 include(CMakePackageConfigHelpers)
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/tarn)
@@ -6,10 +6,10 @@ set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/tarn)
 # Installed files go on using the libraries that they were built with.
 get_target_property(arrow_library Arrow::arrow_shared LOCATION)
 cmake_path(GET arrow_library PARENT_PATH libraries)
-set_target_properties(tarn tarn-cli tarn-server PROPERTIES
+set_target_properties(tarn tarn-c tarn-cli tarn-server PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};${libraries}")
 install(TARGETS tarn-cli tarn-server)
-install(TARGETS tarn EXPORT tarn-targets)
+install(TARGETS tarn tarn-c EXPORT tarn-targets)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tarn TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 install(EXPORT tarn-targets NAMESPACE tarn:: DESTINATION ${package_directory})
