@@ -24,6 +24,8 @@ class DelayingProxy(socketserver.ThreadingTCPServer):
         self.delay_seconds = delay_seconds
         self.endpoint = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests: list[bytes] = []  # Their methods.
+        self.passing = threading.Event()  # Clients are held for as long as this is clear.
+        self.passing.set()
 
 
 class _Relay(socketserver.BaseRequestHandler):
@@ -44,6 +46,7 @@ class _Relay(socketserver.BaseRequestHandler):
                         if line := _REQUEST_LINE.match(data):  # Else a body, after 100 Continue.
                             proxy.requests.append(line[1])
                         time.sleep(proxy.delay_seconds)
+                        proxy.passing.wait()
                     (target if speaker is client else client).sendall(data)
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -32,14 +33,20 @@ def install(
     return folder
 
 
+def conda_environment(description: Path, prefix: Path) -> Path:
+    """Makes `prefix` match a file like environment.yml, and returns it."""
+    subprocess.run(["sh", ROOT / "tools/environment.sh", description, prefix], check=True)
+    return prefix
+
+
+@cache
 def java_env() -> dict[str, str]:
     """An environment with Maven and a JDK of version 17 or later on its PATH."""
     if shutil.which("mvn") and shutil.which("javac"):
         probe = ["javac", "--release", "17", "-version"]
         if subprocess.run(probe, capture_output=True, check=False).returncode == 0:
             return ENV
-    prefix = CACHE / "java"
-    subprocess.run(["sh", ROOT / "tools/environment.sh", "tools/java.yml", prefix], check=True)
+    prefix = conda_environment(ROOT / "tools/java.yml", CACHE / "java")
     return ENV | {"PATH": f"{prefix}/bin:{ENV['PATH']}", "JAVA_HOME": str(prefix / "lib/jvm")}
 
 
@@ -50,6 +57,13 @@ def schemathesis() -> Path:
         venv, wanted, [sys.executable, "-m", "venv", venv], [venv / "bin/python", *_PIP, wanted]
     )
     return venv / "bin" / "schemathesis"
+
+
+def maven_jars(name: str, pom: Path) -> Path:
+    """A folder with the jars that `pom` depends on."""
+    jars = CACHE / name
+    fetch = ["mvn", "-B", "-q", "-f", str(pom), "dependency:copy-dependencies"]
+    return install(jars, pom.read_text(), [*fetch, f"-DoutputDirectory={jars}"], env=java_env())
 
 
 def pypaimon_python() -> Path:

@@ -71,7 +71,7 @@ import org.apache.paimon.utils.InternalRowUtils;
  */
 public class PaimonDriver {
   private static final ObjectMapper JSON = new ObjectMapper();
-  private static final long BATCH = Long.MAX_VALUE;  // The commit identifier of a batch job.
+  private static final long BATCH = Long.MAX_VALUE; // The commit identifier of a batch job.
 
   private final JsonNode request;
   private final Path path;
@@ -103,17 +103,35 @@ public class PaimonDriver {
 
   private Object run() throws Exception {
     switch (request.get("action").asText()) {
-      case "read": return read(open(), null);
-      case "find": return find(open());
-      case "stream": return stream(open());
-      case "create": create(); break;
-      case "write": write(open()); break;
-      case "compact": compact(open()); break;
-      case "clean": clean(open()); break;
-      case "alter": alter(); break;
-      case "tag": open().createTag(request.get("name").asText()); break;
-      case "rollback": open().rollbackTo(request.get("snapshot").asLong()); break;
-      default: throw new IllegalArgumentException(request.get("action").asText());
+      case "read":
+        return read(open(), null);
+      case "find":
+        return find(open());
+      case "stream":
+        return stream(open());
+      case "create":
+        create();
+        break;
+      case "write":
+        write(open());
+        break;
+      case "compact":
+        compact(open());
+        break;
+      case "clean":
+        clean(open());
+        break;
+      case "alter":
+        alter();
+        break;
+      case "tag":
+        open().createTag(request.get("name").asText());
+        break;
+      case "rollback":
+        open().rollbackTo(request.get("snapshot").asLong());
+        break;
+      default:
+        throw new IllegalArgumentException(request.get("action").asText());
     }
     return null;
   }
@@ -138,8 +156,13 @@ public class PaimonDriver {
 
   private void create() throws Exception {
     Schema.Builder schema = Schema.newBuilder().options(texts("options"));
-    request.get("columns").fields().forEachRemaining(
-        column -> schema.column(column.getKey(), DataTypeJsonParser.parseDataType(column.getValue())));
+    request
+        .get("columns")
+        .fields()
+        .forEachRemaining(
+            column ->
+                schema.column(
+                    column.getKey(), DataTypeJsonParser.parseDataType(column.getValue())));
     schema.primaryKey(names("key")).partitionKeys(names("partition_by"));
     new SchemaManager(fileIO, path).createTable(schema.build());
   }
@@ -148,10 +171,18 @@ public class PaimonDriver {
     List<SchemaChange> changes = new ArrayList<>();
     names("drop").forEach(name -> changes.add(SchemaChange.dropColumn(name)));
     texts("rename").forEach((from, to) -> changes.add(SchemaChange.renameColumn(from, to)));
-    texts("widen").forEach((name, type) -> changes.add(
-        SchemaChange.updateColumnType(name, DataTypeJsonParser.parseAtomicTypeSQLString(type))));
-    texts("add").forEach((name, type) -> changes.add(
-        SchemaChange.addColumn(name, DataTypeJsonParser.parseAtomicTypeSQLString(type))));
+    texts("widen")
+        .forEach(
+            (name, type) ->
+                changes.add(
+                    SchemaChange.updateColumnType(
+                        name, DataTypeJsonParser.parseAtomicTypeSQLString(type))));
+    texts("add")
+        .forEach(
+            (name, type) ->
+                changes.add(
+                    SchemaChange.addColumn(
+                        name, DataTypeJsonParser.parseAtomicTypeSQLString(type))));
     new SchemaManager(fileIO, path).commitChanges(changes);
   }
 
@@ -173,21 +204,34 @@ public class PaimonDriver {
 
   private void write(FileStoreTable table) throws Exception {
     // Flink and Spark assign dynamic buckets before the rows reach a writer.
-    HashBucketAssigner assigner = table.bucketMode() != BucketMode.HASH_DYNAMIC ? null
-        : new HashBucketAssigner(table.snapshotManager(), "assigner", table.store().newIndexFileHandler(),
-            1, 1, 0, table.coreOptions().dynamicBucketTargetRowNum(), -1);
-    commit(table, write -> {
-      var keys = assigner == null ? null : new RowPartitionKeyExtractor(table.schema());
-      for (JsonNode json : request.get("rows")) {
-        InternalRow row = (InternalRow) fromJson(table.rowType(), json);
-        row.setRowKind(RowKind.fromShortString(request.path("kind").asText("+I")));
-        if (assigner == null) {
-          write.write(row);
-        } else {
-          write.write(row, assigner.assign(keys.partition(row), keys.trimmedPrimaryKey(row).hashCode()));
-        }
-      }
-    });
+    HashBucketAssigner assigner =
+        table.bucketMode() != BucketMode.HASH_DYNAMIC
+            ? null
+            : new HashBucketAssigner(
+                table.snapshotManager(),
+                "assigner",
+                table.store().newIndexFileHandler(),
+                1,
+                1,
+                0,
+                table.coreOptions().dynamicBucketTargetRowNum(),
+                -1);
+    commit(
+        table,
+        write -> {
+          var keys = assigner == null ? null : new RowPartitionKeyExtractor(table.schema());
+          for (JsonNode json : request.get("rows")) {
+            InternalRow row = (InternalRow) fromJson(table.rowType(), json);
+            row.setRowKind(RowKind.fromShortString(request.path("kind").asText("+I")));
+            if (assigner == null) {
+              write.write(row);
+            } else {
+              write.write(
+                  row,
+                  assigner.assign(keys.partition(row), keys.trimmedPrimaryKey(row).hashCode()));
+            }
+          }
+        });
   }
 
   private static void compact(FileStoreTable table) throws Exception {
@@ -195,11 +239,13 @@ public class PaimonDriver {
       compactWithoutBuckets(table.copy(Map.of("compaction.min.file-num", "2")));
       return;
     }
-    commit(table, write -> {
-      for (var bucket : table.newSnapshotReader().bucketEntries()) {
-        write.compact(bucket.partition(), bucket.bucket(), true);
-      }
-    });
+    commit(
+        table,
+        write -> {
+          for (var bucket : table.newSnapshotReader().bucketEntries()) {
+            write.compact(bucket.partition(), bucket.bucket(), true);
+          }
+        });
   }
 
   private static void compactWithoutBuckets(FileStoreTable table) throws Exception {
@@ -237,11 +283,14 @@ public class PaimonDriver {
     List<Object> found = new ArrayList<>();
     for (JsonNode example : request.get("examples")) {
       List<Predicate> parts = new ArrayList<>();
-      example.fields().forEachRemaining(column -> {
-        int index = builder.indexOf(column.getKey());
-        Object value = fromJson(table.rowType().getTypeAt(index), column.getValue());
-        parts.add(value == null ? builder.isNull(index) : builder.equal(index, value));
-      });
+      example
+          .fields()
+          .forEachRemaining(
+              column -> {
+                int index = builder.indexOf(column.getKey());
+                Object value = fromJson(table.rowType().getTypeAt(index), column.getValue());
+                parts.add(value == null ? builder.isNull(index) : builder.equal(index, value));
+              });
       found.add(read(table, PredicateBuilder.and(parts)));
     }
     return found;
@@ -255,12 +304,13 @@ public class PaimonDriver {
     do {
       for (Split split : scan.plan().splits()) {
         try (RecordReader<InternalRow> reader = builder.newRead().createReader(split)) {
-          reader.forEachRemaining(row -> {
-            Map<String, Object> change = rowToJson(table.rowType(), row);
-            change.put("_op", row.getRowKind().shortString());
-            change.put("_snapshot", ((DataSplit) split).snapshotId());
-            changes.add(change);
-          });
+          reader.forEachRemaining(
+              row -> {
+                Map<String, Object> change = rowToJson(table.rowType(), row);
+                change.put("_op", row.getRowKind().shortString());
+                change.put("_snapshot", ((DataSplit) split).snapshotId());
+                changes.add(change);
+              });
         }
       }
     } while (scan.checkpoint() <= table.snapshotManager().latestSnapshotId());
@@ -271,22 +321,34 @@ public class PaimonDriver {
     if (json.isNull() || json.isMissingNode()) return null;
     String text = json.asText();
     switch (type.getTypeRoot()) {
-      case BOOLEAN: return json.asBoolean();
-      case TINYINT: return Byte.parseByte(text);
-      case SMALLINT: return Short.parseShort(text);
-      case INTEGER: return Integer.parseInt(text);
-      case BIGINT: return Long.parseLong(text);
-      case FLOAT: return Float.parseFloat(text);
-      case DOUBLE: return Double.parseDouble(text);
-      case CHAR, VARCHAR: return BinaryString.fromString(text);
-      case BINARY, VARBINARY: return HexFormat.of().parseHex(text);
-      case DATE: return (int) LocalDate.parse(text).toEpochDay();
-      case TIME_WITHOUT_TIME_ZONE: return (int) (LocalTime.parse(text).toNanoOfDay() / 1_000_000);
+      case BOOLEAN:
+        return json.asBoolean();
+      case TINYINT:
+        return Byte.parseByte(text);
+      case SMALLINT:
+        return Short.parseShort(text);
+      case INTEGER:
+        return Integer.parseInt(text);
+      case BIGINT:
+        return Long.parseLong(text);
+      case FLOAT:
+        return Float.parseFloat(text);
+      case DOUBLE:
+        return Double.parseDouble(text);
+      case CHAR, VARCHAR:
+        return BinaryString.fromString(text);
+      case BINARY, VARBINARY:
+        return HexFormat.of().parseHex(text);
+      case DATE:
+        return (int) LocalDate.parse(text).toEpochDay();
+      case TIME_WITHOUT_TIME_ZONE:
+        return (int) (LocalTime.parse(text).toNanoOfDay() / 1_000_000);
       case TIMESTAMP_WITHOUT_TIME_ZONE, TIMESTAMP_WITH_LOCAL_TIME_ZONE:
         return Timestamp.fromLocalDateTime(LocalDateTime.parse(text.replace("Z", "")));
       case DECIMAL:
         DecimalType decimal = (DecimalType) type;
-        return Decimal.fromBigDecimal(new BigDecimal(text), decimal.getPrecision(), decimal.getScale());
+        return Decimal.fromBigDecimal(
+            new BigDecimal(text), decimal.getPrecision(), decimal.getScale());
       case ARRAY:
         List<Object> items = new ArrayList<>();
         json.forEach(item -> items.add(fromJson(((ArrayType) type).getElementType(), item)));
@@ -294,36 +356,55 @@ public class PaimonDriver {
       case MAP:
         MapType map = (MapType) type;
         Map<Object, Object> pairs = new LinkedHashMap<>();
-        json.forEach(pair -> pairs.put(
-            fromJson(map.getKeyType(), pair.get(0)), fromJson(map.getValueType(), pair.get(1))));
+        json.forEach(
+            pair ->
+                pairs.put(
+                    fromJson(map.getKeyType(), pair.get(0)),
+                    fromJson(map.getValueType(), pair.get(1))));
         return new GenericMap(pairs);
       default:
-        return GenericRow.of(((RowType) type).getFields().stream()
-            .map(field -> fromJson(field.type(), json.path(field.name()))).toArray());
+        return GenericRow.of(
+            ((RowType) type)
+                .getFields().stream()
+                    .map(field -> fromJson(field.type(), json.path(field.name())))
+                    .toArray());
     }
   }
 
   private static Object toJson(DataType type, Object value) {
     if (value == null) return null;
     switch (type.getTypeRoot()) {
-      case FLOAT: return ((Float) value).doubleValue();
-      case CHAR, VARCHAR: return value.toString();
-      case BINARY, VARBINARY: return HexFormat.of().formatHex((byte[]) value);
-      case DECIMAL: return ((Decimal) value).toBigDecimal().toPlainString();
-      case DATE: return LocalDate.ofEpochDay((int) value).toString();
+      case FLOAT:
+        return ((Float) value).doubleValue();
+      case CHAR, VARCHAR:
+        return value.toString();
+      case BINARY, VARBINARY:
+        return HexFormat.of().formatHex((byte[]) value);
+      case DECIMAL:
+        return ((Decimal) value).toBigDecimal().toPlainString();
+      case DATE:
+        return LocalDate.ofEpochDay((int) value).toString();
       case TIME_WITHOUT_TIME_ZONE:
-        return LocalTime.ofNanoOfDay((int) value * 1_000_000L).format(DateTimeFormatter.ISO_LOCAL_TIME);
-      case TIMESTAMP_WITHOUT_TIME_ZONE: return timeText((Timestamp) value);
-      case TIMESTAMP_WITH_LOCAL_TIME_ZONE: return timeText((Timestamp) value) + "Z";
-      case ARRAY: return arrayToJson(((ArrayType) type).getElementType(), (InternalArray) value);
+        return LocalTime.ofNanoOfDay((int) value * 1_000_000L)
+            .format(DateTimeFormatter.ISO_LOCAL_TIME);
+      case TIMESTAMP_WITHOUT_TIME_ZONE:
+        return timeText((Timestamp) value);
+      case TIMESTAMP_WITH_LOCAL_TIME_ZONE:
+        return timeText((Timestamp) value) + "Z";
+      case ARRAY:
+        return arrayToJson(((ArrayType) type).getElementType(), (InternalArray) value);
       case MAP:
-        List<Object> keys = arrayToJson(((MapType) type).getKeyType(), ((InternalMap) value).keyArray());
-        List<Object> items = arrayToJson(((MapType) type).getValueType(), ((InternalMap) value).valueArray());
+        List<Object> keys =
+            arrayToJson(((MapType) type).getKeyType(), ((InternalMap) value).keyArray());
+        List<Object> items =
+            arrayToJson(((MapType) type).getValueType(), ((InternalMap) value).valueArray());
         List<Object> pairs = new ArrayList<>();
         for (int i = 0; i < keys.size(); i++) pairs.add(new Object[] {keys.get(i), items.get(i)});
         return pairs;
-      case ROW: return rowToJson((RowType) type, (InternalRow) value);
-      default: return value;
+      case ROW:
+        return rowToJson((RowType) type, (InternalRow) value);
+      default:
+        return value;
     }
   }
 
@@ -333,14 +414,16 @@ public class PaimonDriver {
 
   private static List<Object> arrayToJson(DataType type, InternalArray array) {
     List<Object> items = new ArrayList<>();
-    for (int i = 0; i < array.size(); i++) items.add(toJson(type, InternalRowUtils.get(array, i, type)));
+    for (int i = 0; i < array.size(); i++)
+      items.add(toJson(type, InternalRowUtils.get(array, i, type)));
     return items;
   }
 
   private static Map<String, Object> rowToJson(RowType type, InternalRow row) {
     Map<String, Object> json = new LinkedHashMap<>();
     for (DataField field : type.getFields()) {
-      json.put(field.name(), toJson(field.type(), InternalRowUtils.get(row, json.size(), field.type())));
+      json.put(
+          field.name(), toJson(field.type(), InternalRowUtils.get(row, json.size(), field.type())));
     }
     return json;
   }

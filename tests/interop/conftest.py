@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from peers import CACHE, ENV, install, java_env, pypaimon_python
+from peers import ENV, java_env, maven_jars, pypaimon_python
 
 from .engines import Driver, JavaEngine, PythonEngine, TarnEngine
 from .rows import Lines
@@ -20,17 +20,7 @@ def pytest_assertrepr_compare(op, left, right):
 
 @pytest.fixture(scope="session")
 def java(tmp_path_factory):
-    env, jars, pom = java_env(), CACHE / "paimon-jars", HERE / "pom.xml"
-    fetch = [
-        "mvn",
-        "-B",
-        "-q",
-        "-f",
-        pom,
-        "dependency:copy-dependencies",
-        f"-DoutputDirectory={jars}",
-    ]
-    install(jars, pom.read_text(), fetch, env=env)
+    env, jars = java_env(), maven_jars("paimon-jars", HERE / "pom.xml")
     flags = ["-Xmx2g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
     flags.append(f"-Djava.io.tmpdir={tmp_path_factory.mktemp('java')}")
     driver = Driver(["java", *flags, "-cp", f"{jars}/*", HERE / "PaimonDriver.java"], env)

@@ -33,14 +33,25 @@ public class FlinkDriver {
 
   private FlinkDriver() throws Exception {
     Configuration settings = new Configuration();
-    for (String key : List.of("rest.bind-address", "rest.address", "jobmanager.bind-host",
-        "jobmanager.rpc.address", "taskmanager.bind-host", "taskmanager.host")) {
+    for (String key :
+        List.of(
+            "rest.bind-address",
+            "rest.address",
+            "jobmanager.bind-host",
+            "jobmanager.rpc.address",
+            "taskmanager.bind-host",
+            "taskmanager.host")) {
       settings.setString(key, LOOPBACK);
     }
     settings.setString("rest.bind-port", "0");
-    settings.setString("taskmanager.memory.managed.size", "4g");  // Taken only when it is used.
-    cluster = new MiniCluster(new MiniClusterConfiguration.Builder()
-        .setConfiguration(settings).setNumSlotsPerTaskManager(8).build());
+    settings.setString("metrics.fetcher.update-interval", "50 ms");
+    settings.setString("taskmanager.memory.managed.size", "4g"); // Taken only when it is used.
+    cluster =
+        new MiniCluster(
+            new MiniClusterConfiguration.Builder()
+                .setConfiguration(settings)
+                .setNumSlotsPerTaskManager(8)
+                .build());
     cluster.start();
   }
 
@@ -64,19 +75,39 @@ public class FlinkDriver {
   }
 
   private Object run(JsonNode request) throws Exception {
-    String name = request.get("name").asText();  // Of a session or of a job.
+    String name = request.get("name").asText(); // Of a session or of a job.
     switch (request.get("action").asText()) {
-      case "open": sessions.put(name, open(request.get("settings"))); return null;
-      case "close": sessions.remove(name); return null;
-      case "sql": return rows(execute(name, request));
-      case "start": return execute(name, request).getJobClient().get().getJobID().toHexString();
-      case "status": return status(JobID.fromHexString(name));
-      case "checkpoint": return cluster.triggerCheckpoint(JobID.fromHexString(name)).get();
-      case "cancel": cluster.cancelJob(JobID.fromHexString(name)).get(); return null;
+      case "open":
+        sessions.put(name, open(request.get("settings")));
+        return null;
+      case "close":
+        sessions.remove(name);
+        return null;
+      case "sql":
+        return rows(execute(name, request));
+      case "start":
+        return execute(name, request).getJobClient().get().getJobID().toHexString();
+      case "status":
+        return status(JobID.fromHexString(name));
+      case "pid":
+        return ProcessHandle.current().pid();
+      case "port":
+        return cluster.getRestAddress().get().getPort();
+      case "checkpoint":
+        return cluster.triggerCheckpoint(JobID.fromHexString(name)).get();
+      case "cancel":
+        cluster.cancelJob(JobID.fromHexString(name)).get();
+        return null;
       case "stop":
-        return cluster.stopWithSavepoint(JobID.fromHexString(name), request.get("folder").asText(),
-            false, SavepointFormatType.CANONICAL).get();
-      default: throw new IllegalArgumentException(request.toString());
+        return cluster
+            .stopWithSavepoint(
+                JobID.fromHexString(name),
+                request.get("folder").asText(),
+                false,
+                SavepointFormatType.CANONICAL)
+            .get();
+      default:
+        throw new IllegalArgumentException(request.toString());
     }
   }
 
@@ -124,9 +155,11 @@ public class FlinkDriver {
     Map<String, Object> status = new LinkedHashMap<>();
     status.put("state", state.equals("RUNNING") && !running ? "STARTING" : state);
     status.put("restarts", restarts);
-    status.put("checkpoints",
+    status.put(
+        "checkpoints",
         checkpoints == null ? 0 : checkpoints.getCounts().getNumberOfCompletedCheckpoints());
-    status.put("failure",
+    status.put(
+        "failure",
         graph.getFailureInfo() == null ? null : graph.getFailureInfo().getExceptionAsString());
     return status;
   }

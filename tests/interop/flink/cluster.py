@@ -5,9 +5,10 @@ import itertools
 import json
 import subprocess
 from pathlib import Path
+from urllib.parse import quote
 
-from peers import CACHE, install, java_env
-from servers import wait_until
+from peers import java_env, maven_jars
+from servers import request, wait_until
 
 HERE = Path(__file__).resolve().parent
 ENDED = ("FINISHED", "CANCELED", "FAILED")
@@ -23,22 +24,23 @@ def with_options(options):
 
 
 class Cluster:
-    """FlinkDriver.java. Its warnings go to `folder`/flink.log."""
+    """FlinkDriver.java. Its warnings go to `folder`/flink.log.
 
-    def __init__(self, folder):
-        env, jars, pom = java_env(), CACHE / "flink-jars", HERE / "pom.xml"
-        fetch = ["mvn", "-B", "-q", "-f", pom, "dependency:copy-dependencies"]
-        install(jars, pom.read_text(), [*fetch, f"-DoutputDirectory={jars}"], env=env)
+    `jars` are as if in Flink's lib/. Unless it is to `run_long`, the JVM compiles little.
+    """
+
+    def __init__(self, folder, jars=(), env=None, run_long=False, java=("java",)):
+        jars = [maven_jars("flink-jars", HERE / "pom.xml") / "*", *jars]
         flags = ["-Xmx2g", "-XX:MaxDirectMemorySize=2g", "-XX:+UseSerialGC"]
-        flags += ["-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={folder}"]
+        flags += [f"-XX:TieredStopAtLevel={4 if run_long else 1}", f"-Djava.io.tmpdir={folder}"]
         flags += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         flags += [f"-Dorg.slf4j.simpleLogger.logFile={folder}/flink.log"]
         flags += [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util")]
         self.process = subprocess.Popen(
-            ["java", *flags, "-cp", f"{jars}/*", HERE / "FlinkDriver.java"],
+            [*java, *flags, "-cp", ":".join(map(str, jars)), HERE / "FlinkDriver.java"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=env,
+            env=java_env() | (env or {}),
             encoding="utf-8",
         )
 
@@ -144,6 +146,21 @@ class Job:
     def status(self):
         """Its `state`, its `failure`, and how many `restarts` and `checkpoints` it has had."""
         return self.flink.cluster("status", self.name)
+
+    def metric(self, name):
+        """The value in each task of the metric whose name ends so, once Flink has fetched it."""
+        port = self.flink.cluster("port", "")
+
+        def get(path):
+            return json.loads(request(port, f"/jobs/{self.name}{path}")[1])
+
+        values = []
+        for vertex in get("")["vertices"]:
+            path = f"/vertices/{vertex['id']}/metrics"
+            for known in sorted(metric["id"] for metric in get(path)):
+                if known.endswith(name):
+                    values += [int(m["value"]) for m in get(f"{path}?get={quote(known)}")]
+        return values
 
     def wait_until_running(self):
         wait_until(lambda: self.status()["state"] in ("RUNNING", *ENDED))
