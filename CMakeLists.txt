@@ -12,7 +12,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # Programs and optional parts each describe themselves.
-foreach(part IN ITEMS cli server c install python bench)
+foreach(part IN ITEMS cli server c install python dist bench)
   include(cmake/parts/${part}.cmake)
 endforeach()
 

@@ -5,8 +5,8 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 # Named in full, since make may look for a program before it applies the PATH above.
 BIN := .env/bin
 
-CXX_FILES = $(shell find $(wildcard bench examples include python src tests) -name '*.cc' -o -name '*.h')
-PYTHON_SOURCES = $(shell find $(wildcard bench examples python tools) -name '*.py' -not -name conftest.py -not -path '*/tests/*')
+CXX_FILES = $(shell find $(wildcard bench examples flink include packaging python src tests) -name '*.cc' -o -name '*.[ch]')
+PYTHON_SOURCES = $(shell find $(wildcard bench examples packaging python tools) -name '*.py' -not -name conftest.py -not -path '*/tests/*')
 
 # $(call build,PRESET,FOLDER,TARGETS) configures on first use. With no targets it builds them all.
 define build
@@ -81,21 +81,36 @@ fuzz: env ## Fuzz each parser for DURATION seconds, by default 600
 			-artifact_prefix=$$corpus/ $$corpus; \
 	done
 
-test-packages: env ## Build a wheel and a conda package, and use each in a new environment
-	sh tools/try_packages.sh
+.PHONY: dist wheel archive jar test-flink test-sources
+dist: wheel archive jar ## Build the three self-contained packages in dist/
 
-lint: env ## Check formatting, then run ruff, mypy and clang-tidy
+wheel archive jar: env
+	$(call build,release,build,build.ninja)
+	@$(if $(JOBS),CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)) $(BIN)/python tools/dist.py $@ --output "$${DIST:-dist}"
+
+test-packages: tarn dist ## Use each of those in a root that has little but an old glibc
+	TARN_PACKAGES=1 $(BIN)/python -m pytest tests/packages $(ARGS)
+
+test-sources: env ## Install from git with pip, and build the conda package; each compiles afresh
+	sh tools/try_sources.sh $(ARGS)
+
+test-flink: tarn ## Run all tests of the Flink connector, the long ones too
+	TARN_FLINK=1 $(BIN)/python -m pytest tests/interop/flink/connector $(ARGS)
+
+lint: env ## Check formatting, then run ruff, mypy, javac and clang-tidy
 	@echo "clang-format --dry-run" && $(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	@echo "mypy" && $(BIN)/mypy $(PYTHON_SOURCES)
 	$(call build,release,build,build.ninja)
+	$(BIN)/python tools/java_code.py lint
 	$(BIN)/python tools/tidy.py
 
-format: env ## Format the C++ and the Python
+format: env ## Format the C++, the Python and the Java
 	@$(BIN)/clang-format -i $(CXX_FILES)
 	@$(BIN)/ruff check --quiet --select I --fix .
 	@$(BIN)/ruff format --quiet .
+	@$(BIN)/python tools/java_code.py format
 
 build/bin/tarn-bench: env
 	$(call build,release,build,tarn-bench)

@@ -62,7 +62,6 @@ dependencies:
   - polars
   - pyarrow=23.0.1
   - python-duckdb
-  - scikit-build-core
   # Peers in benchmarks
   - lmdb
   - rocksdb

@@ -77,6 +77,8 @@ const Benchmark kMirror("mirror", "`tarn mirror` beside PostgreSQL's COPY and pg
                         [](const Context& context) { return RunScript("mirror", context); });
 const Benchmark kSpark("spark", "a lookup join beside Spark's own join",
                        [](const Context& context) { return RunScript("spark", context); });
+const Benchmark kFlink("flink", "Flink's lookup join, beside Paimon's connector",
+                       [](const Context& context) { return RunScript("flink", context); });
 
 }  // namespace
 }  // namespace tarn::bench

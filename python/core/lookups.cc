@@ -79,7 +79,7 @@ bool ToCell(nb::handle part, Cell& cell) {
   if (PyUnicode_Check(object)) {
     cell = nb::cast<std::string_view>(part);
   } else if (PyBytes_Check(object)) {
-    cell = std::string_view(PyBytes_AS_STRING(object), PyBytes_GET_SIZE(object));
+    cell = std::string_view(PyBytes_AsString(object), PyBytes_Size(object));
   } else {
     return false;
   }
@@ -105,7 +105,7 @@ class LookupHandle : public Handle<Lookup> {
     const size_t size = several ? nb::len(key) : 1;
     if (!plain_key_ || size > kMostParts || IsInherited()) return nb::not_implemented();
     for (size_t i = 0; i < size; ++i) {
-      if (!ToCell(several ? PyTuple_GET_ITEM(key.ptr(), i) : key, cells[i]))
+      if (!ToCell(several ? PyTuple_GetItem(key.ptr(), i) : key, cells[i]))
         return nb::not_implemented();
     }
     thread_local LookupRow row;

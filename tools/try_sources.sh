@@ -1,7 +1,7 @@
 #!/bin/sh
-# Usage: try_packages.sh [pip] [conda]
-# Builds the wheel and the conda package of the last commit into dist/, and runs the main job with
-# each, in new environments outside the checkout.
+# Usage: try_sources.sh [pip] [conda]
+# Installs the last commit with pip from its git URL, and as a conda package that is left in
+# dist/conda/. Runs the main job with each, in new environments outside the checkout.
 set -eu
 cd "$(dirname "$0")/.."
 checkout="$(pwd -P)"
@@ -18,15 +18,8 @@ main_job() (
 )
 
 try_pip() {
-  sh tools/environment.sh environment.yml "$scratch/pip"
-  pip="$scratch/pip/bin/pip"
-  url="git+file://$checkout@$(git rev-parse HEAD)"
-  $pip install --quiet "$url"
-  main_job "$scratch/pip"
-  $pip uninstall --quiet --yes tarn
-  rm -f dist/tarn-*.whl
-  $pip wheel --quiet --no-deps --wheel-dir dist "$url"
-  $pip install --quiet dist/tarn-*.whl
+  .env/bin/python -m venv "$scratch/pip"
+  "$scratch/pip/bin/pip" install --quiet "git+file://$checkout@$(git rev-parse HEAD)"
   main_job "$scratch/pip"
 }
 
@@ -45,4 +38,4 @@ try_conda() {
 }
 
 for kind in "$@"; do "try_$kind"; done
-echo "The packages work, and are in dist/."
+echo "Installing from the sources works."

@@ -1,0 +1,64 @@
+"""The wheel in a plain virtual environment, beside what PyPI gives today."""
+
+import subprocess
+
+import pytest
+
+from dist import plain_python
+from peers import ENV
+
+from .main_job import run_main_job
+
+SCRIPT = """
+import os, sys, {}
+table = tarn.create(sys.argv[1], {{"k": "INT", "v": "STRING"}}, key="k")
+table.upsert(polars.DataFrame({{"k": [1], "v": ["polars"]}}))
+table.upsert(duckdb.sql("SELECT 2 AS k, 'duckdb' AS v"))
+table.upsert(pyarrow.table({{"k": [3], "v": ["pyarrow"]}}))
+rows = table.scan()
+print(table.get(1)["v"], duckdb.sql("SELECT sum(k) FROM rows").fetchone()[0])
+print(polars.DataFrame(rows).height, table.lookup([3, 4])["v"].to_pylist())
+# pyarrow's own Parquet and S3 work beside Tarn's.
+endpoint = os.environ.get("AWS_ENDPOINT_URL")
+store = endpoint and pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region="us-east-1")
+paths = [file["path"].removeprefix("s3://") for file in table.files()]
+print(pyarrow.parquet.read_table(paths, filesystem=store).num_rows)
+"""
+
+
+# Each Python before 3.12 has a module of its own, and the later ones share one.
+@pytest.fixture(scope="module", params=["3.10", "3.11", "3.13"])
+def installed(request, package, tmp_path_factory):
+    python, venv = plain_python(request.param), tmp_path_factory.mktemp("venv")
+    env = {name: value for name, value in ENV.items() if name != "PYTHONPATH"}
+    subprocess.run([python / "bin" / "python", "-m", "venv", venv], env=env, check=True)
+    pip = [
+        venv / "bin" / "pip",
+        "install",
+        "--quiet",
+        "--no-compile",
+        "--disable-pip-version-check",
+    ]
+    subprocess.run([*pip, package("tarn-{}-*.whl"), "duckdb", "polars"], env=env, check=True)
+    return python, venv
+
+
+@pytest.fixture
+def programs(installed, empty_root):
+    python, venv = installed
+    empty_root.add(python)
+    empty_root.add(venv)
+    return venv / "bin"
+
+
+def test_the_command(empty_root, programs, warehouse):
+    run_main_job(empty_root, programs / "tarn", warehouse)
+
+
+def test_either_order_of_imports(empty_root, programs, warehouse):
+    others = "duckdb, polars, pyarrow.fs, pyarrow.parquet, pyarrow.flight"
+    for name, imports in enumerate([f"tarn, {others}", f"{others}, tarn"]):
+        printed = empty_root(
+            programs / "python", "-c", SCRIPT.format(imports), f"{warehouse}/t{name}"
+        )
+        assert printed == "polars 6\n3 ['pyarrow', None]\n3\n"
