@@ -89,7 +89,7 @@ wheel archive jar: env
 	@$(if $(JOBS),CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)) $(BIN)/python tools/dist.py $@ --output "$${DIST:-dist}"
 
 test-packages: tarn dist ## Use each of those in a root that has little but an old glibc
-	TARN_PACKAGES=1 $(BIN)/python -m pytest tests/packages $(ARGS)
+	TARN_PACKAGES=1 $(BIN)/python -m pytest tests/interop/packages $(ARGS)
 
 test-sources: env ## Install from git with pip, and build the conda package; each compiles afresh
 	sh tools/try_sources.sh $(ARGS)

@@ -90,7 +90,7 @@ jbyteArray SqlOf(JNIEnv* env, ArrowSchema& schema) {
 
 template <typename T>
 T* At(jlong handle) {
-  return reinterpret_cast<T*>(handle);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(handle);
 }
 
 // One thread's buffer, and its last answer.
@@ -215,7 +215,7 @@ JNIEXPORT jbyteArray Java_tarn_flink_Native_tableType(JNIEnv* env, jclass native
 JNIEXPORT jlong Java_tarn_flink_Native_openLookup(JNIEnv* env, jclass native, jlong table,
                                                   jobjectArray columns, jobjectArray by,
                                                   jbyteArray at, jboolean full_cache,
-                                                  jlong refresh_ms, jlong cache_bytes, jint share,
+                                                  jlong refresh_ms, jlong cache_bytes, jlong memory_bytes, jint share,
                                                   jint shares) {
   return Guarded(env, native, [&] {
     const Names column_names(env, columns);
@@ -226,7 +226,7 @@ JNIEXPORT jlong Java_tarn_flink_Native_openLookup(JNIEnv* env, jclass native, jl
                                       .by = by_names.strings(),
                                       .full_cache = full_cache != 0,
                                       .refresh_interval_ms = refresh_ms,
-                                      .cache_bytes = cache_bytes,
+                                      .cache_bytes = cache_bytes, .memory_bytes = memory_bytes,
                                       .share_index = share,
                                       .share_count = shares};
     tarn_lookup* lookup = nullptr;

@@ -128,6 +128,7 @@ typedef struct tarn_lookup_options {
   bool full_cache;
   int64_t refresh_interval_ms; /* TARN_REFRESH_ALWAYS asks storage on every call. */
   int64_t cache_bytes;
+  int64_t memory_bytes;
   /* Cache only the buckets of one share in `share_count`. Other keys are read from storage. */
   int32_t share_index;
   int32_t share_count;

@@ -85,8 +85,8 @@ tarn_error* tarn_lookup_open(const tarn_table* table, const tarn_lookup_options*
                              tarn_lookup** out) {
   return Call(__func__, {table, out}, [&]() -> Status {
     const tarn_lookup_options chosen = OrDefault(options);
-    if (chosen.refresh_interval_ms < TARN_REFRESH_ALWAYS || chosen.cache_bytes < 0) {
-      return Invalid("neither refresh_interval_ms nor cache_bytes may be negative");
+    if (chosen.refresh_interval_ms < TARN_REFRESH_ALWAYS || chosen.cache_bytes < 0 || chosen.memory_bytes < 0) {
+      return Invalid("refresh_interval_ms, cache_bytes and memory_bytes must not be negative");
     }
     LookupOptions wanted{.at = TextOf(chosen.at), .where = TextOf(chosen.where)};
     ARROW_ASSIGN_OR_RAISE(wanted.columns, StringsOf(chosen.columns));
@@ -96,6 +96,7 @@ tarn_error* tarn_lookup_open(const tarn_table* table, const tarn_lookup_options*
       wanted.refresh_interval.emplace(std::max<int64_t>(chosen.refresh_interval_ms, 0));
     }
     if (chosen.cache_bytes != 0) wanted.cache_bytes = chosen.cache_bytes;
+    if (chosen.memory_bytes != 0) wanted.memory_bytes = chosen.memory_bytes;
     if (chosen.share_count != 0 || chosen.share_index != 0) {
       wanted.share = {.index = chosen.share_index, .count = chosen.share_count};
     }

@@ -39,6 +39,7 @@ final class Native {
       boolean fullCache,
       long refreshMs,
       long cacheBytes,
+      long memoryBytes,
       int share,
       int shares);
 

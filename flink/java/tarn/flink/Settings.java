@@ -30,11 +30,13 @@ final class Settings implements Serializable {
       key("lookup.cache-directory").stringType().defaultValue("");
   static final ConfigOption<MemorySize> CACHE_SIZE =
       key("lookup.cache-max-disk-size").memoryType().noDefaultValue();
+  static final ConfigOption<MemorySize> MEMORY_SIZE =
+      key("lookup.cache-max-memory-size").memoryType().noDefaultValue();
   static final ConfigOption<Duration> REFRESH =
       key("lookup.continuous.discovery-interval").durationType().noDefaultValue();
 
   static final Set<ConfigOption<?>> OPTIONAL =
-      Set.of(AT, TOKEN, ASYNC, CACHE, CACHE_DIRECTORY, CACHE_SIZE, REFRESH);
+      Set.of(AT, TOKEN, ASYNC, CACHE, CACHE_DIRECTORY, CACHE_SIZE, MEMORY_SIZE, REFRESH);
 
   // As tarn_lookup_options has them.
   private static final long DEFAULT = 0;
@@ -47,6 +49,7 @@ final class Settings implements Serializable {
   private final boolean fullCache;
   private final String cacheDirectory;
   private final long cacheBytes;
+  private final long memoryBytes;
   private final long refreshMs;
 
   Settings(ReadableConfig options) {
@@ -56,9 +59,8 @@ final class Settings implements Serializable {
     token = options.get(TOKEN);
     fullCache = options.get(CACHE) == Cache.FULL;
     cacheDirectory = options.get(CACHE_DIRECTORY);
-    // Zero would mean the default, and one byte holds no file either.
-    cacheBytes =
-        options.getOptional(CACHE_SIZE).map(s -> Math.max(s.getBytes(), 1)).orElse(DEFAULT);
+    cacheBytes = bytes(options, CACHE_SIZE);
+    memoryBytes = bytes(options, MEMORY_SIZE);
     refreshMs =
         options
             .getOptional(REFRESH)
@@ -68,6 +70,11 @@ final class Settings implements Serializable {
       throw new ValidationException(
           "With 'at' the table stays at one snapshot, so '" + REFRESH.key() + "' has no meaning.");
     }
+  }
+
+  private static long bytes(ReadableConfig options, ConfigOption<MemorySize> size) {
+    // Zero would mean the default, and one byte holds nothing either.
+    return options.getOptional(size).map(given -> Math.max(given.getBytes(), 1)).orElse(DEFAULT);
   }
 
   long openTable() {
@@ -88,6 +95,7 @@ final class Settings implements Serializable {
           fullCache && servesRows,
           refreshMs,
           cacheBytes,
+          memoryBytes,
           share,
           shares);
     } finally {
@@ -97,6 +105,6 @@ final class Settings implements Serializable {
 
   /** Equal for settings that open the same lookup. */
   Object identity() {
-    return List.of(path, at, token, fullCache, cacheDirectory, cacheBytes, refreshMs);
+    return List.of(path, at, token, fullCache, cacheDirectory, cacheBytes, memoryBytes, refreshMs);
   }
 }

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from dist import plain_python
-from peers import ENV
+from peers import CACHE, ENV
 
 from .main_job import run_main_job
 
@@ -48,6 +48,8 @@ def programs(installed, empty_root):
     python, venv = installed
     empty_root.add(python)
     empty_root.add(venv)
+    for name in ("libstdc++.so.6", "libgcc_s.so.1"):
+        empty_root.add(CACHE / "sandbox" / "lib" / name, f"/usr/lib64/{name}")
     return venv / "bin"
 
 

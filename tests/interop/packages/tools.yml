@@ -4,3 +4,4 @@ channels:
   - conda-forge
 dependencies:
   - bubblewrap
+  - libstdcxx-ng<12  # For pyarrow, which wants the host's. It is too old for Tarn.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from peers import CACHE, ROOT, conda_environment
 
-from ..interop.flink.cluster import Cluster, Flink, quoted
-from ..interop.flink.connector.joins import lookup_join
+from ..flink.cluster import Cluster, Flink, quoted
+from ..flink.connector.joins import lookup_join
 
 
 def test_lookup_joins(empty_root, package, tarn, minio, bucket, tmp_path):

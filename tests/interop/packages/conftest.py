@@ -23,7 +23,8 @@ class EmptyRoot:
         self.words += ["--dev", "/dev", "--tmpfs", "/tmp", "--bind", folder, folder]
         self.add(SYSROOT / "lib64", "/lib64")
         self.add(ENVIRONMENT / "share" / "zoneinfo", "/usr/share/zoneinfo")
-        self.add("/etc/hosts")
+        for name in ("hosts", "passwd", "group"):
+            self.add(f"/etc/{name}")
 
     def add(self, source, target=None):
         self.words += ["--ro-bind", source, target or source]
