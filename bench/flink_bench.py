@@ -90,7 +90,7 @@ def on_disk(flink: Any) -> None:
 
 
 def on_s3(flink: Any) -> None:
-    never_warm = {"lookup.cache-max-disk-size": "0"}
+    never_warm = {"lookup.cache-max-disk-size": "0", "lookup.cache-max-memory-size": "0"}
     measure(flink, "cold-s3", "tarn", "s3://bench/t", never_warm)
     measure(flink, "cold-s3", "tarn async", "s3://bench/t", never_warm | ASYNC)
     measure(flink, "cold-s3", "tarn async unordered", "s3://bench/t", never_warm | ASYNC)
@@ -102,6 +102,7 @@ with servers.minio(rig.fresh("minio")) as minio, delaying_proxy(minio.port, 0.02
         "AWS_ENDPOINT_URL": proxy.endpoint,
         "TARN_CACHE_DIR": str(rig.fresh("cache")),
     }
+    env["TARN_S3_CACHE_SIZE"] = "0"
     (folder := rig.fresh("flink")).mkdir()
     with closing(Cluster(folder, [dist.stage_connector()], env, run_long=True)) as cluster:
         if rig.wants("warm"):

@@ -215,8 +215,8 @@ JNIEXPORT jbyteArray Java_tarn_flink_Native_tableType(JNIEnv* env, jclass native
 JNIEXPORT jlong Java_tarn_flink_Native_openLookup(JNIEnv* env, jclass native, jlong table,
                                                   jobjectArray columns, jobjectArray by,
                                                   jbyteArray at, jboolean full_cache,
-                                                  jlong refresh_ms, jlong cache_bytes, jlong memory_bytes, jint share,
-                                                  jint shares) {
+                                                  jlong refresh_ms, jlong cache_bytes,
+                                                  jlong memory_bytes, jint share, jint shares) {
   return Guarded(env, native, [&] {
     const Names column_names(env, columns);
     const Names by_names(env, by);
@@ -226,7 +226,8 @@ JNIEXPORT jlong Java_tarn_flink_Native_openLookup(JNIEnv* env, jclass native, jl
                                       .by = by_names.strings(),
                                       .full_cache = full_cache != 0,
                                       .refresh_interval_ms = refresh_ms,
-                                      .cache_bytes = cache_bytes, .memory_bytes = memory_bytes,
+                                      .cache_bytes = cache_bytes,
+                                      .memory_bytes = memory_bytes,
                                       .share_index = share,
                                       .share_count = shares};
     tarn_lookup* lookup = nullptr;

@@ -85,7 +85,8 @@ tarn_error* tarn_lookup_open(const tarn_table* table, const tarn_lookup_options*
                              tarn_lookup** out) {
   return Call(__func__, {table, out}, [&]() -> Status {
     const tarn_lookup_options chosen = OrDefault(options);
-    if (chosen.refresh_interval_ms < TARN_REFRESH_ALWAYS || chosen.cache_bytes < 0 || chosen.memory_bytes < 0) {
+    if (chosen.refresh_interval_ms < TARN_REFRESH_ALWAYS || chosen.cache_bytes < 0 ||
+        chosen.memory_bytes < 0) {
       return Invalid("refresh_interval_ms, cache_bytes and memory_bytes must not be negative");
     }
     LookupOptions wanted{.at = TextOf(chosen.at), .where = TextOf(chosen.where)};

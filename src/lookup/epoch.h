@@ -51,8 +51,8 @@ class ReadPin {
   friend class Reclaimer;
   static Slot* TakeSlot();
 
-  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Slot* thread_slot =
-      nullptr;
+  // Not initial-exec, with which dlopen() can fail for want of static thread-local storage.
+  static inline constinit thread_local Slot* thread_slot = nullptr;
   static inline constinit std::atomic<uint64_t> current_epoch{1};
 
   Slot* slot_;

@@ -59,10 +59,12 @@ public class FlinkDriver {
     PrintStream replies = new PrintStream(System.out, true, StandardCharsets.UTF_8);
     System.setOut(System.err);
     // Flink's threads would keep a process that failed to start alive.
-    Thread.currentThread().setUncaughtExceptionHandler((thread, error) -> {
-      error.printStackTrace();
-      System.exit(1);
-    });
+    Thread.currentThread()
+        .setUncaughtExceptionHandler(
+            (thread, error) -> {
+              error.printStackTrace();
+              System.exit(1);
+            });
     FlinkDriver driver = new FlinkDriver();
     var requests = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line; (line = requests.readLine()) != null; ) {

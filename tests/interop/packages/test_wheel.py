@@ -16,7 +16,7 @@ table.upsert(polars.DataFrame({{"k": [1], "v": ["polars"]}}))
 table.upsert(duckdb.sql("SELECT 2 AS k, 'duckdb' AS v"))
 table.upsert(pyarrow.table({{"k": [3], "v": ["pyarrow"]}}))
 rows = table.scan()
-print(table.get(1)["v"], duckdb.sql("SELECT sum(k) FROM rows").fetchone()[0])
+print(table.get(1)["v"], duckdb.sql("SELECT sum(k) FROM rows").fetchall()[0][0])
 print(polars.DataFrame(rows).height, table.lookup([3, 4])["v"].to_pylist())
 # pyarrow's own Parquet and S3 work beside Tarn's.
 endpoint = os.environ.get("AWS_ENDPOINT_URL")
