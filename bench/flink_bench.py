@@ -70,6 +70,7 @@ def measure(flink: Any, case: str, system: str, table: Any, options: dict[str, s
     first = reading()
     time.sleep(SECONDS)
     rows, seconds, used = (new - old for new, old in zip(reading(), first, strict=True))
+    rig.expect(job.status()["failure"], None)
     job.cancel()
     rig.report(case, system, int(rows), seconds, 1, processor_ns_a_row=used / rows * 1e9)
 

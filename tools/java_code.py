@@ -31,8 +31,15 @@ def link_jdk() -> None:
 
 
 def javac(sources: Sequence[Path], jars: Path, output: Path, release: int) -> None:
-    # `path` and `classfile` are about other projects' jars.
-    flags = ["-Xlint:all,-path,-classfile", "-Werror", "-proc:none", "-encoding", "UTF-8", "-g"]
+    # Those left out are about other projects' jars.
+    flags = [
+        "-Xlint:all,-path,-classfile,-try",
+        "-Werror",
+        "-proc:none",
+        "-encoding",
+        "UTF-8",
+        "-g",
+    ]
     flags += ["-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", f"--release={release}"]
     paths = ["-cp", os.pathsep.join(map(str, sorted(jars.glob("*.jar")))), "-d", str(output)]
     subprocess.run(["javac", *flags, *paths, *sources], env=java_env(), check=True)

@@ -1,6 +1,9 @@
 // What the calls of tarn/c.h share: their handles, and the passage of errors and arguments.
 #pragma once
 
+#include <arrow/record_batch.h>
+#include <arrow/type.h>
+
 #include <exception>
 #include <initializer_list>
 #include <string>
@@ -20,12 +23,18 @@ namespace tarn::c {
 /// Null for OK.
 tarn_error* ErrorOf(const Status& status);
 
+struct Required {
+  template <typename T>
+  Required(T* argument) : is_null(argument == nullptr) {}  // NOLINT(google-explicit-constructor)
+  bool is_null;
+};
+
 /// Runs `work`, which returns a Status, unless one of the `required` arguments is null. No
 /// exception gets past it into C.
 template <typename Work>
-Status Guarded(const char* call, std::initializer_list<const void*> required, const Work& work) {
-  for (const void* argument : required) {
-    if (argument == nullptr) return Invalid("{}() was given NULL for an argument it needs", call);
+Status Guarded(const char* call, std::initializer_list<Required> required, const Work& work) {
+  for (const Required argument : required) {
+    if (argument.is_null) return Invalid("{}() was given NULL for an argument it needs", call);
   }
   try {
     return work();
@@ -35,7 +44,7 @@ Status Guarded(const char* call, std::initializer_list<const void*> required, co
 }
 
 template <typename Work>
-tarn_error* Call(const char* call, std::initializer_list<const void*> required, const Work& work) {
+tarn_error* Call(const char* call, std::initializer_list<Required> required, const Work& work) {
   const Status status = Guarded(call, required, work);
   return status.ok() ? nullptr : ErrorOf(status);
 }

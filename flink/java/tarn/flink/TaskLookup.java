@@ -72,6 +72,12 @@ final class TaskLookup implements AutoCloseable {
       return findOne(key, wait);
     }
     int count = in.nextInt();
+    if (count == 1) {
+      in.nextInt();
+      GenericRowData row = fitting.readRow(in);
+      return counted(
+          join.matches(key, row) ? Collections.singletonList(row) : Collections.emptyList());
+    }
     List<RowData> rows = new ArrayList<>(count);
     for (; count > 0; count--) {
       in.nextInt();
