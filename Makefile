@@ -119,7 +119,8 @@ bench: build/bin/tarn-bench ## Run the benchmarks, each beside its peers; ARGS n
 	build/bin/tarn-bench $(or $(ARGS),all)
 
 PREFIX ?= $(HOME)/.local
-install: tarn ## Install the command, the library and its headers under PREFIX
+install: tarn ## Install the command, the libraries and their headers under PREFIX
+	$(call build,release,build,tarn-c)
 	$(BIN)/cmake --install build --prefix "$(PREFIX)"
 
 clean: ## Remove the builds and keep the environment

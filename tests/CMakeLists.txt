@@ -45,7 +45,7 @@ foreach(layer IN ITEMS util storage text format table lookup stream services eng
 endforeach()
 
 add_executable(c-test c/c_interface_test.cc)
-target_link_libraries(c-test PRIVATE tarn_test_support tarn-c GTest::gtest_main)
+target_link_libraries(c-test PRIVATE tarn_test_support tarn-c tarn GTest::gtest_main)
 target_precompile_headers(c-test REUSE_FROM tarn_test_precompiled)
 add_test(NAME c COMMAND c-test --gtest_brief=1)
 add_dependencies(tarn_tests c-test)
