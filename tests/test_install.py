@@ -33,6 +33,7 @@ def test_find_package(tarn, root, tmp_path):
     (library,) = prefix.glob("lib*/libtarn_c.so")
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{library.parent}"]
     folders = [f"-I{prefix}/include", f"-isystem{sys.prefix}/include"]
+    folders.append(f"-Wl,-rpath-link,{sys.prefix}/lib")
     run(compiler, *flags, *folders, root / "examples" / "lookup.c", library, "-o", "lookup")
     assert run("./lookup", "planes", "N2") == "tailnum: N2\nseats: 182\n"
 
