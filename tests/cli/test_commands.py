@@ -1,5 +1,7 @@
 """Writing, reading and inspecting a small table."""
 
+import json
+
 import pytest
 
 
@@ -281,3 +283,15 @@ def test_text_arrives_as_it_was_typed_in_any_named_encoding(tarn, encoding, word
 def test_the_default_encoding_is_pointed_out_once(tarn, flags):
     result = tarn("import", "t", "-", *flags, stdin="city\nOslo\nŁódź\nŁuków\n".encode("cp1250"))
     assert result.stderr.count("Windows-1252; if '£ódŸ' is misread, pass --encoding") == 1
+
+
+def test_bad_rows_are_set_aside_in_a_file(tarn):
+    rows = b'id,n\n1,1\n2,"ma\nny"\n3,3\n'
+    said = tarn("import", "t", "-", "--key=id", "--type=n=INT", "--rejects=bad.jsonl", stdin=rows)
+    assert "Set 1 bad row aside in bad.jsonl" in said.stderr
+    assert tarn.rows("scan", "t") == [{"id": 1, "n": 1}, {"id": 3, "n": 3}]
+    rejected = json.loads((tarn.folder / "bad.jsonl").read_text())
+    assert (rejected["line"], rejected["text"]) == (3, '2,"ma\nny"')
+    assert "column 'n'" in rejected["reason"]
+    assert "being imported" in tarn.error("import", "t", "bad.jsonl", "--rejects=bad.jsonl")
+    assert "--sync" in tarn.error("import", "t", "-", "--sync", "--rejects=bad.jsonl", stdin=rows)
