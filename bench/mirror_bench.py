@@ -13,7 +13,7 @@ import rig
 import servers
 import tarn
 
-ROWS = rig.rows(5_000_000)
+ROWS = rig.rows(2_000_000)
 PGBENCH_TABLES = "pgbench_accounts,pgbench_branches,pgbench_tellers,pgbench_history"
 LAKE = rig.DATA / "mirrored"
 FILL = f"""INSERT INTO orders SELECT i, i * 7919 % 100000, i * 104729 % 1000000 / 100.0,
@@ -66,7 +66,7 @@ def transactions_of(load: "subprocess.Popen[str]") -> int:
 
 
 def under_load(source: postgres.Database) -> None:
-    seconds = 20
+    seconds = 15
     start_anew(source)
     subprocess.run(source.command("pgbench", "-iq", "-s10"), capture_output=True, check=True)
     source.sql("CREATE TABLE marks (id int PRIMARY KEY); CHECKPOINT")
