@@ -33,6 +33,7 @@ requirements:
     - libcurl
     - libgrpc
     - libiconv
+    - libpq
     - libprotobuf
     - libutf8proc
     - nanobind
