@@ -18,18 +18,23 @@ Result<std::shared_ptr<FileScan>> ScanOf(const TableView& view, const Bucket& bu
 Result<BatchStream> ReadLoneFile(const FileScan& scan, const FilePtr& file, const Filter& filter,
                                  Merger::Retractions retractions) {
   ARROW_ASSIGN_OR_RAISE(BatchStream rows, scan.Read(file, filter));
-  if (!scan.view.layout->keyed() || retractions == Merger::Retractions::kKeep) return rows;
+  if (!scan.view.layout->keyed() || retractions == Merger::Retractions::kKeep ||
+      (scan.wants_only_values && !MayRetract(file))) {
+    return rows;
+  }
   return MapStream(std::move(rows), DropRetractions);
 }
 
-// Batches that start with `lone_columns`, with which the merger's columns start too.
+// Batches that start with `lone_columns`, with which the merger's columns start too. Without those,
+// version batches of the merger's.
 Result<BatchStream> ReadSections(const TableView& view, const Bucket& bucket, const Merger& merger,
-                                 Columns lone_columns, Pace lone_pace,
+                                 std::optional<Columns> lone_columns, Pace lone_pace,
                                  Merger::Retractions retractions, const Filter& filter) {
   ARROW_ASSIGN_OR_RAISE(auto sections, SectionsOf(*view.layout, bucket.files));
   ARROW_ASSIGN_OR_RAISE(const auto merged, ScanOf(view, bucket, merger.columns()));
   FileScan lone = *merged;
-  lone.columns = std::move(lone_columns);
+  lone.wants_only_values = lone_columns.has_value();
+  if (lone_columns) lone.columns = *std::move(lone_columns);
   lone.pace = lone_pace;
   const size_t count = sections.size();
   return ConcatStreams(
@@ -74,7 +79,7 @@ Result<BatchStream> ReadBucket(const TableView& view, const Bucket& bucket, Colu
 
 Result<BatchStream> MergeBucket(const TableView& view, const Bucket& bucket, const Merger& merger,
                                 Merger::Retractions retractions, const Filter& key_filter) {
-  return ReadSections(view, bucket, merger, merger.columns(), Pace::kFrugal, retractions,
+  return ReadSections(view, bucket, merger, std::nullopt, Pace::kFrugal, retractions,
                       key_filter.Restrict(view.layout->sort_key));
 }
 

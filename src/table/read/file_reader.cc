@@ -83,6 +83,21 @@ Result<RowRanges> KeepZones(const DataFileReader& file, const Field& column,
   return Intersect(ranges, kept);
 }
 
+int64_t RowCount(const RowRanges& ranges) {
+  int64_t rows = 0;
+  for (const RowRange& range : ranges) rows += range.end - range.begin;
+  return rows;
+}
+
+// The position after the first `count` rows of `ranges`, which is not empty.
+int64_t EndOfFirstRows(const RowRanges& ranges, int64_t count) {
+  for (const RowRange& range : ranges) {
+    if (range.end - range.begin >= count) return range.begin + count;
+    count -= range.end - range.begin;
+  }
+  return ranges.back().end;
+}
+
 Status CheckKinds(const arrow::RecordBatch& versions) {
   const auto is_unknown = [](RowKind kind) { return static_cast<uint8_t>(kind) > 3; };
   if (std::ranges::count_if(KindsOf(versions), is_unknown) == 0) return Status::OK();
@@ -166,13 +181,57 @@ Result<RowRanges> FileReader::PruneToKeys(const arrow::RecordBatch& keys, RowRan
   return ranges;
 }
 
+// Rows that are kept and lie close together make one stretch: skipping has a cost of its own.
+Result<RowRanges> FileReader::StretchesKept(const Filter& filter, const RowRanges& ranges,
+                                            Pace pace) const {
+  constexpr int64_t kLongestGap = 128;
+  const Columns columns = filter.Columns();
+  ARROW_ASSIGN_OR_RAISE(BatchStream rows, ReadValues(columns, ranges, pace));
+  RowRanges stretches;
+  auto range = ranges.begin();
+  int64_t before_range = 0;  // Counted in the rows that are read, like the next.
+  int64_t before_batch = 0;
+  ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) -> Status {
+    ARROW_ASSIGN_OR_RAISE(const std::vector<uint32_t> kept, filter.Select(*batch, columns));
+    for (const uint32_t row : kept) {
+      for (; before_batch + row - before_range >= range->end - range->begin; ++range) {
+        before_range += range->end - range->begin;
+      }
+      const int64_t position = range->begin + before_batch + row - before_range;
+      if (stretches.empty() || position - stretches.back().end > kLongestGap) {
+        stretches.push_back({position, position});
+      }
+      stretches.back().end = position + 1;
+    }
+    before_batch += batch->num_rows();
+    return Status::OK();
+  }));
+  return Intersect(ranges, stretches);
+}
+
+Result<RowRanges> FileReader::Narrow(const Filter& filter, RowRanges ranges, Pace pace) const {
+  constexpr int64_t kFewRows = 512;
+  constexpr int64_t kSampleRows = 16384;
+  if (RowCount(ranges) <= kFewRows) return ranges;
+  const int64_t sample_end = EndOfFirstRows(ranges, kSampleRows);
+  const RowRanges sample = Intersect(ranges, {{0, sample_end}});
+  RowRanges rest = Intersect(ranges, {{sample_end, state_->meta->rows}});
+  ARROW_ASSIGN_OR_RAISE(RowRanges kept, StretchesKept(filter, sample, Pace::kFrugal));
+  if (!rest.empty() && RowCount(kept) <= RowCount(sample) / 2) {
+    ARROW_ASSIGN_OR_RAISE(rest, StretchesKept(filter, rest, pace));
+  }
+  for (const RowRange& range : rest) Extend(kept, range);
+  return kept;
+}
+
 Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ranges,
                                      Pace pace) const {
   return Read(columns, std::move(ranges), pace, state_->layout->keyed());
 }
 
-Result<BatchStream> FileReader::ReadValues(std::span<const int> columns, RowRanges ranges) const {
-  return Read(columns, std::move(ranges), Pace::kFrugal, /*versions=*/false);
+Result<BatchStream> FileReader::ReadValues(std::span<const int> columns, RowRanges ranges,
+                                           Pace pace) const {
+  return Read(columns, std::move(ranges), pace, /*versions=*/false);
 }
 
 Result<BatchStream> FileReader::Read(std::span<const int> columns, RowRanges ranges, Pace pace,

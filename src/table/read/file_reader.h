@@ -24,6 +24,10 @@ class FileReader {
   /// Those of `ranges` in which statistics leave room for a row that `filter` keeps.
   Result<RowRanges> Prune(const Filter& filter, RowRanges ranges) const;
 
+  /// Reads the filter's columns, and leaves out of `ranges` the long stretches in which it keeps no
+  /// row. If the first rows have few of those, it gives up.
+  Result<RowRanges> Narrow(const Filter& filter, RowRanges ranges, Pace pace) const;
+
   /// Those of `ranges` in which statistics leave room for one of `keys`: a sorted batch whose
   /// columns are the layout's sort key, or the first of those.
   Result<RowRanges> PruneToKeys(const arrow::RecordBatch& keys, RowRanges ranges) const;
@@ -33,13 +37,16 @@ class FileReader {
                            Pace pace = Pace::kFrugal) const;
 
   /// Plain rows from either kind of table.
-  Result<BatchStream> ReadValues(std::span<const int> columns, RowRanges ranges) const;
+  Result<BatchStream> ReadValues(std::span<const int> columns, RowRanges ranges,
+                                 Pace pace = Pace::kFrugal) const;
 
  private:
   struct State;
+
   explicit FileReader(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   Result<BatchStream> Read(std::span<const int> columns, RowRanges ranges, Pace pace,
                            bool versions) const;
+  Result<RowRanges> StretchesKept(const Filter& filter, const RowRanges& ranges, Pace pace) const;
 
   std::shared_ptr<const State> state_;
 };

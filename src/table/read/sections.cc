@@ -85,6 +85,11 @@ Result<BatchStream> FileScan::Read(const FilePtr& file, const Filter& filter) co
   ARROW_ASSIGN_OR_RAISE(const FileReader reader, FileReader::Open(view, bucket, file));
   ARROW_ASSIGN_OR_RAISE(RowRanges ranges,
                         reader.Prune(filter, reader.LiveRows(DeletedIn(deleted, *file))));
+  if (!filter.keeps_all() && filter.Columns().size() < columns.size()) {
+    ARROW_ASSIGN_OR_RAISE(ranges, reader.Narrow(filter, std::move(ranges), pace));
+  }
+  if (wants_only_values && !MayRetract(file))
+    return reader.ReadValues(columns, std::move(ranges), pace);
   return reader.Read(columns, std::move(ranges), pace);
 }
 

@@ -33,6 +33,8 @@ struct FileScan {
   DeletionVectors deleted;
   Columns columns;
   Pace pace = Pace::kFrugal;
+  /// A file that has no retractions may give plain rows, and not version batches.
+  bool wants_only_values = false;
 
   /// Rows that `filter` rejects may be left out.
   Result<BatchStream> Read(const FilePtr& file, const Filter& filter) const;
