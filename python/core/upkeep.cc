@@ -1,6 +1,7 @@
 // Maintenance, tags, and what a table reports about itself.
 
 #include "bridge.h"
+#include "tarn/iceberg.h"
 #include "tarn/maintenance.h"
 
 namespace tarn::python {
@@ -128,10 +129,16 @@ void BindUpkeep(nb::class_<TableHandle>& table) {
            [](const TableHandle& self, const std::string& at) {
              return ListOf(Released([&] { return self->Files(at); }), DescribeFile);
            })
-      .def("info",
-           [](const TableHandle& self) {
-             return DescribeSummary(Released([&] { return self->Summarize(); }));
-           })
+      .def(
+          "info",
+          [](const TableHandle& self) {
+            nb::dict facts = DescribeSummary(Released([&] { return self->Summarize(); }));
+            if (const auto shown = Released([&] { return DescribeIceberg(*self.shared()); })) {
+              facts.update(DictOf("iceberg_metadata", shown->metadata_path, "iceberg_lag_snapshots",
+                                  shown->lag_snapshots, "iceberg_lag_ms", shown->lag_ms));
+            }
+            return facts;
+          })
       .def("check", [](const TableHandle& self) {
         return ListOf(Released([&] { return self->Check(); }).damage,
                       [](const CheckReport::Damage& damage) {

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "catalog/rename_folder.h"
+#include "services/iceberg.h"
 #include "storage/path.h"
 #include "tarn/logical.h"
 #include "util/log.h"
@@ -91,7 +92,9 @@ Result<CatalogEntry> FolderCatalog::Create(std::string_view name,
 Status FolderCatalog::CreateWithSchema(std::string_view name, const TableSchema& schema) const {
   ARROW_ASSIGN_OR_RAISE(const std::string path, PathForNew(name));
   ARROW_ASSIGN_OR_RAISE(TableLocation location, TableLocation::OfFolder(path, runtime_));
-  return TableStore::Create(std::move(location), schema).status();
+  ARROW_ASSIGN_OR_RAISE(const auto store, TableStore::Create(std::move(location), schema));
+  ShowInIceberg(store);
+  return Status::OK();
 }
 
 Result<CatalogEntry> FolderCatalog::CreatePhysical(std::string_view name) const {

@@ -9,6 +9,7 @@
 #include "catalog/rest_catalog.h"
 #include "logical/physical.h"
 #include "services/copy.h"
+#include "services/iceberg.h"
 #include "services/restate.h"
 #include "storage/path.h"
 #include "tarn/restore.h"
@@ -67,6 +68,7 @@ Result<CopySummary> CopyFolder(const std::string& from, const std::string& to,
   }
   ARROW_RETURN_NOT_OK(storage.Delete(marker));
   ARROW_RETURN_NOT_OK(storage.Sync(std::array{kSchemaFiles.Directory(root)}));
+  ShowMovedInIceberg(*source, root);
   return summary;
 }
 

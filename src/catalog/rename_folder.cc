@@ -6,6 +6,7 @@
 #include "engine/background_upkeep.h"
 #include "logical/physical.h"
 #include "services/cold_tier.h"
+#include "services/iceberg.h"
 #include "storage/path.h"
 #include "tarn/cache.h"
 
@@ -71,7 +72,10 @@ Status RenameTableFolder(const std::string& from, const std::string& to, const R
   }
   ARROW_RETURN_NOT_OK(MoveFolder(from, to));
   store->commit_signal().Count();
-  return storage.Sync(std::array{std::string(ParentOf(from)), std::string(ParentOf(to))});
+  ARROW_RETURN_NOT_OK(
+      storage.Sync(std::array{std::string(ParentOf(from)), std::string(ParentOf(to))}));
+  ShowMovedInIceberg(*store, to);
+  return Status::OK();
 }
 
 }  // namespace tarn

@@ -6,6 +6,7 @@
 #include "cli/inputs.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
+#include "tarn/iceberg.h"
 #include "tarn/logical.h"
 #include "tarn/maintenance.h"
 #include "tarn/stream.h"
@@ -19,6 +20,7 @@ struct Facts {
   std::string uri;
   TableDefinition definition;
   TableSummary summary;
+  std::optional<IcebergStatus> iceberg;
   std::vector<std::string> tags;
   std::vector<ConsumerInfo> consumers;
   std::vector<PendingPlan> plans;
@@ -30,6 +32,7 @@ Result<Facts> FactsOf(const Table& table) {
   Facts facts{.uri = table.uri()};
   ARROW_ASSIGN_OR_RAISE(facts.definition, table.Definition());
   ARROW_ASSIGN_OR_RAISE(facts.summary, table.Summarize());
+  ARROW_ASSIGN_OR_RAISE(facts.iceberg, DescribeIceberg(table));
   ARROW_ASSIGN_OR_RAISE(const auto tags, table.Tags());
   for (const TagInfo& tag : tags) facts.tags.push_back(tag.name);
   ARROW_ASSIGN_OR_RAISE(facts.consumers, table.consumers()->List());
@@ -71,6 +74,17 @@ class Page {
   std::string text_;
 };
 
+std::string LagInWords(int64_t snapshots, int64_t ms) {
+  if (snapshots == 0) return "no lag";
+  return Format("a lag of {} and {}", Counted(snapshots, "snapshot"),
+                Duration(static_cast<double>(ms) / 1000));
+}
+
+std::string IcebergInWords(const IcebergStatus& status) {
+  if (status.metadata_path.empty()) return "not published yet; run `tarn maintain`";
+  return Format("{}, in {}", LagInWords(status.lag_snapshots, status.lag_ms), status.metadata_path);
+}
+
 void AddOverview(const Facts& facts, Page& page) {
   const TableDefinition& definition = facts.definition;
   const TableSummary& summary = facts.summary;
@@ -102,6 +116,7 @@ void AddOverview(const Facts& facts, Page& page) {
   };
   page.Add("hot tier", tier(summary.hot_files, summary.hot_bytes));
   page.Add("cold tier", tier(summary.cold_files, summary.cold_bytes));
+  if (facts.iceberg) page.Add("iceberg", IcebergInWords(*facts.iceberg));
   if (!facts.tags.empty()) page.Add("tags", JoinNames(facts.tags));
   if (facts.stands_back) {
     page.Add(
@@ -115,9 +130,7 @@ void AddOverview(const Facts& facts, Page& page) {
 
 std::string LagOf(const ConsumerInfo& consumer) {
   if (consumer.expired) return "its position has expired; see `tarn consumer reset`";
-  if (consumer.lag_snapshots == 0) return "no lag";
-  return Format("a lag of {} and {}", Counted(consumer.lag_snapshots, "snapshot"),
-                Duration(static_cast<double>(consumer.lag_ms) / 1000));
+  return LagInWords(consumer.lag_snapshots, consumer.lag_ms);
 }
 
 std::string DescribeJob(const JobInfo& job) {
@@ -212,8 +225,12 @@ Report AsRow(const Facts& facts) {
       "bytes BIGINT, snapshots BIGINT, error STRING>>, stands_back BOOLEAN, other_jobs "
       "ARRAY<ROW<user STRING, last_snapshot BIGINT, last_commit TIMESTAMP_LTZ(3), at_work BOOLEAN, "
       "writes BOOLEAN, maintains BOOLEAN, through_catalog BOOLEAN, restorable_until "
-      "TIMESTAMP_LTZ(3)>>, sources ARRAY<ROW<name STRING, offset STRING, lag_ms BIGINT>>");
+      "TIMESTAMP_LTZ(3)>>, sources ARRAY<ROW<name STRING, offset STRING, lag_ms BIGINT>>, "
+      "iceberg_metadata STRING, iceberg_lag_snapshots BIGINT, iceberg_lag_ms BIGINT");
   const TableSummary& sum = facts.summary;
+  const auto of_iceberg = [&]<typename T>(T IcebergStatus::* member) {
+    return facts.iceberg ? std::optional<T>(*facts.iceberg.*member) : std::nullopt;
+  };
   report.Add({facts.uri,
               facts.definition.key,
               facts.definition.partition_by,
@@ -235,7 +252,10 @@ Report AsRow(const Facts& facts) {
               owed,
               facts.stands_back,
               jobs,
-              sources});
+              sources,
+              of_iceberg(&IcebergStatus::metadata_path),
+              of_iceberg(&IcebergStatus::lag_snapshots),
+              of_iceberg(&IcebergStatus::lag_ms)});
   return report;
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "services/iceberg.h"
 #include "services/services.h"
 #include "storage/path.h"
 #include "util/log.h"
@@ -88,6 +89,12 @@ class BackgroundUpkeep::State {
     if (!buckets.empty()) RunAndLog(view, [&] { return CompactAfterWrites(view, buckets); });
     if (to_expire > 0) RunAndLog(view, [&] { return ExpireAfterWrites(view, to_expire); });
     mutex_.lock();
+    // After a later write, that has shown the compaction or the next pass will.
+    if (commits_ == through) {
+      mutex_.unlock();
+      RunAndLog(view, [&] { return PublishIceberg(view.store, {.from_memory = true}); });
+      mutex_.lock();
+    }
     compacted_ = through;
     expired_ += to_expire;
     if (to_expire > 0) last_expiry_ms_ = now_ms;

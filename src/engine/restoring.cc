@@ -1,5 +1,6 @@
 // The calls of StoredTable that roll back, rescale and purge.
 #include "engine/table.h"
+#include "services/iceberg.h"
 #include "services/purge.h"
 #include "services/rescale.h"
 #include "services/rollback.h"
@@ -60,7 +61,9 @@ Result<RescaleSummary> StoredTable::Rescale(int64_t buckets, const RescaleOption
   if (!options.dry_run) {
     ARROW_RETURN_NOT_OK(Alter({.set_options = {{"bucket", std::to_string(buckets)}}}));
   }
-  return RescalePartitions(view, static_cast<int32_t>(buckets), options);
+  Result<RescaleSummary> summary = RescalePartitions(view, static_cast<int32_t>(buckets), options);
+  if (!options.dry_run) ShowInIceberg(store_);
+  return summary;
 }
 
 Result<PurgeSummary> StoredTable::Purge(const PurgeOptions& options) {

@@ -8,6 +8,7 @@
 #include "engine/table.h"
 #include "engine/writes.h"
 #include "table/filter/predicate.h"
+#include "table/metadata/past_view.h"
 
 namespace tarn {
 namespace {
@@ -30,6 +31,7 @@ Result<PinnedView> SourceOf(const std::shared_ptr<TableStore>& store, Writes& wr
   ARROW_ASSIGN_OR_RAISE(PinnedView source, ViewAt(store, options.at));
   if (options.current_schema) {
     ARROW_ASSIGN_OR_RAISE(source.view, CurrentView(store));
+    ARROW_ASSIGN_OR_RAISE(source.view, ViewForPast(source.view, source.snapshot));
   }
   return source;
 }

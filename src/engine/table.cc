@@ -9,10 +9,12 @@
 #include "lookup/open.h"
 #include "services/check.h"
 #include "services/drop.h"
+#include "services/iceberg.h"
 #include "services/rollback.h"
 #include "services/services.h"
 #include "storage/path.h"
 #include "stream/follow.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/schema/schema_change.h"
 #include "table/write/prepared_write.h"
 #include "table/write/sharing.h"
@@ -104,6 +106,7 @@ Result<std::vector<SourcePosition>> StoredTable::Positions() const {
 }
 
 Status StoredTable::Alter(const SchemaChange& change) {
+  if (change.set_options.contains(kIcebergOption)) WaitForUpkeep();  // It would be in vain.
   for (int lost = 0;; ++lost) {
     ARROW_ASSIGN_OR_RAISE(const TableView view,
                           ChangesOnlyTuning(change) ? CurrentView(store_) : ViewForWriting());
@@ -113,13 +116,16 @@ Status StoredTable::Alter(const SchemaChange& change) {
     ARROW_RETURN_NOT_OK(CheckServiceOptions(*next));
     const TableSchema& old = view.layout->schema;
     ARROW_RETURN_NOT_OK(CheckNoneRounded(*this, old, next->schema));
-    if (next->schema.fields == old.fields && next->schema.options == old.options)
-      return Status::OK();
+    if (next->schema.fields == old.fields && next->schema.options == old.options) {
+      return CatchUpIceberg(store_);  // This may be a second try at switching it on.
+    }
+    ARROW_RETURN_NOT_OK(CheckMayApplyIcebergOption(view, *next));
     if (next->buckets != view.layout->buckets) {
       ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
       ARROW_RETURN_NOT_OK(CheckMayChangeBuckets(view, ancestry));
     }
     Status added = store_->AddSchema(next->schema);
+    if (added.ok()) return ApplyIcebergOption(store_, *view.layout, *next);
     if (!Is(added, ErrorKind::kConflict) || lost >= view.options().Number("commit.max-retries")) {
       return added;
     }
@@ -174,6 +180,7 @@ Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) 
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, history.Resolve(at));
   if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
   ARROW_RETURN_NOT_OK(history.AddTag(name, *snapshot));
+  ShowInIceberg(store_);
   return TagInfo{std::string(name), InfoOf(*snapshot)};
 }
 
@@ -189,7 +196,9 @@ Status Table::MarkJobStopped(std::string_view /*commit_user*/) {
 
 Status StoredTable::MarkJobStopped(std::string_view commit_user) {
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
-  return tarn::MarkJobStopped(view, commit_user);
+  ARROW_RETURN_NOT_OK(tarn::MarkJobStopped(view, commit_user));
+  ShowInIceberg(store_);
+  return Status::OK();
 }
 
 Result<std::vector<TagInfo>> StoredTable::Tags() const {
@@ -237,7 +246,9 @@ Result<std::shared_ptr<TableStore>> CreateStore(std::string_view uri,
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, DefineTable(location.root(), definition));
   ARROW_RETURN_NOT_OK(CheckServiceOptions(*layout));
   ARROW_RETURN_NOT_OK(CheckHoldsNoTables(*location.runtime.storage, location.root()));
-  return TableStore::Create(std::move(location), layout->schema);
+  ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Create(std::move(location), layout->schema));
+  ShowInIceberg(store);
+  return store;
 }
 
 Result<std::shared_ptr<Table>> Table::Create(std::string_view uri,

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "engine/deletes.h"
+#include "services/iceberg.h"
 #include "table/read/file_reader.h"
 #include "table/write/conform.h"
 #include "table/write/lift_all.h"
@@ -41,6 +42,13 @@ Status LiftWrittenRows(const TableView& view, Written& written) {
   // Any other kind would tell the caller that the rows have not landed.
   if (layout.hides_level0) return OutcomeUnknown("{}", trouble);
   LogWarning(trouble);
+  return Status::OK();
+}
+
+// Makes committed rows visible to every reader.
+Status ShowWrittenRows(const TableView& view, Written& written) {
+  ARROW_RETURN_NOT_OK(LiftWrittenRows(view, written));
+  if (written.summary.committed) ShowInIceberg(view.store, {.from_memory = true});
   return Status::OK();
 }
 
@@ -171,7 +179,7 @@ Result<Written> Writes::CommitGroup(std::span<Request* const> group) {
       TableWriter::Make(view, {.indexes = queue_->indexes, .from_memory = group[0]->from_memory}));
   for (const Request* request : group) ARROW_RETURN_NOT_OK(writer.Add(request->rows));
   ARROW_ASSIGN_OR_RAISE(Written written, writer.Commit());
-  ARROW_RETURN_NOT_OK(LiftWrittenRows(view, written));
+  ARROW_RETURN_NOT_OK(ShowWrittenRows(view, written));
   return written;
 }
 
@@ -188,10 +196,10 @@ Result<CommitSummary> Writes::FinishCommit(const TableView& view, Result<Written
     // The earlier call may have ended before it made the rows visible.
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().LastSeen());
     Written earlier{{.snapshot = IdOf(latest), .committed = true}};
-    ARROW_RETURN_NOT_OK(LiftWrittenRows(view, earlier));
+    ARROW_RETURN_NOT_OK(ShowWrittenRows(view, earlier));
   }
   ARROW_RETURN_NOT_OK(written);
-  ARROW_RETURN_NOT_OK(LiftWrittenRows(view, *written));
+  ARROW_RETURN_NOT_OK(ShowWrittenRows(view, *written));
   StartUpkeep(view, *written);
   return written->summary;
 }

@@ -33,6 +33,7 @@ struct Header {
   std::string_view schema_checksum;
   std::string_view codec = "null";
   std::string_view sync_marker;
+  std::vector<std::pair<std::string_view, std::string_view>> metadata;  // All of it.
 };
 
 Result<Header> ReadHeader(AvroReader& reader) {
@@ -42,6 +43,7 @@ Result<Header> ReadHeader(AvroReader& reader) {
     for (; count > 0 && reader.ok(); --count) {
       const std::string_view key = reader.Bytes();
       const std::string_view value = reader.Bytes();
+      header.metadata.emplace_back(key, value);
       if (key == "avro.schema") header.schema = value;
       if (key == "avro.codec") header.codec = value;
       if (key == kSchemaChecksumKey) header.schema_checksum = value;
@@ -154,7 +156,63 @@ Status AppendBlock(std::string_view records, int64_t count, std::string& file) {
   return Status::OK();
 }
 
+Result<std::string> Deflate(std::string_view bytes) {
+  constexpr int kMemoryLevel = 8;
+  z_stream stream{};
+  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, -MAX_WBITS, kMemoryLevel,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
+    return Status::OutOfMemory("cannot start zlib");
+  }
+  const std::unique_ptr<z_stream, decltype(&deflateEnd)> end(&stream, deflateEnd);
+  std::string block(deflateBound(&stream, bytes.size()), '\0');
+  stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  stream.next_out = reinterpret_cast<Bytef*>(block.data());
+  stream.avail_out = static_cast<uInt>(block.size());
+  if (deflate(&stream, Z_FINISH) != Z_STREAM_END) return IoError("zlib failed");
+  block.resize(stream.total_out);
+  return block;
+}
+
 }  // namespace
+
+Result<std::string> EncodeAvroBlockFile(const AvroBlockFile& file) {
+  if (file.records.size() >= kMaxBlockBytes) {
+    return Invalid("a manifest takes more than {} MiB", kMaxBlockBytes >> 20);
+  }
+  std::string bytes(kMagic);
+  AppendAvroLong(std::ssize(file.metadata) + 1, bytes);
+  AppendAvroBytes("avro.codec", bytes);
+  AppendAvroBytes("deflate", bytes);
+  for (const auto& [key, value] : file.metadata) {
+    AppendAvroBytes(key, bytes);
+    AppendAvroBytes(value, bytes);
+  }
+  AppendAvroLong(0, bytes);
+  bytes += kSyncMarker;
+  if (file.count == 0) return bytes;
+  ARROW_ASSIGN_OR_RAISE(const std::string block, Deflate(file.records));
+  AppendAvroLong(file.count, bytes);
+  AppendAvroBytes(block, bytes);
+  bytes += kSyncMarker;
+  return bytes;
+}
+
+Result<AvroBlockFile> DecodeAvroBlockFile(std::string_view bytes) {
+  AvroReader reader(bytes);
+  ARROW_ASSIGN_OR_RAISE(const Header header, ReadHeader(reader));
+  AvroBlockFile file;
+  for (const auto& [key, value] : header.metadata) {
+    if (key != "avro.codec") file.metadata.emplace(key, value);
+  }
+  if (reader.rest().empty()) return file;
+  file.count = reader.Long();
+  const std::string_view block = reader.Bytes();
+  if (reader.rest() != header.sync_marker) return Corrupt("an Avro block is cut short or damaged");
+  std::string buffer;
+  ARROW_ASSIGN_OR_RAISE(file.records, Inflate(header.codec, block, buffer));
+  return file;
+}
 
 AvroFileFormat::AvroFileFormat(const AvroType& record)
     : record_(record), json_(ToJson(record)), header_(kMagic) {

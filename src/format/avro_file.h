@@ -46,4 +46,15 @@ class AvroFileFormat {
       TARN_GUARDED_BY(mutex_);
 };
 
+/// A file whose records are encoded already, in one block at most.
+struct AvroBlockFile {
+  std::map<std::string, std::string> metadata;  ///< With `avro.schema`, and without the codec.
+  int64_t count = 0;
+  std::string records;
+};
+
+/// With deflate, the one codec that every reader has.
+Result<std::string> EncodeAvroBlockFile(const AvroBlockFile& file);
+Result<AvroBlockFile> DecodeAvroBlockFile(std::string_view bytes);
+
 }  // namespace tarn

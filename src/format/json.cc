@@ -34,6 +34,10 @@ std::string PrintJson(const Json& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
+std::string CompactJson(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
 const Json* JsonFields::Find(const char* key) const {
   const auto member = object_.find(key);
   return member == object_.end() || member->is_null() ? nullptr : &*member;

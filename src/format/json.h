@@ -21,6 +21,8 @@ Result<Json> ParseJson(std::string_view text);
 
 /// Indented. Bytes that are not UTF-8 become U+FFFD.
 std::string PrintJson(const Json& json);
+/// The same without any white space.
+std::string CompactJson(const Json& json);
 
 /// Reads an object's members, and keeps the first that is missing or of the wrong type as status().
 class JsonFields {

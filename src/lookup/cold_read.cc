@@ -127,9 +127,7 @@ class ColdReader {
 
 Result<ColdRows> ReadCold(const LookupPlan& plan, FileLoader& loader, const ServedFile& file,
                           const SoughtKeys& keys, std::span<const uint32_t> wanted) {
-  Result<ColdRows> read = ColdReader(plan, loader, file, keys, wanted).Read();
-  if (!read.ok()) file.reader->Close();  // It may be what failed, as when its credentials expire.
-  return read;
+  return ColdReader(plan, loader, file, keys, wanted).Read();
 }
 
 }  // namespace tarn

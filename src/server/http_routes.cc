@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "server/http_tables.h"
+#include "server/iceberg_catalog.h"
 #include "server/prometheus.h"
 #include "server/reports.h"
 #include "status_page.h"
@@ -80,7 +81,8 @@ HttpReply HttpRoutes::Answer(const HttpRequest& request) {
 
 Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
   const bool is_for_paimon = PaimonCatalog::Serves(request.path);
-  const auto refuse = is_for_paimon ? PaimonCatalog::Error : JsonError;
+  auto refuse = is_for_paimon ? PaimonCatalog::Error : JsonError;
+  if (IsForIceberg(request.path)) refuse = IcebergError;
   const bool is_probe = request.path == "/health" || request.path == "/ready";
   if (request.caller.user() == nullptr && !is_probe) {
     return refuse(401, request.header("Authorization").empty()
@@ -95,6 +97,7 @@ Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
     return refuse(403, "a page of another site must send a bearer token");
   }
   if (is_for_paimon) return paimon_.Answer(request);
+  if (IsForIceberg(request.path)) return AnswerIceberg(state_, request);
   if (request.path.starts_with(kTablesPath)) return AnswerAboutTable(state_, request);
   ARROW_RETURN_NOT_OK(ParseQuery(request.query, ""));
   if (std::string_view rest = request.path; absl::ConsumePrefix(&rest, "/v1/prometheus/")) {

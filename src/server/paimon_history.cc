@@ -6,6 +6,7 @@
 
 #include "catalog/partition_totals.h"
 #include "server/paimon_call.h"
+#include "services/iceberg.h"
 #include "services/rollback.h"
 #include "services/services.h"
 #include "stream/position.h"
@@ -46,6 +47,7 @@ Result<Json> CommitFromRest(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(const bool won,
                         call.commits.Publish(table.location, table.store.ValueOr(nullptr),
                                              *std::move(snapshot), base_uuid));
+  if (won && table.store.ok()) ShowInIceberg(*table.store, {.from_memory = true});
   return JsonResult({{"success", won}});
 }
 
@@ -176,6 +178,7 @@ Result<Json> CreateRestTag(PaimonCall& call) {
   }
   const Status added =
       call.Changed(table.folder, "added the tag " + Quote(name), table.history().AddTag(name, tag));
+  if (added.ok() && table.store.ok()) ShowInIceberg(*table.store);
   if (Is(added, ErrorKind::kExpired)) return NoSnapshot(call, version);
   return EmptyReply(call.About("TAG", name, added));
 }

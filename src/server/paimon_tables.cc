@@ -6,6 +6,7 @@
 #include "catalog/rest_schema.h"
 #include "engine/table.h"
 #include "server/paimon_call.h"
+#include "services/iceberg.h"
 #include "storage/path.h"
 #include "util/random.h"
 #include "util/text.h"
@@ -203,7 +204,9 @@ Result<Json> AlterTableFromRest(PaimonCall& call) {
     ARROW_RETURN_NOT_OK(
         CheckNoneRounded(StoredTable(store, Access::kUser), current->schema, (*next)->schema));
     ARROW_RETURN_NOT_OK(call.caller.CheckOptions(current->schema.options, (*next)->schema.options));
+    ARROW_RETURN_NOT_OK(CheckMayApplyIcebergOption({store, current}, **next));
     const Status added = call.Changed(table.folder, "altered", store->AddSchema((*next)->schema));
+    if (added.ok()) return EmptyReply(ApplyIcebergOption(store, *current, **next));
     if (!Is(added, ErrorKind::kConflict) || tries == kMostTries) return EmptyReply(added);
     BackOff(store->runtime(), tries);
   }

@@ -2,6 +2,8 @@
 // cannot be opened or created again, and any later drop finishes the job from that list alone.
 #include "services/drop.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -123,6 +125,12 @@ class Inventory {
   // The table's folder may also hold its user's own files, or other tables.
   Status FindFolders() {
     holdings_.folders.assign(kMetadataFolders.begin(), kMetadataFolders.end());
+    const auto is_on = [](const std::string& value) {
+      return absl::EqualsIgnoreCase(value, "true");
+    };
+    if (std::ranges::any_of(ValuesOf("tarn.iceberg"), is_on)) {
+      holdings_.folders.insert(holdings_.folders.begin(), "metadata");
+    }
     std::set<std::string> data_roots = {root_};
     for (const std::string& directory : ValuesOf("data-file.path-directory")) {
       ARROW_ASSIGN_OR_RAISE(std::string path, NormalizeLocation(root_ + '/' + directory));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "services/garbage.h"
+#include "services/iceberg.h"
 #include "services/planner.h"
 #include "services/rollback.h"
 #include "services/upkeep.h"
@@ -96,6 +97,7 @@ Status SpareTagsAndOldest(const TableView& view, int64_t oldest, Garbage& garbag
 // For garbage of snapshots that are gone already.
 Result<int64_t> DeleteUnlessRetained(const TableView& view, Garbage& garbage) {
   const History& history = view.store->history();
+  ARROW_RETURN_NOT_OK(PublishIceberg(view.store, {.fence = true}));  // It may list a removed tag.
   ARROW_RETURN_NOT_OK(RetryPastExpiry(*view.store, [&]() -> Status {
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history.Earliest());
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
@@ -145,6 +147,7 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
   ARROW_ASSIGN_OR_RAISE(const int64_t consumed,
                         OldestConsumed(view, /*dry_run=*/false, report, last_change));
   if (consumed < kept) return Expired("a consumer has just come to need snapshot {}", consumed);
+  ARROW_RETURN_NOT_OK(PublishIceberg(view.store, {.oldest_snapshot = kept}));
   ARROW_RETURN_NOT_OK(history.Expire(snapshots));
   report.snapshots_expired += kept - first;
 
@@ -152,6 +155,8 @@ Status ExpireRange(const TableView& view, int64_t first, int64_t kept, const Sna
   ARROW_ASSIGN_OR_RAISE(const int64_t deleted, garbage.Delete());
   report.files_deleted += deleted;
   if (!note.empty()) ARROW_RETURN_NOT_OK(storage.Delete(note));
+  ARROW_ASSIGN_OR_RAISE(const int64_t metadata_deleted, ExpireIcebergFiles(view.store, kept));
+  report.files_deleted += metadata_deleted;
   return LastReplacement(snapshots.back()) > first ? RemoveSpentRollbackTags(view) : Status::OK();
 }
 

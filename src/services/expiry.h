@@ -13,6 +13,7 @@
 //     expires for itself is left to do so.
 //  7. A rollback's tag (rollback.h) goes once the rollback is the oldest snapshot. So the oldest
 //     snapshot is read before and after the tags, until it is the same both times.
+//  8. Iceberg's metadata (iceberg.h) stops listing a snapshot before it ends.
 #pragma once
 
 #include <cstdint>

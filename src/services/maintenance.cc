@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "services/claims.h"
+#include "services/iceberg.h"
 #include "services/round.h"
 #include "services/runner.h"
 #include "services/services.h"
@@ -85,6 +86,8 @@ class TableMaintenance final : public Maintenance {
         }
       }
     }
+    // Also beside another engine's job, whose commits nothing else would show.
+    if (!options.dry_run && !reports.empty()) reports.back().error &= CatchUpIceberg(store_);
     return reports;
   }
 
@@ -116,7 +119,9 @@ class TableMaintenance final : public Maintenance {
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, store_->history().Latest());
     ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
     ARROW_RETURN_NOT_OK(CheckMayMaintain(view, ancestry));
-    return CompactEverything(view, options);
+    Result<ServiceReport> report = CompactEverything(view, options);
+    ShowInIceberg(store_);
+    return report;
   }
 
   Result<MaintenancePlan> Plan(Service service, const MaintenanceOptions& options) override {
@@ -164,6 +169,7 @@ class TableMaintenance final : public Maintenance {
                                std::span<const std::string> results) override {
     ServiceReport report;
     if (!results.empty()) ARROW_RETURN_NOT_OK(CommitResults(plan_id, results, report));
+    ShowInIceberg(store_);
     ARROW_RETURN_NOT_OK(Cancel(plan_id));
     return report;
   }

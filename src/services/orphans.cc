@@ -8,11 +8,13 @@
 
 #include "services/cold_tier.h"
 #include "services/garbage.h"
+#include "services/iceberg.h"
 #include "services/offload.h"
 #include "services/service_position.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
 #include "table/metadata/lineage.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/write/commit.h"
 #include "table/write/sharing.h"
 #include "util/packed.h"
@@ -158,6 +160,7 @@ bool IsSearched(const Layout& layout, std::string_view path) {
     if (folder == own) return BaseName(path).starts_with('.');  // A write that was cut short.
   }
 
+  if (folder == "metadata" && HasIceberg(layout)) return BaseName(path).starts_with('.');
   const auto above = layout.options.values().find("data-file.path-directory");
   if (above != layout.options.values().end()) {
     if (!path.starts_with(above->second + '/')) return false;
@@ -254,6 +257,11 @@ Status RemoveOrphansAsOf(const TableView& view, int64_t newest_ms,
   if (Is(orphans.status(), ErrorKind::kCancelled)) return Status::OK();
   ARROW_RETURN_NOT_OK(orphans);
 
+  if (!dry_run) {
+    // First, since Iceberg's metadata may yet list a snapshot that another engine has expired.
+    ARROW_ASSIGN_OR_RAISE(const int64_t deleted, SweepIcebergFiles(view.store));
+    report.orphans_deleted += deleted;
+  }
   std::vector<std::string> cold;
   for (size_t i = 0; i < orphans->size(); ++i) {
     const std::string& path = (*orphans)[i];

@@ -61,29 +61,32 @@ bool LacksAnyOf(std::span<const Field> now, std::span<const Field> then) {
   return false;
 }
 
-Result<bool> HoldsDroppedColumns(const TableView& view, std::span<const FilePtr> files) {
-  for (const FilePtr& file : files) {
-    ARROW_ASSIGN_OR_RAISE(const LayoutPtr written_as, view.store->LayoutOf(file->schema_id));
-    if (LacksAnyOf(view.layout->schema.fields, written_as->schema.fields)) return true;
+Result<bool> HoldsDroppedColumns(const TableView& view, const DataFileMeta& file) {
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr written_as, view.store->LayoutOf(file.schema_id));
+  return LacksAnyOf(view.layout->schema.fields, written_as->schema.fields);
+}
+
+bool HoldsDeadRows(const TableView& view, const Bucket& bucket) {
+  return bucket.deletion_index ||
+         (view.layout->keyed() &&
+          (SortedRuns(bucket.files).size() > 1 || std::ranges::any_of(bucket.files, MayRetract)));
+}
+
+Result<bool> AnyFile(const TableView& view, const Bucket& bucket, FileTest test) {
+  for (const FilePtr& file : bucket.files) {
+    ARROW_ASSIGN_OR_RAISE(const bool passes, test(view, *file));
+    if (passes) return true;
   }
   return false;
 }
 
-Result<bool> HoldsDeadValues(const TableView& view, const Bucket& bucket) {
-  if (bucket.deletion_index) return true;
-  if (view.layout->keyed() &&
-      (SortedRuns(bucket.files).size() > 1 || std::ranges::any_of(bucket.files, MayRetract))) {
-    return true;
-  }
-  return HoldsDroppedColumns(view, bucket.files);
-}
-
 // File by file, so that the rows keep their order.
-Status RewriteAppendBucket(const TableView& view, const Bucket& bucket, Changes& changes) {
+Status RewriteAppendBucket(const TableView& view, const Bucket& bucket, FileTest is_outdated,
+                           Changes& changes) {
   ARROW_ASSIGN_OR_RAISE(const DeletionVectors vectors, LoadDeletionVectors(view, bucket));
   for (const FilePtr& file : bucket.files) {
-    ARROW_ASSIGN_OR_RAISE(const bool has_dropped, HoldsDroppedColumns(view, {&file, 1}));
-    if (!has_dropped && DeletedIn(vectors, *file) == nullptr) continue;
+    ARROW_ASSIGN_OR_RAISE(const bool outdated, is_outdated(view, *file));
+    if (!outdated && DeletedIn(vectors, *file) == nullptr) continue;
     Bucket one = bucket;
     one.files = {file};
     ARROW_ASSIGN_OR_RAISE(BatchStream rows, ReadBucket(view, one, view.layout->all_columns));
@@ -103,18 +106,18 @@ Status RewriteAppendBucket(const TableView& view, const Bucket& bucket, Changes&
   return Status::OK();
 }
 
-Status RewriteKeyedBucket(const TableView& view, const Bucket& bucket,
+Status RewriteKeyedBucket(const TableView& view, const Bucket& bucket, FileTest is_outdated,
                           decltype(CompactionChoice::keep) keep, Changes& changes) {
   const std::vector<SortedRun> runs = SortedRuns(bucket.files);
   if (runs.empty()) return Status::OK();
   CompactionChoice choice = ChooseNewest(*view.layout, runs, runs.size());
-  ARROW_ASSIGN_OR_RAISE(choice.rewrite_all, HoldsDroppedColumns(view, bucket.files));
+  ARROW_ASSIGN_OR_RAISE(choice.rewrite_all, AnyFile(view, bucket, is_outdated));
   choice.keep = std::move(keep);
   return Compact(view, bucket, choice).Value(&changes);
 }
 
-Result<bool> DraftRewrite(const PinnedView& head, const BucketIds& ids, const RowEraser& erase,
-                          Changes& changes, CommitRequest& request) {
+Result<bool> DraftRewrite(const PinnedView& head, const BucketIds& ids, FileTest is_outdated,
+                          const RowEraser& erase, Changes& changes, CommitRequest& request) {
   const TableView& view = head.view;
   ARROW_ASSIGN_OR_RAISE(const std::vector<Bucket> buckets, LoadChosenBuckets(head, ids));
   std::atomic<bool> has_erased = false;
@@ -131,8 +134,9 @@ Result<bool> DraftRewrite(const PinnedView& head, const BucketIds& ids, const Ro
     Changes own;
     // What level 0 hides was written after the purge began.
     Status status = view.layout->keyed()
-                        ? RewriteKeyedBucket(view, VisiblePart(*view.layout, buckets[i]), keep, own)
-                        : RewriteAppendBucket(view, buckets[i], own);
+                        ? RewriteKeyedBucket(view, VisiblePart(*view.layout, buckets[i]),
+                                             is_outdated, keep, own)
+                        : RewriteAppendBucket(view, buckets[i], is_outdated, own);
     const MutexLock lock(mutex);
     changes.Append(std::move(own));
     return status;
@@ -181,10 +185,8 @@ Result<bool> DraftIndexes(const PinnedView& head, const BucketIds& ids, Changes&
   return !changes.indexes.empty();
 }
 
-}  // namespace
-
-Status RewriteWithoutDeadRows(const TableView& view, const PurgeOptions& options,
-                              const RowEraser& erase, PurgeSummary& summary) {
+Status RewriteChosen(const TableView& view, BucketTest needs_merging, FileTest is_outdated,
+                     const PurgeOptions& options, const RowEraser& erase, PurgeSummary& summary) {
   std::map<BucketId, int64_t> chosen;
   ARROW_RETURN_NOT_OK(RetryPastExpiry(*view.store, [&]() -> Status {
     chosen.clear();
@@ -192,8 +194,8 @@ Status RewriteWithoutDeadRows(const TableView& view, const PurgeOptions& options
     ARROW_ASSIGN_OR_RAISE(const PinnedView head, ViewAt(view.store, ""));
     return VisitBuckets(head.view, head.snapshot, {}, [&](const std::vector<Bucket>& buckets) {
       for (const Bucket& bucket : buckets) {
-        ARROW_ASSIGN_OR_RAISE(const bool has_dead, HoldsDeadValues(head.view, bucket));
-        if (!has_dead && !erase) continue;
+        ARROW_ASSIGN_OR_RAISE(const bool has_outdated, AnyFile(head.view, bucket, is_outdated));
+        if (!has_outdated && !needs_merging(head.view, bucket) && !erase) continue;
         summary.input_files += std::ssize(bucket.files);
         summary.input_bytes += chosen[bucket.id] = TotalBytes(bucket.files);
       }
@@ -206,10 +208,22 @@ Status RewriteWithoutDeadRows(const TableView& view, const PurgeOptions& options
         view,
         [&](const PinnedView& head, Changes& changes, CommitRequest& request) -> Result<bool> {
           ARROW_RETURN_NOT_OK(CheckNotStopped(options.stop));
-          return DraftRewrite(head, ids, erase, changes, request);
+          return DraftRewrite(head, ids, is_outdated, erase, changes, request);
         }));
   }
   return Status::OK();
+}
+
+}  // namespace
+
+Status RewriteWithoutDeadRows(const TableView& view, const PurgeOptions& options,
+                              const RowEraser& erase, PurgeSummary& summary) {
+  return RewriteChosen(view, HoldsDeadRows, HoldsDroppedColumns, options, erase, summary);
+}
+
+Status RewriteBuckets(const TableView& view, BucketTest needs_merging, FileTest is_outdated) {
+  PurgeSummary unused;
+  return RewriteChosen(view, needs_merging, is_outdated, {}, nullptr, unused);
 }
 
 Status RewriteIndexesWithoutDeadKeys(const TableView& view, const std::stop_token& stop) {

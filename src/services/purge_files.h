@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "table/metadata/store.h"
+#include "table/read/bucket.h"
 #include "tarn/restore.h"
 
 namespace tarn {
@@ -17,6 +18,13 @@ using RowEraser = std::function<Result<BatchPtr>(const Layout& layout, const Bat
 /// It counts their files in `summary`.
 Status RewriteWithoutDeadRows(const TableView& view, const PurgeOptions& options,
                               const RowEraser& erase, PurgeSummary& summary);
+
+using BucketTest = bool (*)(const TableView& view, const Bucket& bucket);
+using FileTest = Result<bool> (*)(const TableView& view, const DataFileMeta& file);
+
+/// The same for another purpose: compacts the buckets that need merging or have an outdated file,
+/// and leaves none of those files.
+Status RewriteBuckets(const TableView& view, BucketTest needs_merging, FileTest is_outdated);
 
 /// Leaves in the indexes of dynamic buckets only the hashes of stored keys, and removes the
 /// indexes of buckets that have no files.

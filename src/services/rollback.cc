@@ -7,10 +7,13 @@
 #include <algorithm>
 
 #include "services/expiry.h"
+#include "services/iceberg.h"
+#include "services/iceberg_snapshot.h"
 #include "services/restate.h"
 #include "table/metadata/lineage.h"
 #include "table/metadata/source_positions.h"
 #include "table/read/scan.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/write/lift_all.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -65,6 +68,7 @@ class Rollback {
 
   Result<RollbackSummary> Run() {
     ARROW_RETURN_NOT_OK(BlameExpiry(view_, target_, ReadTarget()));
+    ARROW_RETURN_NOT_OK(CheckTargetFits());
     const Result<SnapshotPtr> committed =
         CommitDraft(view_, [&](const PinnedView& head, Changes& changes, CommitRequest& request) {
           return Draft(head, changes, request);
@@ -78,6 +82,7 @@ class Rollback {
     ARROW_RETURN_NOT_OK(committed);
     if (summary_.committed) summary_.snapshot = (*committed)->id;
     ARROW_RETURN_NOT_OK(LiftHiddenRows());
+    if (!dry_run_) ShowInIceberg(view_.store);
     return summary_;
   }
 
@@ -85,6 +90,25 @@ class Rollback {
   Status ReadTarget() {
     ARROW_ASSIGN_OR_RAISE(files_, AllLiveFiles(store_, *target_));
     return store_.manifests().IndexFiles(*target_).Value(&indexes_);
+  }
+
+  // Its files must mean under today's options what they meant then.
+  Status CheckTargetFits() const {
+    const Layout& now = *view_.layout;
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr then, store_.LayoutOf(target_->schema_id));
+    if (AwaitsDeletionVectors(now) ||
+        (now.keyed() && now.deletion_vectors && !then->deletion_vectors)) {
+      return Unsupported(
+          "snapshot {} is from before tarn.iceberg gave the table deletion vectors, and cannot be "
+          "restored in place; `tarn copy --at` makes a table of it",
+          target_->id);
+    }
+    for (size_t i = 0; HasIceberg(now) && i < files_.size(); ++i) {
+      ARROW_RETURN_NOT_OK(
+          At(Format("snapshot {} cannot be restored while tarn.iceberg is on", target_->id),
+             iceberg::CheckFileFits(view_, *files_[i].file)));
+    }
+    return Status::OK();
   }
 
   Result<bool> Draft(const PinnedView& head, Changes& changes, CommitRequest& request) {

@@ -2,10 +2,12 @@
 
 #include "services/cluster.h"
 #include "services/expiry.h"
+#include "services/iceberg.h"
 #include "services/partition_expiry.h"
 #include "services/round.h"
 #include "services/row_expiry.h"
 #include "services/upkeep.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/write/sharing.h"
 #include "util/text.h"
 
@@ -31,8 +33,12 @@ Status ExpireAfterWrites(const TableView& view, int64_t commits) {
 Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name) {
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(std::move(store)));
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->history().RemoveTag(name));
+  // The fence stops a publisher that has seen the tag from listing it later.
+  Status status = PublishIceberg(view.store, {.fence = true});
+  if (status.ok()) status = DeleteUntagged(view, *snapshot);
+  if (status.ok() && HasIceberg(*view.layout)) status = SweepIcebergFiles(view.store).status();
   return At(Format("tag {} is removed, but some of its files are left as orphans", Quote(name)),
-            DeleteUntagged(view, *snapshot));
+            status);
 }
 
 Status CheckServiceOptions(const Layout& layout) {

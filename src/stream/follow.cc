@@ -16,6 +16,7 @@
 
 #include "stream/position.h"
 #include "stream/snapshot_changes.h"
+#include "table/metadata/past_view.h"
 #include "table/read/file_reader.h"
 #include "util/gather.h"
 #include "util/text.h"
@@ -155,6 +156,7 @@ class TableStream final : public ChangeStream {
 
   Status OpenStep() {
     ARROW_RETURN_NOT_OK(FollowSchema());
+    ARROW_ASSIGN_OR_RAISE(step_.view, ViewForPast(step_.view, step_.snapshot));
     ARROW_ASSIGN_OR_RAISE(ChangeParts parts, Plan());
     const size_t count = parts.size();
     rest_ = ConcatStreamsInParallel(

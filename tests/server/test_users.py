@@ -195,6 +195,29 @@ def test_listings_show_only_what_was_granted(tarn, serve, configure):
         assert not re.search(r"secret|hidden\.|\"hidden\"|hr\.db", shown)
 
 
+def test_the_iceberg_catalog_needs_the_same_grants(tarn, serve, configure):
+    for table in ("orders", "secret", "shop.db/items", "hidden.db/secret"):
+        tarn("import", f"lake/{table}", "-", "--key", "k", "-o", "tarn.iceberg=true", stdin=ROW)
+    server = serve(configure(billing=(["shop.*"], ["orders"])))
+
+    def get(path, user="billing"):
+        status, body = server.get(f"/iceberg/v1/{path}", **bearer(user))
+        return json.loads(body) if status == 200 else (status, json.loads(body)["error"]["type"])
+
+    assert get("config")["endpoints"]
+    assert get("config", "wrong") == (401, "NotAuthorizedException")
+    assert get("namespaces")["namespaces"] == [["default"], ["shop"]]
+    assert [it["name"] for it in get("namespaces/default/tables")["identifiers"]] == ["orders"]
+    assert get("namespaces/shop/tables/items")["metadata"]["format-version"] == 3
+    assert get("namespaces/hidden/tables/secret", "admin")["metadata"]["format-version"] == 3
+    for path in (
+        *("default/tables/secret", "default/tables/absent", "default/tables/hidden.secret"),
+        *("hidden", "hidden/tables", "hidden/tables/secret", "hidden/tables/absent", "absent"),
+    ):
+        assert get(f"namespaces/{path}") == (403, "ForbiddenException"), path
+    assert get("namespaces?parent=hidden") == (403, "ForbiddenException")
+
+
 def test_a_grant_is_for_the_table_however_it_is_named(tarn, serve, configure):
     for table in ("a.db/t", "b.t", "b.db/t", "m#x", "m#y", "n#x"):
         tarn("import", f"lake/{table}", "-", "--key", "k", stdin=ROW)

@@ -116,6 +116,9 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"tarn.offload.after", kDuration, "0s"},
     // Mirrors
     {"tarn.mirror.source", kText},
+    // Iceberg
+    {"tarn.iceberg", kFlag, "false"},
+    {"tarn.iceberg.snapshots", kCount, "100", 1},
     // Logical tables
     Choice("tarn.logical.role", nullptr, "physical,metadata"),
 });

@@ -9,8 +9,10 @@
 #include <set>
 
 #include "format/cast.h"
+#include "format/iceberg_schema.h"
 #include "format/stats.h"
 #include "storage/path.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/schema/members.h"
 #include "table/schema/merge_rules.h"
 #include "util/text.h"
@@ -95,6 +97,8 @@ Status CheckApplies(const Layout& layout, const std::string& name) {
     if (!partial && !aggregating) needs = "merge-engine=aggregation or partial-update";
   } else if (name.starts_with("dynamic-bucket.")) {
     if (!layout.dynamic_buckets()) needs = "a key and bucket=-1";
+  } else if (name == kIcebergSnapshotsOption) {
+    if (!HasIceberg(layout)) needs = "tarn.iceberg=true";
   } else if (name == "bucket-key") {
     if (layout.buckets < 0) needs = "a fixed number of buckets";
   } else if (name == "merge-engine" || name.starts_with("sequence.") || name == "force-lookup" ||
@@ -138,11 +142,17 @@ Status CheckConsistent(const Layout& layout) {
   return Status::OK();
 }
 
-Result<LayoutPtr> Checked(const std::string& root, TableSchema schema, const OptionMap& given) {
+Result<LayoutPtr> Checked(const std::string& root, TableSchema schema, const OptionMap& given,
+                          bool has_data) {
   if (schema.fields.empty()) return Invalid("a table needs a column");
   ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, Layout::Make(root, std::move(schema)));
   for (const auto& [name, value] : given) ARROW_RETURN_NOT_OK(CheckApplies(*layout, name));
   ARROW_RETURN_NOT_OK(layout->writable);
+  if (HasIceberg(*layout)) ARROW_RETURN_NOT_OK(CheckIcebergTable(*layout));
+  if (HasIceberg(*layout) && MergesOnRead(*layout) && !has_data) {
+    return Invalid(
+        "tarn.iceberg needs deletion-vectors.enabled=true, without deletion-vectors.merge-on-read");
+  }
   ARROW_RETURN_NOT_OK(CheckConsistent(*layout));
   return layout;
 }
@@ -331,7 +341,8 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
       !schema.options.contains("bucket-key")) {
     return Invalid("an append table with buckets needs the option bucket-key");
   }
-  return Checked(root, std::move(schema), definition.options);
+  AddWhatIcebergNeeds(0, schema);
+  return Checked(root, std::move(schema), definition.options, /*has_data=*/false);
 }
 
 Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data) {
@@ -344,8 +355,17 @@ Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change,
       return Invalid("the table does not set option {}", Quote(name));
   }
   ARROW_RETURN_NOT_OK(SetOptions(change.set_options, schema));
+  AddWhatIcebergNeeds(has_data ? schema.fields.size() - change.add.size() : 0, schema);
   ARROW_ASSIGN_OR_RAISE(LayoutPtr next,
-                        Checked(current.root, std::move(schema), change.set_options));
+                        Checked(current.root, std::move(schema), change.set_options, has_data));
+  if (has_data && HasIceberg(current) && HasIceberg(*next)) {
+    const Status readable = iceberg::CheckEvolution(current.schema.fields, next->schema.fields);
+    if (!readable.ok()) {
+      return Unsupported(
+          "{}; set tarn.iceberg=false with this change, and then true again, which rewrites them",
+          readable.message());
+    }
+  }
   if (has_data) {
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr before, Layout::Make(current.root, with_old_options));
     ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change));

@@ -6,6 +6,7 @@
 #include "table/metadata/lineage.h"
 #include "table/metadata/manifest_merge.h"
 #include "table/read/diff.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/schema/schema_change.h"
 #include "table/write/conflicts.h"
 #include "table/write/sharing.h"
@@ -210,6 +211,20 @@ class Committer {
                                                  : Status::OK();
   }
 
+  // Rule 10.
+  Status CheckSameWayOfMerging(const SnapshotPtr& previous) const {
+    const Layout& own = *view_.layout;
+    if (request_.kind == CommitKind::kAppend || !own.keyed() || own.deletion_vectors || !previous ||
+        previous->schema_id <= own.schema.id) {
+      return Status::OK();
+    }
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr later, view_.store->LayoutOf(previous->schema_id));
+    if (later->deletion_vectors || (AwaitsDeletionVectors(*later) && !AwaitsDeletionVectors(own))) {
+      return Invalid("{} has been altered: it is getting deletion vectors", view_.store->root());
+    }
+    return Status::OK();
+  }
+
   Status CheckNoFileWasCleaned() const {
     const OrphanFence& fence = ancestry_.orphan_fence;
     if (fence.id <= request_.began_at.value_or(0)) return Status::OK();
@@ -261,6 +276,7 @@ class Committer {
         LastReplacement(previous) > *request_.began_at) {
       return Conflict("the table has since been rolled back or rescaled");
     }
+    ARROW_RETURN_NOT_OK(CheckSameWayOfMerging(previous));
     ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned());
     // Such changes are not to `previous` but to their own base; their precondition checks them.
     if (!request_.properties.contains(kChangesBaseProperty)) {

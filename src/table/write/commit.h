@@ -14,6 +14,8 @@
 //  8. It lands only if it does no harm to another engine's streaming job; see sharing.h.
 //  9. A compaction lands only if no rollback has come since it began. One that took its missing
 //     inputs for merged by others (rebase.h) would bring their rows back.
+// 10. Files that were merged for a table without deletion vectors do not land once it is getting
+//     them (services/iceberg_switch.cc).
 //
 // file_history.h has the rules by which a snapshot's file becomes part of history.
 #pragma once

@@ -5,6 +5,7 @@
 
 #include "table/read/diff.h"
 #include "table/read/sections.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/schema/merge_rules.h"
 #include "table/write/file_writer.h"
 #include "table/write/level_lift.h"
@@ -203,7 +204,7 @@ class Compaction {
 CompactionChoice ChooseNewest(const Layout& layout, std::span<const SortedRun> all, size_t runs) {
   runs = std::min(runs, all.size());
   while (runs < all.size() && all[runs].level <= 1) ++runs;
-  if (GroupingMatters(layout, all.first(runs))) runs = all.size();
+  if (GroupingMatters(layout, all.first(runs)) || AwaitsDeletionVectors(layout)) runs = all.size();
   if (runs < all.size()) return {.runs = runs, .output_level = all[runs].level - 1};
   // A file never moves down, even if `num-levels` was lowered: it would regain an old identity.
   return {.runs = runs,

@@ -113,6 +113,14 @@ Status CheckMayChangeBuckets(const TableView& view, const Ancestry& ancestry) {
                       "Stop it with a savepoint first");
 }
 
+Status CheckMayGainDeletionVectors(const TableView& view, const Ancestry& ancestry) {
+  const OtherJob* job = FindJobAtWork(view, ancestry, [](const OtherJob&) { return true; });
+  if (job == nullptr) return Status::OK();
+  return RefuseBeside(view, *job,
+                      "it would go on without the deletion vectors that tarn.iceberg needs",
+                      "Stop it with a savepoint first");
+}
+
 Status CheckMayCommit(const TableView& view, const Ancestry& ancestry, const Changes& changes,
                       CommitKind kind) {
   if (ancestry.jobs.empty()) return Status::OK();

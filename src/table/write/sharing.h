@@ -35,6 +35,7 @@ Status CheckMayAddRows(const TableView& view, const Ancestry& ancestry);
 /// Rule 2, for compaction, clustering, offload and cleaning alike.
 Status CheckMayMaintain(const TableView& view, const Ancestry& ancestry);
 Status CheckMayChangeBuckets(const TableView& view, const Ancestry& ancestry);
+Status CheckMayGainDeletionVectors(const TableView& view, const Ancestry& ancestry);
 /// All three, as far as they concern these changes.
 Status CheckMayCommit(const TableView& view, const Ancestry& ancestry, const Changes& changes,
                       CommitKind kind);
