@@ -78,6 +78,7 @@ void BindArrow(nb::module_& module);
 void BindLookups(nb::module_& module, nb::class_<TableHandle>& table);
 void BindUpkeep(nb::class_<TableHandle>& table);
 void BindRestoring(nb::module_& module, nb::class_<TableHandle>& table);
+void BindPushdown(nb::module_& module);
 void BindLoading(nb::module_& module);
 
 }  // namespace tarn::python

@@ -129,9 +129,9 @@ void BindWriting(nb::module_& module, nb::class_<TableHandle>& table) {
 
 void BindReading(nb::module_& module, nb::class_<TableHandle>& table) {
   nb::class_<ScanOptions>(module, "ScanOptions")
-      .def(nb::init<Names, std::string, std::string, std::optional<int64_t>, bool>(),
+      .def(nb::init<Names, std::string, std::string, std::optional<int64_t>, bool, Predicate>(),
            nb::arg("columns"), nb::arg("where"), nb::arg("at"), nb::arg("limit").none(),
-           nb::arg("current_schema") = false);
+           nb::arg("current_schema") = false, nb::arg("predicate") = Predicate());
   table
       .def("scan",
            [](const TableHandle& self, const ScanOptions& options) {
@@ -219,6 +219,7 @@ NB_MODULE(_core, module) {  // NOLINT(readability-identifier-naming)
   BindArrow(module);
   BindDefinition(module, table);
   BindWriting(module, table);
+  BindPushdown(module);
   BindReading(module, table);
   BindFollowing(module, table);
   BindLookups(module, table);

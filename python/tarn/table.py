@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
@@ -26,9 +26,15 @@ from tarn._arguments import (
     when,
     write_options,
 )
+from tarn._pushdown import Source
 from tarn.errors import InvalidError
 from tarn.lookup import Lookup, On, Row, join_pairs
 from tarn.streams import Changes, Scan
+
+if TYPE_CHECKING:  # Both are slow to import.
+    from polars import LazyFrame
+
+    from tarn._dataset import Dataset
 
 _MODES = ("upserts", "diff", "changelog")
 _ROWS_PER_CALL = 1 << 20  # Ctrl-C is noticed between calls.
@@ -331,7 +337,7 @@ class Table:
             return self.new_lookup(columns=columns, at=at, where=where, by=by)
         if columns or where or by:
             return self._recent_lookups(
-                tuple(names(columns)), "", where, tuple(names(by)), False, -1
+                tuple(names(columns)), "", where, tuple(names(by)), False, -1, -1, -1, 0, 1
             )
         self._whole_rows = lookup = self._whole_rows or self.new_lookup()
         return lookup
@@ -401,6 +407,22 @@ class Table:
     ) -> Scan:
         """The rows as they are now, as an Arrow stream."""
         return Scan(self._core, names(columns), where or "", when(at), limit)
+
+    def dataset(self, *, at: When = None) -> "Dataset":
+        """The table as a pyarrow dataset, which DuckDB queries by the name of its variable.
+
+        Each query reads the latest snapshot, unless `at` pins one, and only what its columns and
+        filters call for.
+        """
+        from tarn._dataset import Dataset
+
+        return Dataset(Source(self, at))
+
+    def to_polars(self, *, at: When = None) -> "LazyFrame":
+        """The same as dataset(), as a Polars LazyFrame."""
+        from tarn._polars import lazy_frame
+
+        return lazy_frame(Source(self, at))
 
     def count(self, where: str = "", *, at: When = None) -> int:
         """The number of rows that scan() would give."""
@@ -493,7 +515,7 @@ class Table:
         return self._core.files(when(at))
 
     def info(self) -> Facts:
-        """Totals over the live files."""
+        """Totals over the live files, and with `tarn.iceberg` the metadata's path and lag."""
         return self._core.info()
 
     def check(self) -> list[Facts]:

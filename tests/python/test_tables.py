@@ -219,3 +219,9 @@ def test_the_manuals_example(root):
     names = {}
     exec((root / "docs/python.md").read_text().split("```python\n")[1].split("```")[0], names)
     assert names["planes"].count() == 2
+
+
+def test_the_example_of_sql_engines(root):
+    names = {}
+    exec((root / "docs/iceberg.md").read_text().split("```python\n")[1].split("```")[0], names)
+    assert names["table"].count() == 2
