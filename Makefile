@@ -59,6 +59,11 @@ test-mirror: tarn ## Kill a mirror KILLS times, by default 200, and restart its 
 test-catalog: tarn python ## Make COMMITS commits, by default 10000, by three engines through the REST catalog
 	TARN_CATALOG_COMMITS=$(or $(COMMITS),10000) $(BIN)/python -m pytest -s tests/interop/flink/test_catalog.py -k three_engines
 
+.PHONY: test-iceberg
+test-iceberg: SEEDS = 20
+test-iceberg: tarn python ## Read SEEDS random histories, by default 20, and TPC-H at scale 1 as Iceberg
+	TARN_ICEBERG_SEEDS=$(SEEDS) TARN_TPCH_SCALE=1 $(BIN)/python -m pytest tests/interop/iceberg
+
 test-model: env ## Check large instances of the commit protocol's model; needs spin
 	@command -v spin >/dev/null || { echo "spin is missing: install Debian's package spin"; exit 1; }
 	TARN_LARGE_MODEL=1 $(BIN)/python -m pytest tests/test_model.py --capture=no

@@ -67,6 +67,10 @@ const Benchmark kCommit("commit", "small commits on S3 and on disk, beside a bar
                         [](const Context& context) { return RunScript("commit", context); });
 const Benchmark kScan("scan", "merged scans beside DuckDB and a plain read",
                       [](const Context& context) { return RunScript("scan", context); });
+const Benchmark kSql("sql", "TPC-H in DuckDB and Polars on Tarn's tables, beside plain Parquet",
+                     [](const Context& context) { return RunScript("sql", context); });
+const Benchmark kIceberg("iceberg", "a commit with tarn.iceberg, beside deletion vectors alone",
+                         [](const Context& context) { return RunScript("iceberg", context); });
 const Benchmark kCommand("command", "`tarn get` and `tarn join` as whole processes",
                          [](const Context& context) { return RunScript("command", context); });
 const Benchmark kPython("python", "the Python package beside C++ and sqlite3",

@@ -6,7 +6,9 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = (ROOT / ".cache").resolve()  # Checkouts may share one through a link.
@@ -72,6 +74,30 @@ def pypaimon_python() -> Path:
     python = venv / "bin" / "python"
     install(venv, wanted, [sys.executable, "-m", "venv", venv], [python, *_PIP, wanted])
     return python
+
+
+def iceberg_python() -> Path:
+    """An interpreter with Iceberg's readers. DuckDB's extensions fit one version of it alone."""
+    venv = CACHE / "iceberg"
+    python = venv / "bin" / "python"
+    wanted = ["pyiceberg==0.12.0", "polars==2.2.0", "duckdb==1.5.5", "pytz"]
+    wanted += [f"duckdb-extension-{name}==1.5.5" for name in ("avro", "httpfs", "iceberg", "tpch")]
+    create = [sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", str(venv)]
+    install(venv, " ".join(wanted), create, [python, *_PIP, *wanted])
+    return python
+
+
+def offline_duckdb(*extensions: str) -> Any:
+    """A connection with these extensions, which downloads no others. For iceberg_python()."""
+    import duckdb
+
+    db = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
+    for name in extensions:
+        (file,) = Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")
+        db.load_extension(str(file))
+    return db
 
 
 def use_packages(name: str, *wanted: str) -> Path:

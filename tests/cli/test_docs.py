@@ -44,6 +44,13 @@ def test_the_page_on_restoring(tarn, root):
         assert run(tarn, script) == shown, script
 
 
+def test_the_page_on_iceberg(tarn, root):
+    for script, _ in steps(root / "docs" / "iceberg.md"):
+        run(tarn, script)
+    for table in ("lake/shops", "lake/depots"):
+        assert tarn.rows("info", table)[0]["iceberg_lag_snapshots"] == 0
+
+
 def test_the_readme(tarn, root, shared):
     data = shared / "data" / "nycflights13"
     for name in ("planes.csv", "airports.csv", "flights.parquet"):
