@@ -127,7 +127,9 @@ class ColdReader {
 
 Result<ColdRows> ReadCold(const LookupPlan& plan, FileLoader& loader, const ServedFile& file,
                           const SoughtKeys& keys, std::span<const uint32_t> wanted) {
-  return ColdReader(plan, loader, file, keys, wanted).Read();
+  Result<ColdRows> read = ColdReader(plan, loader, file, keys, wanted).Read();
+  if (!read.ok()) file.reader->Close();  // It may be what failed, as when its credentials expire.
+  return read;
 }
 
 }  // namespace tarn

@@ -59,11 +59,12 @@ void MemoryBudget::AddHotRows(std::span<const HotRows::Item> items, const Runtim
   shared_->hot_rows.Add(items, bytes_ - shared_->fixed_bytes(), runtime);
 }
 
-MemoryBudget::ReaderPlace::~ReaderPlace() {
+void MemoryBudget::ReaderPlace::Close() {
   if (!filled_) return;
   const MutexLock lock(shared_->mutex);
   shared_->readers.Erase(this);
   shared_->reader_bytes = shared_->readers.bytes();
+  filled_ = false;
 }
 
 Result<FileReader> MemoryBudget::ReaderPlace::Open(const TableView& view, const BucketId& bucket,

@@ -48,9 +48,11 @@ class MemoryBudget {
     explicit ReaderPlace(const MemoryBudget& budget)
         : shared_(budget.shared_), capacity_bytes_(budget.bytes_ / 4) {}
     ReaderPlace(const ReaderPlace&) = delete;
-    ~ReaderPlace();
+    ~ReaderPlace() { Close(); }
 
     Result<FileReader> Open(const TableView& view, const BucketId& bucket, const FilePtr& file);
+
+    void Close();
 
    private:
     const std::shared_ptr<Shared> shared_;

@@ -153,6 +153,15 @@ class PrefixProbe {
 
   Status GroupVersions() {
     constexpr size_t kMostVersions = size_t{1} << 27;
+    size_t likely_rows = size_;
+    for (const FileProbe::Question& question : questions_) {
+      const RowSpan rows = question.answer.value_or(RowSpan());
+      if (!rows.empty()) likely_rows += rows.size() / RowFormat::SizeOf(rows.data());
+    }
+    likely_rows = std::min(likely_rows, kMostVersions / 64);
+    versions_.reserve(likely_rows);
+    candidates_.reserve(likely_rows);
+    key_of_candidate_.reserve(likely_rows);
     size_t end = 0;
     for (uint32_t key = 0; key < size_; ++key) {
       size_t first = end;

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "format/snapshot.h"
+#include "support/cache_damage.h"
 #include "support/manual_runtime.h"
 #include "support/seeds.h"
 #include "support/strays.h"
@@ -195,6 +196,7 @@ class Simulation {
                                    .memory_bytes = 8 * kBudgets[random_() % kBudgets.size()]}));
     }
     if (OneIn(2)) ASSERT_OK(lookup_->Warm());
+    if (OneIn(4)) DamageCachedFile(cache_.path(), random_());
     const LookupResult result = Must(lookup_->Find(TableModel::AllKeys()));
     std::vector<std::string> found;
     for (int64_t row = 0; const std::string& line : Lines(result.rows)) {

@@ -9,6 +9,7 @@
 
 #include "lookup/kernels.h"
 #include "lookup_fixture.h"
+#include "support/manual_runtime.h"
 #include "tarn/cache.h"
 
 namespace tarn {
@@ -169,12 +170,23 @@ TEST_F(LookupCacheTest, OneColdKeyReadsAFewPagesAndBuildsNothing) {
 }
 
 TEST_F(LookupCacheTest, ATableLargerThanTheBudgetDoesNotThrash) {
+  const auto timer = std::make_shared<ManualTimer>();
+  runtime_.timer = timer;
+  runtime_.clock = std::make_shared<FakeClock>();
+  runtime_.executor = runtime_.io_executor = Executor::Inline();
   const auto table = Filled(8000, {{"bucket", "16"}, {"lookup.cache-max-disk-size", "128 kb"}});
   const auto lookup = Must(table->NewLookup({.memory_bytes = 0}));
-  EXPECT_TRUE(FindsAll(*lookup, Range(0, 8000)));
+  const auto ask_for_two_minutes = [&] {
+    for (int round = 0; round < 12; ++round) {
+      EXPECT_TRUE(FindsAll(*lookup, Range(0, 8000)));
+      timer->Advance(std::chrono::seconds(2));
+      runtime_.clock->Sleep(std::chrono::seconds(10));
+    }
+  };
+  ask_for_two_minutes();
   const LookupStats first = lookup->stats();
   EXPECT_GT(first.builds, 1);
-  for (int round = 0; round < 5; ++round) EXPECT_TRUE(FindsAll(*lookup, Range(0, 8000)));
+  ask_for_two_minutes();
   EXPECT_EQ(lookup->stats().builds, first.builds);
   EXPECT_EQ(lookup->stats().evictions, first.evictions);
   EXPECT_LE(CacheBytes(), 128 << 10);

@@ -1,10 +1,10 @@
 // Lookups by whole keys and by their first columns, under any budget, against a scan.
 #include <arrow/table.h>
 
-#include <fstream>
 #include <random>
 
 #include "lookup_fixture.h"
+#include "support/cache_damage.h"
 #include "support/seeds.h"
 #include "table/merge/keys.h"
 #include "tarn/cache.h"
@@ -91,14 +91,6 @@ class LookupPrefixTest : public LookupFixture {
     return BatchOf(schema_, json + ']');
   }
 
-  void DamageACachedFile() {
-    const Strings files = CacheFiles();
-    if (files.empty()) return;
-    std::fstream file(OneOf(files),
-                      std::ios::binary | std::ios::in | std::ios::out | std::ios::ate);
-    if (file.tellp() > 0) file.seekp(static_cast<int64_t>(random_() % file.tellp())).put('!');
-  }
-
   // Each key's rows must be the scan's that start with it, in the order of their keys.
   void ExpectAgreement(Lookup& lookup, const BatchPtr& scanned, bool filtered) {
     const int parts = lookup.key_schema()->num_fields();
@@ -150,7 +142,7 @@ class LookupPrefixTest : public LookupFixture {
       const BatchPtr scanned = Must(Must(Must(table->Scan({}))->ToTable())->CombineChunksToBatch());
       for (const auto& lookup : lookups) {
         if (random_() % 2 == 0) Must(lookup->Warm());
-        if (random_() % 3 == 0) DamageACachedFile();
+        if (random_() % 3 == 0) DamageCachedFile(cache_.path(), random_());
         if (scanned->num_rows() > 0) ExpectAgreement(*lookup, scanned, filtered);
       }
     }

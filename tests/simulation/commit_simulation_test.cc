@@ -453,7 +453,9 @@ class CommitSimulation {
     if (!lookup_table_) {
       ARROW_ASSIGN_OR_RAISE(lookup_table_, Table::Open(root_, RuntimeOn(memory_, clock_)));
     }
-    ARROW_ASSIGN_OR_RAISE(const auto lookup, lookup_table_->NewLookup({}));
+    LookupOptions options;
+    if (witness_.newest() % 3 == 0) options.cache_bytes = 0;
+    ARROW_ASSIGN_OR_RAISE(const auto lookup, lookup_table_->NewLookup(options));
     ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find(witness_.AllKeys()));
     Rows found;
     for (int64_t index = 0; const auto& row : CommitWitness::RowsOf(*result.rows)) {
