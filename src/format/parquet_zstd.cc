@@ -19,7 +19,7 @@ class ZstdPages final : public parquet::PageReader {
   void set_max_page_header_size(uint32_t size) override { stored_->set_max_page_header_size(size); }
 
   std::shared_ptr<parquet::Page> NextPage() override {
-    const std::shared_ptr<parquet::Page> page = stored_->NextPage();
+    std::shared_ptr<parquet::Page> page = stored_->NextPage();
     if (page == nullptr) return nullptr;
     if (page->type() == parquet::PageType::DICTIONARY_PAGE) {
       const auto& from = static_cast<const parquet::DictionaryPage&>(*page);
