@@ -11,6 +11,7 @@ from .joins import ALWAYS_FRESH, ASYNC, RETRY, long_test, lookup_join
 
 BY_KEY = "f.k = p.k"
 ONE_KEY = "(SELECT CAST(k AS BIGINT) AS k FROM (VALUES (1), (1)) AS v (k))"
+MAPPED_ROWS = 12_000  # With few, the lookup files are copied, and a leak of them would not show.
 BOTH_WAYS = pytest.mark.parametrize("options", [pytest.param({}, marks=long_test), ASYNC])
 
 
@@ -84,7 +85,7 @@ def test_a_stalled_s3_holds_up_only_its_own_keys(lake, bucket, proxy, wait_until
 
 
 def test_each_task_holds_its_own_buckets_and_a_cancelled_job_nothing(lake, wait_until):
-    rows = [(k, k * 10) for k in range(400)]
+    rows = [(k, k * 10) for k in range(MAPPED_ROWS)]
     lake.load("t", "k,v\n" + "".join(f"{k},{v}\n" for k, v in rows), "--key", "k", "-o", "bucket=8")
     job, feed = start(lake, ASYNC | {"lookup.cache": "full"}, "'shuffle'='true'", tasks=4)
     feed.send([row[:1] for row in rows])
@@ -94,14 +95,16 @@ def test_each_task_holds_its_own_buckets_and_a_cancelled_job_nothing(lake, wait_
     own = [sum(file["rows"] for file in files if file["bucket"] % 4 == task) for task in range(4)]
     assert job.metric("tarn.hits") == own
     assert job.metric("tarn.coldReads") == [0] * 4
-    assert {"tarn-partitione"} < set(held(lake))
+    assert "tarn-partitione" in held(lake)  # Linux cuts the name short.
+    assert any(name.startswith(lake.cache) for name in held(lake))
     job.cancel()
     wait_until(lambda: not held(lake))
 
 
 @long_test
 def test_a_job_that_keeps_restarting_leaks_nothing(lake, wait_until):
-    lake.load("t", "k,v\n1,0\n", "--key", "k", "-o", "bucket=2")
+    lines = "".join(f"{k},0\n" for k in range(MAPPED_ROWS))
+    lake.load("t", f"k,v\n{lines}", "--key", "k", "-o", "bucket=2")
     session = lake.streaming({"restart-strategy.type": "fixed-delay", "parallelism.default": "2"})
     lake.declare(session, lake.path("t"), options=ASYNC)
     session.feed("feed", "k BIGINT").send([(1,)])
