@@ -31,10 +31,12 @@ class PrefixProbe {
     ARROW_ASSIGN_OR_RAISE(SoughtKeys sought, SoughtKeys::Of(format_, Given(leading), size_));
     FileProbe probe(context_, std::move(sought));
     ARROW_RETURN_NOT_OK(FindPartitions());
-    AskFiles(probe.keys());
-    probe.AnswerAtOnce(questions_);
-    if (context_.may_wait()) ARROW_RETURN_NOT_OK(probe.AnswerTheRest(questions_));
-    ARROW_RETURN_NOT_OK(GroupVersions());
+    for (uint32_t first = 0, end = 0; first < size_; first = end) {
+      end = AskFiles(probe.keys(), first);
+      probe.AnswerAtOnce(questions_);
+      if (context_.may_wait()) ARROW_RETURN_NOT_OK(probe.AnswerTheRest(questions_));
+      ARROW_RETURN_NOT_OK(GroupVersions(first, end));
+    }
     ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector primary_keys, PrimaryKeys());
     ARROW_ASSIGN_OR_RAISE(LookupResult result, Merge(primary_keys));
     ARROW_RETURN_NOT_OK(KeepMatches(primary_keys, result));
@@ -84,16 +86,21 @@ class PrefixProbe {
         .Value(&partitions_);
   }
 
-  void AskFiles(const SoughtKeys& sought) {
-    std::vector<int32_t> hashes;
-    if (IsGiven(layout_.bucket_key)) {
-      hashes.resize(size_);
-      HashRows(plan_.bucket_key.types, Given(layout_.bucket_key), hashes);
+  // Makes the questions for some keys from `first` on, and returns where those end. A key may have
+  // one for every file of the table, so they are not made all at once.
+  uint32_t AskFiles(const SoughtKeys& sought, uint32_t first) {
+    constexpr size_t kEnoughQuestions = 1 << 16;
+    questions_.clear();
+    places_.clear();
+    if (first == 0 && IsGiven(layout_.bucket_key)) {
+      bucket_hashes_.resize(size_);
+      HashRows(plan_.bucket_key.types, Given(layout_.bucket_key), bucket_hashes_);
     }
     const auto ask_partition = [&](uint32_t key, uint32_t partition) {
       std::span<const ProbeSetPtr> sets = partitions_[partition]->probe_sets;
-      if (!hashes.empty()) {
-        sets = sets.subspan(BucketOfHash(hashes[key], static_cast<int32_t>(sets.size())), 1);
+      if (!bucket_hashes_.empty()) {
+        sets =
+            sets.subspan(BucketOfHash(bucket_hashes_[key], static_cast<int32_t>(sets.size())), 1);
       }
       for (const ProbeSetPtr& set : sets) {
         for (const ProbeRun& run : (context_.use_stand_ins ? *set : set->Actual()).runs) {
@@ -105,7 +112,8 @@ class PrefixProbe {
       }
     };
     unloaded_.resize(size_);
-    for (uint32_t key = 0; key < size_; ++key) {
+    uint32_t key = first;
+    for (; key < size_ && questions_.size() < kEnoughQuestions; ++key) {
       if (std::ranges::any_of(keys_, [key](const ArrayPtr& it) { return it->IsNull(key); }))
         continue;
       const uint32_t own = routes_.of_row.empty() ? 0 : routes_.of_row[key];
@@ -117,6 +125,7 @@ class PrefixProbe {
         unloaded_[key] = true;
       }
     }
+    return key;
   }
 
   int Compare(const char* left, const char* right) const {
@@ -151,7 +160,7 @@ class PrefixProbe {
     }
   }
 
-  Status GroupVersions() {
+  Status GroupVersions(uint32_t first_key, uint32_t end_key) {
     constexpr size_t kMostVersions = size_t{1} << 27;
     size_t likely_rows = size_;
     for (const FileProbe::Question& question : questions_) {
@@ -163,7 +172,7 @@ class PrefixProbe {
     candidates_.reserve(likely_rows);
     key_of_candidate_.reserve(likely_rows);
     size_t end = 0;
-    for (uint32_t key = 0; key < size_; ++key) {
+    for (uint32_t key = first_key; key < end_key; ++key) {
       size_t first = end;
       bool known = !unloaded_[key];
       for (; end < questions_.size() && questions_[end].key == key; ++end) {
@@ -276,7 +285,8 @@ class PrefixProbe {
   bool in_every_partition_ = false;
   std::vector<const Partition*> partitions_;  // For each of `routes_`; null if it is not loaded.
   std::vector<PartitionPtr> loaded_;
-  std::vector<bool> unloaded_;  // For each key.
+  std::vector<int32_t> bucket_hashes_;  // For each key, if keys tell their buckets.
+  std::vector<bool> unloaded_;          // For each key.
 
   std::vector<FileProbe::Question> questions_;  // By key, partition and run.
   std::vector<Place> places_;                   // For each question.

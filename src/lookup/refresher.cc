@@ -29,6 +29,15 @@ int64_t IntervalNs(const Layout& layout, const LookupOptions& options) {
   return std::clamp(interval, milliseconds(0), kLongest).count() * kNsPerMs;
 }
 
+// The shared pool may be full of one table's hung reads, or of calls that wait for this refresh.
+Executor& RefreshExecutor(const Runtime& runtime) {
+  struct OwnPool {
+    std::shared_ptr<Executor> pool = Executor::Pool(Executor::DefaultIo()->threads());
+  };
+  return runtime.io_executor == Executor::DefaultIo() ? *PerProcess<OwnPool>().pool
+                                                      : *runtime.io_executor;
+}
+
 // Ids are reused after a rollback, and when a table is dropped and made again.
 bool SameCommit(const Snapshot& left, const Snapshot& right) {
   return left.id == right.id && left.delta.name == right.delta.name &&
@@ -175,7 +184,7 @@ void Refresher::StartInBackground() {
     if (in_background_.exchange(true)) return;
     background_since_ns_ = NowNs();
   }
-  store_->runtime().io_executor->Submit(tasks_.Add([this] {
+  RefreshExecutor(store_->runtime()).Submit(tasks_.Add([this] {
     std::ignore = Refresh();  // It is recorded.
     const MutexLock lock(status_mutex_);
     in_background_ = overdue_ = false;

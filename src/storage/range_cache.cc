@@ -65,9 +65,7 @@ class RangeCache::Handle final : public ReadHandle {
   // Unpins what the read finishes, and returns how many bytes to fetch beyond it.
   int64_t NoteRead(int64_t begin, int64_t end) TARN_EXCLUDES(mutex_) {
     const MutexLock lock(mutex_);
-    std::erase_if(pinned_, [&](const PiecePtr& piece) {
-      return piece->end() > begin && piece->end() <= end;
-    });
+    std::erase_if(pinned_, [&](const Pin& pin) { return pin.until > begin && pin.until <= end; });
     if (begin != run_.end) run_ = {.begin = begin};
     run_.end = end;
     const int64_t window = std::clamp(end - run_.begin, kLeastReadAheadBytes, kMostReadAheadBytes);
@@ -83,14 +81,22 @@ class RangeCache::Handle final : public ReadHandle {
     const std::vector<PiecePtr> pieces = cache_->Cover(file_, offset, offset + length);
     {
       const MutexLock lock(mutex_);
-      pinned_.insert(pinned_.end(), pieces.begin(), pieces.end());
+      for (const PiecePtr& piece : pieces) {
+        pinned_.push_back({piece, std::min(piece->end(), offset + length)});
+      }
       int64_t total = 0;
-      for (const PiecePtr& piece : pinned_) total += piece->length();
-      for (; total > kMostPinnedBytes; pinned_.pop_front()) total -= pinned_.front()->length();
+      for (const Pin& pin : pinned_) total += pin.piece->length();
+      for (; total > kMostPinnedBytes; pinned_.pop_front())
+        total -= pinned_.front().piece->length();
     }
     for (const PiecePtr& piece : pieces) cache_->StartLoading(piece);
     cache_->Trim();
   }
+
+  struct Pin {
+    PiecePtr piece;
+    int64_t until = 0;  // Where the part of it that was asked for ends.
+  };
 
   // Reads that each began where the one before ended.
   struct Run {
@@ -104,7 +110,7 @@ class RangeCache::Handle final : public ReadHandle {
   const FilePtr file_;
   Mutex mutex_;
   Run run_ TARN_GUARDED_BY(mutex_);
-  std::deque<PiecePtr> pinned_ TARN_GUARDED_BY(mutex_);  // Fetched ahead, and not yet read.
+  std::deque<Pin> pinned_ TARN_GUARDED_BY(mutex_);  // Fetched ahead, and not yet read.
 };
 
 RangeCache::RangeCache(int64_t capacity_bytes, std::shared_ptr<Executor> downloads)

@@ -164,6 +164,21 @@ TEST_F(LookupPrefixTest, AgreesWithAScanUnderAnyBudgetAndDamage) {
   }
 }
 
+TEST_F(LookupPrefixTest, ManyKeysInManyPartitionsAreAnsweredInOrder) {
+  const auto table =
+      Create({.schema = Schema(), .key = {"v", "k", "g"}, .partition_by = {"g"}}, "t");
+  // So that every file's range covers the b keys.
+  Must(table->Upsert(
+      Must(arrow::ConcatenateRecordBatches({Rows(Range(0, 400)), Rows(Range(0, 400), "c")}))));
+  const std::vector<BatchPtr> parts = {Rows(Range(0, 4000), "b"), Rows({399, 7}, "c")};
+  const BatchPtr asked = Must(arrow::ConcatenateRecordBatches(parts));
+  const auto lookup = Must(table->NewLookup({.by = {"v"}, .cache_bytes = 0}));
+  const LookupResult result = Must(lookup->Find({asked->column(2)}));
+  EXPECT_EQ(result.found->true_count(), 2);
+  EXPECT_EQ(Lines(result.rows->Slice(4000)), Lines(parts[1]));
+  EXPECT_EQ(result.key_of_row.back(), 4001);
+}
+
 TEST_F(LookupPrefixTest, NeedsNoFullCacheAndReadsOnlyItsOwnPages) {
   const auto table = Create({.schema = Schema(), .key = {"g", "k"}}, "t");
   Must(table->Upsert(Rows(Range(0, 300'000))));
