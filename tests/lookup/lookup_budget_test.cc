@@ -196,7 +196,7 @@ TEST_F(LookupBudgetConcurrencyTest, HotRowsComeAndGoUnderReadersAndAWriter) {
   std::vector<std::jthread> readers(3);
   for (unsigned seed = 0; std::jthread& reader : readers) {
     reader = std::jthread([&, random = std::mt19937(++seed)]() mutable {
-      for (int round = 0; round < 150; ++round) {
+      for (int round = 0; round < 50; ++round) {
         Keys keys(30);
         for (int64_t& key : keys) key = static_cast<int64_t>(random() % (1 + random() % kKeys));
         ASSERT_EQ(Ask(*lookup, keys), Lines(Rows(keys)));

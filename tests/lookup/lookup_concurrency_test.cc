@@ -205,8 +205,11 @@ TEST_P(LookupConcurrencyTest, AJoinGoesOnWhileACompactionsOutputCannotBeRead) {
   };
   expect_batches(5);
 
+  // Before the compaction, since its commit starts the builds.
+  std::set<std::string> inputs;
+  for (const DataFileInfo& file : Must(table->Files(""))) inputs.insert(file.path);
+  HeldFiles held(*storage_, "", inputs);
   Must(table->maintenance()->Compact({}));
-  HeldFiles held(*storage_, "");
   expect_batches(5);
   held.AwaitReader();
   expect_batches(5);

@@ -11,6 +11,7 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -25,12 +26,14 @@
 namespace tarn {
 
 // Holds back the opening of the data files whose paths contain `part`, until it is released.
+// Those in `spared` are let through.
 class HeldFiles {
  public:
-  HeldFiles(SpyStorage& spy, std::string part) : spy_(spy) {
-    spy.Before([part = std::move(part), state = state_](const StorageCall& call) {
+  HeldFiles(SpyStorage& spy, std::string part, std::set<std::string> spared = {}) : spy_(spy) {
+    spy.Before([part = std::move(part), spared = std::move(spared),
+                state = state_](const StorageCall& call) {
       if (call.op == StorageOp::kOpen && call.path.ends_with(".parquet") &&
-          call.path.find(part) != std::string::npos) {
+          call.path.find(part) != std::string::npos && !spared.contains(call.path)) {
         state->reached = true;
         state->reached.notify_all();
         state->released.wait(false);
