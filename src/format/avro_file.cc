@@ -9,6 +9,7 @@
 
 #include "format/avro_orc.h"
 #include "format/bytes.h"
+#include "format/zstd_context.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -66,14 +67,12 @@ Status Grow(std::string& buffer, size_t used, size_t compressed_bytes) {
 
 // Java's frames do not say how much they hold, so this streams.
 Result<std::string_view> InflateZstd(std::string_view block, std::string& buffer) {
-  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> kContext(
-      ZSTD_createDCtx(), ZSTD_freeDCtx);
-  ZSTD_DCtx_reset(kContext.get(), ZSTD_reset_session_only);
+  ZSTD_DCtx_reset(DecompressionContext(), ZSTD_reset_session_only);
   ZSTD_inBuffer input{block.data(), block.size(), 0};
   for (size_t used = 0;;) {
     ARROW_RETURN_NOT_OK(Grow(buffer, used, block.size()));
     ZSTD_outBuffer output{buffer.data(), buffer.size(), used};
-    const size_t pending = ZSTD_decompressStream(kContext.get(), &output, &input);
+    const size_t pending = ZSTD_decompressStream(DecompressionContext(), &output, &input);
     if (ZSTD_isError(pending) != 0) {
       return Corrupt("a zstd block is damaged: {}", ZSTD_getErrorName(pending));
     }

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "format/data_file_parts.h"
+#include "format/zstd_context.h"
 
 namespace tarn {
 namespace {
@@ -47,8 +48,6 @@ class ZstdPages final : public parquet::PageReader {
  private:
   // Into `bytes_`. The page's first `plain` bytes are not compressed.
   Status Decompress(const parquet::Page& page, uint64_t plain, uint64_t size) {
-    thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> kContext(
-        ZSTD_createDCtx(), ZSTD_freeDCtx);
     if (size > std::numeric_limits<int32_t>::max() || plain > size ||
         std::cmp_greater(plain, page.size())) {
       return Corrupt("a page has impossible sizes");
@@ -58,7 +57,7 @@ class ZstdPages final : public parquet::PageReader {
     }
     ARROW_RETURN_NOT_OK(bytes_->Resize(static_cast<int64_t>(size), /*shrink_to_fit=*/false));
     uint8_t* out = std::copy_n(page.data(), plain, bytes_->mutable_data());
-    const size_t written = ZSTD_decompressDCtx(kContext.get(), out, size - plain,
+    const size_t written = ZSTD_decompressDCtx(DecompressionContext(), out, size - plain,
                                                page.data() + plain, page.size() - plain);
     if (written == size - plain) return Status::OK();
     return Corrupt("a zstd page is damaged: {}",

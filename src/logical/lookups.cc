@@ -11,6 +11,7 @@
 #include "logical/tag_key.h"
 #include "lookup/cells.h"
 #include "lookup/epoch.h"
+#include "lookup/found_rows.h"
 #include "lookup/given_keys.h"
 #include "lookup/open.h"
 #include "lookup/refresher.h"
@@ -34,20 +35,16 @@ Status KeepMatches(std::span<const uint32_t> kept, LookupResult& result) {
   const std::vector<uint32_t> old_keys = std::exchange(result.key_of_row, {});
   const auto key_of = [&](uint32_t row) { return old_keys.empty() ? row : old_keys[row]; };
   std::vector<RowRef> rows;
-  std::vector<Cell> found;
   for (uint32_t row = 0; row < matches.size(); ++row) {
     const bool ends_key = row + 1 == matches.size() || key_of(row + 1) != key_of(row);
     const bool answered = !result.key_of_row.empty() && result.key_of_row.back() == key_of(row);
     if (!matches[row] && (answered || !ends_key)) continue;
     rows.push_back(matches[row] ? RowRef{0, row} : RowRef{});
-    found.emplace_back(int64_t{matches[row] ? 1 : 0});
     result.key_of_row.push_back(key_of(row));
   }
   if (old_keys.empty()) result.key_of_row.clear();
-  ARROW_ASSIGN_OR_RAISE(result.rows, GatherRows({&result.rows, 1}, rows));
-  ARROW_ASSIGN_OR_RAISE(const ArrayPtr flags, ArrayOfCells(arrow::boolean(), found));
-  result.found = std::static_pointer_cast<arrow::BooleanArray>(flags);
-  return Status::OK();
+  const SchemaPtr schema = result.rows->schema();
+  return TakeMatches(result.rows, rows, schema, result);
 }
 
 // Turns keys into stored ones, and stored rows into answers, under one descriptor. Immutable.

@@ -126,7 +126,8 @@ Status FoundRows::Fold() {
                         plan_.merger->Fold(std::move(groups), Merger::Retractions::kDrop));
   RowBuffer& packed = storage_.emplace_back();
   ARROW_RETURN_NOT_OK(plan_.format.Pack(*merged.rows, {}, packed));
-  for (size_t index = 0; const char* row : RowsIn(packed)) rows_[keys[merged.keys[index++]]] = row;
+  RowSpan rest(packed.data(), packed.size());
+  for (const uint32_t key : merged.keys) rows_[keys[key]] = TakeRow(rest);
   return Status::OK();
 }
 

@@ -85,14 +85,6 @@ void RowBuffer::DropFront(size_t count) {
   size_ -= count;
 }
 
-std::vector<const char*> RowsIn(const RowBuffer& rows) {
-  std::vector<const char*> starts;
-  for (size_t at = 0; at < rows.size(); at += RowFormat::Padded(RowFormat::SizeOf(starts.back()))) {
-    starts.push_back(rows.data() + at);
-  }
-  return starts;
-}
-
 RowFormat::RowFormat(const Layout& layout, std::span<const int> columns)
     : key_sources_(PositionsIn(columns, layout.sort_key)), key_widths_(KeyWidthsOf(layout)) {
   short_key_bytes_ = std::reduce(key_widths_.begin(), key_widths_.end());

@@ -182,7 +182,4 @@ inline const char* TakeRow(RowSpan& rows) {
   return row;
 }
 
-/// The start of each row in `rows`.
-std::vector<const char*> RowsIn(const RowBuffer& rows);
-
 }  // namespace tarn

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "format/manifest.h"
+#include "format/zstd_context.h"
 #include "storage/path.h"
 #include "tarn/storage.h"
 #include "util/packed.h"
@@ -68,12 +69,10 @@ Result<std::vector<Page>> ParseDirectory(std::string_view directory, int64_t pag
 Status VisitPage(
     const Page& page, std::string_view stored,
     absl::FunctionRef<Status(std::string_view, std::string_view, std::string_view)> visit) {
-  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(),
-                                                                                  ZSTD_freeDCtx);
   if (Checksum(stored) != page.checksum) return Damaged();
   std::string raw(page.raw_size, '\0');
-  if (ZSTD_decompressDCtx(context.get(), raw.data(), raw.size(), stored.data(), stored.size()) !=
-      raw.size()) {
+  if (ZSTD_decompressDCtx(DecompressionContext(), raw.data(), raw.size(), stored.data(),
+                          stored.size()) != raw.size()) {
     return Damaged();
   }
   for (Unpacker in(raw); in.more();) {
