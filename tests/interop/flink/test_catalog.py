@@ -239,17 +239,23 @@ def test_three_engines_write_one_table_while_the_server_is_killed(tarn, served, 
         (may_write.set if is_at_work else may_write.clear)()
         return latest
 
+    def all_took_part():
+        commits = Counter(kinds.values())
+        return min(kills, commits["flink"], *(acknowledged[name] for name in clients)) >= 2
+
     for name in clients:
         write(name)
-    kills, kill_every = 0, min(COMMITS // 4, 250)
+    kills, killed_at, kill_every = 0, 0, min(COMMITS // 4, 250)
     with ThreadPoolExecutor() as pool:
         writers = [pool.submit(keep_writing, name) for name in clients]
         try:
-            while (latest := watch()) < COMMITS:
-                if latest >= (kills + 1) * kill_every:
+            while (latest := watch()) < COMMITS or not all_took_part():
+                assert latest < COMMITS + 5000, Counter(kinds.values())
+                # Quick writers must not have the server killed before it has ever compacted.
+                if latest >= killed_at + kill_every and "COMPACT" in kinds.values():
                     served.server.close()
                     served.start()
-                    kills += 1
+                    kills, killed_at = kills + 1, latest
                 wait_until(lambda latest=latest: send_to_flink() or watch() > latest, 180)
                 time.sleep(0.02)
         finally:
@@ -272,6 +278,4 @@ def test_three_engines_write_one_table_while_the_server_is_killed(tarn, served, 
     commits = Counter(kinds.values())
     print(f"\n{max(kinds)} commits, {kills} kills, {restarts} restarts of Flink;", end=" ")
     print(f"seen {dict(commits)}; acknowledged {dict(acknowledged)}; {len(record.in_doubt)} failed")
-    assert min(kills, commits["flink"], acknowledged["tarn"], acknowledged["pypaimon"]) >= 2
-    assert commits["COMPACT"] > 0
     wait_until(lambda: served.get(f"{path}/snapshots/EARLIEST")["snapshot"]["id"] > 1)
