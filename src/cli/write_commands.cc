@@ -165,8 +165,7 @@ const Registration kImport({
         {
             {"--key", "COLS", "The primary key of a new table. Without it, rows are appended",
              true},
-            {"--partition-by", "COLS", "The partition columns of a new table; part of its key",
-             true},
+            {"--partition-by", "COLS", "The partition columns of a new table", true},
             {"--buckets", "N", "The buckets in each partition of a new table; -1 for dynamic"},
             kOptionFlag,
             {"--sync", "",

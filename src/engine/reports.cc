@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "table/metadata/cold_name.h"
 #include "table/metadata/source_positions.h"
 #include "table/read/scan.h"
 #include "table/write/sharing.h"
@@ -51,7 +52,7 @@ Result<std::vector<DataFileInfo>> ListDataFiles(std::shared_ptr<TableStore> stor
     for (const FilePtr& file : bucket.files) {
       ARROW_ASSIGN_OR_RAISE(std::string path, layout.PathOf(bucket.id, *file));
       files.push_back({partition, bucket.id.bucket, file->level, file->name, file->rows, file->size,
-                       file->external_path.has_value(), std::move(path)});
+                       IsCold(layout, *file), std::move(path)});
     }
     return Status::OK();
   }));
@@ -85,8 +86,9 @@ Result<TableSummary> SummarizeTable(std::shared_ptr<TableStore> store) {
     }
     for (const FilePtr& file : bucket.files) {
       summary.stored_rows += file->rows;
-      ++(file->external_path ? summary.cold_files : summary.hot_files);
-      (file->external_path ? summary.cold_bytes : summary.hot_bytes) += file->size;
+      const bool is_cold = IsCold(*pinned.view.layout, *file);
+      ++(is_cold ? summary.cold_files : summary.hot_files);
+      (is_cold ? summary.cold_bytes : summary.hot_bytes) += file->size;
     }
     return Status::OK();
   }));

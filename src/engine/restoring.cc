@@ -4,6 +4,7 @@
 #include "services/purge.h"
 #include "services/rescale.h"
 #include "services/rollback.h"
+#include "table/schema/foreign_options.h"
 #include "tarn/cache.h"
 #include "util/text.h"
 
@@ -51,6 +52,7 @@ Result<RescaleSummary> StoredTable::Rescale(int64_t buckets, const RescaleOption
   WaitForUpkeep();
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
   ARROW_RETURN_NOT_OK(view.layout->writable);
+  ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kHashKeys));
   if (view.layout->buckets < 0) {
     return Unsupported(
         "{} has no fixed number of buckets to change: it has bucket={}{}; to fix one, import its "

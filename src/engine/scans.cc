@@ -9,6 +9,7 @@
 #include "engine/writes.h"
 #include "table/filter/predicate.h"
 #include "table/metadata/past_view.h"
+#include "table/schema/foreign_options.h"
 
 namespace tarn {
 namespace {
@@ -29,6 +30,9 @@ Result<PinnedView> SourceOf(const std::shared_ptr<TableStore>& store, Writes& wr
     writes.WaitForUpkeep();
   }
   ARROW_ASSIGN_OR_RAISE(PinnedView source, ViewAt(store, options.at));
+  if (options.at.empty()) {
+    ARROW_RETURN_NOT_OK(CheckOptionsAllow(*source.view.layout, Operation::kReadLatest));
+  }
   if (options.current_schema) {
     ARROW_ASSIGN_OR_RAISE(source.view, CurrentView(store));
     ARROW_ASSIGN_OR_RAISE(source.view, ViewForPast(source.view, source.snapshot));

@@ -12,6 +12,7 @@
 #include "services/iceberg.h"
 #include "services/rollback.h"
 #include "services/services.h"
+#include "services/tags.h"
 #include "storage/path.h"
 #include "stream/follow.h"
 #include "table/schema/iceberg_rules.h"
@@ -176,16 +177,18 @@ std::shared_ptr<Maintenance> StoredTable::maintenance() const {
 
 Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) {
   if (RollbackOfTag(name)) return Invalid("names such as {} are Tarn's own", Quote(name));
-  const History& history = store_->history();
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, history.Resolve(at));
+  if (ParseInt(name))
+    return Invalid("tag {} would read as a snapshot id: add a letter", Quote(name));
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, store_->history().Resolve(at));
   if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
-  ARROW_RETURN_NOT_OK(history.AddTag(name, *snapshot));
-  ShowInIceberg(store_);
+  ARROW_RETURN_NOT_OK(tarn::AddTag(view, name, *snapshot));
   return TagInfo{std::string(name), InfoOf(*snapshot)};
 }
 
 Status StoredTable::RemoveTag(std::string_view name) {
-  if (!RollbackOfTag(name)) return tarn::RemoveTag(store_, name);
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
+  if (!RollbackOfTag(name)) return tarn::RemoveTag(view, name);
   return Invalid("tag {} keeps the files that a rollback restored; expiry removes it in time",
                  Quote(name));
 }

@@ -137,6 +137,7 @@ class GivenChanges {
 
   // Whether the row that the change is about may lie in another partition than it says.
   bool MayLieElsewhere(const Change& change) const {
+    if (plan_.layout.cross_partition) return false;  // The writer finds it.
     const Columns& partition = plan_.layout.partition_key;
     if (change.old_row) return LacksAny(*change.old_row, partition);
     return change.is_update && !partition.empty() && !plan_.rules.has_the_sources_key;

@@ -40,11 +40,6 @@ Status CheckOptions(const ImportOptions& options) {
   if (!options.where.empty() && !options.sync) {
     return Invalid("--where says which rows to sync, so it needs --sync");
   }
-  for (const std::string& column : options.partition_by) {
-    if (options.key.empty() || FindName(options.key, column)) continue;
-    return Invalid("the key lacks the partition column {}; add it: --key {},{}", Quote(column),
-                   absl::StrJoin(options.key, ","), column);
-  }
   return Options::CheckGiven(options.table_options);
 }
 

@@ -13,6 +13,7 @@
 #include "format/binary_row.h"
 #include "lookup/epoch.h"
 #include "lookup/found_rows.h"
+#include "lookup/prefix_probe.h"
 #include "table/write/routing.h"
 
 namespace tarn {
@@ -277,6 +278,9 @@ class BatchProbe {
 
 Result<LookupResult> ProbeBatch(const ProbeContext& context, const arrow::ArrayVector& keys,
                                 const LookupPlan::Projection& projection) {
+  if (context.version.plan().layout().cross_partition) {
+    return ProbeEveryPartition(context, keys, projection);
+  }
   return BatchProbe(context, keys).Run(projection);
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "table/schema/foreign_options.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -100,7 +101,9 @@ Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   const bool whole = !plan.secondary && !plan.by_prefix;
   plan.primary_key = whole ? plan.key : layout.primary_key;
   plan.sort_key = PartsOf(plan, layout.sort_key);
-  plan.partition_key = PartsOf(plan, layout.partition_key);
+  plan.partition_key = layout.cross_partition
+                           ? LookupPlan::KeyParts{.types = layout.TypesOf(layout.partition_key)}
+                           : PartsOf(plan, layout.partition_key);
   plan.bucket_key = PartsOf(plan, layout.bucket_key);
   plan.folds = !layout.newest_version_wins && !layout.hides_level0;
   // A partial cache stores every column, so that all who look at the table share its files.
@@ -110,7 +113,9 @@ Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   plan.format = RowFormat(layout, plan.merger->columns());
   plan.merger_input = plan.Project(plan.merger->columns());
   plan.both_keys = plan.Project(Union(plan.primary_key, plan.key));
-  if (whole && plan.filter.keeps_all()) plan.plain_key_widths = PlainWidths(plan);
+  if (whole && plan.filter.keeps_all() && !layout.cross_partition) {
+    plan.plain_key_widths = PlainWidths(plan);
+  }
   return Status::OK();
 }
 
@@ -132,6 +137,8 @@ Result<PlanPtr> LookupPlan::Make(TableView view, const LookupOptions& options) {
   ARROW_ASSIGN_OR_RAISE(const int64_t memory, MemoryOf(plan->view, options));
   plan->memory = MemoryBudget(memory);
   plan->follows = options.at.empty();
+  if (plan->follows) ARROW_RETURN_NOT_OK(CheckOptionsAllow(layout, Operation::kReadLatest));
+  if (layout.keyed()) ARROW_RETURN_NOT_OK(CheckOptionsAllow(layout, Operation::kHashKeys));
 
   ARROW_ASSIGN_OR_RAISE(plan->key, KeyOf(layout, options));
   plan->key_schema = layout.SchemaOf(plan->key);

@@ -16,11 +16,15 @@ namespace {
 
 class PrefixProbe {
  public:
-  PrefixProbe(const ProbeContext& context, const arrow::ArrayVector& keys)
+  // `keys` holds the table's columns `key`.
+  PrefixProbe(const ProbeContext& context, const Columns& key, const arrow::ArrayVector& keys,
+              const LookupPlan::Projection& output)
       : context_(context),
         plan_(context.version.plan()),
         layout_(plan_.layout()),
         format_(plan_.format),
+        key_(key),
+        output_(output),
         keys_(keys),
         size_(static_cast<uint32_t>(keys.front()->length())) {}
 
@@ -39,7 +43,8 @@ class PrefixProbe {
     }
     ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector primary_keys, PrimaryKeys());
     ARROW_ASSIGN_OR_RAISE(LookupResult result, Merge(primary_keys));
-    ARROW_RETURN_NOT_OK(KeepMatches(primary_keys, result));
+    ARROW_RETURN_NOT_OK(key_ == plan_.primary_key ? KeepOneMatch(primary_keys, result)
+                                                  : KeepMatches(primary_keys, result));
     result.pending = std::move(pending_);
     result.snapshot = context_.version.snapshot_id();
     return result;
@@ -64,12 +69,11 @@ class PrefixProbe {
   };
 
   bool IsGiven(std::span<const int> columns) const {
-    return std::ranges::all_of(columns,
-                               [&](int it) { return std::ranges::count(plan_.key, it) > 0; });
+    return std::ranges::all_of(columns, [&](int it) { return std::ranges::count(key_, it) > 0; });
   }
 
   arrow::ArrayVector Given(std::span<const int> columns) const {
-    return LookupPlan::KeyParts{PositionsIn(plan_.key, columns)}.Of(keys_);
+    return LookupPlan::KeyParts{PositionsIn(key_, columns)}.Of(keys_);
   }
 
   Status FindPartitions() {
@@ -134,7 +138,14 @@ class PrefixProbe {
     return order < 0 ? -1 : order == 0 ? 0 : 1;
   }
 
-  // From questions [first, end), which are for one key and one partition.
+  // A key that has moved may have a delete in one bucket of a partition, and its row in another.
+  bool HoldSameRows(const Place& one, const Place& other) const {
+    const auto bucket_of = [](const Place& it) { return it.run->files.front().bucket->bucket; };
+    return one.partition == other.partition &&
+           (!layout_.cross_partition || bucket_of(one) == bucket_of(other));
+  }
+
+  // From questions [first, end), which are for one key and hold the same rows.
   void AddCandidates(size_t first, size_t end) {
     const size_t start = versions_.size();
     int files = 0;
@@ -181,7 +192,7 @@ class PrefixProbe {
       if (!known) pending_.push_back(key);
       const size_t earlier = candidates_.size();
       for (size_t next = first + 1; known && next <= end; ++next) {
-        if (next < end && places_[next].partition == places_[first].partition) continue;
+        if (next < end && HoldSameRows(places_[next], places_[first])) continue;
         AddCandidates(std::exchange(first, next), next);
       }
       if (versions_.size() > kMostVersions) {
@@ -207,7 +218,7 @@ class PrefixProbe {
     ARROW_ASSIGN_OR_RAISE(arrow::ArrayVector columns,
                           DecodeKeys(*layout_.SchemaOf(layout_.sort_key), std::move(encoded)));
     const std::vector<Type>& types = plan_.partition_key.types;
-    if (!types.empty()) {
+    if (layout_.sort_key.size() < plan_.primary_key.size()) {
       std::vector<std::vector<Value>> values(types.size());
       for (const std::string& name : routes_.distinct) {
         ARROW_ASSIGN_OR_RAISE(Row row, DecodeRow(types, name));
@@ -234,7 +245,7 @@ class PrefixProbe {
   Result<LookupResult> Merge(const arrow::ArrayVector& primary_keys) const {
     constexpr uint32_t kUnpackedAtOnce = 128;
     FoundRows found(plan_, primary_keys);
-    ARROW_RETURN_NOT_OK(found.StartOutput(plan_.output));
+    ARROW_RETURN_NOT_OK(found.StartOutput(output_));
     const auto bucket_of = [](const StoredRow& it) { return it.run->files.front().bucket->bucket; };
     for (uint32_t index = 0, first = 0; index < candidates_.size();
          first = candidates_[index++].end) {
@@ -270,7 +281,23 @@ class PrefixProbe {
       if (rows.size() == first) rows.emplace_back();
       result.key_of_row.resize(rows.size(), key);
     }
-    return TakeMatches(result.rows, rows, plan_.output.schema, result);
+    return TakeMatches(result.rows, rows, output_.schema, result);
+  }
+
+  // For whole keys. Should another engine have left a key in two partitions, the choice is stable.
+  Status KeepOneMatch(const arrow::ArrayVector& primary_keys, LookupResult& result) const {
+    const EncodedKeys stored = EncodedKeys::Of(primary_keys);
+    const EncodedKeys given = EncodedKeys::Of(keys_);
+    const auto place_of = [&](uint32_t it) -> const std::string& {
+      return routes_.distinct[candidates_[it].partition];
+    };
+    std::vector<RowRef> rows(size_);
+    for (uint32_t next = 0; next < candidates_.size(); ++next) {
+      const uint32_t key = key_of_candidate_[next];
+      if (!result.found->Value(next) || stored.Compare(next, given, key) != 0) continue;
+      if (rows[key].is_null() || place_of(next) > place_of(rows[key].row)) rows[key] = {0, next};
+    }
+    return TakeMatches(result.rows, rows, output_.schema, result);
   }
 
   const ReadPin pin_;
@@ -278,6 +305,8 @@ class PrefixProbe {
   const LookupPlan& plan_;
   const Layout& layout_;
   const RowFormat& format_;
+  const Columns& key_;
+  const LookupPlan::Projection& output_;
   const arrow::ArrayVector& keys_;
   const uint32_t size_;
 
@@ -300,7 +329,14 @@ class PrefixProbe {
 }  // namespace
 
 Result<LookupResult> ProbePrefixes(const ProbeContext& context, const arrow::ArrayVector& keys) {
-  return PrefixProbe(context, keys).Run();
+  const LookupPlan& plan = context.version.plan();
+  return PrefixProbe(context, plan.key, keys, plan.output).Run();
+}
+
+Result<LookupResult> ProbeEveryPartition(const ProbeContext& context,
+                                         const arrow::ArrayVector& keys,
+                                         const LookupPlan::Projection& output) {
+  return PrefixProbe(context, context.version.plan().primary_key, keys, output).Run();
 }
 
 }  // namespace tarn

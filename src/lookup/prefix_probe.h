@@ -11,4 +11,9 @@ namespace tarn {
 /// Each key's rows come in the order of their primary keys.
 Result<LookupResult> ProbePrefixes(const ProbeContext& context, const arrow::ArrayVector& keys);
 
+/// ProbeBatch() for a table whose key does not tell the partition. The whole key is the prefix.
+Result<LookupResult> ProbeEveryPartition(const ProbeContext& context,
+                                         const arrow::ArrayVector& keys,
+                                         const LookupPlan::Projection& output);
+
 }  // namespace tarn

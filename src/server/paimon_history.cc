@@ -9,6 +9,7 @@
 #include "services/iceberg.h"
 #include "services/rollback.h"
 #include "services/services.h"
+#include "services/tags.h"
 #include "stream/position.h"
 #include "util/text.h"
 
@@ -140,25 +141,6 @@ Result<Json> ListRestTags(PaimonCall& call) {
   return call.Page("tags", names);
 }
 
-// What Java's writers expire a tag by: a time as its fields, and a duration in seconds.
-Status SetTagLifetime(const std::string& retained, int64_t now_ms, Snapshot& tag) {
-  const auto duration = ParseDuration(retained);
-  if (!duration) return Invalid("timeRetained is {}, but must be such as '7 d'", Quote(retained));
-  const absl::CivilSecond now =
-      absl::ToCivilSecond(absl::FromUnixMillis(now_ms), absl::UTCTimeZone());
-  Json members = tag.other_members.empty() ? Json::object() : Json::parse(tag.other_members);
-  members["tagCreateTime"] = {now.year(),
-                              now.month(),
-                              now.day(),
-                              now.hour(),
-                              now.minute(),
-                              now.second(),
-                              now_ms % 1000 * 1'000'000};
-  members["tagTimeRetained"] = static_cast<double>(duration->count()) / 1000;
-  tag.other_members = PrintJson(members);
-  return Status::OK();
-}
-
 Result<Json> CreateRestTag(PaimonCall& call) {
   std::string name;
   std::optional<int64_t> id;
@@ -172,13 +154,14 @@ Result<Json> CreateRestTag(PaimonCall& call) {
   const std::string version = id ? std::to_string(*id) : "LATEST";
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, FindVersion(table.history(), version));
   if (!snapshot) return NoSnapshot(call, version);
-  Snapshot tag = *snapshot;
-  if (retained) {
-    ARROW_RETURN_NOT_OK(SetTagLifetime(*retained, table.location.runtime.clock->NowMs(), tag));
+  const auto lifetime = retained ? ParseDuration(*retained) : std::nullopt;
+  if (retained && !lifetime) {
+    return Invalid("timeRetained is {}, but must be such as '7 d'", Quote(*retained));
   }
-  const Status added =
-      call.Changed(table.folder, "added the tag " + Quote(name), table.history().AddTag(name, tag));
-  if (added.ok() && table.store.ok()) ShowInIceberg(*table.store);
+  ARROW_RETURN_NOT_OK(table.store);
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(*table.store));
+  const Status added = call.Changed(table.folder, "added the tag " + Quote(name),
+                                    AddTag(view, name, *snapshot, lifetime));
   if (Is(added, ErrorKind::kExpired)) return NoSnapshot(call, version);
   return EmptyReply(call.About("TAG", name, added));
 }
@@ -206,9 +189,10 @@ Result<Json> DescribeRestTag(PaimonCall& call) {
 Result<Json> DeleteRestTag(PaimonCall& call) {
   ARROW_ASSIGN_OR_RAISE(const PaimonTable table, call.GetTable());
   ARROW_ASSIGN_OR_RAISE(const auto store, table.store);
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
   const std::string& name = call.names[2];
   const Status removed =
-      call.Changed(table.folder, "removed the tag " + Quote(name), RemoveTag(store, name));
+      call.Changed(table.folder, "removed the tag " + Quote(name), RemoveTag(view, name));
   return EmptyReply(call.About("TAG", name, removed));
 }
 

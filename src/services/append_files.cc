@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "table/metadata/cold_name.h"
 #include "table/write/compaction.h"
 #include "table/write/file_writer.h"
 
 namespace tarn {
 
-bool CanRewrite(const Bucket& bucket, const DataFileMeta& file) {
-  if (file.external_path) return false;
+bool CanRewrite(const Layout& layout, const Bucket& bucket, const DataFileMeta& file) {
+  if (IsCold(layout, file)) return false;
   return !bucket.deletion_index ||
          std::ranges::none_of(bucket.deletion_index->deletion_ranges,
                               [&](const auto& range) { return range.data_file == file.name; });

@@ -6,9 +6,12 @@
 #include <utility>
 
 #include "format/binary_row.h"
+#include "table/merge/sorter.h"
 #include "table/merge/stream_merge.h"
 #include "table/merge/versions.h"
 #include "table/read/bucket_reader.h"
+#include "table/read/scan.h"
+#include "table/schema/foreign_options.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -32,7 +35,9 @@ std::string DescribeKey(const Layout& layout, const arrow::RecordBatch& rows, in
 // With fixed buckets, a key that is in two is in a wrong one.
 Status FindKeysInWrongBucket(const TableView& view, const Bucket& bucket, MisplacedKeys& found) {
   const Layout& layout = *view.layout;
-  if (bucket.total_buckets < 2) return Status::OK();
+  if (bucket.total_buckets < 2 || !CheckOptionsAllow(layout, Operation::kHashKeys).ok()) {
+    return Status::OK();
+  }
   const Columns columns = Union(layout.primary_key, layout.bucket_key);
   ARROW_ASSIGN_OR_RAISE(BatchStream keys, ReadBucket(view, bucket, columns));
   return ForEachBatch(keys, [&](const BatchPtr& batch) {
@@ -49,6 +54,22 @@ Status FindKeysInWrongBucket(const TableView& view, const Bucket& bucket, Mispla
   });
 }
 
+// `places` says where a key is, from the levels of two of its rows.
+Status FindRepeatedKeys(const Layout& layout, GroupStream merged, MisplacedKeys& found,
+                        std::string (*places)(int32_t, int32_t)) {
+  while (true) {
+    ARROW_ASSIGN_OR_RAISE(const VersionGroups groups, merged());
+    if (groups.ends.empty()) return Status::OK();
+    for (size_t key = 0; key < groups.ends.size(); ++key) {
+      const std::span<const RowRef> rows = VersionsOf(groups, key);
+      if (rows.size() < 2 || found.count++ > 0) continue;
+      found.first = Format("the key {} lies in {}",
+                           DescribeKey(layout, *groups.sources[rows[0].source], rows[0].row),
+                           places(groups.levels[rows[0].source], groups.levels[rows[1].source]));
+    }
+  }
+}
+
 Status FindKeysInTwoBuckets(const TableView& view, std::span<const Bucket> partition,
                             MisplacedKeys& found) {
   const Layout& layout = *view.layout;
@@ -58,19 +79,28 @@ Status FindKeysInTwoBuckets(const TableView& view, std::span<const Bucket> parti
     ARROW_ASSIGN_OR_RAISE(BatchStream keys, ReadBucket(view, bucket, layout.primary_key));
     inputs.push_back({std::move(keys), bucket.id.bucket});
   }
-  GroupStream merged =
-      MergeRuns(std::move(inputs), PositionsIn(layout.primary_key, layout.sort_key));
-  while (true) {
-    ARROW_ASSIGN_OR_RAISE(const VersionGroups groups, merged());
-    if (groups.ends.empty()) return Status::OK();
-    for (size_t key = 0; key < groups.ends.size(); ++key) {
-      const std::span<const RowRef> rows = VersionsOf(groups, key);
-      if (rows.size() < 2 || found.count++ > 0) continue;
-      found.first = Format("the key {} lies in two buckets, {} and {}",
-                           DescribeKey(layout, *groups.sources[rows[0].source], rows[0].row),
-                           groups.levels[rows[0].source], groups.levels[rows[1].source]);
-    }
-  }
+  return FindRepeatedKeys(
+      layout, MergeRuns(std::move(inputs), PositionsIn(layout.primary_key, layout.sort_key)), found,
+      [](int32_t one, int32_t other) { return Format("two buckets, {} and {}", one, other); });
+}
+
+// Sorts the keys of all buckets, which may be too many to merge.
+Status FindKeysInTwoPartitions(const TableView& view, const SnapshotPtr& snapshot,
+                               MisplacedKeys& found) {
+  constexpr int64_t kBudgetBytes = int64_t{64} << 20;
+  const Layout& layout = *view.layout;
+  const std::vector<int> key = PositionsIn(layout.primary_key, layout.primary_key);
+  Sorter sorter(layout.SchemaOf(layout.primary_key), key, kBudgetBytes, view.runtime());
+  ARROW_RETURN_NOT_OK(VisitMatchingBuckets(view, snapshot, {}, [&](const Bucket& bucket) -> Status {
+    ARROW_ASSIGN_OR_RAISE(BatchStream keys, ReadBucket(view, bucket, layout.primary_key));
+    return ForEachBatch(
+        keys, [&](const BatchPtr& batch) { return sorter.Add(batch, std::array{uint32_t{0}}); });
+  }));
+  ARROW_RETURN_NOT_OK(sorter.Finish());
+  std::vector<SortedInput> runs;
+  for (BatchStream& run : sorter.Runs(0)) runs.push_back({std::move(run)});
+  return FindRepeatedKeys(layout, MergeRuns(std::move(runs), key), found,
+                          [](int32_t, int32_t) { return std::string("two partitions"); });
 }
 
 }  // namespace
@@ -112,6 +142,9 @@ Status CheckKeyPlacement(const TableView& view, const SnapshotPtr& snapshot) {
     }
     return Status::OK();
   }));
+  if (found.count == 0 && view.layout->cross_partition) {
+    ARROW_RETURN_NOT_OK(FindKeysInTwoPartitions(view, snapshot, found));
+  }
   if (found.count == 0) return Status::OK();
   return Corrupt(
       "{} ({} in all). Two writers have placed keys without knowing of each other, so scans and "

@@ -70,30 +70,33 @@ int64_t BytesOf(std::span<const SortedRun> runs) {
 }
 
 // Universal compaction: it leaves fewer runs than the trigger, and rewrites old ones rarely.
-Decision DecideUniversally(const CompactionRules& rules, std::span<const SortedRun> runs,
-                           int64_t now_ms) {
+Result<Decision> DecideUniversally(const TableView& view, const CompactionRules& rules,
+                                   const BucketId& bucket, std::span<const SortedRun> runs,
+                                   int64_t now_ms) {
   const size_t all = runs.size();
-  if (all < 2) return {};
+  if (all < 2) return Decision{};
   const int64_t total = BytesOf(runs);
-  if (total < rules.full_below_bytes) return {all, 0, "under compaction.total-size-threshold"};
+  if (total < rules.full_below_bytes)
+    return Decision{all, 0, "under compaction.total-size-threshold"};
   Decision decision;
   if (rules.full_interval) {
-    const int64_t due_ms = TimeAfter(NewestCreationMs(runs.back().files), *rules.full_interval);
-    if (due_ms <= now_ms) return {all, 0, "compaction.optimization-interval has passed"};
+    ARROW_ASSIGN_OR_RAISE(const int64_t due_ms, DueAfterWrite(view, bucket, runs.back().files,
+                                                              *rules.full_interval, now_ms));
+    if (due_ms <= now_ms) return Decision{all, 0, "compaction.optimization-interval has passed"};
     decision.ask_again_ms = due_ms;
   }
   if (all < rules.trigger) return decision;
 
   const auto oldest = static_cast<double>(runs.back().bytes);
   if (static_cast<double>(total) - oldest > oldest * rules.amplification) {
-    return {all, 0, "new runs outweigh the oldest"};
+    return Decision{all, 0, "new runs outweigh the oldest"};
   }
   size_t count = all - rules.trigger + 2;
   while (count < all && static_cast<double>(runs[count].bytes) <=
                             static_cast<double>(BytesOf(runs.first(count))) * rules.size_ratio) {
     ++count;
   }
-  return {count, 0, Format("the trigger is {}", rules.trigger)};
+  return Decision{count, 0, Format("the trigger is {}", rules.trigger)};
 }
 
 class CompactStrategy : public Strategy {
@@ -207,9 +210,10 @@ class KeyedCompaction final : public CompactStrategy {
     if (goal().extent != CompactionGoal::kAsDue) {
       return Decision{at_top && !MustRewriteAll(bucket) ? 0 : runs.size(), 0, "a full compaction"};
     }
-    ARROW_ASSIGN_OR_RAISE(Decision decision, goal().custom
-                                                 ? AskCustom(bucket, runs, now_ms)
-                                                 : DecideUniversally(rules(), runs, now_ms));
+    ARROW_ASSIGN_OR_RAISE(Decision decision,
+                          goal().custom
+                              ? AskCustom(bucket, runs, now_ms)
+                              : DecideUniversally(view(), rules(), bucket.id, runs, now_ms));
     if (decision.runs == 0 && runs.front().level == 0 &&
         (layout.lifts_level0 || rules().force_up)) {
       decision.runs = 1;
@@ -277,8 +281,8 @@ class AppendCompaction final : public CompactStrategy {
 
  private:
   // Clustered files, which lie above level 0, are left to clustering.
-  static bool CanMerge(const Bucket& bucket, const FilePtr& file) {
-    return file->level == 0 && CanRewrite(bucket, *file);
+  bool CanMerge(const Bucket& bucket, const FilePtr& file) const {
+    return file->level == 0 && CanRewrite(*view().layout, bucket, *file);
   }
 
   void AddWork(const Bucket& bucket, std::span<const FilePtr> files, Verdict& verdict) const {

@@ -10,6 +10,7 @@
 #include "services/upkeep.h"
 #include "storage/path.h"
 #include "table/metadata/lineage.h"
+#include "table/schema/foreign_options.h"
 #include "table/write/sharing.h"
 #include "text/print.h"
 #include "util/packed.h"
@@ -183,7 +184,7 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
     report.explanation.push_back(
         Format("keep snapshots from {}, the last that stores a source's position", retained));
   }
-  ARROW_RETURN_NOT_OK(CheckChangelogRetention(view.options()));
+  ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kExpireSnapshots));
 
   ARROW_ASSIGN_OR_RAISE(const int64_t consumed, OldestConsumed(view, dry_run, report));
   if (consumed < retained) {
@@ -207,17 +208,6 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
 }
 
 }  // namespace
-
-Status CheckChangelogRetention(const Options& options) {
-  for (const char* name :
-       {"changelog.time-retained", "changelog.num-retained.min", "changelog.num-retained.max"}) {
-    if (options.values().contains(name)) {
-      return Unsupported(
-          "Tarn cannot expire snapshots under {}; leave that to the engine that set it", name);
-    }
-  }
-  return Status::OK();
-}
 
 Status ExpireSnapshots(const TableView& view, int64_t limit, bool dry_run, ServiceReport& report) {
   return RetryPastExpiry(*view.store, [&] { return ExpireOnce(view, limit, dry_run, report); });
@@ -265,8 +255,10 @@ Status FinishExpiries(const TableView& view, ServiceReport& report) {
 
 Status DeleteUntagged(const TableView& view, const Snapshot& snapshot) {
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, view.store->history().Earliest());
-  if (snapshot.id >= IdOf(earliest)) return Status::OK();                  // Expiry will see to it.
-  if (!CheckChangelogRetention(view.options()).ok()) return Status::OK();  // They may be in use.
+  if (snapshot.id >= IdOf(earliest)) return Status::OK();  // Expiry will see to it.
+  if (!CheckOptionsAllow(*view.layout, Operation::kExpireSnapshots).ok()) {
+    return Status::OK();  // Changelogs may still use the files.
+  }
   Garbage garbage(view);
   ARROW_RETURN_NOT_OK(garbage.AddMetadata(snapshot));
   ARROW_RETURN_NOT_OK(garbage.AddLiveFiles(snapshot));

@@ -31,9 +31,6 @@ Status ExpireSnapshots(const TableView& view, int64_t limit, bool dry_run, Servi
 /// the changes up to it, by RowsUnchangedSince(), is not in the way.
 Status ExpireAllBefore(const TableView& view, const Snapshot& kept, ServiceReport& report);
 
-/// kUnsupported if changelogs outlive their snapshots.
-Status CheckChangelogRetention(const Options& options);
-
 /// Deletes what interrupted expiries left.
 Status FinishExpiries(const TableView& view, ServiceReport& report);
 

@@ -14,6 +14,7 @@
 #include "services/upkeep.h"
 #include "storage/path.h"
 #include "table/metadata/lineage.h"
+#include "table/schema/foreign_options.h"
 #include "table/schema/iceberg_rules.h"
 #include "table/write/commit.h"
 #include "table/write/sharing.h"
@@ -237,6 +238,7 @@ Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending
 Status RemoveOrphansAsOf(const TableView& view, int64_t newest_ms,
                          std::span<const PendingPlan> pending, bool dry_run,
                          const std::stop_token& stop, ServiceReport& report) {
+  ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kRemoveOrphans));
   // Were the snapshots lost, every file would look like an orphan.
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
   if (!latest) {

@@ -9,8 +9,10 @@
 #include <utility>
 
 #include "format/binary_row.h"
+#include "table/metadata/lineage.h"
 #include "text/parse.h"
 #include "text/print.h"
+#include "text/time_zone.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -20,6 +22,8 @@ namespace {
 constexpr std::array<std::string_view, 6> kTimeFields = {"yyyy", "MM", "dd", "HH", "mm", "ss"};
 constexpr size_t kDateFields = 3;
 constexpr std::string_view kIsoShape = "yyyy-MM-ddTHH:mm:ss";
+
+constexpr const char* kZoneOption = "tarn.partition.time-zone";
 
 // Reads a time from text of a fixed shape, as UTC.
 class TimeFormat {
@@ -82,13 +86,22 @@ Result<std::optional<TimeFormat>> TimeFormatOf(const Options& options) {
   return TimeFormat::Parse(options.Text("partition.timestamp-formatter"));
 }
 
+// The zone of the times in partition values. Java takes them to be in its own, which no file
+// records. So beside it a time counts as reached only once it has been reached everywhere.
+Result<absl::TimeZone> ZoneOfValues(const Options& options, const SnapshotPtr& latest) {
+  constexpr int kFarthestWestSeconds = -12 * 3600;
+  if (options.Has(kZoneOption)) return At(kZoneOption, ParseTimeZone(options.Text(kZoneOption)));
+  return absl::FixedTimeZone(HasOtherWriter(latest) ? kFarthestWestSeconds : 0);
+}
+
 class PartitionExpiry final : public Strategy {
  public:
-  PartitionExpiry(const TableView& view, std::optional<TimeFormat> format)
+  PartitionExpiry(const TableView& view, std::optional<TimeFormat> format, absl::TimeZone zone)
       : Strategy(view),
         fields_(view.layout->FieldsOf(view.layout->partition_key)),
         types_(view.layout->TypesOf(view.layout->partition_key)),
         format_(std::move(format)),
+        zone_(zone),
         pattern_(view.options().Has("partition.timestamp-pattern")
                      ? view.options().Text("partition.timestamp-pattern")
                      : '$' + fields_.front().name),
@@ -96,9 +109,10 @@ class PartitionExpiry final : public Strategy {
         lifetime_(view.options().Duration("partition.expiration-time")) {}
 
   std::string Fingerprint() const override {
-    return FingerprintOf(view().options(),
-                         {"partition.expiration-strategy", "partition.expiration-time",
-                          "partition.timestamp-formatter", "partition.timestamp-pattern"});
+    return FingerprintOf(
+        view().options(),
+        {"partition.expiration-strategy", "partition.expiration-time",
+         "partition.timestamp-formatter", "partition.timestamp-pattern", kZoneOption});
   }
 
   Result<Verdict> Examine(std::span<const Bucket> partition, int64_t now_ms) const override {
@@ -175,14 +189,22 @@ class PartitionExpiry final : public Strategy {
       replacements.emplace_back('$' + fields_[i].name, ToString(types_[i], values[i]));
     }
     const std::string text = absl::StrReplaceAll(pattern_, replacements);
-    if (format_) return format_->Read(text);
     const bool starts_with_date = text.size() >= 10 && text[4] == '-' && text[7] == '-';
-    return starts_with_date ? ParseTimeMs(text) : std::nullopt;
+    const std::optional<int64_t> as_utc = format_            ? format_->Read(text)
+                                          : starts_with_date ? ParseTimeMs(text)
+                                                             : std::nullopt;
+    if (!as_utc) return as_utc;
+    const absl::Time wall = absl::FromUnixMillis(*as_utc);
+    const absl::CivilSecond second = absl::ToCivilSecond(wall, absl::UTCTimeZone());
+    const auto meant = zone_.At(second);  // The later, where the clocks change.
+    return absl::ToUnixMillis(
+        wall + (std::max(meant.pre, meant.post) - absl::FromCivil(second, absl::UTCTimeZone())));
   }
 
   const std::vector<Field> fields_;
   const std::vector<Type> types_;
   const std::optional<TimeFormat> format_;
+  const absl::TimeZone zone_;
   const std::string pattern_;
   const bool by_update_;
   const std::chrono::milliseconds lifetime_;
@@ -200,7 +222,9 @@ Result<std::unique_ptr<Strategy>> MakePartitionExpiryStrategy(const TableView& v
     return Unsupported("partition.expiration-strategy={} is not supported", strategy);
   }
   ARROW_ASSIGN_OR_RAISE(auto format, TimeFormatOf(options));
-  return std::make_unique<PartitionExpiry>(view, std::move(format));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
+  ARROW_ASSIGN_OR_RAISE(const absl::TimeZone zone, ZoneOfValues(options, latest));
+  return std::make_unique<PartitionExpiry>(view, std::move(format), zone);
 }
 
 Status CheckPartitionExpiryOptions(const Layout& layout) {
@@ -217,6 +241,7 @@ Status CheckPartitionExpiryOptions(const Layout& layout) {
                      JoinNames(layout.schema.partition_keys));
     }
   }
+  ARROW_RETURN_NOT_OK(ZoneOfValues(options, nullptr));
   return TimeFormatOf(options).status();
 }
 

@@ -16,6 +16,7 @@
 #include "table/metadata/lineage.h"
 #include "table/metadata/manifest_merge.h"
 #include "table/read/diff.h"
+#include "table/schema/foreign_options.h"
 #include "table/write/lift_all.h"
 #include "table/write/sharing.h"
 #include "util/text.h"
@@ -77,7 +78,8 @@ class Purge {
       : view_(view), store_(*view.store), history_(store_.history()), options_(options) {}
 
   Result<PurgeSummary> Run(const RowEraser& erase) {
-    ARROW_RETURN_NOT_OK(CheckChangelogRetention(view_.options()));
+    ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view_.layout, Operation::kExpireSnapshots));
+    ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view_.layout, Operation::kRemoveOrphans));
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr start, history_.Latest());
     if (!start) {
       ARROW_RETURN_NOT_OK(CheckHoldsNoRows());

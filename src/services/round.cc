@@ -19,6 +19,7 @@
 #include "services/row_expiry.h"
 #include "services/runner.h"
 #include "services/service_position.h"
+#include "services/tags.h"
 #include "services/upkeep.h"
 #include "table/read/diff.h"
 #include "table/write/lift_all.h"
@@ -205,7 +206,8 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
   const int64_t limit = view.options().Has("snapshot.expire.limit")
                             ? view.options().Number("snapshot.expire.limit")
                             : INT64_MAX;
-  status &= ExpireSnapshots(view, limit, dry_run, report);
+  const Status tagged = MaintainTags(view, options, report);  // Else one to tag might expire.
+  status &= tagged.ok() ? ExpireSnapshots(view, limit, dry_run, report) : tagged;
   if (options.full && !dry_run) status &= view.store->history().DeleteExpiredFiles();
   if (options.full && status.ok()) {
     status = RemoveOrphans(view, claims.plans(), dry_run, options.stop, report);

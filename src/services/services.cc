@@ -2,12 +2,11 @@
 
 #include "services/cluster.h"
 #include "services/expiry.h"
-#include "services/iceberg.h"
 #include "services/partition_expiry.h"
 #include "services/round.h"
 #include "services/row_expiry.h"
+#include "services/tags.h"
 #include "services/upkeep.h"
-#include "table/schema/iceberg_rules.h"
 #include "table/write/sharing.h"
 #include "util/text.h"
 
@@ -26,19 +25,9 @@ Status ExpireAfterWrites(const TableView& view, int64_t commits) {
   ARROW_ASSIGN_OR_RAISE(const TableView now, CurrentView(view.store));  // For today's retention.
   const int64_t each = std::min<int64_t>(now.options().Number("snapshot.expire.limit"), INT32_MAX);
   ServiceReport unused;
+  ARROW_RETURN_NOT_OK(MaintainTags(now, {}, unused));
   const Status expired = ExpireSnapshots(now, each * commits, /*dry_run=*/false, unused);
   return Is(expired, ErrorKind::kExpired) ? Status::OK() : expired;  // Another is ahead.
-}
-
-Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name) {
-  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(std::move(store)));
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->history().RemoveTag(name));
-  // The fence stops a publisher that has seen the tag from listing it later.
-  Status status = PublishIceberg(view.store, {.fence = true});
-  if (status.ok()) status = DeleteUntagged(view, *snapshot);
-  if (status.ok() && HasIceberg(*view.layout)) status = SweepIcebergFiles(view.store).status();
-  return At(Format("tag {} is removed, but some of its files are left as orphans", Quote(name)),
-            status);
 }
 
 Status CheckServiceOptions(const Layout& layout) {
@@ -51,6 +40,7 @@ Status CheckServiceOptions(const Layout& layout) {
     return Invalid("full-compaction.delta-commits needs a table with a key");
   }
   ARROW_RETURN_NOT_OK(CheckClusteringOptions(layout));
+  ARROW_RETURN_NOT_OK(CheckTagOptions(options));
   ARROW_RETURN_NOT_OK(CheckRowExpiryOptions(layout));
   return CheckPartitionExpiryOptions(layout);
 }

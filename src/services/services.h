@@ -18,11 +18,9 @@ std::shared_ptr<Maintenance> MaintenanceOf(std::shared_ptr<TableStore> store);
 /// sends no request.
 Status CompactAfterWrites(const TableView& view, std::span<const BucketId> written);
 
-/// Expires snapshots, up to `snapshot.expire.limit` for each of the commits.
+/// Sees to automatic tags. Then expires snapshots, up to `snapshot.expire.limit` for each of the
+/// commits.
 Status ExpireAfterWrites(const TableView& view, int64_t commits);
-
-/// Removes a tag, and deletes the files that only it kept.
-Status RemoveTag(std::shared_ptr<TableStore> store, std::string_view name);
 
 /// For a table being created or altered: refuses options that the services could not honour.
 Status CheckServiceOptions(const Layout& layout);

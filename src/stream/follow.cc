@@ -18,6 +18,7 @@
 #include "stream/snapshot_changes.h"
 #include "table/metadata/past_view.h"
 #include "table/read/file_reader.h"
+#include "table/schema/foreign_options.h"
 #include "util/gather.h"
 #include "util/text.h"
 
@@ -292,6 +293,7 @@ Result<std::unique_ptr<ChangeStream>> Follow(std::shared_ptr<TableStore> store,
   }
   // The schema last, so that it is at least as new as those snapshots.
   ARROW_ASSIGN_OR_RAISE(TableView view, CurrentView(std::move(store)));
+  ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kFollow));
   auto stream = std::make_unique<TableStream>(std::move(view), options, key_scope, std::move(start),
                                               last_snapshot);
   ARROW_RETURN_NOT_OK(stream->Start());

@@ -73,6 +73,23 @@ Result<BatchStream> RowsOnlyIn(const TableView& view, const Bucket& side, const 
               files = std::move(own.files)](size_t i) { return scan.Read(files[i], {}); });
 }
 
+// A row that moves must leave its old partition before it enters its new one.
+ChangeParts DeletesFirst(const ChangeParts& parts) {
+  ChangeParts ordered;
+  for (const bool deletes : {true, false}) {
+    const auto keep = [deletes](const BatchPtr& batch) {
+      return KeepKinds(batch, [&](RowKind kind) { return (kind == RowKind::kDelete) == deletes; });
+    };
+    for (const auto& part : parts) {
+      ordered.emplace_back([part, keep]() -> Result<BatchStream> {
+        ARROW_ASSIGN_OR_RAISE(BatchStream changes, part());
+        return MapStream(std::move(changes), keep);
+      });
+    }
+  }
+  return ordered;
+}
+
 class ChangePlanner {
  public:
   ChangePlanner(const HistoryStep& step, ChangeMode mode)
@@ -307,7 +324,8 @@ Result<ChangeParts> PlanAllRows(const HistoryStep& step, const Filter& scope) {
 }
 
 Result<ChangeParts> PlanChanges(const HistoryStep& step, ChangeMode mode) {
-  return ChangePlanner(step, mode).Plan();
+  ARROW_ASSIGN_OR_RAISE(ChangeParts parts, ChangePlanner(step, mode).Plan());
+  return step.view.layout->cross_partition && parts.size() > 1 ? DeletesFirst(parts) : parts;
 }
 
 void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts) {

@@ -16,6 +16,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.paimon.append.AppendCompactCoordinator;
+import org.apache.paimon.CoreOptions;
 import org.apache.paimon.catalog.CatalogContext;
 import org.apache.paimon.data.BinaryString;
 import org.apache.paimon.data.Decimal;
@@ -105,6 +106,8 @@ public class PaimonDriver {
     switch (request.get("action").asText()) {
       case "read":
         return read(open(), null);
+      case "options":
+        return CoreOptions.getOptions().stream().map(option -> option.key()).toList();
       case "find":
         return find(open());
       case "stream":

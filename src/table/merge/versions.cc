@@ -65,14 +65,18 @@ Result<BatchPtr> WithKinds(const BatchPtr& versions, std::vector<RowKind> kinds)
   return versions->SetColumn(last, versions->schema()->field(last), KindArray(std::move(kinds)));
 }
 
-Result<BatchPtr> DropRetractions(const BatchPtr& versions) {
+Result<BatchPtr> KeepKinds(const BatchPtr& versions, absl::FunctionRef<bool(RowKind)> keeps) {
   const std::span<const RowKind> kinds = KindsOf(*versions);
-  if (std::ranges::count_if(kinds, IsRetraction) == 0) return versions;
   std::vector<uint32_t> kept;
   for (uint32_t row = 0; row < kinds.size(); ++row) {
-    if (!IsRetraction(kinds[row])) kept.push_back(row);
+    if (keeps(kinds[row])) kept.push_back(row);
   }
   return KeepRows(versions, kept);
+}
+
+Result<BatchPtr> DropRetractions(const BatchPtr& versions) {
+  if (std::ranges::count_if(KindsOf(*versions), IsRetraction) == 0) return versions;
+  return KeepKinds(versions, [](RowKind kind) { return !IsRetraction(kind); });
 }
 
 std::vector<ArrayPtr> ColumnsAt(const arrow::RecordBatch& batch, std::span<const int> positions) {

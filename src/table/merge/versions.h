@@ -1,6 +1,8 @@
 // Putting version batches together and taking them apart.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -32,6 +34,8 @@ ArrayPtr KindArray(std::vector<RowKind> kinds);
 /// `versions` with other kinds.
 Result<BatchPtr> WithKinds(const BatchPtr& versions, std::vector<RowKind> kinds);
 
+/// The rows of the kinds that `keeps` accepts.
+Result<BatchPtr> KeepKinds(const BatchPtr& versions, absl::FunctionRef<bool(RowKind)> keeps);
 Result<BatchPtr> DropRetractions(const BatchPtr& versions);
 
 /// The columns at `positions`.

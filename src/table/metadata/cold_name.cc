@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "util/status.h"
+#include "storage/path.h"
 
 namespace tarn {
 namespace {
@@ -38,6 +38,12 @@ std::string HotNameOf(std::string_view name) {
 std::string_view AttemptOf(std::string_view name) {
   const size_t mark = FindMark(name);
   return mark == std::string_view::npos ? std::string_view() : name.substr(mark + 1, kUuidLength);
+}
+
+bool IsCold(const Layout& layout, const DataFileMeta& file) {
+  if (!file.external_path) return false;
+  return layout.data_paths.empty() || !AttemptOf(file.name).empty() ||
+         !layout.IsInDataPaths(NormalizeLocation(*file.external_path).ValueOr(""));
 }
 
 }  // namespace tarn

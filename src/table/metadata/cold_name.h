@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "table/schema/layout.h"
+
 namespace tarn {
 
 /// `nonce` tells apart the copies of a task that is run twice.
@@ -18,5 +20,8 @@ std::string HotNameOf(std::string_view name);
 
 /// The UUID in a cold name; empty for any other name.
 std::string_view AttemptOf(std::string_view name);
+
+/// Whether the file was offloaded, or lies in any other place where no new file would be put.
+bool IsCold(const Layout& layout, const DataFileMeta& file);
 
 }  // namespace tarn

@@ -375,8 +375,6 @@ Result<SnapshotPtr> FileHistory::FindTag(std::string_view name) const {
 
 Status FileHistory::AddTag(std::string_view name, const Snapshot& snapshot) const {
   ARROW_RETURN_NOT_OK(kTagFiles.CheckName(name));
-  if (ParseInt(name))
-    return Invalid("tag {} would read as a snapshot id: add a letter", Quote(name));
   const Status put = runtime_.storage->PutIfAbsent(kTagFiles.Path(root_, name), ToJson(snapshot));
   if (Is(put, ErrorKind::kAlreadyExists)) {
     return AlreadyExists("tag {} already exists: remove it first, or choose another name",

@@ -12,6 +12,7 @@
 #include "table/read/bucket_reader.h"
 #include "table/read/sections.h"
 #include "table/read/stored_column.h"
+#include "table/schema/foreign_options.h"
 
 namespace tarn {
 namespace {
@@ -92,6 +93,7 @@ PartitionTest WantedPartitions(const Layout& layout, const Filter& whole) {
 // The hashes of the only bucket keys that the filter allows, if it lists them.
 std::optional<std::vector<int32_t>> WantedHashes(const Layout& layout, const Filter& filter) {
   if (layout.buckets < 0 || layout.bucket_key.empty()) return std::nullopt;
+  if (!CheckOptionsAllow(layout, Operation::kHashKeys).ok()) return std::nullopt;
   const auto keys = Combinations(filter, layout.bucket_key);
   if (!keys) return std::nullopt;
   const std::vector<Type> types = layout.TypesOf(layout.bucket_key);

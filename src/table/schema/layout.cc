@@ -7,6 +7,7 @@
 #include "format/binary_row.h"
 #include "format/partition_path.h"
 #include "storage/path.h"
+#include "table/schema/data_paths.h"
 #include "table/schema/features.h"
 #include "table/schema/merge_rules.h"
 #include "util/text.h"
@@ -45,6 +46,10 @@ Status ResolveKeys(Layout& layout) {
     if (!Contains(layout.partition_key, column)) layout.sort_key.push_back(column);
   }
   if (!layout.keyed()) return Status::OK();
+  layout.cross_partition = Union(layout.primary_key, layout.partition_key) != layout.primary_key;
+  if (layout.cross_partition && !layout.sequence_fields.empty()) {
+    return Invalid("sequence.field needs a key that has every partition column");
+  }
   if (layout.sort_key.empty()) {
     return Invalid("the key needs a column that is not a partition column");
   }
@@ -122,6 +127,7 @@ Result<LayoutPtr> Layout::Make(std::string root, TableSchema schema) {
         Invalid("an append table with {} buckets needs the option bucket-key", layout->buckets);
   }
   layout->writable &= CheckWritable(*layout);
+  layout->writable &= DataPathsOf(layout->options).Value(&layout->data_paths);
   return layout;
 }
 

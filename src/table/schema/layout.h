@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -44,6 +45,16 @@ struct Layout {
   MergeEngine engine = MergeEngine::kDeduplicate;
   ChangelogProducer producer = ChangelogProducer::kNone;
   bool deletion_vectors = false;
+  /// The key lacks a partition column. A key then has a row in one bucket of the whole table, and
+  /// may have left deletes behind in others. No hash index is kept.
+  bool cross_partition = false;
+
+  struct DataPath {
+    std::string root;
+    int64_t weight = 1;
+  };
+  /// `data-file.external-paths`: if there are any, new data files go there and not under `root`.
+  std::vector<DataPath> data_paths;
 
   /// Rows leave level 0 by being merged with their key's older row. So above level 0 a row is
   /// whole, and of a key's rows there only the one in the lowest level counts.
@@ -94,6 +105,11 @@ struct Layout {
   /// Where the file is, on whichever tier.
   Result<std::string> PathOf(const BucketId& bucket, const DataFileMeta& file) const;
   Result<std::string> PathOf(const IndexFileMeta& file) const;
+  /// The `external_path` of a new data file, if the table has `data_paths`.
+  Result<std::optional<std::string>> ExternalPathFor(const BucketId& bucket,
+                                                     std::string_view name) const;
+  /// Whether new data files may be put at this path.
+  bool IsInDataPaths(std::string_view path) const;
 };
 
 using LayoutPtr = std::shared_ptr<const Layout>;

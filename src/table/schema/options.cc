@@ -1,11 +1,11 @@
 #include "table/schema/options.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 
 #include <algorithm>
 #include <array>
 
+#include "table/schema/foreign_options.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -27,6 +27,7 @@ constexpr Spec Choice(std::string_view name, const char* fallback, std::string_v
 }
 
 // Every option that Tarn honours. docs/options.md describes each, and a test keeps the two equal.
+// foreign_options.cc has the rest of Paimon's.
 constexpr auto kSpecs = std::to_array<Spec>({
     // Layout
     {"bucket", kCount, "-1", -2},
@@ -36,6 +37,11 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"partition.default-name", kText, "__DEFAULT_PARTITION__"},
     {"partition.legacy-name", kFlag, "true"},
     {"data-file.path-directory", kText, ""},
+    {"data-file.external-paths", kText, ""},
+    Choice("data-file.external-paths.strategy", "none",
+           "none,round-robin,weight-robin,specific-fs,entropy-inject"),
+    {"data-file.external-paths.specific-fs", kText, ""},
+    {"data-file.external-paths.weights", kText, ""},
     {"data-file.thin-mode", kFlag, "false"},
     {"index-file-in-data-file-dir", kFlag, "false"},
     // Files
@@ -67,6 +73,7 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"force-lookup", kFlag, "false"},
     Choice("changelog-producer", "none", "none,input,lookup,full-compaction"),
     {"changelog-producer.row-deduplicate", kFlag, "false"},
+    {"delete.force-produce-changelog", kFlag, "false"},
     {"streaming-read-overwrite", kFlag, "false"},
     {"streaming-read-append-overwrite", kFlag, "false"},
     // Writing
@@ -83,7 +90,7 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"num-levels", kCount, nullptr, 2},
     {"compaction.max-size-amplification-percent", kCount, "200"},
     {"compaction.size-ratio", kCount, "1"},
-    {"compaction.min.file-num", kCount, "5", 2},
+    {"compaction.min.file-num", kCount, "5", 1},
     {"compaction.optimization-interval", kDuration},
     {"compaction.total-size-threshold", kBytes},
     {"compaction.force-up-level-0", kFlag, "false"},
@@ -104,9 +111,23 @@ constexpr auto kSpecs = std::to_array<Spec>({
     Choice("partition.expiration-strategy", "values-time", "values-time,update-time"),
     {"partition.timestamp-pattern", kText},
     {"partition.timestamp-formatter", kText},
+    {"tarn.partition.time-zone", kText},
     {"record-level.expire-time", kDuration},
     {"record-level.time-field", kText},
     {"tarn.orphans.grace", kDuration, "1 d"},
+    // Tags
+    Choice("tag.automatic-creation", "none", "none,process-time,watermark,batch"),
+    Choice("tag.creation-period", "daily", "daily,hourly,two-hours"),
+    {"tag.creation-period-duration", kDuration, nullptr, 1},
+    {"tag.creation-delay", kDuration, "0s"},
+    Choice("tag.period-formatter", "with_dashes",
+           "with_dashes,without_dashes,without_dashes_and_spaces"),
+    {"tag.automatic-completion", kFlag, "false"},
+    {"tag.num-retained-max", kCount, nullptr, 1},
+    {"tag.default-time-retained", kDuration},
+    {"tag.time-expire-enabled", kFlag, "true"},
+    {"sink.process-time-zone", kText},
+    {"sink.watermark-time-zone", kText, "UTC"},
     // Lookups
     {"lookup.cache-max-disk-size", kBytes, nullptr, 1},
     {"lookup.cache-max-memory-size", kBytes, nullptr, 1},
@@ -132,6 +153,27 @@ constexpr auto kFieldSpecs = std::to_array<Spec>({
     {"sequence-group", kText},
     {"stats-mode", kText},
 });
+
+// Names from earlier releases of Paimon, which Java still reads, and today's.
+constexpr auto kOldNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"first-row.ignore-delete", "ignore-delete"},
+    {"deduplicate.ignore-delete", "ignore-delete"},
+    {"partial-update.ignore-delete", "ignore-delete"},
+    {"sink.clustering.by-columns", "clustering.columns"},
+    {"sink.clustering.strategy", "clustering.strategy"},
+    {"snapshot.expire.clean-empty-directories", "snapshot.clean-empty-directories"},
+    {"write.compaction-skip", "write-only"},
+});
+
+// What to tell a user who gives an option that is not listed.
+std::string AdviceOn(const std::string& name) {
+  for (const auto& [old_name, new_name] : kOldNames) {
+    if (old_name == name) return Format("; it is now called {}", new_name);
+  }
+  if (const auto verdict = VerdictOnForeignOption(name)) return "; " + *verdict;
+  const std::string hint = DidYouMean(name, KnownOptions());
+  return hint.empty() ? "; docs/options.md lists those that it honours" : hint;
+}
 
 const Spec* FindSpec(std::string_view name) {
   const auto* spec = std::ranges::find(kSpecs, name, &Spec::name);
@@ -174,8 +216,13 @@ Result<std::string> Normalize(const Spec& spec, std::string_view name, const std
 }  // namespace
 
 Result<Options> Options::FromStored(const OptionMap& values) {
+  OptionMap renamed = values;
+  for (const auto& [old_name, new_name] : kOldNames) {
+    const auto old = values.find(std::string(old_name));
+    if (old != values.end()) renamed.try_emplace(std::string(new_name), old->second);
+  }
   Options options;
-  for (const auto& [name, value] : values) {
+  for (const auto& [name, value] : renamed) {
     const Spec* spec = FindSpec(name);
     if (spec == nullptr) {
       options.values_[name] = value;
@@ -188,23 +235,14 @@ Result<Options> Options::FromStored(const OptionMap& values) {
     if (!normal.ok() && !tolerated) return normal.status();
     options.values_[name] = std::move(normal).ValueOr(value);
   }
-  for (const char* engine : {"first-row", "deduplicate", "partial-update"}) {
-    const auto old_name = values.find(Format("{}.ignore-delete", engine));
-    if (old_name != values.end() && absl::EqualsIgnoreCase(old_name->second, "true")) {
-      options.values_.try_emplace("ignore-delete", "true");
-    }
-  }
   return options;
 }
 
 Status Options::CheckGiven(const OptionMap& values) {
   for (const auto& [name, value] : values) {
     const Spec* spec = FindSpec(name);
-    if (spec == nullptr) {
-      const std::string hint = DidYouMean(name, KnownOptions());
-      return Unsupported("Tarn has no table option {}{}", Quote(name),
-                         hint.empty() ? "; docs/options.md lists those that it honours" : hint);
-    }
+    if (spec == nullptr)
+      return Unsupported("Tarn has no table option {}{}", Quote(name), AdviceOn(name));
     ARROW_RETURN_NOT_OK(Normalize(*spec, name, value));
   }
   return Status::OK();

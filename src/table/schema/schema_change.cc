@@ -12,6 +12,8 @@
 #include "format/iceberg_schema.h"
 #include "format/stats.h"
 #include "storage/path.h"
+#include "table/schema/data_paths.h"
+#include "table/schema/foreign_options.h"
 #include "table/schema/iceberg_rules.h"
 #include "table/schema/members.h"
 #include "table/schema/merge_rules.h"
@@ -79,7 +81,8 @@ Status SetOptions(const OptionMap& given, TableSchema& schema) {
       }
     }
   }
-  return Status::OK();
+  return given.contains("data-file.external-paths") ? CompleteDataPathOptions(schema.options)
+                                                    : Status::OK();
 }
 
 // Whether an option would have any effect on this kind of table.
@@ -332,8 +335,12 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
     ARROW_RETURN_NOT_OK(AddColumn(*field, schema));
     if (Contains(definition.key, field->name())) schema.fields.back().type.nullable = false;
   }
+  // Only with dynamic buckets does Java move a row whose partition changes.
+  const auto in_key = [&](const std::string& name) { return Contains(definition.key, name); };
+  const bool is_fixed =
+      !definition.key.empty() && std::ranges::all_of(schema.partition_keys, in_key);
   // Spelt out, and what every Paimon reader handles.
-  schema.options = {{"bucket", definition.key.empty() ? "-1" : "1"},
+  schema.options = {{"bucket", is_fixed ? "1" : "-1"},
                     {"file.format", "parquet"},
                     {"partition.legacy-name", "false"}};
   ARROW_RETURN_NOT_OK(SetOptions(definition.options, schema));
@@ -348,6 +355,7 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
 Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data) {
   TableSchema schema = current.schema;
   ++schema.id;
+  if (!change.add.empty()) ARROW_RETURN_NOT_OK(CheckOptionsAllow(current, Operation::kAddColumns));
   ARROW_RETURN_NOT_OK(ChangeColumns(change, schema));
   const TableSchema with_old_options = schema;
   for (const std::string& name : change.reset_options) {

@@ -6,6 +6,7 @@
 
 #include "format/binary_row.h"
 #include "table/read/scan.h"
+#include "table/schema/foreign_options.h"
 #include "table/write/routing.h"
 
 namespace tarn {
@@ -54,7 +55,7 @@ Status BucketRouter::LoadPartitions(const SnapshotPtr& snapshot,
   }
   for (const std::string& name : unknown) {
     Partition& partition = partitions_[AddPartition(name, layout.buckets)];
-    if (layout.dynamic_buckets() && !partition.index) {
+    if (layout.dynamic_buckets() && !layout.cross_partition && !partition.index) {
       std::unique_ptr<HashIndex> index = cache_ ? cache_->Take(name) : nullptr;
       ARROW_ASSIGN_OR_RAISE(const bool is_of_use, index ? index->CatchUp(view_, snapshot) : false);
       if (!is_of_use) {
@@ -74,12 +75,13 @@ uint32_t BucketRouter::SlotOf(uint32_t partition, int32_t bucket) {
 }
 
 Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> partition_key,
-                                                  std::span<const ArrayPtr> bucket_key) {
+                                                  std::span<const ArrayPtr> bucket_key,
+                                                  std::span<const int32_t> chosen) {
   const Layout& layout = *view_.layout;
   RowPartitions rows = PartitionsOf(layout, partition_key);
   ARROW_ASSIGN_OR_RAISE(std::vector<uint32_t> numbers, NumberPartitions(rows.distinct));
 
-  if (std::ranges::none_of(numbers, [&](uint32_t number) {
+  if (chosen.empty() && std::ranges::none_of(numbers, [&](uint32_t number) {
         return partitions_[number].index || partitions_[number].total_buckets > 1;
       })) {
     for (uint32_t& number : numbers) number = SlotOf(number, 0);
@@ -88,6 +90,7 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
   }
   if (bucket_key.empty())
     return Invalid("an append table with buckets needs the option bucket-key");
+  ARROW_RETURN_NOT_OK(CheckOptionsAllow(layout, Operation::kHashKeys));
 
   std::vector<int32_t> hashes(bucket_key[0]->length());
   HashRows(layout.TypesOf(layout.bucket_key), bucket_key, hashes);
@@ -95,9 +98,13 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
   for (size_t row = 0; row < hashes.size(); ++row) {
     const uint32_t number = numbers[rows.of_row.empty() ? 0 : rows.of_row[row]];
     const Partition& partition = partitions_[number];
-    slots[row] = SlotOf(
-        number, partition.index ? partition.index->Assign(hashes[row])
-                                : BucketOfHash(hashes[row], std::max(partition.total_buckets, 1)));
+    if (!chosen.empty()) {
+      slots[row] = SlotOf(number, chosen[row]);
+    } else if (partition.index) {
+      slots[row] = SlotOf(number, partition.index->Assign(hashes[row]));
+    } else {
+      slots[row] = SlotOf(number, BucketOfHash(hashes[row], std::max(partition.total_buckets, 1)));
+    }
   }
   return slots;
 }

@@ -25,9 +25,11 @@ class BucketRouter {
       : view_(std::move(view)), cache_(std::move(cache)) {}
 
   /// The number of each row's bucket, or one number for all. The arrays are the layout's partition
-  /// key and bucket key; there is at least one row.
+  /// key and bucket key; there is at least one row. Dynamic buckets that keep no hash index must
+  /// have been `chosen`.
   Result<std::vector<uint32_t>> Route(std::span<const ArrayPtr> partition_key,
-                                      std::span<const ArrayPtr> bucket_key);
+                                      std::span<const ArrayPtr> bucket_key,
+                                      std::span<const int32_t> chosen = {});
 
   /// The bucket's number, if a row went there.
   std::optional<uint32_t> NumberOf(const BucketId& bucket) const;

@@ -6,6 +6,7 @@
 #include "table/metadata/lineage.h"
 #include "table/metadata/manifest_merge.h"
 #include "table/read/diff.h"
+#include "table/schema/foreign_options.h"
 #include "table/schema/iceberg_rules.h"
 #include "table/schema/schema_change.h"
 #include "table/write/conflicts.h"
@@ -357,6 +358,9 @@ class Committer {
 Result<SnapshotPtr> Commit(const TableView& view, const Changes& changes,
                            const CommitRequest& request, CommitRace& race) {
   ARROW_RETURN_NOT_OK(view.layout->writable);
+  if (request.kind != CommitKind::kCompact) {
+    ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kChangeRows));
+  }
   return Committer(view, changes, request, race).Run();
 }
 

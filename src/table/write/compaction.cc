@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "table/metadata/cold_name.h"
 #include "table/read/diff.h"
 #include "table/read/sections.h"
 #include "table/schema/iceberg_rules.h"
@@ -107,7 +108,7 @@ class Compaction {
   }
 
   bool IsWorthKeeping(const DataFileMeta& file) const {
-    return file.external_path || !layout_.IsSmall(file);
+    return IsCold(layout_, file) || !layout_.IsSmall(file);
   }
 
   void Move(const FilePtr& file) {

@@ -96,6 +96,7 @@ class PatchCompleter {
             std::ranges::count(layout_.sequence_fields, column) > 0) {
           unordered_by_ = column;
         }
+        if (std::ranges::count(layout_.partition_key, column) > 0) continue;  // See PlaceKeys().
         if (!Accumulates(rules_, column)) origins_[column].back() = current_[column];
       }
     }

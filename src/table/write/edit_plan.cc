@@ -83,7 +83,7 @@ bool MayDropFiles(const EditInput& input) {
   const auto is_partition = [&](int column) {
     return std::ranges::count(layout.partition_key, column) > 0;
   };
-  return input.edit.buckets.empty() &&
+  return input.edit.buckets.empty() && !layout.options.Flag("delete.force-produce-changelog") &&
          (layout.sequence_fields.empty() ||
           std::ranges::all_of(input.edit.condition.filter.Columns(), is_partition));
 }
@@ -157,10 +157,15 @@ Result<EditPlan> PlanEdit(const EditInput& input, const SnapshotPtr& snapshot) {
     if (bucket.number || !bucket.sections.empty()) plan.buckets.push_back(std::move(bucket));
     return Status::OK();
   }));
+  std::vector<Bucket> left;  // A sync may move rows out of partitions that it does not cover.
+  if (input.view.layout->cross_partition && input.edit.kind == RowEdit::kSync) {
+    ARROW_ASSIGN_OR_RAISE(left, LoadBuckets(input.view, snapshot, PartitionsWritten(input.given)));
+  }
   for (uint32_t number = 0; number < router.size(); ++number) {
     if (is_planned[number]) continue;
-    plan.buckets.push_back(
-        {.stored = {router.IdOf(number), router.TotalBucketsOf(number)}, .number = number});
+    const Bucket empty{router.IdOf(number), router.TotalBucketsOf(number)};
+    const Bucket* stored = FindBucket(left, empty.id);
+    plan.buckets.push_back({.stored = stored != nullptr ? *stored : empty, .number = number});
   }
   plan.replaces_files = !VersionsSuffice(*input.view.layout, input.edit);
   if (!plan.replaces_files && MayDropFiles(input)) {

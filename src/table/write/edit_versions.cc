@@ -75,8 +75,9 @@ class VersionMaker {
     // row would be built on them.
     const bool keeps_values = layout_.producer == ChangelogProducer::kInput &&
                               layout_.engine == MergeEngine::kDeduplicate;
-    const Columns kept =
-        keeps_values ? layout_.all_columns : Union(layout_.primary_key, layout_.sequence_fields);
+    const Columns kept = keeps_values ? layout_.all_columns
+                                      : Union(Union(layout_.primary_key, layout_.partition_key),
+                                              layout_.sequence_fields);
     ARROW_ASSIGN_OR_RAISE(BatchStream rows, MeantRows(kept));
     rows = MapStream(std::move(rows), [this, kept](const BatchPtr& batch) -> Result<BatchPtr> {
       part_.counts.deleted += batch->num_rows();
@@ -116,12 +117,33 @@ class VersionMaker {
         });
   }
 
+  // A row that moves to another partition leaves this one even if it does not meet the condition.
+  Result<BatchStream> WithDepartures(BatchStream differences) const {
+    ARROW_ASSIGN_OR_RAISE(const Merger merger, Merger::Make(view_.layout, layout_.all_columns));
+    const auto only_retractions = [](const BatchPtr& batch) {
+      return KeepKinds(batch, IsRetraction);
+    };
+    std::vector<SortedInput> both;
+    both.push_back({std::move(differences)});
+    both.push_back({MapStream(FoldGroups(input_.given.Versions(*bucket_.number, part_.sequence),
+                                         merger, Merger::Retractions::kKeep),
+                              only_retractions)});
+    return MapGroups(MergeRuns(std::move(both), layout_.sort_key), [](const VersionGroups& keys) {
+      std::vector<RowRef> one_each;
+      for (const uint32_t end : keys.ends) one_each.push_back(keys.versions[end - 1]);
+      return GatherRows(keys.sources, one_each);
+    });
+  }
+
   Result<BatchStream> Differences() const {
     ARROW_ASSIGN_OR_RAISE(BatchStream stored, MeantRows(layout_.all_columns));
     ARROW_ASSIGN_OR_RAISE(BatchStream given, GivenRows());
     BatchStream differences = DiffStreams(view_.layout, layout_.all_columns,
                                           AsVersions(std::move(stored), RowKind::kInsert),
                                           std::move(given), {.with_old_rows = false});
+    if (layout_.cross_partition && bucket_.number) {
+      ARROW_ASSIGN_OR_RAISE(differences, WithDepartures(std::move(differences)));
+    }
     return Observed(std::move(differences), [&counts = part_.counts](const auto& batch) {
       const std::span<const RowKind> kinds = KindsOf(batch);
       const int64_t deleted = std::ranges::count(kinds, RowKind::kDelete);

@@ -29,6 +29,13 @@ SchemaPtr BufferSchemaOf(const Layout& layout, const RowEdit& edit) {
   return arrow::schema(std::move(fields));
 }
 
+Placing::Kind PlacingOf(const RowEdit& edit) {
+  if (edit.kind == RowEdit::kOverwrite)
+    return edit.truncates ? Placing::kTruncate : Placing::kOverwrite;
+  if (edit.kind == RowEdit::kDeleteKeys) return Placing::kFind;
+  return edit.kind == RowEdit::kPatch ? Placing::kPatch : Placing::kSync;
+}
+
 // The name of a part that depends on no stored file in particular.
 std::string NameOfPart(std::string_view work, const BucketId& bucket) {
   std::string name;
@@ -64,7 +71,8 @@ EditWriter::EditWriter(TableView view, RowEdit edit, WriterSetup setup)
     : view_(std::move(view)),
       edit_(std::move(edit)),
       setup_(std::move(setup)),
-      buffer_(view_, setup_.indexes, BufferSchemaOf(*view_.layout, edit_)) {}
+      buffer_(view_, setup_.indexes, BufferSchemaOf(*view_.layout, edit_),
+              {PlacingOf(edit_), &omitted_}) {}
 
 Status EditWriter::Add(BatchPtr rows, const Columns& omitted) {
   if (rows_in_ == 0) {
@@ -158,7 +166,7 @@ Result<SnapshotPtr> EditWriter::Attempt(CommitRace& race) {
   const ReadTest was_read = ReadTestOfEdit();
   const auto precondition = [&](const SnapshotPtr& previous) {
     ARROW_RETURN_NOT_OK(CheckCallersConditions(previous));
-    ARROW_RETURN_NOT_OK(buffer_.router().CheckIndexes(previous));
+    ARROW_RETURN_NOT_OK(buffer_.CheckBuckets(previous));
     ARROW_RETURN_NOT_OK(CheckRead(view_, parts_hold_at_, previous, was_read));
     parts_hold_at_ = IdOf(previous);
     return Status::OK();

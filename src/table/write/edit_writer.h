@@ -56,8 +56,8 @@ class EditWriter {
   const TableView view_;
   const RowEdit edit_;
   const WriterSetup setup_;
+  std::vector<Columns> omitted_{Columns()};  // The first is for rows that lack nothing.
   WriteBuffer buffer_;
-  std::vector<Columns> omitted_;
   int64_t rows_in_ = 0;
   int64_t first_row_at_ = 0;  // The latest snapshot when rows began to come.
   int attempts_ = 0;

@@ -114,6 +114,7 @@ class RollingWriter::OpenFile {
     meta_.min_key = meta_.max_key = EncodeRow({}, {});
     meta_.min_sequence = std::numeric_limits<int64_t>::max();
 
+    ARROW_ASSIGN_OR_RAISE(meta_.external_path, layout_.ExternalPathFor(target.bucket, meta_.name));
     ARROW_ASSIGN_OR_RAISE(path_, layout_.PathOf(target.bucket, meta_));
     changes.created.push_back(path_);
     ARROW_ASSIGN_OR_RAISE(auto sink, view_.store->storage().Create(path_));

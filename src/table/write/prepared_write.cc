@@ -26,7 +26,7 @@ Result<PreparedWrite> JoinParts(const TableView& view, std::span<const std::stri
     ARROW_ASSIGN_OR_RAISE(PreparedWrite part, PreparedWrite::Parse(prepared[i]));
     all.snapshot = std::min(all.snapshot, part.snapshot);
     for (const std::string& path : part.changes.created) {
-      if (!path.starts_with(view.store->root() + '/')) {
+      if (!path.starts_with(view.store->root() + '/') && !view.layout->IsInDataPaths(path)) {
         return Invalid("{} was not prepared for {}", path, view.store->root());
       }
     }

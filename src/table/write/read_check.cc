@@ -111,11 +111,11 @@ ReadTest ReadsRange(const TableView& view, const Filter& filter) {
 
 ReadTest ReadsKeys(const TableView& view, const WriteBuffer& buffer) {
   return [view, &buffer](const BucketId& bucket, std::span<const FilePtr> files) -> Result<bool> {
-    const std::optional<uint32_t> number = buffer.router().NumberOf(bucket);
-    if (!number) return false;
+    BatchStream given = buffer.RowsThatMayBeIn(bucket);
+    if (!given) return false;
     ARROW_ASSIGN_OR_RAISE(BatchStream keys, KeysInFiles(view, bucket, files));
     KeyCursor written(std::move(keys));
-    return FindsAnyRow(buffer.Sorted(*number), [&](const arrow::RecordBatch& rows) {
+    return FindsAnyRow(std::move(given), [&](const arrow::RecordBatch& rows) {
       return written.Select(rows, view.layout->sort_key);
     });
   };

@@ -7,6 +7,7 @@
 #include "table/metadata/lineage.h"
 #include "table/metadata/source_positions.h"
 #include "table/read/scan.h"
+#include "table/schema/foreign_options.h"
 #include "table/write/prepared_write.h"
 #include "table/write/read_check.h"
 #include "table/write/sharing.h"
@@ -35,8 +36,16 @@ int64_t HeadStart(int64_t rows, const SnapshotPtr& latest) {
   return HasOtherWriter(latest) ? 0 : rows;
 }
 
+Status CheckRowsHaveFixedPlaces(const Layout& layout) {
+  if (!layout.dynamic_buckets() && !layout.cross_partition) return Status::OK();
+  return Unsupported("a table with {} has no fixed place for a row, and cannot be written in parts",
+                     layout.cross_partition ? "a key that lacks a partition column"
+                                            : "dynamic buckets (bucket=-1)");
+}
+
 Result<TableWriter> TableWriter::Make(TableView view, WriterSetup setup) {
   ARROW_RETURN_NOT_OK(view.layout->writable);
+  ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kChangeRows));
   const History& history = view.store->history();
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest,
                         setup.from_memory ? history.LastSeen() : history.Latest());
@@ -60,7 +69,9 @@ bool TableWriter::IsLong() const {
 Result<Written> TableWriter::Commit() {
   ARROW_RETURN_NOT_OK(buffer_.Finish());
   CommitRace race(view_, CommitKind::kAppend);
-  if (!setup_.from_memory || rows_in_ == 0 || IsLong()) race.MarkHeadStale();
+  if (!setup_.from_memory || rows_in_ == 0 || IsLong() || view_.layout->cross_partition) {
+    race.MarkHeadStale();
+  }
   while (true) {
     const Result<SnapshotPtr> snapshot = Attempt(race);
     if (snapshot.ok()) {
@@ -124,7 +135,7 @@ Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
 
   const auto precondition = [&](const SnapshotPtr& previous) {
     ARROW_RETURN_NOT_OK(CheckCondition(previous));
-    return buffer_.router().CheckIndexes(previous);
+    return buffer_.CheckBuckets(previous);
   };
   const size_t data_files = data_->created.size();
   data_->Append(indexes);
@@ -187,9 +198,7 @@ void TableWriter::DiscardData(CommitRace& race) {
 
 Result<std::string> TableWriter::Prepare() {
   const WriteOptions& options = setup_.options;
-  if (view_.layout->dynamic_buckets()) {
-    return Unsupported("a table with dynamic buckets (bucket=-1) cannot be written in parts");
-  }
+  ARROW_RETURN_NOT_OK(CheckRowsHaveFixedPlaces(*view_.layout));
   if (options.dry_run || options.if_unchanged_since || options.if_snapshot || options.position) {
     return Invalid("a write in parts cannot be a dry run or conditional, or store a position");
   }

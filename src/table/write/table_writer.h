@@ -24,6 +24,9 @@ struct Written {
 /// and its later updates would lose to these rows for ever.
 int64_t HeadStart(int64_t rows, const SnapshotPtr& latest);
 
+/// kUnsupported unless a row alone tells its bucket, as a write in parts needs.
+Status CheckRowsHaveFixedPlaces(const Layout& layout);
+
 struct WriterSetup {
   WriteOptions options;  ///< Of a write that does not depend on the stored rows; see EditWriter.
   Filter key_scope;      ///< A conditional write takes no notice of rows outside it.

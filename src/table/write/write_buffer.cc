@@ -4,15 +4,27 @@
 #include <arrow/type.h>
 
 #include <algorithm>
+#include <array>
+#include <functional>
 
 #include "table/merge/stream_merge.h"
 #include "table/merge/versions.h"
 #include "table/write/conform.h"
 #include "table/write/file_writer.h"
+#include "table/write/read_check.h"
 #include "util/mutex.h"
 #include "util/parallel.h"
 
 namespace tarn {
+namespace {
+
+GroupStream GroupsOf(const Sorter& sorter, uint32_t number, const Layout& layout) {
+  std::vector<SortedInput> runs;
+  for (BatchStream& run : sorter.Runs(number)) runs.push_back({std::move(run)});
+  return MergeRuns(std::move(runs), layout.sort_key);
+}
+
+}  // namespace
 
 BatchStream Observed(BatchStream rows,
                      absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
@@ -44,33 +56,68 @@ BatchStream Numbered(const Layout& layout, BatchStream rows, int64_t sequence) {
                    });
 }
 
-WriteBuffer::WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes, SchemaPtr schema)
+WriteBuffer::WriteBuffer(TableView view, std::shared_ptr<HashIndexCache> indexes, SchemaPtr schema,
+                         Placing placing)
     : view_(std::move(view)),
       indexes_(std::move(indexes)),
-      schema_(schema ? std::move(schema) : ConformedSchema(*view_.layout)) {
+      schema_(schema ? std::move(schema) : ConformedSchema(*view_.layout)),
+      unplaced_(view_.layout->cross_partition ? NewSorter() : nullptr),
+      placing_(placing) {
   Reset();
+}
+
+std::unique_ptr<Sorter> WriteBuffer::NewSorter() const {
+  const int64_t sorters = view_.layout->cross_partition ? 2 : 1;
+  return std::make_unique<Sorter>(schema_, view_.layout->sort_key,
+                                  view_.options().Number("write-buffer-size") / sorters,
+                                  view_.runtime());
 }
 
 void WriteBuffer::Reset() {
   router_ = std::make_unique<BucketRouter>(view_, indexes_);
-  sorter_ = std::make_unique<Sorter>(schema_, view_.layout->sort_key,
-                                     view_.options().Number("write-buffer-size"), view_.runtime());
+  sorter_ = NewSorter();
 }
 
 Status WriteBuffer::Add(const BatchPtr& rows) {
   constexpr int64_t kRowsAtOnce = 256 << 10;
-  const Layout& layout = *view_.layout;
   for (int64_t first = 0; first < rows->num_rows(); first += kRowsAtOnce) {
     const BatchPtr slice = rows->Slice(first, kRowsAtOnce);
-    ARROW_ASSIGN_OR_RAISE(const std::vector<uint32_t> buckets,
-                          router_->Route(ColumnsAt(*slice, layout.partition_key),
-                                         ColumnsAt(*slice, layout.bucket_key)));
-    ARROW_RETURN_NOT_OK(sorter_->Add(slice, buckets));
+    ARROW_RETURN_NOT_OK(unplaced_ ? unplaced_->Add(slice, std::array{uint32_t{0}})
+                                  : Route(slice, {}));
   }
   return Status::OK();
 }
 
+Status WriteBuffer::Route(const BatchPtr& rows, std::span<const int32_t> chosen) {
+  const Layout& layout = *view_.layout;
+  ARROW_ASSIGN_OR_RAISE(const std::vector<uint32_t> buckets,
+                        router_->Route(ColumnsAt(*rows, layout.partition_key),
+                                       ColumnsAt(*rows, layout.bucket_key), chosen));
+  return sorter_->Add(rows, buckets);
+}
+
+Status WriteBuffer::CheckBuckets(const SnapshotPtr& snapshot) const {
+  if (!placed_at_) return router_->CheckIndexes(snapshot);
+  return CheckRead(view_, *placed_at_, snapshot, ReadsKeys(view_, *this));
+}
+
+Result<bool> WriteBuffer::PlaceAt(const SnapshotPtr& snapshot) {
+  const Status holds = placed_at_ ? CheckBuckets(snapshot) : Status::OK();
+  if (!Is(holds, ErrorKind::kConflict)) ARROW_RETURN_NOT_OK(holds);
+  if (!placed_at_.has_value() || !holds.ok()) {
+    placed_at_.reset();
+    Reset();
+    ARROW_RETURN_NOT_OK(PlaceKeys(view_, snapshot, placing_, GroupsOf(*unplaced_, 0, *view_.layout),
+                                  std::bind_front(&WriteBuffer::Route, this)));
+    ARROW_RETURN_NOT_OK(sorter_->Finish());
+  }
+  ARROW_ASSIGN_OR_RAISE(const bool agrees, router_->CatchUp(snapshot));
+  placed_at_ = agrees ? std::optional(IdOf(snapshot)) : std::nullopt;
+  return agrees && holds.ok();
+}
+
 Result<bool> WriteBuffer::CatchUp(const SnapshotPtr& snapshot) {
+  if (unplaced_ && unplaced_->RowsIn(0) > 0) return PlaceAt(snapshot);
   ARROW_ASSIGN_OR_RAISE(const bool agrees, router_->CatchUp(snapshot));
   if (agrees) return true;
   const size_t buckets = router_->size();
@@ -139,22 +186,28 @@ Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merge
 }
 
 GroupStream WriteBuffer::Groups(uint32_t number) const {
+  return GroupsOf(*sorter_, number, *view_.layout);
+}
+
+BatchStream WriteBuffer::RowsThatMayBeIn(const BucketId& bucket) const {
+  if (unplaced_) return unplaced_->Sorted(0);
+  const std::optional<uint32_t> number = router_->NumberOf(bucket);
+  return number ? Sorted(*number) : nullptr;
+}
+
+GroupStream WriteBuffer::Versions(uint32_t number, int64_t sequence) const {
   std::vector<SortedInput> runs;
-  for (BatchStream& run : sorter_->Runs(number)) runs.push_back({std::move(run)});
+  for (BatchStream& run : sorter_->Runs(number)) {
+    runs.push_back({Numbered(*view_.layout, std::move(run), sequence)});
+  }
   return MergeRuns(std::move(runs), view_.layout->sort_key);
 }
 
 BatchStream WriteBuffer::MergedRows(uint32_t number, int64_t sequence, const Merger& merger,
                                     CommitSummary& summary) const {
-  const Layout& layout = *view_.layout;
-  std::vector<SortedInput> runs;
-  for (BatchStream& run : sorter_->Runs(number)) {
-    runs.push_back({Numbered(layout, std::move(run), sequence)});
-  }
   summary.repeated_keys = sorter_->RowsIn(number);
-  return Observed(
-      FoldGroups(MergeRuns(std::move(runs), layout.sort_key), merger, Merger::Retractions::kKeep),
-      [&](const auto& batch) { summary.repeated_keys -= batch.num_rows(); });
+  return Observed(FoldGroups(Versions(number, sequence), merger, Merger::Retractions::kKeep),
+                  [&](const auto& batch) { summary.repeated_keys -= batch.num_rows(); });
 }
 
 }  // namespace tarn

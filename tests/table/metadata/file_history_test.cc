@@ -279,7 +279,6 @@ TEST_F(FileHistoryTest, KeepsTags) {
   ASSERT_OK(history_.AddTag("a", SnapshotNumber(3)));
   EXPECT_ERROR(history_.AddTag("a", SnapshotNumber(2)), kAlreadyExists, "'a'");
   EXPECT_ERROR(history_.AddTag("x/y", SnapshotNumber(2)), kInvalid, "slashes");
-  EXPECT_ERROR(history_.AddTag("12", SnapshotNumber(2)), kInvalid, "snapshot id");
   ExpireBelow(3);
   EXPECT_ERROR(history_.AddTag("late", SnapshotNumber(2)), kExpired, "snapshot 2");
   EXPECT_OK(history_.AddTag("copy", SnapshotNumber(1)));
