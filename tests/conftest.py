@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import manual
 import servers
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -84,6 +85,13 @@ def tarn(tmp_path, tmp_path_factory):
 def module_tarn(tmp_path_factory):
     """Like `tarn`, for tables that a module's tests share."""
     yield from _tarn(tmp_path_factory.mktemp("module"), tmp_path_factory)
+
+
+@pytest.fixture
+def shell(tarn):
+    """A bash in `tarn`'s folder, which follows the manual's examples."""
+    with manual.shell(tarn.command, tarn.folder, tarn.env) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

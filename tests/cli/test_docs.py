@@ -1,73 +1,98 @@
-"""The commands in the docs work, and print what the docs say."""
+"""The commands in the docs work, and print what the docs say.
 
-import os
+The recipes that need PostgreSQL, Flink or DuckDB's extensions are tested beside those fixtures.
+"""
+
 import re
 import subprocess
 
 import pytest
 
-
-def steps(page):
-    """Each `sh` block, and each `$ ` line of a `console` block with the output shown under it."""
-    for kind, block in re.findall(r"^```(sh|console)\n(.*?)^```", page.read_text(), re.M | re.S):
-        if kind == "sh":
-            yield block, None
-        else:
-            yield from re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M)
+from manual import blocks, recipe, steps
 
 
-def run(tarn, script):
-    path = f"{tarn.command.parent}{os.pathsep}{tarn.env['PATH']}"
-    return subprocess.check_output(
-        ["bash", "-e", "-o", "pipefail", "-c", script],
-        stdin=subprocess.DEVNULL,
-        cwd=tarn.folder,
-        env=tarn.env | {"PATH": path, "PWD": str(tarn.folder)},
-        text=True,
-        timeout=120,
-    )
+@pytest.fixture
+def pages(root):
+    return {page: page.read_text() for page in [root / "README.md", *root.glob("docs/*.md")]}
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "changing-rows.md"])
-def test_the_examples(tarn, root, page):
-    found = list(steps(root / "docs" / page))
-    assert len(found) > 10
-    for script, shown in found:
-        printed = run(tarn, script)
-        assert shown in (None, printed), script
+@pytest.mark.parametrize("page", ["tutorial.md", "changing-rows.md", "restoring.md"])
+def test_the_examples(shell, root, page):
+    found = blocks((root / "docs" / page).read_text())
+    assert len(list(steps(*found))) > 10
+    shell.follow(*found)
 
 
-def test_the_page_on_restoring(tarn, root):
-    found = list(steps(root / "docs" / "restoring.md"))
-    assert len(found) > 10
-    for script, shown in found:
-        assert run(tarn, script) == shown, script
-
-
-def test_the_page_on_iceberg(tarn, root):
-    for script, _ in steps(root / "docs" / "iceberg.md"):
-        run(tarn, script)
+def test_the_page_on_iceberg(shell, tarn, root):
+    shell.follow(*blocks((root / "docs" / "iceberg.md").read_text()))
     for table in ("lake/shops", "lake/depots"):
         assert tarn.rows("info", table)[0]["iceberg_lag_snapshots"] == 0
 
 
-def test_the_readme(tarn, root, shared):
+def test_repair_erase_and_restore(shell, tarn):
+    shell.follow(*blocks(recipe("Repair, erase and restore")))
+    assert ".parquet" in (tarn.folder / "damage.csv").read_text()
+    assert len(tarn.rows("log", "backup/people")) == 1
+
+
+def test_deploy(shell, tarn):
+    shell.follow(*blocks(recipe("Deploy")))
+    assert (tarn.folder / "billing.token").stat().st_mode & 0o077 == 0
+
+
+def test_the_readme(shell, tarn, root, shared):
     data = shared / "data" / "nycflights13"
     for name in ("planes.csv", "airports.csv", "flights.parquet"):
         (tarn.folder / name).symlink_to(data / name)
     (tarn.folder / "flights.csv").symlink_to(data / "flights-2013-01.csv")
-    lines = [line for script, _ in steps(root / "README.md") for line in script.splitlines()]
-    commands = [line.removeprefix("build/bin/") for line in lines]
-    commands = [line for line in commands if line.startswith("tarn ")]
+    scripts = [script for script, _ in steps(*blocks((root / "README.md").read_text()))]
+    commands = re.findall(r"^tarn .*", "\n".join(scripts), re.M)
     assert commands
-    for command in commands:
-        endless = re.search(r"^tarn serve|--watch|^tarn follow(?!.*--until-end)", command)
-        if not endless and "s3://" not in command:
-            run(tarn, command)
+    shell.follow(*[("sh", command) for command in commands])
 
 
-def test_links_between_pages_lead_somewhere(root):
-    pages = [root / "README.md", *(root / "docs").glob("*.md")]
-    links = [(p, to) for p in pages for to in re.findall(r"\]\(([^):#]+)[)#]", p.read_text())]
-    assert links
-    assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
+def anchors(text):
+    """The names that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", re.sub(r"^```.*?^```", "", text, flags=re.M | re.S), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_a_file_and_a_heading(pages):
+    links = [
+        (page, (page.parent / file).resolve() if file else page, anchor)
+        for page, text in pages.items()
+        for file, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", text)
+    ]
+    assert any(anchor for _, _, anchor in links)
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target.read_text()))
+    ]
+    assert broken == []
+
+
+def test_the_make_targets_exist(pages, root):
+    named = set(
+        re.findall(
+            r"(?:`|^|=\d+ )make ([a-z][\w-]*)(?=`| +[A-Z#]|$)", "".join(pages.values()), re.M
+        )
+    )
+    rules = re.findall(r"^([a-z][\w -]*):", (root / "Makefile").read_text(), re.M)
+    assert "demo" in named
+    assert named - set(" ".join(rules).split()) == set()
+
+
+def test_the_test_filters_match_tests(pages, root, tarn):
+    text = "".join(pages.values())
+    filters = re.findall(r"build/bin/([\w-]+) (--gtest_filter=)'(.*?)'", text)
+    assert filters
+    for program, flag, pattern in filters:
+        command = [tarn.command.with_name(program), "--gtest_list_tests", flag + pattern]
+        assert "\n  " in subprocess.check_output(command, text=True), pattern
+
+    sources = "".join(file.read_text() for file in root.glob("tests/**/test_*.py"))
+    expressions = re.findall(r' -k ("[^"]+"|\w+)', text)
+    assert expressions
+    for word in set(re.findall(r"\w+", " ".join(expressions))) - {"or"}:
+        assert re.search(rf"^def test_\w*{word}", sources, re.M), word

@@ -253,7 +253,7 @@ def test_a_stopped_job_is_restored_after_expiry(flink, tarn):
 
 
 def test_flink_writes_while_tarn_compacts_tiers_and_serves(flink, tarn):
-    """The recipe in docs/sharing.md."""
+    """The arrangement in docs/sharing.md, with a cold tier."""
     tiers = {"tarn.offload.path": tarn.folder / "cold", "num-sorted-run.compaction-trigger": 2}
     pipeline = Pipeline(flink, tarn, BY_SNAPSHOT | tiers | KEEP_ONE)
     pipeline.send(range(5000), "first")  # Its rows are stored with numbers up to 2,500.
