@@ -195,8 +195,15 @@ void ParquetColumn::CollectLeaves(std::vector<ParquetColumn*>& leaves) {
   for (ParquetColumn& child : children_) child.CollectLeaves(leaves);
 }
 
-void ParquetColumn::SetPages(std::unique_ptr<parquet::PageReader> pages, RowRanges rows) {
-  records_->SetPageReader(std::move(pages));
+void ParquetColumn::SetPages(std::unique_ptr<parquet::PageReader> pages, RowRanges rows,
+                             bool by_dictionary) {
+  const parquet::ColumnDescriptor& descriptor = *records_->descr();
+  if (by_dictionary && SameValues(*stored_->field->type(), *type_) &&
+      DictionaryColumn::CanRead(descriptor, *type_)) {
+    dictionary_ = DictionaryColumn::Make(descriptor, type_, std::move(pages));
+  } else {
+    records_->SetPageReader(std::move(pages));
+  }
   paged_rows_ = std::move(rows);
 }
 
@@ -212,7 +219,7 @@ Result<ArrayPtr> ParquetColumn::Read(const RowRanges& spans, int64_t rows) {
 }
 
 Status ParquetColumn::Decode(const RowRanges& spans, int64_t rows) {
-  records_->Reserve(rows);
+  if (!dictionary_) records_->Reserve(rows);
   for (const RowRange& span : spans) {
     int64_t skipped = 0;
     for (; paged_rows_[paged_at_].end <= span.begin; ++paged_at_) {
@@ -220,10 +227,11 @@ Status ParquetColumn::Decode(const RowRanges& spans, int64_t rows) {
     }
     skipped += span.begin - std::exchange(paged_rows_[paged_at_].begin, span.end);
     const int64_t wanted = span.end - span.begin;
-    if ((skipped > 0 && records_->SkipRecords(skipped) != skipped) ||
-        records_->ReadRecords(wanted) != wanted) {
-      return Corrupt("column {} ends before its row group does", Quote(field_.name));
-    }
+    const bool is_whole = dictionary_
+                              ? dictionary_->Decode(skipped, wanted)
+                              : (skipped == 0 || records_->SkipRecords(skipped) == skipped) &&
+                                    records_->ReadRecords(wanted) == wanted;
+    if (!is_whole) return Corrupt("column {} ends before its row group does", Quote(field_.name));
   }
   return Status::OK();
 }
@@ -274,6 +282,7 @@ Result<ArrayPtr> ParquetColumn::AssembleNested() {
 }
 
 Result<ArrayPtr> ParquetColumn::TakeLeaf() {
+  if (dictionary_) return dictionary_->Take();
   const DataTypePtr& stored = stored_->field->type();
   const parquet::Type::type physical = records_->descr()->physical_type();
   const bool as_wanted = physical == parquet::Type::INT96 || SameValues(*stored, *type_);

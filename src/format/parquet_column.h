@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "format/data_file_parts.h"
+#include "format/parquet_dictionary.h"
 
 namespace tarn {
 
@@ -24,8 +25,9 @@ class ParquetColumn {
   void CollectLeaves(std::vector<ParquetColumn*>& leaves);
   int chunk_index() const { return stored_->column_index; }
 
-  /// `rows` are the rows of the row group that `pages` hold.
-  void SetPages(std::unique_ptr<parquet::PageReader> pages, RowRanges rows);
+  /// `rows` are the rows of the row group that `pages` hold. `by_dictionary` says that they all
+  /// refer to the dictionary, and that enough will be read to make up for converting it.
+  void SetPages(std::unique_ptr<parquet::PageReader> pages, RowRanges rows, bool by_dictionary);
 
   /// `spans` lie past those of the call before.
   Result<ArrayPtr> Read(const RowRanges& spans, int64_t rows);
@@ -43,6 +45,7 @@ class ParquetColumn {
   // Leaves only. The reader sees the chosen pages as if no others existed.
   std::shared_ptr<arrow::DataType> type_;
   std::shared_ptr<parquet::internal::RecordReader> records_;
+  std::unique_ptr<DictionaryColumn> dictionary_;  // If it is there, it reads in place of that.
   RowRanges paged_rows_;  // Entry `paged_at_` starts at the reader's next row.
   size_t paged_at_ = 0;
 };

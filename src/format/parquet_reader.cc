@@ -32,6 +32,7 @@ constexpr int64_t kMinColumnWindowBytes = 128 << 10;
 // Dictionaries hide how wide rows are, so a row group's first batch is a cautious one.
 constexpr int64_t kMaxFirstBatchRows = 4096;
 constexpr int64_t kMinParallelValues = 16384;
+constexpr int64_t kMinRowsByDictionary = 1024;
 constexpr int64_t kEagerBytes = int64_t{48} << 20;  // About one of Tarn's row groups, decoded.
 
 struct Page {
@@ -61,6 +62,17 @@ ByteRange BytesOf(const parquet::ColumnChunkMetaData& chunk) {
     start = std::min(start, chunk.dictionary_page_offset());
   }
   return {start, chunk.total_compressed_size()};
+}
+
+// A writer goes on with plain values once the dictionary is full.
+bool HasOnlyIndexes(const parquet::ColumnChunkMetaData& chunk) {
+  const auto uses_dictionary = [](const parquet::PageEncodingStats& pages) {
+    return pages.page_type == parquet::PageType::DICTIONARY_PAGE ||
+           pages.encoding == parquet::Encoding::RLE_DICTIONARY ||
+           pages.encoding == parquet::Encoding::PLAIN_DICTIONARY;
+  };
+  return chunk.encoding_stats().size() > 1 &&
+         std::ranges::all_of(chunk.encoding_stats(), uses_dictionary);
 }
 
 // Without a page index, `pages` is empty and the whole chunk is needed.
@@ -320,6 +332,8 @@ class ParquetReader final : public DataFileReader,
         parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
     const bool sized_frames =
         !always_compressed && metadata_->writer_version().application_ == "parquet-cpp-arrow";
+    int64_t rows = 0;
+    for (const RowRange& span : spans) rows += span.end - span.begin;
     std::vector<PageBytes*> streams;
     for (size_t i = 0; i < leaves.size(); ++i) {
       const auto chunk = Chunk(group, leaves[i]->chunk_index());
@@ -335,7 +349,8 @@ class ParquetReader final : public DataFileReader,
           own_zstd ? parquet::Compression::UNCOMPRESSED : chunk->compression(), properties_,
           always_compressed);
       leaves[i]->SetPages(own_zstd ? DecompressZstd(std::move(pages)) : std::move(pages),
-                          std::move(plans[i].rows));
+                          std::move(plans[i].rows),
+                          rows >= kMinRowsByDictionary && HasOnlyIndexes(*chunk));
     }
     return PageBytes::Load(streams);
   }

@@ -217,7 +217,9 @@ class ParquetWriter final : public DataFileWriter {
     int64_t widest = 1;
     for (int i = 0; i < first->num_columns(); ++i) {
       const arrow::Array& column = *first->columns()[i];
-      ChooseEncoding(columns_[i], column, options_.sorted && i == 0, options_.page_bytes, builder);
+      // Engines other than Paimon's read the key from its copy among the values.
+      const bool leads = i == 0 || "_KEY_" + columns_[i].name == columns_[0].name;
+      ChooseEncoding(columns_[i], column, options_.sorted && leads, options_.page_bytes, builder);
       widest = std::max(widest, column_bytes[i] / column.length());
     }
     // A page can end only between two of the library's batches.

@@ -7,6 +7,7 @@
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 #include <arrow/util/bit_util.h>
+#include <arrow/util/bitmap_ops.h>
 
 #include <algorithm>
 #include <array>
@@ -129,6 +130,76 @@ Result<BufferPtr> GatherFixedOfWidth(int bits, Sources sources, Rows rows) {
   }
 }
 
+// Neighbouring rows that are all kept.
+struct KeptRun {
+  uint32_t begin = 0;
+  uint32_t size = 0;
+};
+
+Status CopyRunsOfBytes(const arrow::ArrayData& data, std::span<const KeptRun> runs, int64_t rows,
+                       arrow::BufferVector& buffers) {
+  const auto* offsets = data.GetValues<int32_t>(1);
+  int64_t total = 0;
+  for (const auto [begin, size] : runs) total += offsets[begin + size] - offsets[begin];
+  ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(),
+                        arrow::AllocateBuffer((rows + 1) * sizeof(int32_t)));
+  ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(), arrow::AllocateBuffer(total));
+  auto* out = buffers[1]->mutable_data_as<int32_t>();
+  *out = 0;
+  for (const auto [begin, size] : runs) {
+    const int32_t* run = offsets + begin;
+    std::copy_n(data.GetValues<uint8_t>(2, 0) + run[0], run[size] - run[0],
+                buffers[2]->mutable_data() + *out);
+    std::transform(run + 1, run + 1 + size, out + 1,
+                   [shift = *out - run[0]](int32_t end) { return end + shift; });
+    out += size;
+  }
+  return Status::OK();
+}
+
+// `array` holds text, bytes or values of whole bytes. The runs have `rows` rows in all.
+Result<ArrayPtr> CopyRuns(const arrow::Array& array, std::span<const KeptRun> runs, int64_t rows) {
+  const arrow::ArrayData& data = *array.data();
+  arrow::BufferVector buffers(1);
+  if (arrow::is_binary_like(array.type_id())) {
+    ARROW_RETURN_NOT_OK(CopyRunsOfBytes(data, runs, rows, buffers));
+  } else {
+    const int64_t width = array.type()->byte_width();
+    ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(), arrow::AllocateBuffer(rows * width));
+    const auto* values = data.GetValues<uint8_t>(1, data.offset * width);
+    uint8_t* out = buffers[1]->mutable_data();
+    for (const auto [begin, size] : runs)
+      out = std::copy_n(values + (begin * width), size * width, out);
+  }
+  if (array.null_count() > 0) {
+    ARROW_ASSIGN_OR_RAISE(buffers[0], arrow::AllocateEmptyBitmap(rows));
+    int64_t row = 0;
+    for (const auto [begin, size] : runs) {
+      arrow::internal::CopyBitmap(array.null_bitmap_data(), data.offset + begin, size,
+                                  buffers[0]->mutable_data(), std::exchange(row, row + size));
+    }
+  }
+  return arrow::MakeArray(arrow::ArrayData::Make(data.type, rows, std::move(buffers)));
+}
+
+bool CanCopyRuns(const ArrayPtr& array) {
+  const arrow::Type::type id = array->type_id();
+  return arrow::is_binary_like(id) || id == arrow::Type::DECIMAL128 ||
+         (arrow::is_primitive(id) && id != arrow::Type::BOOL);
+}
+
+// None if they are so short that copying row by row is as quick.
+std::vector<KeptRun> LongRunsOf(std::span<const uint32_t> rows) {
+  constexpr size_t kLeastMeanRows = 8;
+  std::vector<KeptRun> runs;
+  for (size_t begin = 0, end = 0; begin < rows.size(); begin = end) {
+    if (runs.size() * kLeastMeanRows > rows.size()) return {};
+    while (end < rows.size() && rows[end] - rows[begin] == end - begin) ++end;
+    runs.push_back({rows[begin], static_cast<uint32_t>(end - begin)});
+  }
+  return runs;
+}
+
 }  // namespace
 
 Result<ArrayPtr> Gather(Sources sources, Rows rows) {
@@ -174,9 +245,22 @@ Result<BatchPtr> GatherRows(std::span<const BatchPtr> sources, Rows rows) {
 
 Result<BatchPtr> KeepRows(const BatchPtr& batch, std::span<const uint32_t> rows) {
   if (std::ssize(rows) == batch->num_rows()) return batch;
-  std::vector<RowRef> refs(rows.size());
-  std::ranges::transform(rows, refs.begin(), [](uint32_t row) { return RowRef{0, row}; });
-  return GatherRows({&batch, 1}, refs);
+  const std::vector<KeptRun> runs = LongRunsOf(rows);
+  if (runs.size() == 1) return batch->Slice(runs[0].begin, runs[0].size);
+  std::vector<RowRef> refs;
+  std::vector<ArrayPtr> columns = batch->columns();
+  for (ArrayPtr& column : columns) {
+    if (!runs.empty() && CanCopyRuns(column)) {
+      ARROW_ASSIGN_OR_RAISE(column, CopyRuns(*column, runs, std::ssize(rows)));
+      continue;
+    }
+    if (refs.empty()) {
+      refs.resize(rows.size());
+      std::ranges::transform(rows, refs.begin(), [](uint32_t row) { return RowRef{0, row}; });
+    }
+    ARROW_ASSIGN_OR_RAISE(column, Gather({&column, 1}, refs));
+  }
+  return arrow::RecordBatch::Make(batch->schema(), std::ssize(rows), std::move(columns));
 }
 
 }  // namespace tarn

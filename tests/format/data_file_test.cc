@@ -368,6 +368,65 @@ TEST(ParquetTest, ReadsOtherWritersForms) {
   EXPECT_EQ(Must(reader->FineZones(wider[1], zone)).size(), 1);
 }
 
+// Enough rows to be read by their dictionary. The last column outgrows its own, and the first is
+// null throughout its first batch.
+BatchPtr RepeatingRows(std::span<const Field> fields, int64_t count) {
+  const auto sparse = [](int64_t row) { return row < 5000 || row % 3 == 0 ? Value() : row % 7; };
+  const auto text = [](int64_t row) {
+    return row % 11 == 0 ? Value() : std::string(row % 41, static_cast<char>('a' + (row % 3)));
+  };
+  return arrow::RecordBatch::Make(
+      ToArrow(fields), count,
+      {Column(fields[0].type, count, sparse), Column(fields[1].type, count, text),
+       Column(fields[2].type, count, [](int64_t) { return Value(); }),
+       Column(fields[3].type, count, [](int64_t row) { return row / 2; })});
+}
+
+TEST(ParquetTest, ExpandsDictionariesInBothKindsOfPage) {
+  const auto fields = FieldsOf("a SMALLINT, b STRING, c STRING, d BIGINT");
+  const BatchPtr rows = RepeatingRows(fields, 12000);
+  for (const auto version :
+       {parquet::ParquetDataPageVersion::V1, parquet::ParquetDataPageVersion::V2}) {
+    parquet::WriterProperties::Builder properties;
+    properties.data_page_version(version)->data_pagesize(500)->dictionary_pagesize_limit(8000);
+    parquet::ArrowWriterProperties::Builder plain;
+    const auto reader = Must(Open(WrittenByArrow(rows, properties, plain), "parquet"));
+    const BatchPtr read = Must(ReadRows(*reader, fields, {{0, 12000}}));
+    EXPECT_OK(read->ValidateFull());
+    EXPECT_TRUE(read->Equals(*rows));
+    EXPECT_TRUE(Must(ReadRows(*reader, fields, {{5555, 9999}}))->Equals(*rows->Slice(5555, 4444)));
+  }
+}
+
+TEST(ParquetTest, RefusesAnIndexOutsideItsDictionary) {
+  const auto fields = FieldsOf("a STRING");
+  const ArrayPtr words =
+      Column(fields[0].type, 2000, [](int64_t row) { return std::to_string(row % 5); });
+  parquet::WriterProperties::Builder without_checksums;
+  parquet::ArrowWriterProperties::Builder plain;
+  std::string bytes = WrittenByArrow(arrow::RecordBatch::Make(ToArrow(fields), 2000, {words}),
+                                     without_checksums, plain);
+  bytes[300] = '\xff';  // Among indexes of three bits, and so a 7.
+  EXPECT_ERROR(ReadAll(bytes, "parquet", fields), kCorrupt, "its dictionary lacks");
+}
+
+TEST(KeepRowsTest, CopiesLongRunsAsItGathersSingleRows) {
+  std::mt19937 random(1);
+  std::vector<RowRef> picks(500);
+  for (RowRef& pick : picks) pick = {0, static_cast<uint32_t>(random() % 3)};
+  const BatchPtr rows = Picked(EveryTypeRows(), picks)->Slice(3);
+  for (const uint32_t one_lost_in : {2, 30, 400}) {
+    std::vector<uint32_t> kept;
+    picks.clear();
+    for (uint32_t row = 1; row < rows->num_rows(); ++row) {
+      if (random() % one_lost_in == 0) continue;
+      kept.push_back(row);
+      picks.push_back({0, row});
+    }
+    EXPECT_TRUE(Must(KeepRows(rows, kept))->Equals(*Picked(rows, picks))) << one_lost_in;
+  }
+}
+
 TEST(ParquetTest, TrustsAFloatMaximumOnlyWhereNoNanCanHide) {
   const auto fields = FieldsOf("a DOUBLE");
   const BatchPtr rows = BatchOf(ToArrow(fields), "[[1], [2]]");
