@@ -194,7 +194,7 @@ class Source:
     def __init__(self, table: "Table", at: When) -> None:
         self.table = table
         self.at = when(at)
-        self.schema: pa.Schema = table._core.scan(_core.ScanOptions([], "", self.at, 0)).schema()
+        self.schema = self._schema_now()
         # A lookup in the past is made for each query, and costs more than the scan that it saves.
         self._key = [] if self.at else table.key
 
@@ -204,7 +204,9 @@ class Source:
         return self.schema.field(name)
 
     def count(self, condition: Condition) -> int:
-        return self.table._core.count(self._options([], condition, None))
+        rows = self.table._core.count(self._options([], condition, None))
+        self._check_compared(condition.columns())
+        return rows
 
     def read(
         self, columns: list[str], condition: Condition, limit: int | None
@@ -213,19 +215,32 @@ class Source:
         wanted = pa.schema([self.schema.field(name) for name in columns])
         if (keys := self._keys(condition)) is not None:
             rows = self._look_up(keys, columns, condition).slice(0, limit)
-            self._check(rows.schema, wanted)
             return pa.RecordBatchReader.from_batches(wanted, rows.cast(wanted).to_batches())
         reader = self.table._core.scan(self._options(columns, condition, limit))
-        self._check(reader.schema(), wanted)
+        self._check(reader.schema(), columns)
+        self._check_compared(condition.columns() - set(columns))
         return pa.RecordBatchReader.from_stream(_Stream(reader))
 
     def _options(
         self, columns: list[str], condition: Condition, limit: int | None
     ) -> _core.ScanOptions:
-        return _core.ScanOptions(columns, "", self.at, limit, False, condition.predicate())
+        # A scan with a tree, even one that keeps every row, may leave its rows out of key order.
+        tree = all_of([condition]).predicate()
+        return _core.ScanOptions(columns, "", self.at, limit, False, tree)
 
-    def _check(self, found: pa.Schema, wanted: pa.Schema) -> None:
-        if found.types != wanted.types:
+    def _schema_now(self) -> pa.Schema:
+        if not self.at:
+            return self.table.schema
+        return self.table._core.scan(self._options([], any_of([]), 0)).schema()
+
+    def _check_compared(self, columns: set[str]) -> None:
+        """A literal is in its column's unit. Called after the query, so that no change slips by."""
+        if columns:
+            self._check(self._schema_now(), columns)
+
+    def _check(self, found: pa.Schema, columns: Iterable[str]) -> None:
+        types = dict(zip(found.names, found.types, strict=True))
+        if any(types.get(name) != self.schema.field(name).type for name in columns):
             raise ConflictError(
                 f"the columns of {self.table.uri} have changed; call dataset() or to_polars() again"
             )
@@ -247,9 +262,11 @@ class Source:
     def _look_up(
         self, keys: Mapping[str, pa.Array], columns: list[str], condition: Condition
     ) -> pa.Table:
-        lookup = self.table._lookup([*columns, *sorted(condition.columns() - set(columns))], None)
+        needed = [*columns, *sorted(condition.columns() - set(columns))]
+        lookup = self.table._lookup(needed, None)
         lookup.refresh()
         found, predicate = lookup.lookup(pa.table(keys)), condition.predicate()
+        self._check(found.schema, needed)
         # A miss is a row of nulls, which the test of the key leaves out.
         kept = [predicate.keep(batch) for batch in found.to_batches()]
         return pa.Table.from_batches(kept, found.schema).select(columns)

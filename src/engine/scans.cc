@@ -40,6 +40,25 @@ Result<PinnedView> SourceOf(const std::shared_ptr<TableStore>& store, Writes& wr
   return source;
 }
 
+// Small enough to share among threads, and large enough to be worth a task.
+constexpr int64_t kScanPieceBytes = 1 << 20;
+
+// Where reads skip level 0, merging files only puts their rows in key order. Read on its own, each
+// is spared its keys, and any column may prune it.
+void GiveUpKeyOrder(const ScanQuery& query, std::vector<Bucket>& pieces) {
+  constexpr int64_t kRowsWorthAPiece = 1 << 16;
+  if (!query.source.view.layout->hides_level0 || query.convert) return;
+  const auto is_large = [](const FilePtr& file) { return file->rows >= kRowsWorthAPiece; };
+  for (Bucket& piece : std::exchange(pieces, {})) {
+    for (const FilePtr& file : piece.files) {
+      if (is_large(file))
+        pieces.push_back({piece.id, piece.total_buckets, {file}, piece.deletion_index});
+    }
+    std::erase_if(piece.files, is_large);
+    if (!piece.files.empty()) pieces.push_back(std::move(piece));
+  }
+}
+
 }  // namespace
 
 Result<std::vector<Bucket>> ScanQuery::Plan(int64_t piece_bytes) const {
@@ -52,9 +71,7 @@ BatchStream ScanQuery::Read(std::vector<Bucket> pieces) const {
 }
 
 Result<BatchStream> ScanQuery::PlanAndRead() const {
-  // Small enough to share among threads, and large enough to be worth a task.
-  constexpr int64_t kPieceBytes = 1 << 20;
-  ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, Plan(kPieceBytes));
+  ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, Plan(kScanPieceBytes));
   return Read(std::move(pieces));
 }
 
@@ -86,14 +103,17 @@ Result<std::shared_ptr<arrow::RecordBatchReader>> StoredTable::Scan(
     const ScanOptions& options) const {
   ARROW_ASSIGN_OR_RAISE(const ScanQuery query,
                         MakeQuery(SourceOf(store_, *writes_, options), options));
-  ARROW_ASSIGN_OR_RAISE(BatchStream rows, query.PlanAndRead());
-  return ToReader(query.schema, std::move(rows));
+  ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, query.Plan(kScanPieceBytes));
+  // No order is promised, but people like it. A tree comes from a program.
+  if (options.predicate != Predicate()) GiveUpKeyOrder(query, pieces);
+  return ToReader(query.schema, query.Read(std::move(pieces)));
 }
 
 Result<int64_t> StoredTable::Count(const ScanOptions& options) const {
   ARROW_ASSIGN_OR_RAISE(
       ScanQuery query, MakeQuery(SourceOf(store_, *writes_, options), options, ScanOutput::kCount));
   ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> pieces, query.Plan(0));
+  GiveUpKeyOrder(query, pieces);
   int64_t count = 0;
   if (!query.convert) {
     query.columns.clear();

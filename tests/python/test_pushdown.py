@@ -242,6 +242,37 @@ def test_a_changed_column_is_an_error_and_not_a_misread(planes, where):
     assert planes.dataset().to_table(filter=where)["year"][0].as_py() == 2**40
 
 
+@pytest.mark.parametrize("where", [ds.field("k") > 0, ds.field("k").isin([1, 2])])
+def test_so_is_one_that_only_the_filter_reads(tmp_path, where):
+    table = tarn.create(tmp_path / "t", {"k": "INT", "at": "TIMESTAMP(3)"}, "k")
+    table.upsert({"k": [1, 2], "at": MOMENTS})
+    dataset, where = table.dataset(), where & (ds.field("at") < datetime(2025, 1, 1))
+    assert dataset.count_rows(where) == len(dataset.to_table(["k"], where)) == 2
+    tarn.open(table.uri).alter(widen={"at": "TIMESTAMP(6)"})  # The literal is in milliseconds.
+    for query in (dataset.count_rows, lambda it: dataset.to_table(["k"], it)):
+        with pytest.raises(tarn.ConflictError, match="call dataset"):
+            query(where)
+
+
+@pytest.mark.parametrize("vectors", [False, True])
+def test_large_files_that_overlap_are_merged_only_where_they_must_be(tmp_path, vectors):
+    options = {"deletion-vectors.enabled": vectors, "write-only": True}
+    table = tarn.create(tmp_path / "t", {"k": "INT", "v": "INT"}, "k", options=options)
+    wanted = {}
+    for version, keys in enumerate([range(140_000), range(0, 140_000, 2), range(0, 140_000, 999)]):
+        table.upsert({"k": list(keys), "v": [version] * len(keys)})
+        wanted |= dict.fromkeys(keys, version)
+    table.delete([1, 2])
+    del wanted[1], wanted[2]
+
+    assert table.scan().to_arrow()["k"].to_pylist() == list(wanted)
+    rows = table.dataset().to_table().to_pydict()
+    assert sorted(zip(rows["k"], rows["v"], strict=True)) == list(wanted.items())
+    assert (rows["k"] == list(wanted)) != vectors
+    assert table.count() == len(wanted)
+    assert table.dataset().count_rows(ds.field("v") == 0) == list(wanted.values()).count(0)
+
+
 def test_arrows_own_scanner_fails_rather_than_see_no_rows(planes):
     with pytest.raises(OSError, match="to_reader"):
         ds.Scanner.from_dataset(planes.dataset()).to_table()
