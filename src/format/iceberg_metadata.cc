@@ -4,6 +4,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <set>
 
 #include "format/iceberg_schema.h"
 #include "format/json.h"
@@ -19,11 +20,11 @@ constexpr const char* kParentProperty = "tarn.parent";
 constexpr const char* kRetiredProperty = "tarn.retired";
 constexpr const char* kCommitProperty = "tarn.commit";
 
-Json PropertiesOf(const Metadata& metadata, const TableSchema& schema) {
+Json PropertiesOf(const Metadata& metadata, std::span<const TableSchema* const> schemas) {
   const auto append = [](std::string* out, const RetiredFile& file) {
     *out += Format("{}:{}", file.snapshot, file.name);
   };
-  return {{"schema.name-mapping.default", NameMappingJson(schema)},
+  return {{"schema.name-mapping.default", NameMappingJson(schemas)},
           {"gc.enabled", "false"},  // Iceberg's own cleaners would delete Paimon's files.
           {kLayoutProperty, kLayoutVersion},
           {kRebuiltProperty, std::to_string(metadata.rebuilt_at)},
@@ -110,37 +111,44 @@ std::string SnapshotJson(const ListedSnapshot& snapshot, const SnapshotSummary& 
 
 std::string EncodeMetadata(const Metadata& metadata, std::span<const TableSchema* const> schemas) {
   constexpr int32_t kNoPartitionFieldId = 999;
-  const TableSchema& current = **std::ranges::find(schemas, metadata.schema_id, &TableSchema::id);
-  const std::vector<PartitionField> partition = PartitionFieldsOf(current);
+  const std::vector<PartitionField> partition = PartitionFieldsOf(*schemas.back());
+  std::set<int64_t> used = {metadata.schema_id};
+  for (const auto* listed : {&metadata.older, &metadata.recent}) {
+    for (const ListedSnapshot& snapshot : *listed) used.insert(snapshot.schema_id);
+  }
   int32_t highest_id = 0;
   std::vector<std::string> schema_texts;
   for (const TableSchema* schema : schemas) {
+    if (!used.contains(schema->id)) continue;
     highest_id = std::max(highest_id, HighestFieldId(*schema));
     schema_texts.push_back(SchemaJson(*schema));
+  }
+  // Java refuses a table whose log goes back in time, as another engine's clock may make it.
+  int64_t logged_ms = 0;
+  std::vector<std::string> log;
+  for (const ListedSnapshot& snapshot : metadata.recent) {
+    logged_ms = std::max(logged_ms, snapshot.time_ms);
+    log.push_back(Format(R"({{"snapshot-id":{},"timestamp-ms":{}}})", snapshot.id, logged_ms));
   }
   Json head{{"format-version", 3},
             {"table-uuid", metadata.uuid},
             {"location", metadata.location},
             {"last-sequence-number", metadata.last_sequence},
-            {"last-updated-ms", metadata.updated_ms},
+            {"last-updated-ms", std::max(metadata.updated_ms, logged_ms)},
             {"last-column-id", highest_id},
             {"current-schema-id", metadata.schema_id},
             {"default-spec-id", 0},
             {"last-partition-id", partition.empty() ? kNoPartitionFieldId : partition.back().id},
             {"default-sort-order-id", 0},
             {"next-row-id", metadata.next_row_id},
-            {"properties", PropertiesOf(metadata, current)},
+            {"properties", PropertiesOf(metadata, schemas)},
             {"refs", RefsOf(metadata)}};
   if (!metadata.recent.empty()) head["current-snapshot-id"] = metadata.current_id();
 
   // The rest is JSON already. Each commit writes this file, so it is not parsed and printed again.
   std::vector<std::string_view> snapshots;
-  std::vector<std::string> log;
-  for (const ListedSnapshot& snapshot : metadata.older) snapshots.emplace_back(snapshot.json);
-  for (const ListedSnapshot& snapshot : metadata.recent) {
-    snapshots.emplace_back(snapshot.json);
-    log.push_back(
-        Format(R"({{"snapshot-id":{},"timestamp-ms":{}}})", snapshot.id, snapshot.time_ms));
+  for (const auto* listed : {&metadata.older, &metadata.recent}) {
+    for (const ListedSnapshot& snapshot : *listed) snapshots.emplace_back(snapshot.json);
   }
   std::string text = CompactJson(head);
   text.pop_back();

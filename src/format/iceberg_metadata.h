@@ -62,7 +62,7 @@ struct Metadata {
   int64_t current_id() const { return recent.empty() ? 0 : recent.back().id; }
 };
 
-/// `schemas` are the current one and those of the snapshots.
+/// `schemas` are all up to the current one, by id.
 std::string EncodeMetadata(const Metadata& metadata, std::span<const TableSchema* const> schemas);
 
 /// kCorrupt for damage, and kUnsupported for another program's metadata.

@@ -134,11 +134,30 @@ Json TypeJson(const StoredField& stored) {
           {"value-required", false}};
 }
 
-Json MappingJson(std::span<const StoredField> fields) {
+struct MappedField {
+  int32_t id = 0;
+  std::vector<std::string> names;
+  std::vector<MappedField> children;
+};
+
+void AddNames(std::span<const StoredField> fields, std::vector<MappedField>& mapping) {
+  for (const auto& [field, children] : fields) {
+    const bool is_taken = std::ranges::any_of(mapping, [&](const MappedField& other) {
+      return std::ranges::count(other.names, field.name) > 0;
+    });
+    auto mapped = std::ranges::find(mapping, field.id, &MappedField::id);
+    if (mapped == mapping.end() && is_taken) continue;
+    if (mapped == mapping.end()) mapped = mapping.insert(mapped, {field.id});
+    if (!is_taken) mapped->names.push_back(field.name);
+    AddNames(children, mapped->children);
+  }
+}
+
+Json MappingJson(std::span<const MappedField> fields) {
   Json all = Json::array();
-  for (const StoredField& stored : fields) {
-    Json json{{"field-id", stored.field.id}, {"names", Json::array({stored.field.name})}};
-    if (!stored.children.empty()) json["fields"] = MappingJson(stored.children);
+  for (const MappedField& field : fields) {
+    Json json{{"field-id", field.id}, {"names", field.names}};
+    if (!field.children.empty()) json["fields"] = MappingJson(field.children);
     all.push_back(std::move(json));
   }
   return all;
@@ -180,6 +199,15 @@ Status CheckEvolution(std::span<const Field> before, std::span<const Field> afte
   return Unsupported("Iceberg cannot read column {} as {} from files that hold it as {}",
                      Quote(field->name), ToString(field->type),
                      ToString(std::ranges::find(before, field->id, &Field::id)->type));
+}
+
+bool ReusesName(std::span<const Field> before, std::span<const Field> after) {
+  return std::ranges::any_of(after, [&](const Field& field) {
+    return std::ranges::any_of(before, [&](const Field& old) {
+      return old.id == field.id ? ReusesName(old.type.children, field.type.children)
+                                : old.name == field.name;
+    });
+  });
 }
 
 void WidenTimestamps(Type& type) {
@@ -226,8 +254,13 @@ std::string PartitionFieldsJson(std::span<const PartitionField> fields) {
   return CompactJson(all);
 }
 
-std::string NameMappingJson(const TableSchema& schema) {
-  return CompactJson(MappingJson(StoredColumns(schema)));
+std::string NameMappingJson(std::span<const TableSchema* const> history) {
+  std::vector<MappedField> mapping;
+  for (size_t i = 0; i < history.size(); ++i) {
+    if (i > 0 && history[i]->fields == history[i - 1]->fields) continue;
+    AddNames(StoredColumns(*history[i]), mapping);
+  }
+  return CompactJson(MappingJson(mapping));
 }
 
 int32_t HighestFieldId(const TableSchema& schema) {

@@ -17,6 +17,10 @@ Status CheckColumns(std::span<const Field> fields);
 /// the columns `before` as the columns `after`.
 Status CheckEvolution(std::span<const Field> before, std::span<const Field> after);
 
+/// Whether a field of `after` has a name that another had in `before`. The name mapping would then
+/// mislead a reader of a file that was written with `after` and without field ids.
+bool ReusesName(std::span<const Field> before, std::span<const Field> after);
+
 /// Gives the timestamps in `type` microseconds where they have milliseconds, which Iceberg lacks.
 void WidenTimestamps(Type& type);
 
@@ -36,7 +40,8 @@ std::vector<PartitionField> PartitionFieldsOf(const TableSchema& schema);
 std::string SchemaJson(const TableSchema& schema);
 std::string PartitionFieldsJson(std::span<const PartitionField> fields);
 /// The value of `schema.name-mapping.default`, for files that were written without field ids.
-std::string NameMappingJson(const TableSchema& schema);
+/// `history` is all schemas, oldest first. A name stands for the first field that had it.
+std::string NameMappingJson(std::span<const TableSchema* const> history);
 
 /// The highest field id, those of elements, keys and values included.
 int32_t HighestFieldId(const TableSchema& schema);

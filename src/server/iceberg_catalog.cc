@@ -167,7 +167,7 @@ class IcebergCall {
     const iceberg::Folder folder(store);
     ARROW_ASSIGN_OR_RAISE(const iceberg::Head head, folder.ReadHead());
     const iceberg::Version& version = *head.version;
-    if (!version.metadata || version.metadata->location != store->root()) {
+    if (!folder.IsShownBy(version)) {
       return missing(Format("table {} is not published yet; run `tarn maintain`", Quote(name)));
     }
     return HttpReply{200, kJsonType,

@@ -11,6 +11,7 @@
 #include "format/index_file.h"
 #include "services/check_data.h"
 #include "services/check_sharing.h"
+#include "services/iceberg.h"
 #include "storage/path.h"
 #include "table/merge/keys.h"
 #include "table/metadata/lineage.h"
@@ -67,6 +68,8 @@ class Checker {
     ARROW_RETURN_NOT_OK(CheckTags());
     ARROW_RETURN_NOT_OK(RecordDamage(kConsumerFiles.Directory(store().root()),
                                      store().consumers().List().status(), nullptr));
+    ARROW_ASSIGN_OR_RAISE(const auto derived, FindIcebergDamage(view_.store));
+    for (const auto& [path, problem] : derived) damage_.try_emplace(path, problem);
     for (auto& [path, problem] : damage_) report_.damage.push_back({path, std::move(problem)});
     return std::move(report_);
   }

@@ -8,6 +8,7 @@
 #include "table/schema/iceberg_rules.h"
 #include "util/log.h"
 #include "util/packed.h"
+#include "util/parallel.h"
 #include "util/random.h"
 #include "util/text.h"
 
@@ -33,7 +34,7 @@ class Publication {
         head_(head),
         request_(request),
         source_(source),
-        draft_(folder, head.version->number + 1),
+        draft_(folder, *head.version),
         writer_(store_, draft_, next_) {}
 
   // False if another version came first.
@@ -51,7 +52,7 @@ class Publication {
   // Null if there is nothing to publish.
   Result<VersionPtr> Prepare() {
     const std::optional<Metadata>& published = head_.version->metadata;
-    if (published && source_ != Source::kNothing && published->location == store_->root()) {
+    if (published && source_ != Source::kNothing && folder_.IsShownBy(*head_.version)) {
       base_ = &*published;
     }
     ARROW_RETURN_NOT_OK(ReadTable());
@@ -63,6 +64,7 @@ class Publication {
     ARROW_RETURN_NOT_OK(CheckIcebergTable(*view_.layout));
     ARROW_ASSIGN_OR_RAISE(const bool continues, BaseStillHolds());
     if (!continues) base_ = nullptr;
+    ARROW_RETURN_NOT_OK(ReadSchemas());
     ARROW_RETURN_NOT_OK(Start());
     ARROW_RETURN_NOT_OK(AddSnapshots());
     ARROW_RETURN_NOT_OK(DropOldSnapshots());
@@ -116,6 +118,16 @@ class Publication {
     return Status::OK();
   }
 
+  // The name mapping comes from all of them. A handle reads each once.
+  Status ReadSchemas() {
+    schemas_.resize(view_.layout->schema.id + 1);
+    return ParallelFor(*store_->requests(), schemas_.size(), [&](size_t id) -> Status {
+      ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LayoutOf(static_cast<int64_t>(id)));
+      schemas_[id] = &layout->schema;
+      return Status::OK();
+    });
+  }
+
   Status Start() {
     const std::optional<Metadata>& published = head_.version->metadata;
     if (base_ != nullptr) {
@@ -125,8 +137,8 @@ class Publication {
     } else {
       // The same whoever makes it, since readers refuse a table whose UUID has changed.
       ARROW_ASSIGN_OR_RAISE(const std::string first_schema, history_.ReadSchema(0));
-      next_.uuid = NewUuid(*Random::Seeded(Checksum(store_->root() + first_schema)));
-      next_.location = store_->root();
+      next_.uuid = NewUuid(*Random::Seeded(Checksum(draft_.location() + first_schema)));
+      next_.location = draft_.location();
       next_.rebuilt_at = head_.version->number + 1;
       next_.next_row_id = published ? published->next_row_id : 0;
       next_.last_sequence = published ? published->last_sequence : 0;
@@ -226,16 +238,7 @@ class Publication {
   }
 
   Result<VersionPtr> Encode() {
-    std::set<int64_t> ids = {next_.schema_id};
-    for (const auto* listed : {&next_.older, &next_.recent}) {
-      for (const ListedSnapshot& snapshot : *listed) ids.insert(snapshot.schema_id);
-    }
-    std::vector<const TableSchema*> schemas;  // The store keeps them.
-    for (const int64_t id : ids) {
-      ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LayoutOf(id));
-      schemas.push_back(&layout->schema);
-    }
-    std::string text = EncodeMetadata(next_, schemas);
+    std::string text = EncodeMetadata(next_, schemas_);
     return std::make_shared<const Version>(
         Version{head_.version->number + 1, std::move(text), std::move(next_)});
   }
@@ -248,6 +251,7 @@ class Publication {
   const Source source_;
   const Metadata* base_ = nullptr;  // Null if nothing is taken from the version before.
   TableView view_;
+  std::vector<const TableSchema*> schemas_;  // The store keeps them.
   SnapshotPtr latest_;
   std::vector<SnapshotPtr> since_ = {nullptr};  // From the base's current snapshot to the latest.
   Metadata next_;
@@ -267,6 +271,7 @@ Result<bool> PublishAfter(const std::shared_ptr<TableStore>& store, const Folder
                           const Head& head, const IcebergRequest& request) {
   Result<bool> published = false;
   for (const Source source : {Source::kChanges, Source::kFiles, Source::kNothing}) {
+    if (request.rebuild && source != Source::kNothing) continue;
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr seen, store->history().LastSeen());
     published = Publication(store, folder, head, request, source).Run();
     if (!MayBeAvoided(published.status())) break;
@@ -327,7 +332,7 @@ Result<std::optional<IcebergStatus>> IcebergStatusOf(const std::shared_ptr<Table
   const iceberg::Folder folder(store);
   ARROW_ASSIGN_OR_RAISE(const iceberg::Head head, folder.ReadHead());
   IcebergStatus status;
-  if (const auto& shown = head.version->metadata; shown && shown->location == store->root()) {
+  if (const auto& shown = head.version->metadata; shown && folder.IsShownBy(*head.version)) {
     status.metadata_path = folder.VersionPath(head.version->number);
     status.snapshot = shown->current_id();
   }

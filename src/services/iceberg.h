@@ -13,9 +13,11 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "table/metadata/store.h"
 #include "tarn/iceberg.h"
+#include "tarn/table_info.h"
 
 namespace tarn {
 
@@ -25,6 +27,7 @@ struct IcebergRequest {
   int64_t oldest_snapshot = 0;  ///< List none before it, unless it has a tag.
   /// Publish a version even if nothing has changed. So no publisher that began earlier succeeds.
   bool fence = false;
+  bool rebuild = false;  ///< Take nothing from the version before.
 };
 
 /// Brings the metadata up to date. kUnsupported if files must be rewritten first, which
@@ -56,6 +59,15 @@ Status ApplyIcebergOption(const std::shared_ptr<TableStore>& store, const Layout
 
 /// For maintenance: publishes, and finishes a switch or a rewrite if one is owed.
 Status CatchUpIceberg(const std::shared_ptr<TableStore>& store);
+
+// In iceberg_check.cc
+
+/// The files of the current version that are missing or damaged. It only reads.
+Result<std::vector<CheckReport::Damage>> FindIcebergDamage(
+    const std::shared_ptr<TableStore>& store);
+
+/// Makes the metadata again if there are any. A commit notices only those that it has to read.
+Status MendIceberg(const std::shared_ptr<TableStore>& store);
 
 // In iceberg_cleaning.cc. Each returns how many files it deleted.
 

@@ -6,6 +6,7 @@
 #include <arrow/io/interfaces.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 
 #include "storage/path.h"
@@ -110,6 +111,15 @@ std::optional<int64_t> Folder::WrittenFor(std::string_view path) {
   return std::nullopt;
 }
 
+bool Folder::IsShownBy(const Version& version) const {
+  if (!version.metadata) return false;
+  const std::string& shown = version.metadata->location;
+  const std::string& own = store_->root();
+  std::error_code absent;
+  return shown == own ||
+         (IsLocal(shown) && IsLocal(own) && std::filesystem::equivalent(shown, own, absent));
+}
+
 Mutex& Folder::turn() const { return shared_->turn; }
 
 Result<VersionPtr> Folder::ReadVersion(int64_t number) const {
@@ -203,9 +213,21 @@ void Folder::Remember(const std::string& path, std::vector<Entry> entries) const
   Keep(shared_->manifests, path, std::move(entries));
 }
 
+Draft::Draft(const Folder& folder, const Version& before)
+    : folder_(folder),
+      version_(before.number + 1),
+      location_(before.metadata && folder.IsShownBy(before) ? before.metadata->location
+                                                            : folder.store().root()) {}
+
+std::string Draft::AsShown(std::string path) const {
+  const std::string& root = folder_.store().root();
+  if (IsWithin(path, root)) path.replace(0, root.size(), location_);
+  return path;
+}
+
 std::string Draft::NewPath(std::string_view kind, std::string_view ending) const {
-  return folder_.PathOf(
-      Format("{}-{}-{:016x}{}", kind, version_, folder_.store().runtime().random->Next(), ending));
+  const uint64_t random = folder_.store().runtime().random->Next();
+  return AsShown(folder_.PathOf(Format("{}-{}-{:016x}{}", kind, version_, random, ending)));
 }
 
 Status Draft::Write(const std::string& path, std::string_view bytes) {

@@ -54,6 +54,10 @@ class Folder {
   /// Tarn's.
   static std::optional<int64_t> WrittenFor(std::string_view path);
 
+  /// Whether `version` describes this table, and not one that it was copied or moved from. It may
+  /// reach the table by another path, as through a link.
+  bool IsShownBy(const Version& version) const;
+
   /// Keeps this handle's publishers from racing each other. Safety does not rest on it.
   Mutex& turn() const;
 
@@ -91,9 +95,14 @@ class Folder {
 /// The files of a version that is being made.
 class Draft {
  public:
-  Draft(const Folder& folder, int64_t version) : folder_(folder), version_(version) {}
+  /// Follows `before`, and keeps its path to the table if that still leads here.
+  Draft(const Folder& folder, const Version& before);
 
   const Folder& folder() const { return folder_; }
+  const std::string& location() const { return location_; }
+
+  /// A path of this handle's as the metadata spells it.
+  std::string AsShown(std::string path) const;
 
   /// A fresh name of the form `KIND-VERSION-RANDOM`, followed by `ending`. Thread-safe.
   std::string NewPath(std::string_view kind, std::string_view ending) const;
@@ -107,6 +116,7 @@ class Draft {
  private:
   const Folder& folder_;
   const int64_t version_;
+  const std::string location_;
   Mutex mutex_;
   std::vector<std::string> written_ TARN_GUARDED_BY(mutex_);
 };

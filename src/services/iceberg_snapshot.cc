@@ -7,6 +7,7 @@
 
 #include "format/bytes.h"
 #include "format/index_file.h"
+#include "format/parquet_field_ids.h"
 #include "services/iceberg_entries.h"
 #include "storage/path.h"
 #include "table/metadata/boundary.h"
@@ -36,17 +37,35 @@ struct BucketVectors {
   std::vector<Entry> added;
 };
 
+// Readers find a column by its id, or in a file without ids by the first column to have its name.
+Status CheckColumnsAreFound(const TableView& view, const BucketId& bucket, const DataFileMeta& file,
+                            std::span<const Field> fields) {
+  for (int64_t id = 0; id < file.schema_id; ++id) {
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr earlier, view.store->LayoutOf(id));
+    if (!ReusesName(earlier->schema.fields, fields)) continue;
+    ARROW_ASSIGN_OR_RAISE(const std::string path, view.layout->PathOf(bucket, file));
+    ARROW_ASSIGN_OR_RAISE(auto handle, view.store->storage().Open(path, file.size));
+    ARROW_ASSIGN_OR_RAISE(const bool has_ids, HasFieldIds(std::move(handle), path));
+    if (has_ids) break;
+    return Unsupported("{} has no field ids, and a column with the name of an earlier one",
+                       file.name);
+  }
+  return Status::OK();
+}
+
 }  // namespace
 
 std::string CommitOf(const Snapshot& snapshot) {
   return Format("{:016x}", FingerprintOf(snapshot));
 }
 
-Status CheckFileFits(const TableView& view, const DataFileMeta& file) {
+Status CheckFileFits(const TableView& view, const BucketId& bucket, const DataFileMeta& file) {
   if (!file.name.ends_with(".parquet")) return Unsupported("{} is not a Parquet file", file.name);
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr written_as, view.store->LayoutOf(file.schema_id));
   const std::vector<Field>& fields = written_as->schema.fields;
-  return At(file.name, CheckColumns(fields) & CheckEvolution(fields, view.layout->schema.fields));
+  ARROW_RETURN_NOT_OK(
+      At(file.name, CheckColumns(fields) & CheckEvolution(fields, view.layout->schema.fields)));
+  return CheckColumnsAreFound(view, bucket, file, fields);
 }
 
 class SnapshotWriter::Builder {
@@ -180,9 +199,14 @@ class SnapshotWriter::Builder {
     return prefix;
   }
 
+  Result<std::string> ShownPathOf(const ManifestEntry& entry) const {
+    ARROW_ASSIGN_OR_RAISE(std::string path, layout_->PathOf(entry.bucket, *entry.file));
+    return writer_.draft_.AsShown(std::move(path));
+  }
+
   Result<std::string> KeyOf(const ManifestEntry& entry) const {
     ARROW_ASSIGN_OR_RAISE(std::string key, PrefixOf(entry.bucket));
-    ARROW_ASSIGN_OR_RAISE(const std::string path, layout_->PathOf(entry.bucket, *entry.file));
+    ARROW_ASSIGN_OR_RAISE(const std::string path, ShownPathOf(entry));
     AppendBig(entry.file->creation_time_ms.value_or(0), key);
     AppendBig(Checksum(path), key);
     return key;
@@ -191,7 +215,7 @@ class SnapshotWriter::Builder {
   Status AddFile(const std::string& key, const ManifestEntry& added) {
     if (files_.Find(key) != nullptr) return Status::OK();  // It has only changed level.
     const DataFileMeta& file = *added.file;
-    ARROW_RETURN_NOT_OK(CheckFileFits(reader_, file));
+    ARROW_RETURN_NOT_OK(CheckFileFits(reader_, added.bucket, file));
     if (layout_->keyed() && file.delete_rows.value_or(0) > 0) {
       return Unsupported("{} holds deletes above level 0", file.name);
     }
@@ -201,7 +225,7 @@ class SnapshotWriter::Builder {
                           StatsOfPartition(*written_as, added.bucket.partition, file.rows));
     for (const int column : written_as->partition_key) stats[column] = std::move(constants[column]);
     Entry entry{key, added.bucket.partition, "", file.rows, snapshot_.id};
-    ARROW_ASSIGN_OR_RAISE(entry.path, layout_->PathOf(added.bucket, file));
+    ARROW_ASSIGN_OR_RAISE(entry.path, ShownPathOf(added));
     ARROW_RETURN_NOT_OK(encoder_.DescribeDataFile(
         {file.size, first_row_id_ + added_rows_, written_as->schema.fields, stats}, entry));
     added_rows_ += file.rows;

@@ -15,7 +15,7 @@ namespace tarn::iceberg {
 std::string CommitOf(const Snapshot& snapshot);
 
 /// kUnsupported unless Iceberg's readers can read the file as a file of `view`'s table.
-Status CheckFileFits(const TableView& view, const DataFileMeta& file);
+Status CheckFileFits(const TableView& view, const BucketId& bucket, const DataFileMeta& file);
 
 /// Writes the files of snapshots for one version. It takes row ids from `metadata`, and notes there
 /// the files that are retired. For one thread.

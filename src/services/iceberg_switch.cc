@@ -24,8 +24,9 @@
 namespace tarn {
 namespace {
 
-Result<bool> IsUnfitForIceberg(const TableView& view, const DataFileMeta& file) {
-  const Status fits = iceberg::CheckFileFits(view, file);
+Result<bool> IsUnfitForIceberg(const TableView& view, const BucketId& bucket,
+                               const DataFileMeta& file) {
+  const Status fits = iceberg::CheckFileFits(view, bucket, file);
   if (!Is(fits, ErrorKind::kUnsupported)) ARROW_RETURN_NOT_OK(fits);
   return !fits.ok();
 }

@@ -260,6 +260,7 @@ Status RemoveOrphansAsOf(const TableView& view, int64_t newest_ms,
   ARROW_RETURN_NOT_OK(orphans);
 
   if (!dry_run) {
+    ARROW_RETURN_NOT_OK(MendIceberg(view.store));
     // First, since Iceberg's metadata may yet list a snapshot that another engine has expired.
     ARROW_ASSIGN_OR_RAISE(const int64_t deleted, SweepIcebergFiles(view.store));
     report.orphans_deleted += deleted;

@@ -61,7 +61,8 @@ bool LacksAnyOf(std::span<const Field> now, std::span<const Field> then) {
   return false;
 }
 
-Result<bool> HoldsDroppedColumns(const TableView& view, const DataFileMeta& file) {
+Result<bool> HoldsDroppedColumns(const TableView& view, const BucketId& /*bucket*/,
+                                 const DataFileMeta& file) {
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr written_as, view.store->LayoutOf(file.schema_id));
   return LacksAnyOf(view.layout->schema.fields, written_as->schema.fields);
 }
@@ -74,7 +75,7 @@ bool HoldsDeadRows(const TableView& view, const Bucket& bucket) {
 
 Result<bool> AnyFile(const TableView& view, const Bucket& bucket, FileTest test) {
   for (const FilePtr& file : bucket.files) {
-    ARROW_ASSIGN_OR_RAISE(const bool passes, test(view, *file));
+    ARROW_ASSIGN_OR_RAISE(const bool passes, test(view, bucket.id, *file));
     if (passes) return true;
   }
   return false;
@@ -85,7 +86,7 @@ Status RewriteAppendBucket(const TableView& view, const Bucket& bucket, FileTest
                            Changes& changes) {
   ARROW_ASSIGN_OR_RAISE(const DeletionVectors vectors, LoadDeletionVectors(view, bucket));
   for (const FilePtr& file : bucket.files) {
-    ARROW_ASSIGN_OR_RAISE(const bool outdated, is_outdated(view, *file));
+    ARROW_ASSIGN_OR_RAISE(const bool outdated, is_outdated(view, bucket.id, *file));
     if (!outdated && DeletedIn(vectors, *file) == nullptr) continue;
     Bucket one = bucket;
     one.files = {file};

@@ -20,7 +20,8 @@ Status RewriteWithoutDeadRows(const TableView& view, const PurgeOptions& options
                               const RowEraser& erase, PurgeSummary& summary);
 
 using BucketTest = bool (*)(const TableView& view, const Bucket& bucket);
-using FileTest = Result<bool> (*)(const TableView& view, const DataFileMeta& file);
+using FileTest = Result<bool> (*)(const TableView& view, const BucketId& bucket,
+                                  const DataFileMeta& file);
 
 /// The same for another purpose: compacts the buckets that need merging or have an outdated file,
 /// and leaves none of those files.

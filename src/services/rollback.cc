@@ -106,7 +106,7 @@ class Rollback {
     for (size_t i = 0; HasIceberg(now) && i < files_.size(); ++i) {
       ARROW_RETURN_NOT_OK(
           At(Format("snapshot {} cannot be restored while tarn.iceberg is on", target_->id),
-             iceberg::CheckFileFits(view_, *files_[i].file)));
+             iceberg::CheckFileFits(view_, files_[i].bucket, *files_[i].file)));
     }
     return Status::OK();
   }

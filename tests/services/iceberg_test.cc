@@ -164,6 +164,45 @@ TEST(IcebergTest, LostOrDamagedMetadataIsMadeAgain) {
   }
 }
 
+TEST(IcebergTest, CheckNamesDamageThatNoCommitWouldMeetAndMaintenanceMendsIt) {
+  for (const char* part : {".metadata.json", "/list-", "/data-", "/deletes-", "/vectors-"}) {
+    for (const bool is_lost : {true, false}) {
+      SCOPED_TRACE(Format("{} {}", part, is_lost));
+      MaintainedTable table(WithIceberg());
+      WriteAndReplace(table);
+      ASSERT_THAT(Must(table->Check()).damage, IsEmpty());
+      for (const std::string& path : table.Stored("/metadata/")) {
+        if (path.find(part) == std::string::npos) continue;
+        std::string bytes = Must(table.memory().Read(path));
+        bytes.resize(bytes.size() / 2);
+        Must(is_lost ? table.memory().Delete(path)
+                     : table.memory().Put(path, bytes, Storage::Durability::kDurable));
+      }
+      const CheckReport report = Must(table->Check());
+      ASSERT_FALSE(report.damage.empty());
+      EXPECT_THAT(report.damage[0].problem, testing::HasSubstr("tarn maintain --full"));
+
+      table.Round(Service::kClean, {.full = true});
+      EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
+      EXPECT_EQ(IcebergReader(table).Rows(), table.Expected());
+      EXPECT_THAT(IcebergReader(table).Unused(), IsEmpty());
+    }
+  }
+}
+
+TEST(IcebergTest, CheckTakesNothingForLostThatExpiresUnderIt) {
+  MaintainedTable table(WithBriefHistory());
+  WriteAndReplace(table);
+  bool has_expired = false;
+  table.spy().Before(Once(StorageOp::kRead, "/list-", [&] {
+    table.Write(0, 2);
+    Must(table.Other()->maintenance()->Run({.full = true}));
+    has_expired = true;
+  }));
+  EXPECT_THAT(Must(table->Check()).damage, IsEmpty());
+  EXPECT_TRUE(has_expired);
+}
+
 TEST(IcebergTest, AVersionThatExpiresWhileItIsReadIsNotTakenForLost) {
   MaintainedTable table(WithBriefHistory());
   WriteAndReplace(table);

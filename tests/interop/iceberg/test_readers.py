@@ -154,6 +154,13 @@ def test_after_a_random_history(readers, warehouses, name, seed):
     assert_same(readers, address, rows, ["pyiceberg", "spark"], at=tag)
     assert table.check() == []
 
+    if seed > 0 or name == "scalars":  # A purge waits two seconds for readers.
+        for tag in history.tags:
+            table.remove_tag(tag)
+        table.purge()
+        assert_same(readers, address, table.scan().to_arrow(), READERS[:2])
+        assert table.check() == []
+
 
 @pytest.mark.parametrize("name", ["scalars", "append", "sequence-field", "aggregates-remove"])
 def test_switching_on(readers, disk, name):

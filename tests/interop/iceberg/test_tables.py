@@ -1,6 +1,7 @@
 """What Iceberg's readers see of pruning, history, moved tables and other engines' commits."""
 
 import json
+import shutil
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -172,6 +173,57 @@ def test_paimons_java_reads_the_table_and_its_commits_are_shown(readers, disk, j
     rows = [{"k": 0, "v": "tarn"}, {"k": 1, "v": "java"}, {"k": 3, "v": "old"}]
     assert sorted(java.read(path), key=repr) == rows
     assert_same(readers, address, pa.Table.from_pylist(rows))
+
+
+def test_files_without_field_ids_outlive_changes_of_names(readers, disk, pypaimon):
+    path, address = disk.new_table()
+    table = tarn.create(path, {"k": "INT", "v": "STRING", "x": "INT"}, options=ICEBERG)
+    pypaimon.write(path, [{"k": 1, "v": "first", "x": 1}])
+    table.maintain()
+    table.add_tag("then")
+    then = table.scan().to_arrow()
+    table.alter(rename={"v": "w"}, drop="x")
+    table.alter(add={"v": "STRING"})
+    assert_same(readers, address, table.scan().to_arrow())
+    assert_same(readers, address, then, ["pyiceberg", "spark"], at="then")
+
+    pypaimon.write(path, [{"k": 2, "w": "second", "v": "new"}])  # No mapping fits both files.
+    table.maintain()
+    assert table.info()["iceberg_lag_snapshots"] == 0
+    assert_same(readers, address, table.scan().to_arrow())
+
+
+def test_another_engines_slow_clock_does_not_shut_java_out(readers, disk):
+    path, address = disk.new_table()
+    table = tarn.create(path, {"k": "INT"}, options=ICEBERG)
+    table.upsert({"k": 1})
+    first = json.loads(Path(path, "snapshot/snapshot-1").read_text())
+    Path(path, "metadata").rename(Path(path, "behind"))
+    table.upsert({"k": 2})
+    shutil.rmtree(Path(path, "metadata"))
+    Path(path, "behind").rename(Path(path, "metadata"))
+    file = Path(path, "snapshot/snapshot-2")
+    late = json.loads(file.read_text()) | {"timeMillis": first["timeMillis"] - 600_000}
+    file.write_text(json.dumps(late))
+    tarn.open(path).maintain()
+    assert_same(readers, address, pa.table({"k": pa.array([1, 2], pa.int32())}), ["spark"])
+
+
+def test_writers_may_reach_a_table_by_different_paths(readers, disk, tmp_path):
+    path, address = disk.new_table()
+    table = sales(path)
+    before = json.loads(Path(current(table)).read_text())
+    (tmp_path / "link").symlink_to(path)
+    linked = tarn.open(tmp_path / "link")
+    assert linked.info()["iceberg_lag_snapshots"] == 0
+    linked.upsert({"day": "mon", "id": 0, "price": 9.0, "note": "linked"})
+    linked.maintain(full=True)
+    (tmp_path / "link").unlink()
+
+    after = json.loads(Path(current(table)).read_text())
+    assert after["table-uuid"] == before["table-uuid"]
+    assert after["snapshots"][0] == before["snapshots"][0]
+    assert_same(readers, address, table.scan().to_arrow(), ["duckdb"])
 
 
 def test_the_catalog_lists_what_it_can_show_and_only_reads(readers, module_tarn, tmp_path):
