@@ -45,6 +45,9 @@ struct JoinOptions {
   std::chrono::milliseconds retry_delay{1000};
 
   std::shared_ptr<Executor> executor;  ///< For warm lookups; Executor::Default() if null.
+
+  /// Bounds the copies of input rows that match many times. The Lookup's own bounds the matches.
+  AnswerMemory::Maker answer_memory;
 };
 
 /// Of the rows delivered so far.

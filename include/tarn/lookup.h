@@ -18,6 +18,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -41,6 +42,19 @@ struct LookupShare {
   int32_t count = 1;
 
   auto operator<=>(const LookupShare&) const = default;
+};
+
+/// One answer's part of a memory budget that the caller keeps. Destroying it gives that back.
+class AnswerMemory {
+ public:
+  /// Called from any thread, for each answer that needs more than a few kilobytes.
+  using Maker = std::function<std::shared_ptr<AnswerMemory>()>;
+
+  virtual ~AnswerMemory() = default;
+
+  /// Asked, by one thread at a time, before the answer and the work for it grow to `bytes`. An
+  /// error fails the call. But kTimedOut, unless it `may_wait`, leaves all the keys pending.
+  virtual arrow::Status Reserve(int64_t bytes, bool may_wait) = 0;
 };
 
 struct LookupOptions {
@@ -69,6 +83,11 @@ struct LookupOptions {
   std::optional<std::chrono::milliseconds> refresh_deadline;
   /// The part of the table to warm and keep. Other keys are answered too, from storage each time.
   LookupShare share;
+  /// Bounds each answer, however many rows a key matches and however wide they are.
+  AnswerMemory::Maker answer_memory;
+  /// Cancels the loading that `by` or CacheMode::kFull does while the Lookup is made. Once it
+  /// has been asked to stop, drop the Lookup, even if that was made.
+  std::stop_token stop;
 };
 
 /// The answer to a batch of keys, all from one snapshot. It owns its memory.
@@ -83,6 +102,8 @@ struct LookupResult {
   /// With Wait::kNo, the keys left unanswered, rising. Each has a row of nulls but is not a miss.
   std::vector<uint32_t> pending;
   int64_t snapshot = 0;  ///< 0 before the table's first commit.
+  /// What LookupOptions::answer_memory has reserved for it, or null. Keep it as long as the rows.
+  std::shared_ptr<AnswerMemory> memory;
 };
 
 /// One value, as its column's Arrow type stores it:

@@ -31,7 +31,7 @@ class BatchProbe {
         size_(keys.front()->length()),
         keys_(EncodedKeys::Of(plan_.sort_key.Of(keys))),
         runs_(size_),
-        found_(plan_, keys) {}
+        found_(plan_, keys, context.memory) {}
 
   Result<LookupResult> Run(const LookupPlan::Projection& projection) {
     ARROW_RETURN_NOT_OK(Route());

@@ -2,6 +2,7 @@
 
 #include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
+#include <arrow/util/byte_size.h>
 
 #include <algorithm>
 #include <numeric>
@@ -16,18 +17,19 @@ namespace {
 class ColdReader {
  public:
   ColdReader(const LookupPlan& plan, FileLoader& loader, const ServedFile& file,
-             const SoughtKeys& keys, std::span<const uint32_t> wanted)
+             const SoughtKeys& keys, std::span<const uint32_t> wanted, ProbeMemory& memory)
       : plan_(plan),
         layout_(plan.layout()),
         columns_(plan.merger->columns()),
         loader_(loader),
         file_(file),
         keys_(keys),
-        wanted_(wanted) {}
+        wanted_(wanted),
+        memory_(memory) {}
 
   Result<ColdRows> Read() {
     ColdRows cold;
-    std::optional<KeyFile::Versions> known = AskKeyFile();
+    ARROW_ASSIGN_OR_RAISE(std::optional<KeyFile::Versions> known, AskKeyFile());
     cold.misses_were_costly = !known;
     ARROW_RETURN_NOT_OK(known ? ReadValues(*std::move(known)) : Search());
     cold.rows.resize(wanted_.size());
@@ -48,8 +50,22 @@ class ColdReader {
     return file_.reader->Open(plan_.view, *file_.bucket, file_.meta);
   }
 
+  // Rows that have been decoded are joined into one batch, and then packed.
+  Status Count(const arrow::RecordBatch& rows) const {
+    if (!memory_.is_limited()) return Status::OK();
+    return memory_.Add(2 * arrow::util::TotalBufferSize(rows));
+  }
+
+  Result<BatchPtr> Collect(BatchStream stream, const SchemaPtr& schema) const {
+    BatchStream counted = MapStream(std::move(stream), [this](BatchPtr rows) -> Result<BatchPtr> {
+      ARROW_RETURN_NOT_OK(Count(*rows));
+      return rows;
+    });
+    return CollectStream(counted, schema);
+  }
+
   // Nothing if there is no key file, or it is damaged.
-  std::optional<KeyFile::Versions> AskKeyFile() {
+  Result<std::optional<KeyFile::Versions>> AskKeyFile() {
     CachedFile* cached = file_.cached->keys_if_known();
     const KeyFile* key_file = cached == nullptr ? nullptr : cached->UseEvenIfPaged<KeyFile>();
     if (key_file == nullptr) return std::nullopt;
@@ -59,7 +75,9 @@ class ColdReader {
     }
     KeyFile::Versions versions;
     for (uint32_t index = 0; index < wanted_.size(); ++index) {
-      if (!key_file->Find(keys_[wanted_[index]], versions)) {
+      ARROW_ASSIGN_OR_RAISE(const bool intact,
+                            key_file->Find(keys_[wanted_[index]], versions, memory_));
+      if (!intact) {
         loader_.Discard(file_, *cached, key_file);
         return std::nullopt;
       }
@@ -81,7 +99,8 @@ class ColdReader {
       ARROW_ASSIGN_OR_RAISE(const FileReader reader,
                             OpenFor(std::min<size_t>(rows, wanted_.size())));
       ARROW_ASSIGN_OR_RAISE(BatchStream stream, reader.ReadValues(values, std::move(ranges)));
-      ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, CollectStream(stream, layout_.SchemaOf(values)));
+      ARROW_ASSIGN_OR_RAISE(const BatchPtr batch,
+                            Collect(std::move(stream), layout_.SchemaOf(values)));
       std::ranges::copy(batch->columns(), std::back_inserter(arrays));
     }
     arrays = LookupPlan::KeyParts{PositionsIn(read, columns_)}.Of(arrays);
@@ -97,11 +116,12 @@ class ColdReader {
     ARROW_ASSIGN_OR_RAISE(const FileReader reader, OpenFor(wanted_.size()));
     const RowRanges all = reader.LiveRows(nullptr);
     if (keys_.columns().empty()) {  // The empty prefix, which every row has.
+      ARROW_RETURN_NOT_OK(memory_.Add(file_.meta->rows * ProbeMemory::kBytesPerMatch));
       matches_ = {.keys = std::vector<uint32_t>(file_.meta->rows),
                   .positions = std::vector<int64_t>(file_.meta->rows)};
       std::iota(matches_.positions.begin(), matches_.positions.end(), 0);
       ARROW_ASSIGN_OR_RAISE(BatchStream stream, reader.Read(columns_, all));
-      return CollectStream(stream, VersionSchema(layout_, columns_)).Value(&matches_.rows);
+      return Collect(std::move(stream), VersionSchema(layout_, columns_)).Value(&matches_.rows);
     }
     const BatchPtr given = arrow::RecordBatch::Make(
         layout_.SchemaOf(std::span(layout_.sort_key).first(keys_.columns().size())),
@@ -110,7 +130,9 @@ class ColdReader {
     rows.reserve(wanted_.size());
     for (const uint32_t key : wanted_) rows.push_back({0, key});
     ARROW_ASSIGN_OR_RAISE(const BatchPtr sorted, GatherRows({&given, 1}, rows));
-    return SearchFile(plan_.view, *file_.meta, reader, all, *sorted, columns_).Value(&matches_);
+    return SearchFile(plan_.view, *file_.meta, reader, all, *sorted, columns_,
+                      [this](const arrow::RecordBatch& found) { return Count(found); })
+        .Value(&matches_);
   }
 
   const LookupPlan& plan_;
@@ -120,14 +142,16 @@ class ColdReader {
   const ServedFile& file_;
   const SoughtKeys& keys_;
   const std::span<const uint32_t> wanted_;
+  ProbeMemory& memory_;
   KeyMatches matches_;
 };
 
 }  // namespace
 
 Result<ColdRows> ReadCold(const LookupPlan& plan, FileLoader& loader, const ServedFile& file,
-                          const SoughtKeys& keys, std::span<const uint32_t> wanted) {
-  Result<ColdRows> read = ColdReader(plan, loader, file, keys, wanted).Read();
+                          const SoughtKeys& keys, std::span<const uint32_t> wanted,
+                          ProbeMemory& memory) {
+  Result<ColdRows> read = ColdReader(plan, loader, file, keys, wanted, memory).Read();
   if (!read.ok()) file.reader->Close();  // It may be what failed, as when its credentials expire.
   return read;
 }

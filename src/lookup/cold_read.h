@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lookup/file_loader.h"
+#include "lookup/probe_memory.h"
 
 namespace tarn {
 
@@ -19,6 +20,7 @@ struct ColdRows {
 /// `wanted` are places in `keys`, in key order and without repeats. With a key file only the pages
 /// of their values are read. The caller holds a ReadPin.
 Result<ColdRows> ReadCold(const LookupPlan& plan, FileLoader& loader, const ServedFile& file,
-                          const SoughtKeys& keys, std::span<const uint32_t> wanted);
+                          const SoughtKeys& keys, std::span<const uint32_t> wanted,
+                          ProbeMemory& memory);
 
 }  // namespace tarn

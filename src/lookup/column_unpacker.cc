@@ -32,9 +32,11 @@ Result<ArrayPtr> UnpackNested(const arrow::BinaryArray& packed,
 }  // namespace
 
 Result<ColumnUnpacker> ColumnUnpacker::Make(const RowFormat& format, const RowFormat::Slot& slot,
-                                            size_t rows) {
-  ColumnUnpacker unpacker(format, slot, rows);
+                                            size_t rows, ProbeMemory& memory) {
+  ColumnUnpacker unpacker(format, slot, rows, memory);
   const auto length = static_cast<int64_t>(rows);
+  const int64_t width = std::max<int64_t>(RowFormat::WidthOf(slot.kind), sizeof(int32_t));
+  ARROW_RETURN_NOT_OK(memory.Add(length * width));
   ARROW_ASSIGN_OR_RAISE(unpacker.validity_, arrow::AllocateBitmap(length));
   if (slot.type->id() == arrow::Type::BOOL) {
     ARROW_ASSIGN_OR_RAISE(unpacker.values_, arrow::AllocateBitmap(length));
@@ -90,7 +92,9 @@ Status ColumnUnpacker::AppendVariable(std::span<const char* const> rows) {
     const auto seen = static_cast<int64_t>(done_ + rows.size());
     const int64_t rest = end * (static_cast<int64_t>(rows_) - seen) / seen;
     const int64_t ahead = std::min(rest + rest / 8, std::max(end, kMostAhead));
-    ARROW_RETURN_NOT_OK(bytes_->Resize(end + ahead + int64_t{kRowSlack}));
+    const int64_t size = end + ahead + int64_t{kRowSlack};
+    ARROW_RETURN_NOT_OK(memory_->Add(size - bytes_->size()));
+    ARROW_RETURN_NOT_OK(bytes_->Resize(size));
   }
   uint8_t* out = bytes_->mutable_data();
   for (size_t row = 0; row < rows.size(); ++row) {
@@ -120,8 +124,9 @@ Result<ArrayPtr> ColumnUnpacker::Finish() {
 }
 
 Result<ArrayPtr> UnpackColumn(const RowFormat& format, const RowFormat::Slot& slot,
-                              std::span<const char* const> rows) {
-  ARROW_ASSIGN_OR_RAISE(ColumnUnpacker unpacker, ColumnUnpacker::Make(format, slot, rows.size()));
+                              std::span<const char* const> rows, ProbeMemory& memory) {
+  ARROW_ASSIGN_OR_RAISE(ColumnUnpacker unpacker,
+                        ColumnUnpacker::Make(format, slot, rows.size(), memory));
   ARROW_RETURN_NOT_OK(unpacker.Append(rows));
   return unpacker.Finish();
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "lookup/probe_memory.h"
 #include "lookup/row_format.h"
 
 namespace tarn {
@@ -13,9 +14,9 @@ namespace tarn {
 /// Builds one column from rows that arrive a group at a time, while they are in cache.
 class ColumnUnpacker {
  public:
-  /// For exactly `rows` rows. `format` and `slot` must outlive it.
+  /// For exactly `rows` rows. `format`, `slot` and `memory` must outlive it.
   static Result<ColumnUnpacker> Make(const RowFormat& format, const RowFormat::Slot& slot,
-                                     size_t rows);
+                                     size_t rows, ProbeMemory& memory);
 
   /// Every group but the last has a multiple of 8 rows.
   Status Append(std::span<const char* const> rows);
@@ -23,13 +24,15 @@ class ColumnUnpacker {
   Result<ArrayPtr> Finish();
 
  private:
-  ColumnUnpacker(const RowFormat& format, const RowFormat::Slot& slot, size_t rows)
-      : format_(&format), slot_(&slot), rows_(rows) {}
+  ColumnUnpacker(const RowFormat& format, const RowFormat::Slot& slot, size_t rows,
+                 ProbeMemory& memory)
+      : format_(&format), slot_(&slot), memory_(&memory), rows_(rows) {}
 
   Status AppendVariable(std::span<const char* const> rows);
 
   const RowFormat* format_;
   const RowFormat::Slot* slot_;
+  ProbeMemory* memory_;
   size_t rows_;
   size_t done_ = 0;
   size_t valid_ = 0;
@@ -40,7 +43,7 @@ class ColumnUnpacker {
 
 /// The same in one step.
 Result<ArrayPtr> UnpackColumn(const RowFormat& format, const RowFormat::Slot& slot,
-                              std::span<const char* const> rows);
+                              std::span<const char* const> rows, ProbeMemory& memory);
 
 /// Writes `test(row)` for each row as Arrow's bits, and returns how many are set.
 template <typename Test>

@@ -149,8 +149,8 @@ void FileProbe::TryLookupFile(ColdFile& cold) const {
 }
 
 Status FileProbe::ReadPages(ColdFile& cold) const {
-  ARROW_ASSIGN_OR_RAISE(ColdRows read,
-                        ReadCold(plan_, context_.loader, *cold.file, keys_, cold.keys));
+  ARROW_ASSIGN_OR_RAISE(ColdRows read, ReadCold(plan_, context_.loader, *cold.file, keys_,
+                                                cold.keys, context_.memory));
   cold.rows = std::move(read.rows);
   cold.storage = std::move(read.storage);
   Remember(cold, read.misses_were_costly);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lookup/file_loader.h"
+#include "lookup/probe_memory.h"
 #include "lookup/version.h"
 #include "tarn/lookup.h"
 
@@ -22,6 +23,7 @@ struct ProbeContext {
   FileLoader& loader;
   Lookup::Wait wait = Lookup::Wait::kYes;
   bool use_stand_ins = true;
+  ProbeMemory& memory = ProbeMemory::Unlimited();
 
   bool may_wait() const { return wait == Lookup::Wait::kYes; }
 };

@@ -36,9 +36,10 @@ Result<ArrayPtr> KeysFound(const ArrayPtr& keys, const std::shared_ptr<arrow::Bu
 
 }  // namespace
 
-FoundRows::FoundRows(const LookupPlan& plan, const arrow::ArrayVector& keys)
+FoundRows::FoundRows(const LookupPlan& plan, const arrow::ArrayVector& keys, ProbeMemory& memory)
     : plan_(plan),
       keys_(keys),
+      memory_(memory),
       rows_(keys.front()->length()),
       first_levels_(plan.folds ? rows_.size() : 0) {}
 
@@ -48,7 +49,7 @@ Status FoundRows::StartOutput(const LookupPlan::Projection& projection) {
   for (const LookupPlan::Source& source : projection.sources) {
     if (source.slot == nullptr) continue;
     ARROW_ASSIGN_OR_RAISE(auto unpacker,
-                          ColumnUnpacker::Make(plan_.format, *source.slot, rows_.size()));
+                          ColumnUnpacker::Make(plan_.format, *source.slot, rows_.size(), memory_));
     unpackers_.push_back(std::move(unpacker));
   }
   return Status::OK();
@@ -77,8 +78,9 @@ Result<arrow::ArrayVector> FoundRows::ColumnsOf(const LookupPlan::Projection& pr
   arrow::ArrayVector columns;
   for (const LookupPlan::Source& source : projection.sources) {
     ARROW_ASSIGN_OR_RAISE(columns.emplace_back(),
-                          source.slot != nullptr ? UnpackColumn(plan_.format, *source.slot, rows)
-                                                 : Gather({&keys_[source.key_part], 1}, keys));
+                          source.slot != nullptr
+                              ? UnpackColumn(plan_.format, *source.slot, rows, memory_)
+                              : Gather({&keys_[source.key_part], 1}, keys));
   }
   return columns;
 }
@@ -98,6 +100,9 @@ Result<BatchPtr> FoundRows::ToVersionBatch(std::span<const FoundVersion> version
 }
 
 Status FoundRows::Fold() {
+  int64_t bytes = 0;  // Of the merged rows.
+  for (const FoundVersion& version : to_fold_) bytes += RowFormat::SizeOf(version.row);
+  ARROW_RETURN_NOT_OK(memory_.Add(bytes));
   std::ranges::reverse(to_fold_);  // They were found newest file first.
   std::ranges::stable_sort(to_fold_, {}, &FoundVersion::key);
   VersionGroups groups;

@@ -14,8 +14,8 @@ namespace tarn {
 /// For one thread. It points into lookup files, so it must not outlive the caller's ReadPin.
 class FoundRows {
  public:
-  /// `keys` are the plan's primary key columns. Both must outlive it, as must the projection.
-  FoundRows(const LookupPlan& plan, const arrow::ArrayVector& keys);
+  /// `keys` are the plan's primary key columns. All must outlive it, as must the projection.
+  FoundRows(const LookupPlan& plan, const arrow::ArrayVector& keys, ProbeMemory& memory);
 
   Status StartOutput(const LookupPlan::Projection& projection);
 
@@ -52,6 +52,7 @@ class FoundRows {
 
   const LookupPlan& plan_;
   const arrow::ArrayVector& keys_;
+  ProbeMemory& memory_;
   std::vector<const char*> rows_;  // For each key. Once unpacked, the null row stands for none.
   std::vector<int32_t> first_levels_;
   std::vector<FoundVersion> to_fold_;

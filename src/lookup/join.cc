@@ -13,6 +13,7 @@
 #include <numeric>
 
 #include "lookup/join_columns.h"
+#include "lookup/probe_memory.h"
 #include "util/gather.h"
 #include "util/mutex.h"
 
@@ -27,6 +28,7 @@ constexpr int64_t kPieceRows = 8192;
 struct Output {
   BatchPtr rows;
   JoinCounts counts;
+  std::vector<std::shared_ptr<AnswerMemory>> memory;
 };
 
 // A row of some attempt's answer, and the row of the piece that it is for.
@@ -59,14 +61,17 @@ class Piece {
     }
     ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup.Probe(keys, wait));
     ARROW_ASSIGN_OR_RAISE(sources_.emplace_back(), columns.RightOf(*result.rows));
+    if (result.memory) memory_.push_back(result.memory);
     RecordAnswers(keys, result);
     return Status::OK();
   }
 
   // The rows settled since the last call.
-  Result<Output> TakeOutput(const JoinColumns& columns, bool inner) {
+  Result<Output> TakeOutput(const JoinColumns& columns, const JoinOptions& options) {
     if (sources_.size() > 1) std::ranges::stable_sort(answers_, {}, &Answer::input_row);
-    Output output;
+    Output output{.memory = std::exchange(memory_, {})};
+    ProbeMemory copies(options.answer_memory, /*may_wait=*/true);
+    int64_t copied_bytes = 0;
     std::vector<uint32_t> input_rows;
     std::vector<RowRef> found;
     input_rows.reserve(answers_.size());
@@ -75,10 +80,13 @@ class Piece {
       const bool repeated = !input_rows.empty() && input_rows.back() == answer.input_row;
       output.counts.matched += answer.matched && !repeated ? 1 : 0;
       output.counts.unmatched += answer.matched ? 0 : 1;
-      if (inner && !answer.matched) continue;
+      if (options.inner && !answer.matched) continue;
+      if (repeated && copies.is_limited()) copied_bytes += BytesOfRow(*input_, answer.input_row);
       input_rows.push_back(answer.input_row);
       found.push_back(answer.found);
     }
+    ARROW_RETURN_NOT_OK(copies.Add(copied_bytes));
+    output.memory.push_back(copies.Take());
     output.counts.rows_out = std::ssize(found);
     BatchPtr right = sources_.front();
     if (sources_.size() > 1 || std::ssize(found) != right->num_rows()) {
@@ -120,6 +128,7 @@ class Piece {
   int retries_;
   bool waits_for_retry_ = false;
   std::vector<BatchPtr> sources_;
+  std::vector<std::shared_ptr<AnswerMemory>> memory_;  // Of those.
   std::vector<Answer> answers_;
 };
 
@@ -165,6 +174,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
       };
       {
         const MutexLock lock(mutex_);
+        delivered_memory_.clear();
         ARROW_RETURN_NOT_OK(failure_);
         ARROW_ASSIGN_OR_RAISE(const SteadyClock::time_point wake, KeepTime(retries));
         if (!retries.empty()) continue;
@@ -212,6 +222,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
         rows_in_flight_ -= output.counts.matched + output.counts.unmatched;
         if (output.counts.rows_out == 0) continue;
         BatchPtr rows = std::move(output.rows);
+        delivered_memory_ = std::move(output.memory);
         flight.outputs.pop_front();
         return rows;
       }
@@ -264,7 +275,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
       return Fail(status);
     }
     Result<Output> output = Output{};
-    if (piece.complete() || !options_.ordered) output = piece.TakeOutput(columns_, options_.inner);
+    if (piece.complete() || !options_.ordered) output = piece.TakeOutput(columns_, options_);
     if (!output.ok()) return Fail(output.status());
 
     const bool needs_storage = !piece.complete() && !piece.waits_for_retry();
@@ -293,6 +304,8 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   std::list<FlightPtr> flights_ TARN_GUARDED_BY(mutex_);  // In the input's order.
   int64_t rows_in_flight_ TARN_GUARDED_BY(mutex_) = 0;
   JoinCounts counts_ TARN_GUARDED_BY(mutex_);
+  // Of the last rows, which the reader is taken to hold until it asks for more.
+  std::vector<std::shared_ptr<AnswerMemory>> delivered_memory_ TARN_GUARDED_BY(mutex_);
   Status failure_ TARN_GUARDED_BY(mutex_);
 };
 

@@ -270,7 +270,7 @@ std::string_view KeyFile::GuessBlock(const SoughtKey& key) const {
       .substr(std::min<size_t>(offset, fences_ - data()), (fences_ - data()) / blocks_);
 }
 
-bool KeyFile::Find(const SoughtKey& key, Versions& found) const {
+Result<bool> KeyFile::Find(const SoughtKey& key, Versions& found, ProbeMemory& memory) const {
   const size_t first = FirstBlockFor(key.bytes);
   std::string current;
   for (size_t block = first; block < blocks_; ++block) {
@@ -289,6 +289,7 @@ bool KeyFile::Find(const SoughtKey& key, Versions& found) const {
       if (order < 0) continue;
       if (order > 0 && row == begin && block == first && first > 0) return false;
       if (!key.Matches(current)) return true;
+      ARROW_RETURN_NOT_OK(memory.Add(ProbeMemory::kBytesPerMatch + std::ssize(current)));
       found.positions.push_back(static_cast<int64_t>(row));
       found.sequences.push_back(next.sequence);
       found.kinds.push_back(next.kind);

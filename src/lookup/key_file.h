@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "lookup/cache_content.h"
+#include "lookup/probe_memory.h"
 #include "lookup/sought_keys.h"
 
 namespace tarn {
@@ -54,7 +55,7 @@ class KeyFile final : public CacheContent {
   };
 
   /// Appends the versions that match. False if the file is damaged.
-  bool Find(const SoughtKey& key, Versions& found) const;
+  Result<bool> Find(const SoughtKey& key, Versions& found, ProbeMemory& memory) const;
 
  private:
   KeyFile() = default;

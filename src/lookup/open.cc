@@ -5,6 +5,7 @@
 #include <arrow/record_batch.h>
 
 #include <array>
+#include <limits>
 #include <numeric>
 
 #include "format/binary_row.h"
@@ -116,6 +117,8 @@ class TableLookup final : public ScopedLookup {
  public:
   TableLookup(const TableStore& store, LookupOptions options, LookupScope scope, bool shares)
       : shares_refresher_(shares),
+        most_single_bytes_(options.answer_memory ? ProbeMemory::kFreeBytes
+                                                 : std::numeric_limits<uint32_t>::max()),
         location_(store.location()),
         options_(std::move(options)),
         scope_(std::move(scope)) {}
@@ -187,7 +190,8 @@ class TableLookup final : public ScopedLookup {
       const int64_t size = cast.front()->length();
       if (size == 0) return AllPending(version, output->schema, size);
 
-      const ProbeContext context{version, state.refresher->loader(), wait, attempt == 1};
+      ProbeMemory memory(options_.answer_memory, wait == Wait::kYes);
+      const ProbeContext context{version, state.refresher->loader(), wait, attempt == 1, memory};
       Result<LookupResult> result = plan.secondary   ? version.index->Probe(context, cast)
                                     : plan.by_prefix ? ProbePrefixes(context, cast)
                                                      : ProbeBatch(context, cast, *output);
@@ -203,8 +207,10 @@ class TableLookup final : public ScopedLookup {
           if (&state.refresher->Current(pin) != &version && attempt < kAttempts) continue;
         }
         state.counts.Add(pin, size - unanswered, misses);
+        result->memory = memory.Take();
         return result;
       }
+      if (memory.must_wait()) return AllPending(version, output->schema, size);
       if (wait != Wait::kYes || !Is(result.status(), ErrorKind::kNotFound)) return result;
       if (!plan.follows) return BlameExpiry(plan.view, version.snapshot(), result.status());
       if (attempt == kAttempts || !state.refresher->Refresh().ok()) return result;
@@ -323,7 +329,8 @@ class TableLookup final : public ScopedLookup {
     const Version& version = state.refresher->Current(pin);
     const LookupPlan::Projection* output = KnownOutput(state, version);
     if (output == nullptr) return Outcome::kPending;
-    const Outcome outcome = ProbeSingle(version, *output, key, row, wait == Wait::kYes);
+    const Outcome outcome =
+        ProbeSingle(version, *output, key, row, wait == Wait::kYes, most_single_bytes_);
     if (outcome == Outcome::kFound) {
       state.counts.Add(pin, 1, 0);
     } else if (outcome == Outcome::kAbsent) {
@@ -355,6 +362,7 @@ class TableLookup final : public ScopedLookup {
 
   std::atomic<State*> state_{nullptr};  // Owning.
   const bool shares_refresher_;
+  const uint32_t most_single_bytes_;  // A wider row takes the batch path, which counts its memory.
   const TableLocation location_;
   const LookupOptions options_;
   const LookupScope scope_;

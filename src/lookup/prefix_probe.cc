@@ -146,7 +146,8 @@ class PrefixProbe {
   }
 
   // From questions [first, end), which are for one key and hold the same rows.
-  void AddCandidates(size_t first, size_t end) {
+  Status AddCandidates(size_t first, size_t end) {
+    constexpr int64_t kCountedAtOnce = 256;
     const size_t start = versions_.size();
     int files = 0;
     for (size_t index = first; index < end; ++index) {
@@ -154,8 +155,10 @@ class PrefixProbe {
       files += rows.empty() ? 0 : 1;
       while (!rows.empty()) {
         const char* row = TakeRow(rows);
-        if (!questions_[index].file->Hides(format_, row))
-          versions_.push_back({row, places_[index].run});
+        if (questions_[index].file->Hides(format_, row)) continue;
+        versions_.push_back({row, places_[index].run});
+        if (versions_.size() % kCountedAtOnce != 0) continue;
+        ARROW_RETURN_NOT_OK(context_.memory.Add(kCountedAtOnce * ProbeMemory::kBytesPerMatch));
       }
     }
     const auto added = std::span(versions_).subspan(start);
@@ -169,6 +172,7 @@ class PrefixProbe {
       }
       candidates_.push_back({places_[first].partition, static_cast<uint32_t>(start + next)});
     }
+    return Status::OK();
   }
 
   Status GroupVersions(uint32_t first_key, uint32_t end_key) {
@@ -193,7 +197,7 @@ class PrefixProbe {
       const size_t earlier = candidates_.size();
       for (size_t next = first + 1; known && next <= end; ++next) {
         if (next < end && HoldSameRows(places_[next], places_[first])) continue;
-        AddCandidates(std::exchange(first, next), next);
+        ARROW_RETURN_NOT_OK(AddCandidates(std::exchange(first, next), next));
       }
       if (versions_.size() > kMostVersions) {
         return Invalid("the keys match more than {} rows; ask for fewer at once", kMostVersions);
@@ -210,11 +214,15 @@ class PrefixProbe {
   Result<arrow::ArrayVector> PrimaryKeys() const {
     std::vector<uint64_t> buffers(candidates_.size());
     std::vector<std::string_view> encoded(candidates_.size());
+    int64_t bytes = 0;
     for (size_t index = 0; const auto [partition, end] : candidates_) {
-      if (partition != RowRef::kNowhere)
+      if (partition != RowRef::kNowhere) {
         encoded[index] = format_.KeyOf(versions_[end - 1].row, buffers[index]);
+        bytes += std::ssize(encoded[index]) + std::ssize(routes_.distinct[partition]);
+      }
       ++index;
     }
+    ARROW_RETURN_NOT_OK(context_.memory.Add(bytes));
     ARROW_ASSIGN_OR_RAISE(arrow::ArrayVector columns,
                           DecodeKeys(*layout_.SchemaOf(layout_.sort_key), std::move(encoded)));
     const std::vector<Type>& types = plan_.partition_key.types;
@@ -244,7 +252,7 @@ class PrefixProbe {
   // A row for each candidate, as a probe for its whole key would give it.
   Result<LookupResult> Merge(const arrow::ArrayVector& primary_keys) const {
     constexpr uint32_t kUnpackedAtOnce = 128;
-    FoundRows found(plan_, primary_keys);
+    FoundRows found(plan_, primary_keys, context_.memory);
     ARROW_RETURN_NOT_OK(found.StartOutput(output_));
     const auto bucket_of = [](const StoredRow& it) { return it.run->files.front().bucket->bucket; };
     for (uint32_t index = 0, first = 0; index < candidates_.size();

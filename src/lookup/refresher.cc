@@ -140,8 +140,13 @@ Status Refresher::Start() {
   ARROW_ASSIGN_OR_RAISE(PinnedView pinned, ViewAt(store_, options_.at));
   ARROW_ASSIGN_OR_RAISE(const PlanPtr plan, LookupPlan::Make(std::move(pinned.view), options_));
   ARROW_ASSIGN_OR_RAISE(Advanced first, StartAt(plan, std::move(pinned.snapshot)));
-  ARROW_RETURN_NOT_OK(
-      loader_.BuildAll(*plan, std::exchange(first.worth_building, {}), plan->directory->NowMs()));
+  {
+    // The loader has no tasks yet, so closing it only cancels these builds.
+    const std::stop_callback cancel(options_.stop, [this] { loader_.Close(); });
+    ARROW_RETURN_NOT_OK(
+        loader_.BuildAll(*plan, std::exchange(first.worth_building, {}), plan->directory->NowMs()));
+  }
+  if (options_.stop.stop_requested()) return Cancelled("the lookup is no longer wanted");
   ARROW_RETURN_NOT_OK(Serve(std::move(first)));
   ARROW_RETURN_NOT_OK(CheckMetadata());
   RecordRefresh(started_ns, Status::OK());
@@ -319,10 +324,11 @@ Status Refresher::Serve(Advanced advanced) {
   }
   EndStandIns(version, [&](const CachedFile* file) { return loader_.IsQueued(file); });
   if (version.plan().secondary) {
-    ARROW_ASSIGN_OR_RAISE(version.index,
-                          advanced.incremental
-                              ? version.index->Update({version, loader_}, advanced.changed_files)
-                              : SecondaryIndex::Build(version));
+    ARROW_ASSIGN_OR_RAISE(
+        version.index,
+        advanced.incremental
+            ? version.index->Update({version, loader_}, advanced.changed_files)
+            : SecondaryIndex::Build(version, owner_ ? std::stop_token() : options_.stop));
   }
   if (owner_ != nullptr && &owner_->plan() != &version.plan()) {
     earlier_evictions_ += owner_->plan().directory->evictions();

@@ -145,12 +145,21 @@ struct SecondaryIndex::Segment {
 
   size_t SliceOf(uint64_t hash) const { return LookupFile::HomeOf(hash, starts.size() - 1); }
 
-  void Find(uint64_t hash, uint32_t source, std::vector<RowRef>& found) const {
+  Status Find(uint64_t hash, uint32_t source, std::vector<RowRef>& found,
+              ProbeMemory& memory) const {
     const size_t slice = SliceOf(hash);
     const auto near = hashes.subspan(starts[slice], starts[slice + 1] - starts[slice]);
-    for (const uint64_t& match : std::ranges::equal_range(near, hash)) {
-      found.push_back({source, static_cast<uint32_t>(&match - hashes.data())});
+    const auto matches = std::ranges::equal_range(near, hash);
+    const auto row_of = [&](const uint64_t& it) {
+      return static_cast<uint32_t>(&it - hashes.data());
+    };
+    if (memory.is_limited() && !matches.empty()) {
+      int64_t needed = std::ssize(matches) * ProbeMemory::kBytesPerMatch;
+      for (const uint64_t& match : matches) needed += BytesOfRow(*entries, row_of(match));
+      ARROW_RETURN_NOT_OK(memory.Add(needed));
     }
+    for (const uint64_t& match : matches) found.push_back({source, row_of(match)});
+    return Status::OK();
   }
 
   static constexpr size_t kEntriesPerStart = 32;
@@ -162,7 +171,8 @@ struct SecondaryIndex::Segment {
 
 class SecondaryIndex::Builder {
  public:
-  Builder(const LookupPlan& plan, SecondaryIndex index) : plan_(plan), index_(std::move(index)) {
+  Builder(const LookupPlan& plan, SecondaryIndex index, std::stop_token stop)
+      : plan_(plan), stop_(std::move(stop)), index_(std::move(index)) {
     arrow::FieldVector fields = InputOf(plan).schema->fields();
     fields.resize(CandidateColumns(plan));
     fields.push_back(arrow::field("hash", arrow::uint64()));
@@ -204,6 +214,7 @@ class SecondaryIndex::Builder {
 
  private:
   Status Add(const arrow::RecordBatch& batch) {
+    if (stop_.stop_requested()) return Cancelled("the lookup's index is no longer wanted");
     const arrow::ArrayVector key_columns = KeyColumns(plan_, batch, InputOf(plan_));
     const EncodedKeys keys = EncodeValues(key_columns);
     std::vector<uint64_t> hashes(keys.size());
@@ -269,6 +280,7 @@ class SecondaryIndex::Builder {
   }
 
   const LookupPlan& plan_;
+  const std::stop_token stop_;
   SecondaryIndex index_;
   SchemaPtr schema_;
   std::vector<BatchPtr> batches_;
@@ -276,9 +288,9 @@ class SecondaryIndex::Builder {
   int64_t rows_ = 0;
 };
 
-Result<SecondaryIndex::Ptr> SecondaryIndex::Build(const Version& version) {
+Result<SecondaryIndex::Ptr> SecondaryIndex::Build(const Version& version, std::stop_token stop) {
   const LookupPlan& plan = version.plan();
-  Builder builder(plan, {});
+  Builder builder(plan, {}, std::move(stop));
   ARROW_RETURN_NOT_OK(VisitBuckets(
       plan.view, version.snapshot(),
       [&](std::span<const ColumnStats> stats) { return plan.MayMatchPartition(stats); },
@@ -303,7 +315,7 @@ Result<SecondaryIndex::Ptr> SecondaryIndex::Update(const ProbeContext& context,
   if (keyed && index.added_rows_ > std::max(scanned_rows_, kTolerableStaleRows)) {
     return Build(context.version);
   }
-  Builder builder(plan, std::move(index));
+  Builder builder(plan, std::move(index), {});
   for (const ManifestEntry& entry : changed) {
     const Status status = keyed ? builder.AddKeysOf(context, entry)
                                 : builder.AddBucket({.id = entry.bucket, .files = {entry.file}});
@@ -324,7 +336,7 @@ Result<LookupResult> SecondaryIndex::Probe(const ProbeContext& context,
     if (HasNull(keys, key)) continue;
     const uint64_t hash = HashKeyAt(encoded, key);
     for (uint32_t source = 0; source < segments_.size(); ++source) {
-      segments_[source]->Find(hash, source, entries);
+      ARROW_RETURN_NOT_OK(segments_[source]->Find(hash, source, entries, context.memory));
     }
     if (entries.size() > kMostCandidates) {
       return Invalid("the keys match more than {} rows; ask for fewer at once", kMostCandidates);

@@ -20,7 +20,7 @@ class SecondaryIndex {
   using Ptr = std::shared_ptr<const SecondaryIndex>;
 
   /// By scanning the table.
-  static Result<Ptr> Build(const Version& version);
+  static Result<Ptr> Build(const Version& version, std::stop_token stop = {});
 
   /// The index for the context's version, given the files that hold what changed since this one's.
   Result<Ptr> Update(const ProbeContext& context, std::span<const ManifestEntry> changed) const;

@@ -190,7 +190,7 @@ template <typename Kernel>
 [[gnu::always_inline]] inline Outcome ProbeWith(const Version& version,
                                                 const LookupPlan::Projection& output,
                                                 std::span<const Cell> cells, LookupRow& row,
-                                                bool may_wait) {
+                                                bool may_wait, uint32_t most_bytes) {
   const LookupPlan& plan = version.plan();
   const RowFormat& format = plan.format;
   PlainKey plain;
@@ -228,6 +228,8 @@ template <typename Kernel>
   }
   row.snapshot = version.snapshot_id();
   if (newest == nullptr || format.IsRetraction(newest)) return Outcome::kAbsent;
+  if (RowFormat::SizeOf(newest) > most_bytes) [[unlikely]]
+    return Outcome::kPending;
   Deliver(plan, output, plain, newest, row);
   return Outcome::kFound;
 }
@@ -241,9 +243,9 @@ std::optional<int32_t> BucketOfPlainKey(const LookupPlan& plan, std::span<const 
 }
 
 Outcome ProbeSingle(const Version& version, const LookupPlan::Projection& output,
-                    std::span<const Cell> key, LookupRow& row, bool may_wait) {
+                    std::span<const Cell> key, LookupRow& row, bool may_wait, uint32_t most_bytes) {
   return WithKernel([&]<typename Kernel>(Kernel) {
-    return ProbeWith<Kernel>(version, output, key, row, may_wait);
+    return ProbeWith<Kernel>(version, output, key, row, may_wait, most_bytes);
   });
 }
 

@@ -110,7 +110,8 @@ Status CheckStillServed(ServedTable& table, const Caller& caller, Right right) {
 }
 
 // Other columns than the key's are looked up through an index of their own.
-Result<std::shared_ptr<Lookup>> LookupForJoin(ServedTable& table, ExchangeRequest& request) {
+Result<std::shared_ptr<Lookup>> LookupForJoin(ServedTable& table, ExchangeRequest& request,
+                                              const FlightPeer& peer) {
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table.table()->Definition());
   std::vector<std::string> by;
   for (const JoinOptions::Pair& pair : request.join.on) by.push_back(pair.table);
@@ -118,7 +119,7 @@ Result<std::shared_ptr<Lookup>> LookupForJoin(ServedTable& table, ExchangeReques
     return Invalid("the table {} has no key; name the columns with \"on\"", Quote(table.name()));
   }
   if (!std::ranges::is_permutation(by, definition.key)) request.lookup.by = std::move(by);
-  return table.OpenLookup(request.lookup);
+  return table.OpenLookup(request.lookup, peer.has_left);
 }
 
 // The bytes of the table's columns, which follow the input's.
@@ -129,6 +130,14 @@ int64_t NoteJoinedRows(const arrow::RecordBatch& rows, int input_columns, Served
   }
   table.NoteRowBytes(bytes / std::max<int64_t>(rows.num_rows(), 1) + 1);
   return bytes;
+}
+
+// A key of other columns may match any number of rows, so this goes by the keys so far.
+int64_t KeysForRows(int64_t rows, const JoinCounts& so_far) {
+  constexpr int64_t kFirstKeys = 16;
+  const int64_t keys = so_far.matched + so_far.unmatched;
+  if (keys == 0) return std::min(rows, kFirstKeys);
+  return std::clamp<int64_t>(rows * keys / std::max(so_far.rows_out, keys), 1, rows);
 }
 
 // Gathers a join's output until it asks for more input, and sends that as one batch.
@@ -239,18 +248,17 @@ Status JoinRows(ServerState& state, ExchangeRequest request, const FlightPeer& p
                 const std::function<Status(const arrow::RecordBatch&)>& send) {
   ARROW_ASSIGN_OR_RAISE(const auto served,
                         state.warehouse.Open(peer.caller, Right::kRead, request.table));
-  ARROW_ASSIGN_OR_RAISE(const auto lookup, LookupForJoin(*served, request));
+  ARROW_ASSIGN_OR_RAISE(const auto lookup, LookupForJoin(*served, request, peer));
   ARROW_ASSIGN_OR_RAISE(const SchemaPtr input_schema, peer.schema());
   const bool in_step = request.join.live_input;
   JoinReplies replies(state, send);
   Reservation input_memory(state.memory);
-  Reservation output_memory(state.memory);
+  std::shared_ptr<Join> join;
   BatchPtr unasked;  // The join gets a batch in slices, since a key may give a wide row.
   const auto receive = [&]() -> Result<BatchPtr> {
     if (!unasked) {
       ARROW_RETURN_NOT_OK(replies.Send());
       input_memory.Release();
-      if (in_step) output_memory.Release();
       ARROW_ASSIGN_OR_RAISE(unasked, ReceiveBatch(state, peer, input_memory));
       ARROW_RETURN_NOT_OK(CheckStillServed(*served, peer.caller, Right::kRead));
       if (!unasked) return nullptr;
@@ -259,19 +267,18 @@ Status JoinRows(ServerState& state, ExchangeRequest request, const FlightPeer& p
     } else if (peer.has_left()) {
       return Cancelled("the client has left");
     }
-    const auto most = static_cast<int64_t>(served->KeysPerProbe(kMostKeysPerSlice));
+    auto most = static_cast<int64_t>(served->KeysPerProbe(kMostKeysPerSlice));
+    if (!request.lookup.by.empty()) most = KeysForRows(most, join->counts());
     const int64_t keys = std::min(most, unasked->num_rows());
-    ARROW_RETURN_NOT_OK(output_memory.Resize(
-        (in_step ? keys : request.join.max_rows_in_flight + keys) * served->row_bytes()));
     if (keys == unasked->num_rows()) return std::exchange(unasked, nullptr);
     return std::exchange(unasked, unasked->Slice(keys))->Slice(0, keys);
   };
   // Each call has a thread, and handing a warm batch to another costs more than looking it up.
   if (in_step) request.join.executor = Executor::Inline();
+  request.join.answer_memory = state.answer_memory;
   request.join.max_rows_in_flight = 8 * std::max<int64_t>(served->KeysPerProbe(kMostKeysPerSlice),
                                                           served->row_bytes() == 0 ? 256 : 1);
-  ARROW_ASSIGN_OR_RAISE(const auto join,
-                        Join::Make(lookup, ToReader(input_schema, receive), request.join));
+  ARROW_ASSIGN_OR_RAISE(join, Join::Make(lookup, ToReader(input_schema, receive), request.join));
   replies.set_schema(join->schema());
   ARROW_RETURN_NOT_OK(begin(join->schema()));
   while (true) {

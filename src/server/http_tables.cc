@@ -23,7 +23,8 @@ class RowsReply {
   explicit RowsReply(const TableCall& call)
       : call_(call),
         by_(SplitList(call.Text("by"))),
-        finder_(call.state, call.request.caller, call.table, {.at = call.Text("at"), .by = by_}) {}
+        finder_(call.state, call.request.caller, call.table, {.at = call.Text("at"), .by = by_},
+                call.request.has_left) {}
 
   Status Find(std::span<const std::string_view> keys) {
     ARROW_ASSIGN_OR_RAISE(const bool as_text, call_.WantsIntegersAsText());
@@ -91,9 +92,7 @@ class RowsReply {
   Status AppendRow(size_t row) {
     (shown_ ? printer_ : finder_.rows()).AppendJson(static_cast<int64_t>(row), json_);
     const auto size = static_cast<int64_t>(json_.size());
-    if (size > call_.state.settings.max_message_bytes) {
-      return Invalid("the reply is longer than --max-message allows");
-    }
+    if (size > call_.state.settings.max_message_bytes) return ReplyTooLong();
     if (size <= reserved_) return Status::OK();
     reserved_ = size + size / 4;
     return call_.request.memory.Resize(held_ + 2 * reserved_);  // It is copied to be sent.

@@ -24,7 +24,34 @@ int64_t BytesOfArray(const arrow::ArrayData& data) {
   return bytes;
 }
 
+class ReservedAnswer final : public AnswerMemory {
+ public:
+  ReservedAnswer(std::shared_ptr<MemoryBudget> budget, int64_t most_bytes)
+      : budget_(std::move(budget)), most_bytes_(most_bytes), memory_(*budget_) {}
+
+  Status Reserve(int64_t bytes, bool may_wait) override {
+    constexpr int64_t kMostWithoutWaiting = 16 << 20;  // More would hold up an event loop.
+    if (bytes > most_bytes_) return ReplyTooLong();
+    if (may_wait) return memory_.Resize(bytes);
+    if (bytes <= kMostWithoutWaiting && memory_.TryResize(bytes)) return Status::OK();
+    return TimedOut("the answer must wait for memory");
+  }
+
+ private:
+  const std::shared_ptr<MemoryBudget> budget_;
+  const int64_t most_bytes_;
+  Reservation memory_;
+};
+
 }  // namespace
+
+AnswerMemory::Maker AnswersWithin(std::shared_ptr<MemoryBudget> budget, int64_t max_message_bytes) {
+  // An answer and the work for it take several times its reply, and a join's come in megabytes.
+  const int64_t most_bytes = std::max<int64_t>(8 * max_message_bytes, 32 << 20);
+  return [budget = std::move(budget), most_bytes] {
+    return std::make_shared<ReservedAnswer>(budget, most_bytes);
+  };
+}
 
 int64_t BytesOf(const arrow::RecordBatch& rows) {
   int64_t bytes = 0;

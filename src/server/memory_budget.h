@@ -7,13 +7,17 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 
+#include "tarn/lookup.h"
 #include "util/status.h"
 
 namespace tarn::server {
 
 /// Of a batch's buffers. Those that it shares count in full.
 int64_t BytesOf(const arrow::RecordBatch& rows);
+
+inline Status ReplyTooLong() { return Invalid("the reply is longer than --max-message allows"); }
 
 /// Thread-safe. The more a request holds, the more it must leave free, up to 3/8. So large requests
 /// cannot keep small ones out, and there is room for what allocators keep.
@@ -72,5 +76,9 @@ class Reservation {
   MemoryBudget& budget_;
   int64_t bytes_ = 0;
 };
+
+/// Lets lookups reserve their answers. They share the budget, since a join's lookups may outlast
+/// their request.
+AnswerMemory::Maker AnswersWithin(std::shared_ptr<MemoryBudget> budget, int64_t max_message_bytes);
 
 }  // namespace tarn::server

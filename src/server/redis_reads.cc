@@ -49,9 +49,10 @@ bool RedisSession::AnswerSomeReads() {
     failures_ = earlier_failures;
     return false;
   }
-  most_reads_ = std::min(2 * most_reads_, RowFinder::kMostKeysPerProbe);
+  constexpr size_t kMostReads = 256;
+  most_reads_ = std::min(2 * most_reads_, kMostReads);
   for (const auto& table : tables_) {
-    if (!table->keys.empty()) most_reads_ = std::min(most_reads_, table->finder.KeysPerProbe());
+    if (!table->keys.empty()) most_reads_ = table->finder.KeysPerProbe(most_reads_);
   }
   return true;
 }
@@ -124,7 +125,7 @@ inline bool RedisSession::KeepsReply(size_t start) {
   constexpr int64_t kGrowthShare = 4;
   const int64_t limit = static_cast<int64_t>(start) + state_.settings.max_message_bytes;
   const Result<bool> has_room =
-      size > limit        ? Invalid("the reply is longer than --max-message allows")
+      size > limit        ? ReplyTooLong()
       : output_must_wait_ ? Result<bool>(false)
                           : Reserve(output_memory_, std::min(size + size / kGrowthShare, limit));
   if (has_room.ValueOr(false)) return true;

@@ -8,12 +8,15 @@
 #include <arrow/type_traits.h>
 
 #include <charconv>
+#include <numeric>
 
 #include "table/metadata/store.h"
 #include "util/text.h"
 
 namespace tarn::server {
 namespace {
+
+constexpr int64_t kMostKeptRowBytes = Reservation::kFreeBytes;
 
 // The commonest keys, a plain integer or ASCII text, need no KeyParser.
 
@@ -99,7 +102,7 @@ Result<bool> RowFinder::Attach(Lookup::Wait wait) {
     if (options_.by.empty() && !table_->store()->LastSeenLayout()->keyed()) {
       return Invalid("the table {} has no key", Quote(name_));
     }
-    ARROW_ASSIGN_OR_RAISE(auto lookup, table_->OpenLookup(options_));
+    ARROW_ASSIGN_OR_RAISE(auto lookup, table_->OpenLookup(options_, has_left_));
     lookup_ = lookup.get();
     if (!is_plain) own_lookup_ = std::move(lookup);
   }
@@ -111,37 +114,28 @@ Result<bool> RowFinder::Attach(Lookup::Wait wait) {
 
 Result<bool> RowFinder::FindInAttached(std::span<const std::string_view> keys, Lookup::Wait wait) {
   ARROW_RETURN_NOT_OK(FollowKeySchema());
-  batch_.reset();
-  if (keys.size() == 1 && single_key_type_ && prints_lookup_rows_ && options_.by.empty()) {
+  if (many_.rows) many_ = {};
+  if (keys.size() == 1 && single_key_type_ && prints_lookup_rows_ && options_.by.empty() &&
+      table_->row_bytes() < kMostKeptRowBytes / 2) {
     if (const std::optional<Cell> key = PlainCell(*single_key_type_, keys[0])) {
       Result<bool> answered = FindOne(*key, wait);
-      if (prints_lookup_rows_) return answered;  // Else the columns have changed.
+      // Else the columns have changed, or the row is too wide to be held without a reservation.
+      if (prints_lookup_rows_ && std::ssize(row_.bytes) <= kMostKeptRowBytes) return answered;
+      row_ = {};
     }
   }
   return FindMany(keys, wait);
 }
 
 Result<BatchPtr> RowFinder::batch() const {
-  if (batch_) return batch_;
+  if (many_.rows) return many_.rows;
   return single_found_ ? row_.ToBatch() : arrow::RecordBatch::MakeEmpty(checked_schema_);
 }
 
 void RowFinder::Clear() {
   if (!table_) return;
-  batch_.reset();
-  if (memory_.is_counted()) {
-    row_ = {};
-    found_ = std::vector<uint8_t>();
-  }
-  memory_.Release();
+  if (many_.rows) many_ = {};
   table_.reset();
-}
-
-Result<bool> RowFinder::Reserve(int64_t bytes, Lookup::Wait wait) {
-  if (memory_.TryResize(bytes)) return true;
-  if (wait != Lookup::Wait::kYes) return false;
-  ARROW_RETURN_NOT_OK(memory_.Resize(bytes));
-  return true;
 }
 
 Status RowFinder::FollowKeySchema() {
@@ -166,9 +160,7 @@ Result<arrow::ArrayVector> RowFinder::KeyArrays(std::span<const std::string_view
 
 Result<bool> RowFinder::FindOne(const Cell& key, Lookup::Wait wait) {
   ARROW_ASSIGN_OR_RAISE(const Lookup::Outcome outcome, lookup_->ProbeOne({&key, 1}, row_, wait));
-  found_.clear();
   single_found_ = outcome == Lookup::Outcome::kFound;
-  snapshot_ = row_.snapshot;
   if (single_found_ && row_.schema != checked_schema_) {
     checked_schema_ = row_.schema;
     prints_lookup_rows_ = BatchPrinter::TakesLookupRows(*checked_schema_);
@@ -176,83 +168,23 @@ Result<bool> RowFinder::FindOne(const Cell& key, Lookup::Wait wait) {
   if (!single_found_) return outcome != Lookup::Outcome::kPending;
   if (prints_lookup_rows_) printer_.SetRows(row_);
   table_->NoteRowBytes(std::ssize(row_.bytes) / 2);  // It has room for twice the row.
-  Result<bool> reserved = Reserve(std::ssize(row_.bytes), wait);
-  if (!reserved.ValueOr(false)) row_ = {};
-  return reserved;
+  return true;
 }
 
 Result<bool> RowFinder::FindMany(std::span<const std::string_view> keys, Lookup::Wait wait) {
   constexpr size_t kMostKeysWithoutWaiting = 4096;  // More would hold up an event loop.
-  constexpr int kTries = 3;
   if (keys.size() > kMostKeysWithoutWaiting && wait != Lookup::Wait::kYes) return false;
-  bool table_moved = false;
-  for (int tries = 0; tries < kTries; ++tries) {
-    Result<bool> answered = ProbeInSteps(*lookup_, keys, wait, table_moved);
-    if (!std::exchange(table_moved, false)) return answered;
+  ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector arrays, KeyArrays(keys));
+  ARROW_ASSIGN_OR_RAISE(LookupResult result, lookup_->Probe(arrays, wait));
+  if (!result.pending.empty()) return false;
+  many_ = std::move(result);
+  const int64_t rows = many_.rows->num_rows();
+  if (!options_.by.empty() && many_.key_of_row.empty()) {
+    many_.key_of_row.resize(rows);
+    std::iota(many_.key_of_row.begin(), many_.key_of_row.end(), 0);
   }
-  // Commits keep coming between the steps, so these keys get a lookup that stays where it is.
-  if (wait != Lookup::Wait::kYes) return false;
-  ARROW_ASSIGN_OR_RAISE(const int64_t latest, lookup_->Refresh());
-  ARROW_ASSIGN_OR_RAISE(const auto fixed,
-                        table_->OpenLookup({.at = std::to_string(latest), .by = options_.by}));
-  Result<bool> answered = ProbeInSteps(*fixed, keys, wait, table_moved);
-  if (table_moved) return Conflict("the table's columns changed during the lookup; ask again");
-  return answered;
-}
-
-Result<bool> RowFinder::ProbeInSteps(Lookup& lookup, std::span<const std::string_view> keys,
-                                     Lookup::Wait wait, bool& table_moved) {
-  const bool matches_many = !options_.by.empty();
-  std::vector<BatchPtr> parts;
-  int64_t bytes = 0;
-  found_.clear();
-  key_of_row_.clear();
-  if (keys.empty()) snapshot_ = lookup.stats().snapshot;
-  for (size_t first = 0; first < keys.size();) {
-    // A key may match any number of rows, so after the first they go by the rows so far.
-    size_t count = KeysPerProbe();
-    if (matches_many)
-      count = std::max<size_t>(std::min(count, first) * first / (found_.size() + 1), 1);
-    count = std::min(count, keys.size() - first);
-    const int64_t copies = count == keys.size() ? 1 : 2;  // The parts are joined.
-    const int64_t expected = std::max<int64_t>(
-        count * table_->row_bytes(), matches_many ? table_->MatchBytes(state_.memory) / copies : 0);
-    ARROW_ASSIGN_OR_RAISE(const bool has_room, Reserve(copies * (bytes + expected), wait));
-    if (!has_room) return false;
-    ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector arrays, KeyArrays(keys.subspan(first, count)));
-    ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup.Probe(arrays, wait));
-    if (!result.pending.empty()) return false;
-    table_moved = first > 0 && (result.snapshot != snapshot_ ||
-                                !result.rows->schema()->Equals(*parts[0]->schema()));
-    if (table_moved) return false;
-    snapshot_ = result.snapshot;
-    const int64_t rows = result.rows->num_rows();
-    const size_t earlier = found_.size();
-    found_.resize(earlier + rows);
-    for (int64_t i = 0; i < rows; ++i) found_[earlier + i] = result.found->Value(i) ? 1 : 0;
-    for (int64_t i = 0; matches_many && i < rows; ++i) {
-      key_of_row_.push_back(first + (result.key_of_row.empty() ? i : result.key_of_row[i]));
-    }
-    const int64_t taken = BytesOf(*result.rows);
-    if (result.found->true_count() > 0) table_->NoteRowBytes(taken / rows);
-    if (matches_many) table_->NoteMatchBytes(3 * taken);  // They were copied on the way.
-    bytes += taken;
-    if (bytes > state_.settings.max_message_bytes && found_.size() > 1) {
-      return Invalid("the reply is longer than --max-message allows");
-    }
-    ARROW_ASSIGN_OR_RAISE(const bool still_has_room, Reserve(copies * bytes, wait));
-    if (!still_has_room) return false;
-    parts.push_back(result.rows);
-    first += count;
-  }
-  if (parts.size() == 1) {
-    batch_ = std::move(parts[0]);
-  } else {
-    const SchemaPtr schema = parts.empty() ? lookup.schema() : parts[0]->schema();
-    BatchStream all = StreamOf(std::move(parts));
-    ARROW_ASSIGN_OR_RAISE(batch_, CollectStream(all, schema));
-  }
-  printer_.SetRows(*batch_);
+  if (many_.found->true_count() > 0) table_->NoteRowBytes(BytesOf(*many_.rows) / rows);
+  printer_.SetRows(*many_.rows);
   return true;
 }
 

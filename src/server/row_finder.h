@@ -1,6 +1,9 @@
 // From keys as text to rows that are ready to be printed: what Redis and HTTP lookups share.
 #pragma once
 
+#include <arrow/array/array_primitive.h>
+
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,31 +23,30 @@ namespace tarn::server {
 /// at a time.
 class RowFinder {
  public:
-  /// No more keys are looked up at once, however narrow the rows.
-  static constexpr size_t kMostKeysPerProbe = 256;
-
-  /// Of `options`, only `at` and `by` may be set.
+  /// Of `options`, only `at` and `by` may be set. `has_left` is for ServedTable::OpenLookup().
   RowFinder(ServerState& state, const Caller& caller, std::string_view table,
-            LookupOptions options = {})
+            LookupOptions options = {}, std::function<bool()> has_left = {})
       : state_(state),
         caller_(caller),
         name_(table),
         options_(std::move(options)),
-        memory_(state.memory) {}
+        has_left_(std::move(has_left)) {}
 
   /// Looks up keys, written as KeyParser takes them, in one snapshot. With Wait::kNo it gives false
-  /// if it would have to wait for storage or for memory. Rows past --max-message are kInvalid.
+  /// if it would have to wait for storage or for memory. Rows far past --max-message are kInvalid.
   Result<bool> Find(std::span<const std::string_view> keys, Lookup::Wait wait);
 
-  /// After Find(): more keys than this take several probes.
-  size_t KeysPerProbe() const { return table_->KeysPerProbe(kMostKeysPerProbe); }
+  /// After Find(): how many keys give a few megabytes, up to `most`.
+  size_t KeysPerProbe(size_t most) const { return table_->KeysPerProbe(most); }
 
   // The last answer. Without `by`, row i is that of key i.
-  bool found(size_t row) const { return found_.empty() ? single_found_ : found_[row] != 0; }
+  bool found(size_t row) const {
+    return many_.rows ? many_.found->Value(static_cast<int64_t>(row)) : single_found_;
+  }
   const BatchPrinter& rows() const { return printer_; }
-  int64_t snapshot() const { return snapshot_; }
+  int64_t snapshot() const { return many_.rows ? many_.snapshot : row_.snapshot; }
   Result<BatchPtr> batch() const;
-  const std::vector<uint32_t>& key_of_row() const { return key_of_row_; }  ///< Only with `by`.
+  const std::vector<uint32_t>& key_of_row() const { return many_.key_of_row; }  ///< With `by`.
 
   /// Lets go of that answer's memory, and of the table.
   void Clear();
@@ -56,15 +58,12 @@ class RowFinder {
   Result<arrow::ArrayVector> KeyArrays(std::span<const std::string_view> keys);
   Result<bool> FindOne(const Cell& key, Lookup::Wait wait);
   Result<bool> FindMany(std::span<const std::string_view> keys, Lookup::Wait wait);
-  Result<bool> ProbeInSteps(Lookup& lookup, std::span<const std::string_view> keys,
-                            Lookup::Wait wait, bool& table_moved);
-  Result<bool> Reserve(int64_t bytes, Lookup::Wait wait);
 
   ServerState& state_;
   const Caller& caller_;
   const std::string name_;
   const LookupOptions options_;
-  Reservation memory_;
+  const std::function<bool()> has_left_;
 
   std::weak_ptr<ServedTable> last_table_;
   uint64_t granted_at_ = 0;  // The caller's grants_version() when that passed.
@@ -79,11 +78,8 @@ class RowFinder {
   bool prints_lookup_rows_ = false;  // Of that schema.
 
   LookupRow row_;
-  BatchPtr batch_;
   bool single_found_ = false;
-  std::vector<uint8_t> found_;
-  std::vector<uint32_t> key_of_row_;
-  int64_t snapshot_ = 0;
+  LookupResult many_;  // Without rows if the answer is row_.
   BatchPrinter printer_;
 };
 

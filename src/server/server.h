@@ -27,8 +27,9 @@ struct ServerState {
       : settings(std::move(given)),
         log(settings),
         users(settings.users, settings.read_only),
-        memory(settings.max_request_bytes),
-        warehouse(settings.warehouse, log),
+        shared_memory(std::make_shared<MemoryBudget>(settings.max_request_bytes)),
+        answer_memory(AnswersWithin(shared_memory, settings.max_message_bytes)),
+        warehouse(settings.warehouse, log, answer_memory),
         watch(settings, warehouse),
         writes(settings.max_queued_write_bytes) {}
 
@@ -36,7 +37,9 @@ struct ServerState {
   const int64_t started_ms = Clock::System()->NowMs();
   EventLog log;
   Users users;
-  MemoryBudget memory;
+  const std::shared_ptr<MemoryBudget> shared_memory;
+  MemoryBudget& memory = *shared_memory;
+  const AnswerMemory::Maker answer_memory;
   Warehouse warehouse;
   TableWatch watch;
   WriteQueue writes;

@@ -1,10 +1,14 @@
 #include "server/warehouse.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
+#include <thread>
 #include <tuple>
 
 #include "catalog/address.h"
 #include "engine/table.h"
+#include "server/table_watch.h"
 #include "tarn/logical.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -13,9 +17,24 @@ namespace tarn::server {
 namespace {
 
 constexpr size_t kMaxOtherLookups = 8;
+constexpr std::chrono::milliseconds kClientWatchPause(10);
 
 auto IdentityOf(const LookupOptions& options) {
   return std::tie(options.columns, options.at, options.where, options.by);
+}
+
+Result<std::shared_ptr<Lookup>> NewLookupWhileWanted(Table& table, LookupOptions options,
+                                                     const std::function<bool()>& has_left) {
+  const std::stop_source unwanted;
+  options.stop = unwanted.get_token();
+  std::jthread watcher([&, source = unwanted](const std::stop_token& made) mutable {
+    while (SleepUnlessStopped(kClientWatchPause, made)) {
+      if (has_left()) source.request_stop();
+    }
+  });
+  Result<std::shared_ptr<Lookup>> lookup = table.NewLookup(options);
+  watcher = {};
+  return unwanted.stop_requested() ? Cancelled("the client has left") : lookup;
 }
 
 Status CheckIsAsDefined(const ServedTable& served, const TableDefinition& wanted) {
@@ -48,7 +67,7 @@ size_t ServedTable::KeysPerProbe(size_t most) const {
   constexpr int64_t kProbeBytes = 4 << 20;
   constexpr size_t kFirstKeys = 16;
   const int64_t bytes = row_bytes();
-  return bytes == 0 ? kFirstKeys : std::clamp<size_t>(kProbeBytes / bytes, 1, most);
+  return bytes == 0 ? std::min(kFirstKeys, most) : std::clamp<size_t>(kProbeBytes / bytes, 1, most);
 }
 
 int64_t ServedTable::WriteBufferBytes() const {
@@ -65,20 +84,6 @@ int64_t ServedTable::ScanBytes(const MemoryBudget& budget) const {
   return std::min({rows * width, kMostBytes, budget.capacity_bytes() / 4});
 }
 
-int64_t ServedTable::MatchBytes(const MemoryBudget& budget) const {
-  const int64_t unknown = ScanBytes(budget);
-  const MutexLock lock(mutex_);
-  return std::min(match_bytes_.value_or(unknown), budget.capacity_bytes() / 2);
-}
-
-void ServedTable::NoteMatchBytes(int64_t bytes) {
-  const SteadyTime now = SteadyNow();
-  const MutexLock lock(mutex_);
-  if (match_bytes_ > bytes && now - matched_at_ < std::chrono::seconds(10)) return;
-  match_bytes_ = bytes;
-  matched_at_ = now;
-}
-
 std::shared_ptr<Lookup> ServedTable::KnownLookup(const LookupOptions& options) const {
   const MutexLock lock(mutex_);
   if (IdentityOf(options) == IdentityOf({})) return lookup_;
@@ -88,14 +93,23 @@ std::shared_ptr<Lookup> ServedTable::KnownLookup(const LookupOptions& options) c
   return nullptr;
 }
 
-Result<std::shared_ptr<Lookup>> ServedTable::OpenLookup(const LookupOptions& options) {
+Result<std::shared_ptr<Lookup>> ServedTable::OpenLookup(const LookupOptions& options,
+                                                        const std::function<bool()>& has_left) {
   if (auto known = KnownLookup(options)) return known;
-  std::unique_lock one_at_a_time(indexing_, std::defer_lock);
-  if (!options.by.empty()) {
-    one_at_a_time.lock();
-    if (auto known = KnownLookup(options)) return known;
+  const bool may_scan = !options.by.empty();
+  while (may_scan && indexing_.exchange(true)) {
+    if (has_left && has_left()) return Cancelled("the client has left");
+    std::this_thread::sleep_for(kClientWatchPause);
   }
-  ARROW_ASSIGN_OR_RAISE(auto made, table_->NewLookup(options));
+  const absl::Cleanup let_others_scan = [&] {
+    if (may_scan) indexing_ = false;
+  };
+  if (auto known = KnownLookup(options)) return known;
+  LookupOptions bounded = options;
+  bounded.answer_memory = answer_memory_;
+  ARROW_ASSIGN_OR_RAISE(auto made, may_scan&& has_left
+                                       ? NewLookupWhileWanted(*table_, bounded, has_left)
+                                       : table_->NewLookup(bounded));
   if (!options.at.empty()) return made;  // A tag or a time may come to mean another snapshot.
   OtherLookup evicted;                   // Destroyed without the lock: that waits for its work.
   const MutexLock lock(mutex_);
@@ -308,7 +322,8 @@ Result<ServedTablePtr> Warehouse::OpenWhole(std::string_view name) {
     Retire(known);
   }
   ARROW_ASSIGN_OR_RAISE(auto table, OpenTableAt(std::move(entry->location)));
-  return Keep(std::make_shared<ServedTable>(entry->name, std::move(table), entry->id, ""));
+  return Keep(
+      std::make_shared<ServedTable>(entry->name, std::move(table), entry->id, "", answer_memory_));
 }
 
 Result<ServedTablePtr> Warehouse::OpenLogical(const ServedTable& physical, std::string_view name) {
@@ -326,8 +341,8 @@ Result<ServedTablePtr> Warehouse::OpenLogical(const ServedTable& physical, std::
   if (Is(table.status(), ErrorKind::kNotFound)) return nullptr;
   ARROW_RETURN_NOT_OK(table.status());
   if (const ServedTablePtr owner = Find(physical.name())) owner->used_at_ = SteadyNow();
-  return Keep(
-      std::make_shared<ServedTable>(whole, *std::move(table), physical.id_, physical.name()));
+  return Keep(std::make_shared<ServedTable>(whole, *std::move(table), physical.id_, physical.name(),
+                                            answer_memory_));
 }
 
 // Of several that were opened at once the first stays, so that all writes share its commits.

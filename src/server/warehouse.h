@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -31,11 +32,13 @@ namespace tarn::server {
 class ServedTable {
  public:
   /// `physical` is empty unless it is a logical table.
-  ServedTable(std::string name, std::shared_ptr<Table> table, std::string id, std::string physical)
+  ServedTable(std::string name, std::shared_ptr<Table> table, std::string id, std::string physical,
+              AnswerMemory::Maker answer_memory)
       : name_(std::move(name)),
         table_(std::move(table)),
         id_(std::move(id)),
-        physical_(std::move(physical)) {}
+        physical_(std::move(physical)),
+        answer_memory_(std::move(answer_memory)) {}
 
   const std::string& name() const { return name_; }
   const std::shared_ptr<Table>& table() const { return table_; }
@@ -67,7 +70,10 @@ class ServedTable {
   Lookup* lookup() const { return plain_lookup_.load(std::memory_order_acquire); }
 
   /// Makes the lookup unless one with the same columns, `at`, `where` and `by` was made lately.
-  Result<std::shared_ptr<Lookup>> OpenLookup(const LookupOptions& options) TARN_EXCLUDES(mutex_);
+  /// With `by` that may scan the table, which ends once `has_left`, asked on any thread, is true.
+  Result<std::shared_ptr<Lookup>> OpenLookup(const LookupOptions& options,
+                                             const std::function<bool()>& has_left = {})
+      TARN_EXCLUDES(mutex_);
 
   /// Null if OpenLookup() would have to make it.
   std::shared_ptr<Lookup> KnownLookup(const LookupOptions& options) const TARN_EXCLUDES(mutex_);
@@ -75,18 +81,13 @@ class ServedTable {
   /// kInvalid if it has none. A plain table's cannot change, so storage is not asked for that.
   Result<std::vector<std::string>> KeyColumns() const;
 
-  /// A lookup cannot say beforehand how large its answer is. So keys are looked up a few megabytes
-  /// at a time, going by the widest rows that the table has given so far.
+  /// Pipelines and joins are looked up a few megabytes at a time, going by the table's recent rows.
   int64_t row_bytes() const { return row_bytes_.load(std::memory_order_relaxed); }
   size_t KeysPerProbe(size_t most) const;
   void NoteRowBytes(int64_t bytes) {
-    if (bytes > row_bytes()) row_bytes_ = bytes;
+    const int64_t known = row_bytes();
+    if (bytes > known || bytes < known / 2) row_bytes_ = std::max(bytes, known - known / 8);
   }
-
-  /// A key of other columns may match any number of rows. So its probe reserves the largest such
-  /// answer of the last seconds, and the first reserves as much as a scan.
-  int64_t MatchBytes(const MemoryBudget& budget) const TARN_EXCLUDES(mutex_);
-  void NoteMatchBytes(int64_t bytes) TARN_EXCLUDES(mutex_);
 
   /// What a scan or a stream of changes is taken to hold while it reads ahead.
   int64_t ScanBytes(const MemoryBudget& budget) const;
@@ -108,6 +109,7 @@ class ServedTable {
   const std::shared_ptr<Table> table_;
   const std::string id_;  // CatalogEntry::id.
   const std::string physical_;
+  const AnswerMemory::Maker answer_memory_;
   std::atomic<bool> retired_{false};
   std::atomic<bool> pinned_{false};
   std::atomic<Use> use_{Use::kChecked};
@@ -115,12 +117,10 @@ class ServedTable {
   std::atomic<int64_t> row_bytes_{0};
   std::atomic<Lookup*> plain_lookup_{nullptr};
 
-  Mutex indexing_;       // Held while a lookup by other columns is made, which may scan the table.
-  mutable Mutex mutex_;  // Never held while storage is asked.
+  std::atomic<bool> indexing_{false};  // While a lookup by other columns is made.
+  mutable Mutex mutex_;                // Never held while storage is asked.
   std::shared_ptr<Lookup> lookup_ TARN_GUARDED_BY(mutex_);
   std::deque<OtherLookup> others_ TARN_GUARDED_BY(mutex_);
-  std::optional<int64_t> match_bytes_ TARN_GUARDED_BY(mutex_);
-  SteadyTime matched_at_ TARN_GUARDED_BY(mutex_);
 };
 
 using ServedTablePtr = std::shared_ptr<ServedTable>;
@@ -130,7 +130,8 @@ using ServedTablePtr = std::shared_ptr<ServedTable>;
 /// It outlives every other holder of a table, so letting go of one never waits for its upkeep.
 class Warehouse {
  public:
-  Warehouse(std::string root, EventLog& log) : catalog_(std::move(root)), log_(log) {}
+  Warehouse(std::string root, EventLog& log, AnswerMemory::Maker answer_memory)
+      : catalog_(std::move(root)), log_(log), answer_memory_(std::move(answer_memory)) {}
 
   /// The table that has this name now. kNotFound if there is none, kInvalid for a bad name.
   Result<ServedTablePtr> Open(const Caller& caller, Right right, std::string_view name)
@@ -180,6 +181,7 @@ class Warehouse {
 
   const FolderCatalog catalog_;
   EventLog& log_;
+  const AnswerMemory::Maker answer_memory_;
 
   mutable Mutex mutex_;  // Never held while storage is asked.
   std::map<std::string, ServedTablePtr, std::less<>> tables_ TARN_GUARDED_BY(mutex_);

@@ -32,7 +32,8 @@ class PositionCursor {
 
 Result<KeyMatches> SearchFile(const TableView& view, const DataFileMeta& file,
                               const FileReader& reader, const RowRanges& within,
-                              const arrow::RecordBatch& keys, const Columns& columns) {
+                              const arrow::RecordBatch& keys, const Columns& columns,
+                              const std::function<Status(const arrow::RecordBatch&)>& admit) {
   KeyMatches matches;
   ARROW_ASSIGN_OR_RAISE(const RowRanges ranges, reader.PruneToKeys(keys, within));
   if (ranges.empty()) return matches;
@@ -69,13 +70,18 @@ Result<KeyMatches> SearchFile(const TableView& view, const DataFileMeta& file,
     rows_read += batch->num_rows();
     return KeepRows(batch, rows);
   });
+  const auto check = [&](const BatchPtr& batch) { return admit ? admit(*batch) : Status::OK(); };
   if (keys_first) {
-    ARROW_RETURN_NOT_OK(ForEachBatch(matching, [](const BatchPtr&) { return Status::OK(); }));
+    ARROW_RETURN_NOT_OK(ForEachBatch(matching, check));
     RowRanges exact;
     for (const int64_t position : matches.positions) Extend(exact, {position, position + 1});
     if (exact.empty()) return matches;
     ARROW_ASSIGN_OR_RAISE(matching, reader.Read(columns, std::move(exact)));
   }
+  matching = MapStream(std::move(matching), [&](BatchPtr batch) -> Result<BatchPtr> {
+    ARROW_RETURN_NOT_OK(check(batch));
+    return batch;
+  });
   ARROW_ASSIGN_OR_RAISE(matches.rows,
                         CollectStream(matching, VersionSchema(*view.layout, columns)));
   return matches;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "table/read/file_reader.h"
@@ -16,9 +17,11 @@ struct KeyMatches {
 };
 
 /// The versions in `within` that have one of `keys`: a sorted batch without repeats or nulls, whose
-/// columns are the sort key or the first of those. `columns` include the sort key.
+/// columns are the sort key or the first of those. `columns` include the sort key. `admit`,
+/// if given, sees each batch of matches as it is read, and its error ends the search.
 Result<KeyMatches> SearchFile(const TableView& view, const DataFileMeta& file,
                               const FileReader& reader, const RowRanges& within,
-                              const arrow::RecordBatch& keys, const Columns& columns);
+                              const arrow::RecordBatch& keys, const Columns& columns,
+                              const std::function<Status(const arrow::RecordBatch&)>& admit = {});
 
 }  // namespace tarn
