@@ -90,6 +90,22 @@ bool TableSet::Has(std::string_view name) const {
   });
 }
 
+bool TableSet::HasLogical(std::string_view name) const {
+  const size_t mark = name.find('#');
+  return std::ranges::any_of(patterns_, [&](const Pattern& pattern) {
+    const std::string_view text = pattern.text;
+    const size_t own_mark = text.find('#');
+    return own_mark != text.npos && (IsAtTop(name) || !pattern.only_at_top) &&
+           MatchesPattern(text.substr(0, own_mark), name.substr(0, mark)) &&
+           MatchesPattern(text.substr(own_mark + 1), name.substr(mark + 1));
+  });
+}
+
+bool TableSet::NamesLogicalTables() const {
+  return std::ranges::any_of(patterns_,
+                             [](const Pattern& it) { return absl::StrContains(it.text, '#'); });
+}
+
 bool TableSet::HasAllThatStartWith(std::string_view start) const {
   return std::ranges::any_of(patterns_, [&](const Pattern& pattern) {
     return !pattern.only_at_top && pattern.text.ends_with('*') &&
@@ -190,7 +206,8 @@ Status Caller::LogInWithHeader(std::string_view header) {
 
 bool Caller::May(Right right, std::string_view table, std::string_view physical) const {
   return IsGranted(user(), right, [&](const TableSet& tables) {
-    return tables.Has(table) || (!physical.empty() && tables.Has(physical));
+    if (physical.empty() || physical == table) return tables.Has(table);
+    return tables.Has(physical) || tables.HasLogical(table);
   });
 }
 
@@ -205,13 +222,18 @@ bool Caller::HasGrantNaming(std::string_view database) const {
   });
 }
 
+bool Caller::HasLogicalGrant() const {
+  return IsGranted(user(), Right::kDescribe,
+                   [](const TableSet& it) { return it.NamesLogicalTables(); });
+}
+
 Status Caller::Check(Right right, std::string_view table, std::string_view physical) const {
   return Verdict(May(right, table, physical), right, "the table", table);
 }
 
 Status Caller::CheckGivenName(Right right, std::string_view name) const {
   const auto may = [&](std::string_view it) {
-    return !it.empty() && May(right, it, WithoutLogicalName(it));
+    return !it.empty() && (May(right, it) || May(right, it, WithoutLogicalName(it)));
   };
   return Verdict(MayAll(right) || may(name) || may(InDatabaseFolder(name)), right, "the table",
                  name);

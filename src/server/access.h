@@ -39,10 +39,14 @@ class TableSet {
 
   /// `name` is as the catalog lists it.
   bool Has(std::string_view name) const;
+  /// For `TABLE#NAME`, by the patterns that have a `#`. Else `*_public` would open a part of
+  /// `secret`.
+  bool HasLogical(std::string_view name) const;
   bool HasAllThatStartWith(std::string_view start) const;
   bool MayHaveOneThatStartsWith(std::string_view start) const;
   /// Whether a pattern spells `start` out.
   bool Names(std::string_view start) const;
+  bool NamesLogicalTables() const;
 
  private:
   struct Pattern {
@@ -134,6 +138,9 @@ class Caller {
 
   /// Whether a grant spells the database out, or covers all of it.
   bool HasGrantNaming(std::string_view database) const;
+
+  /// Whether a grant is for some logical tables, and not for their physical one.
+  bool HasLogicalGrant() const;
 
   /// An option that makes the server use files outside the table needs the grant to write `*`.
   using Options = std::map<std::string, std::string>;

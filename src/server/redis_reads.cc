@@ -29,7 +29,8 @@ Result<std::vector<std::string>> ColumnsOfPrefix(std::vector<std::string> key,
 
 // A run is as long as one probe takes, so that wide rows are sent before more are looked up.
 bool RedisSession::AnswerSomeReads() {
-  Result<bool> found = CatchExceptions([&] { return FindKeys(commands_); });
+  Result<bool> found = true;
+  if (!TakeSharedRows()) found = CatchExceptions([&] { return FindKeys(commands_); });
   if (!found.ok() && commands_.size() > 1) {
     // One command's bad key or missing table is no other's error.
     commands_.resize(1);
@@ -78,7 +79,7 @@ bool RedisSession::AnswerReads(std::span<Command> commands) {
   return answered;
 }
 
-Result<bool> RedisSession::FindKeys(std::span<Command> commands) {
+Status RedisSession::ListKeys(std::span<Command> commands) {
   keys_.clear();
   if (tables_.size() >= kMostTablesPerRun) tables_.clear();
   for (const auto& table : tables_) table->keys.clear();
@@ -94,10 +95,35 @@ Result<bool> RedisSession::FindKeys(std::span<Command> commands) {
         ARROW_ASSIGN_OR_RAISE(table, BatchOf(split));
       }
       const size_t skipped = table->prefix.size() + 1;
-      keys_.push_back({table, static_cast<uint32_t>(table->keys.size())});
+      keys_.push_back({&table->finder, static_cast<uint32_t>(table->keys.size())});
       table->keys.emplace_back(key.data() + skipped, key.size() - skipped);
     }
   }
+  return Status::OK();
+}
+
+// For keys of one table. One key is found sooner alone, and very many need no help.
+bool RedisSession::ShareReads() {
+  constexpr size_t kMostWords = 512;
+  if (words_.size() <= 2 || words_.size() > kMostWords) return false;
+  if (!ListKeys(commands_).ok() || keys_.size() < 2) return false;
+  for (const auto& batch : tables_) {
+    if (batch->keys.size() != keys_.size()) continue;
+    const ServedTable* table = batch->finder.KnownTable();
+    if (table != nullptr) share_ = shared_.Join(*table, batch->keys);
+  }
+  return share_.batch != nullptr;
+}
+
+bool RedisSession::TakeSharedRows() {
+  const RowFinder* rows = share_.batch ? share_.batch->Rows() : nullptr;
+  if (rows == nullptr) return false;
+  for (KeyPlace& key : keys_) key = {rows, share_.first_row + key.index};
+  return true;
+}
+
+Result<bool> RedisSession::FindKeys(std::span<Command> commands) {
+  ARROW_RETURN_NOT_OK(ListKeys(commands));
   for (const auto& batch : tables_) {
     if (batch->keys.empty()) continue;
     ARROW_ASSIGN_OR_RAISE(const bool found, batch->finder.Find(batch->keys, wait_));
@@ -141,10 +167,10 @@ inline bool RedisSession::KeepsReply(size_t start) {
 void RedisSession::ReplyRows(const Command& command) {
   const size_t start = output_.size();
   const KeyPlace* keys = &keys_[command.first_key];
-  const auto is_found = [](const KeyPlace& key) { return key.table->finder.found(key.index); };
+  const auto is_found = [](const KeyPlace& key) { return key.finder->found(key.index); };
   const auto reply_json = [&](const KeyPlace& key) {
     if (!is_found(key)) return reply_.Null();
-    reply_.BulkOf([&](ByteBuffer& out) { key.table->finder.rows().AppendJson(key.index, out); });
+    reply_.BulkOf([&](ByteBuffer& out) { key.finder->rows().AppendJson(key.index, out); });
   };
   const auto reply_each = [&](size_t count, const auto& reply_one) {
     reply_.Array(count);
@@ -174,16 +200,16 @@ void RedisSession::ReplyRows(const Command& command) {
 }
 
 void RedisSession::ReplyField(const KeyPlace& key, std::string_view name) {
-  if (!key.table->finder.found(key.index)) return reply_.Null();
-  const std::span<const ColumnPrinter> columns = key.table->finder.rows().columns();
+  if (!key.finder->found(key.index)) return reply_.Null();
+  const std::span<const ColumnPrinter> columns = key.finder->rows().columns();
   const auto column = std::ranges::find(columns, name, &ColumnPrinter::name);
   if (column == columns.end() || column->IsNull(key.index)) return reply_.Null();
   reply_.BulkOf([&](ByteBuffer& out) { column->AppendText(key.index, out); });
 }
 
 void RedisSession::ReplyFields(const KeyPlace& key) {
-  if (!key.table->finder.found(key.index)) return reply_.Map(0);
-  const BatchPrinter& rows = key.table->finder.rows();
+  if (!key.finder->found(key.index)) return reply_.Map(0);
+  const BatchPrinter& rows = key.finder->rows();
   const auto has_value = [&](const ColumnPrinter& column) { return !column.IsNull(key.index); };
   reply_.Map(std::ranges::count_if(rows.columns(), has_value));
   for (const ColumnPrinter& column : rows.columns()) {

@@ -52,12 +52,12 @@ std::string RemoteAddressOf(const Socket& socket) {
 // than their replies would be.
 class RedisConnection {
  public:
-  RedisConnection(ServerState& state, int64_t id, Socket socket, Traffic::ConnectionSlot slot,
-                  asio::ssl::context* tls)
+  RedisConnection(ServerState& state, SharedReads& shared, int64_t id, Socket socket,
+                  Traffic::ConnectionSlot slot, asio::ssl::context* tls)
       : state_(state),
         slot_(std::move(slot)),
         socket_(std::move(socket)),
-        session_(state, id, RemoteAddressOf(socket_)) {
+        session_(state, shared, id, RemoteAddressOf(socket_)) {
     if (tls != nullptr) tls_.emplace(socket_, *tls);
   }
 
@@ -152,6 +152,10 @@ class RedisConnection {
       if (next == Next::kWait || next == Next::kCommit) {
         next = co_await AdvanceOn(waiting);
       } else {
+        next = session_.Advance(Lookup::Wait::kNo);
+      }
+      if (next == Next::kShare) {
+        co_await asio::post(socket_.get_executor(), kAwait);
         next = session_.Advance(Lookup::Wait::kNo);
       }
       // Commands without replies must not keep the loop to themselves either.
@@ -290,12 +294,22 @@ class RedisConnection {
 
 // All but the context belongs to the thread.
 struct EventLoop {
+  explicit EventLoop(ServerState& state) : shared_reads(state) {}
+
+  SharedReads shared_reads;
   asio::io_context context{1};
   Timer timer{context};
   std::list<RedisConnection> connections;
   bool stopping = false;
   std::jthread thread;
 };
+
+std::deque<EventLoop> MakeEventLoops(ServerState& state) {
+  std::deque<EventLoop> loops;
+  while (std::ssize(loops) < std::max(Executor::Default()->threads() / 2, 1))
+    loops.emplace_back(state);
+  return loops;
+}
 
 // Twice a second, and at once when the server stops.
 Coroutine WatchConnections(EventLoop& loop) {
@@ -317,7 +331,7 @@ class RedisServer final : public ProtocolServer {
  public:
   explicit RedisServer(ServerState& state)
       : state_(state),
-        loops_(std::max(Executor::Default()->threads() / 2, 1)),
+        loops_(MakeEventLoops(state)),
         acceptor_(loops_.front().context),
         waiting_(Executor::Pool(static_cast<int>(state.settings.max_connections))) {}
 
@@ -397,8 +411,8 @@ class RedisServer final : public ProtocolServer {
       return;
     }
     const auto connection =
-        loop.connections.emplace(loop.connections.end(), state_, id, std::move(socket),
-                                 std::move(slot), tls_ ? &*tls_ : nullptr);
+        loop.connections.emplace(loop.connections.end(), state_, loop.shared_reads, id,
+                                 std::move(socket), std::move(slot), tls_ ? &*tls_ : nullptr);
     Spawn(loop, connection->Run(*waiting_),
           [&loop, connection] { loop.connections.erase(connection); });
   }

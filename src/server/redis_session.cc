@@ -80,8 +80,9 @@ std::string_view RedisSession::TableKey::table() const {
   return quoted ? prefix.substr(1, prefix.size() - 2) : prefix;
 }
 
-RedisSession::RedisSession(ServerState& state, int64_t id, std::string peer)
+RedisSession::RedisSession(ServerState& state, SharedReads& shared, int64_t id, std::string peer)
     : state_(state),
+      shared_(shared),
       id_(id),
       caller_(state.users, NameOf(Protocol::kRedis), std::move(peer)),
       has_logged_in_(caller_.user() != nullptr) {}
@@ -135,8 +136,12 @@ RedisSession::Next RedisSession::Advance(Lookup::Wait wait) {
   if (!started_) started_ = SteadyNow();
   wait_ = wait;
   const std::string_view input = input_.view().substr(consumed_);
-  Run run = Run::kAlone;
-  RespParse parse = ParseRun(input, run);
+  Run run = share_.batch ? Run::kReads : Run::kAlone;
+  if (!share_.batch) {
+    last_parse_ = ParseRun(input, run);
+    if (run == Run::kReads && wait == Lookup::Wait::kNo && ShareReads()) return Next::kShare;
+  }
+  RespParse parse = last_parse_;
   if (commands_.empty()) {
     if (parse.state == RespParse::State::kComplete) consumed_ += parse.bytes;
     if (parse.state == RespParse::State::kBroken) {
@@ -201,6 +206,7 @@ Result<bool> RedisSession::Reserve(Reservation& memory, size_t bytes) const {
 // What is kept for the next run is not counted, so it must be little.
 void RedisSession::EndRun() {
   const bool was_large = words_.capacity() > 4 * kMostWordsOfReads;
+  share_ = {};
   for (const auto& table : tables_) table->finder.Clear();
   if (was_large || tables_.size() >= kMostTablesPerRun / 8) tables_.clear();
   if (was_large) {

@@ -14,6 +14,7 @@
 #include "server/resp.h"
 #include "server/row_finder.h"
 #include "server/server.h"
+#include "server/shared_reads.h"
 
 namespace tarn::server {
 
@@ -24,12 +25,14 @@ class RedisSession {
   enum class Next : uint8_t {
     kRead,     ///< Add to input(), and call Advance().
     kAdvance,  ///< Call it again: there are more commands.
+    kShare,    ///< The same, once the loop's other connections have had a turn. Change nothing.
     kWait,     ///< Call it with Wait::kYes, on a thread that may wait for storage.
     kCommit,   ///< The same, but first add any input that has come, so that it shares the commit.
     kClose,
   };
 
-  RedisSession(ServerState& state, int64_t id, std::string peer);
+  /// `shared` is used only by calls with Wait::kNo, which must all be on its thread.
+  RedisSession(ServerState& state, SharedReads& shared, int64_t id, std::string peer);
 
   ByteBuffer& input() { return input_; }
   std::string_view output() const { return output_.view(); }
@@ -125,7 +128,7 @@ class RedisSession {
   };
 
   struct KeyPlace {
-    TableBatch* table;
+    const RowFinder* finder;
     uint32_t index;
   };
 
@@ -157,6 +160,9 @@ class RedisSession {
   bool AnswerOther(const Command& command, std::string_view bytes);
   bool Execute();
 
+  Status ListKeys(std::span<Command> commands);
+  bool ShareReads();
+  bool TakeSharedRows();
   Result<bool> FindKeys(std::span<Command> commands);
   Result<TableBatch*> BatchOf(const TableKey& key);
   void ReplyRows(const Command& command);
@@ -177,6 +183,7 @@ class RedisSession {
   std::string_view RequestName() const;
 
   ServerState& state_;
+  SharedReads& shared_;
   const int64_t id_;
   Caller caller_;
   std::atomic<bool> has_logged_in_;
@@ -203,6 +210,8 @@ class RedisSession {
   std::vector<std::string_view> words_;
   std::vector<Command> commands_;
   std::vector<KeyPlace> keys_;
+  RespParse last_parse_;
+  SharedReads::Member share_;
 
   std::vector<std::unique_ptr<TableBatch>> tables_;
 };

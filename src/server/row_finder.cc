@@ -87,6 +87,12 @@ Result<bool> RowFinder::Find(std::span<const std::string_view> keys, Lookup::Wai
   return FindInAttached(keys, wait);
 }
 
+const ServedTable* RowFinder::KnownTable() {
+  table_ = last_table_.lock();
+  const bool is_current = table_ && !table_->retired() && granted_at_ == caller_.grants_version();
+  return is_current && !table_->is_dormant() ? table_.get() : nullptr;
+}
+
 Result<bool> RowFinder::Attach(Lookup::Wait wait) {
   last_table_.reset();
   granted_at_ = caller_.grants_version();

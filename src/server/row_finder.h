@@ -36,7 +36,10 @@ class RowFinder {
   /// if it would have to wait for storage or for memory. Rows far past --max-message are kInvalid.
   Result<bool> Find(std::span<const std::string_view> keys, Lookup::Wait wait);
 
-  /// After Find(): how many keys give a few megabytes, up to `most`.
+  /// The table of the last Find(), if it is still in use and granted; else null. It never waits.
+  const ServedTable* KnownTable();
+
+  /// After either: how many keys give a few megabytes, up to `most`.
   size_t KeysPerProbe(size_t most) const { return table_->KeysPerProbe(most); }
 
   // The last answer. Without `by`, row i is that of key i.

@@ -155,6 +155,14 @@ struct SharedEdits::Request {
   bool done = false;
 };
 
+// The clients of the last commit are likely to write again at once. Without a short wait for them,
+// clients fall into two groups that take turns, and each write waits for two commits.
+void SharedEdits::AwaitReturningClients() {
+  while (waiting_.size() < expected_ && SteadyNow() < expected_until_) {
+    gathered_.wait_until(mutex_, expected_until_);
+  }
+}
+
 void SharedEdits::Apply(ServedTable& table, std::span<TextEdit> edits) {
   const Result<TableDefinition> definition = table.table()->Definition();
   const Status usable = definition.ok() ? KeySchemaOf(*definition).status() : definition.status();
@@ -167,14 +175,21 @@ void SharedEdits::Apply(ServedTable& table, std::span<TextEdit> edits) {
   {
     const MutexLock lock(mutex_);
     waiting_.push_back(&request);
+    if (waiting_.size() == expected_) gathered_.notify_one();
     while (!request.done && committing_) changed_.wait(mutex_);
     if (request.done) return;
-    group.swap(waiting_);
     committing_ = true;
+    AwaitReturningClients();
+    group.swap(waiting_);
   }
+  const SteadyTime started = SteadyNow();
   const absl::Cleanup release_others = [&] {
     const MutexLock lock(mutex_);
     for (Request* member : group) member->done = true;
+    constexpr SteadyTime::duration kLongestWait = std::chrono::milliseconds(20);
+    const SteadyTime now = SteadyNow();
+    expected_ = group.size() + waiting_.size();
+    expected_until_ = now + std::min((now - started) / 4, kLongestWait);
     committing_ = false;
     changed_.notify_all();
   };

@@ -1,6 +1,7 @@
 // Patches and deletes of single rows, as text, from many clients into shared commits.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <span>
@@ -38,10 +39,17 @@ class SharedEdits {
  private:
   struct Request;
 
+  void AwaitReturningClients() TARN_REQUIRES(mutex_);
+
   Mutex mutex_;
   Condition changed_;
+  Condition gathered_;
   std::deque<Request*> waiting_ TARN_GUARDED_BY(mutex_);  // Each lives on its caller's stack.
   bool committing_ TARN_GUARDED_BY(mutex_) = false;
+  // As the last commit ended: its requests and those that were waiting, and how long to expect
+  // them.
+  size_t expected_ TARN_GUARDED_BY(mutex_) = 0;
+  std::chrono::steady_clock::time_point expected_until_ TARN_GUARDED_BY(mutex_);
 };
 
 }  // namespace tarn::server

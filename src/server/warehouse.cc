@@ -224,12 +224,22 @@ Result<std::vector<std::string>> Warehouse::List(const Caller& caller) const {
 
 Result<std::vector<std::string>> Warehouse::ListLogical(const Caller& caller,
                                                         std::string_view physical) {
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, Open(caller, Right::kDescribe, physical));
-  ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
-  ARROW_ASSIGN_OR_RAISE(const auto all, tables->List());
-  std::vector<std::string> names;
-  for (const LogicalTableInfo& table : all) names.push_back(served->name() + '#' + table.name);
-  return names;
+  const auto list_as = [&](const Caller& opener) -> Result<std::vector<std::string>> {
+    ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served, Open(opener, Right::kDescribe, physical));
+    ARROW_ASSIGN_OR_RAISE(const auto tables, LogicalTablesOf(*served));
+    ARROW_ASSIGN_OR_RAISE(const auto all, tables->List());
+    std::vector<std::string> names;
+    for (const LogicalTableInfo& table : all) {
+      std::string name = served->name() + '#' + table.name;
+      if (caller.May(Right::kDescribe, name, served->name())) names.push_back(std::move(name));
+    }
+    return names;
+  };
+  Result<std::vector<std::string>> whole = list_as(caller);
+  if (!RefusalOf(whole.status()) || !caller.HasLogicalGrant()) return whole;
+  // Unless some of its tables are granted, the refusal stands, and tells nothing of what is there.
+  Result<std::vector<std::string>> part = list_as(Caller::Server());
+  return part.ok() && !part->empty() ? part : whole;
 }
 
 std::vector<ServedTablePtr> Warehouse::OpenTables(const Caller& caller) const {

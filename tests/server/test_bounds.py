@@ -3,11 +3,13 @@
 import json
 import os
 import random
+import re
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -24,6 +26,10 @@ HEADERS = b"Host: localhost\r\nAuthorization: Bearer admin-token\r\n"
 
 def connect(port):
     return socket.create_connection(("127.0.0.1", port), timeout=60)
+
+
+def peak_mb(pid):
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
 @pytest.fixture
@@ -55,6 +61,47 @@ def test_an_answer_past_the_limit_is_refused_and_the_next_is_served(wide, serve)
     assert len(client.mget("wide:1", "wide:2")) == 2
     assert resident_mb(server.process.pid) < 300
     wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
+
+
+@pytest.mark.parametrize("key", ["kind,k", "k"])
+def test_a_key_with_very_many_matches_is_refused_before_they_are_read(tarn, serve, key):
+    rows = "".join(f"{k},{'few' if k < 3 else 'many'},{k:01000}\n" for k in range(100_000))
+    tarn("import", "lake/t", "-", "--key", key, "--type", "s=STRING", stdin="k,kind,s\n" + rows)
+    server = serve("--max-request-memory", "32mb")
+    assert len(server.call("/v1/tables/t/rows/few?by=kind")[1]) == 3
+    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # Forgets the peak so far.
+    before = peak_mb(server.process.pid)
+
+    status, reply = server.call("/v1/tables/t/rows/many?by=kind")
+    assert (status, "--max-" in reply["error"]) == (400, True)
+    if key != "k":
+        with pytest.raises(redis.ResponseError, match="--max-"):
+            server.redis_client().execute_command("PREFIX", "t:many")
+    join = flight.FlightDescriptor.for_command(json.dumps({"table": "t", "on": ["kind"]}))
+    writer, reader = server.flight_client().do_exchange(join)
+    with pytest.raises(pa.ArrowInvalid, match="--max-"), writer:
+        writer.begin(pa.schema({"kind": pa.string()}))
+        writer.write_batch(pa.record_batch({"kind": ["many"] * 10}))
+        reader.read_chunk()
+    # The 100 MB of stored rows count here too, since they are mapped as they are counted.
+    assert peak_mb(server.process.pid) - before < 200
+    wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
+
+
+def test_making_an_index_stops_when_its_client_leaves(tarn, minio, bucket, serve):
+    rows = "".join(f"{k},{k},{k % 2}\n" for k in range(100))
+    tarn("import", f"{bucket}/t", "-", "--key=p,k", "--partition-by=p", stdin="p,k,v\n" + rows)
+    with delaying_proxy(minio.port, 0.2) as proxy:
+        tarn.env["AWS_ENDPOINT_URL"] = proxy.endpoint
+        server = serve("--maintain-every=off", warehouse=bucket)
+        assert server.call("/v1/tables/t/rows/0,0")[0] == 200
+        before = len(proxy.requests)
+        with connect(server.http) as raw:
+            raw.sendall(b"GET /v1/tables/t/rows/1?by=v HTTP/1.1\r\n%s\r\n" % HEADERS)
+            wait_until(lambda: len(proxy.requests) > before + 12)
+        server.logged("the client has left")
+        assert len(proxy.requests) - before < 180, "all 100 files are read twice, in over 20 s"
+        server.close()
 
 
 def test_clients_without_a_token_keep_nobody_out(planes, serve, configure):

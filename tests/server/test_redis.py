@@ -1,6 +1,8 @@
 """The Redis protocol, with redis-py and redis-cli."""
 
 import json
+import random
+import signal
 import socket
 import subprocess
 
@@ -98,3 +100,35 @@ def test_other_commands_and_broken_ones_are_refused(server):
             raw.sendall(broken)
             assert raw.makefile("rb").read().startswith(b"-ERR Protocol error")
     assert client.exists("planes:N1") == 1
+
+
+def test_reads_that_arrive_together_each_get_their_own_answers(tarn, serve, configure):
+    for table in "tu":
+        rows = "".join(f"0,{k},{table}{k}\n" for k in range(0, 1000, 2))
+        tarn("import", f"lake/{table}", "-", "--key", "p,k", stdin="p,k,v\n" + rows)
+    server, chance = serve(configure(guest=(["u"], []))), random.Random(1)
+    users = ["admin"] * 10 + ["guest"] * 2
+    lines = [server.as_user(user).connection_pool.get_connection() for user in users]
+
+    def expected(user, table, key):
+        if (user, table) == ("guest", "t"):
+            return "no grant"
+        return "must be 2 values" if key == "x" else None if key % 2 else f"{table}{key}"
+
+    for turn in range(60):
+        asked = []
+        server.process.send_signal(signal.SIGSTOP)  # So that it finds them all waiting.
+        for line in lines:
+            table = chance.choice("ttu")
+            keys = chance.choices(range(1000), k=chance.randint(1, 40))
+            keys += ["x"] if turn % 10 == 9 and line is lines[3] else []
+            texts = [f"{table}:x" if k == "x" else f"{table}:0,{k}" for k in keys]
+            line.send_packed_command(line.pack_commands(("HGET", text, "v") for text in texts))
+            asked.append((table, keys))
+        server.process.send_signal(signal.SIGCONT)
+        for user, line, (table, keys) in zip(users, lines, asked, strict=True):
+            for key in keys:
+                try:
+                    assert line.read_response() == expected(user, table, key)
+                except redis.ResponseError as error:
+                    assert expected(user, table, key) in str(error)

@@ -230,6 +230,30 @@ def test_a_grant_is_for_the_table_however_it_is_named(tarn, serve, configure):
         client.get("b.db/../b.t:1")
 
 
+def test_a_logical_table_is_granted_by_its_physical_one_or_by_both_names(tarn, serve, configure):
+    for table in ("m#x", "m#y", "secret#a_public", "secret#b.db/t", "t_public"):
+        tarn("import", f"lake/{table}", "-", "--key", "k", stdin=ROW)
+    patterns = ["m#x", "*_public", "*.t"]
+    server = serve(configure(u=(patterns, patterns)))
+    client = server.as_user("u")
+    assert client.exists("m#x:1", "t_public:1") == 2
+    for table in ("m#y", "secret#a_public", "secret#b.db/t", "secret#absent_public"):
+        for command in ("GET", "DEL"):
+            with pytest.raises(redis.exceptions.NoPermissionError):
+                client.execute_command(command, f"{table}:1")
+    create = {"table": "secret#new_public", "create": True, "key": ["k"]}
+    descriptor, calls = flight.FlightDescriptor.for_command(json.dumps(create)), server.flight_client()
+    with pytest.raises(flight.FlightUnauthorizedError):
+        calls.do_put(descriptor, KEY.schema, as_user("u"))[0].close()
+
+    assert [it.descriptor.path for it in calls.list_flights(b"m", as_user("u"))] == [[b"m#x"]]
+    for physical in (b"secret", b"absent"):
+        with pytest.raises(flight.FlightUnauthorizedError, match="no grant"):
+            list(calls.list_flights(physical, as_user("u")))
+    for catalog in ("/paimon/v1/tarn/databases", "/iceberg/v1/namespaces"):
+        assert server.call(f"{catalog}/default/tables/m", user="u")[0] == 403
+
+
 def test_only_a_writer_of_all_tables_points_one_elsewhere(tarn, serve, configure):
     client = serve(configure(u=([], ["t"]))).flight_client()
     options = {"tarn.offload.path": str(tarn.folder / "cold")}
