@@ -242,7 +242,10 @@ def test_a_logical_table_is_granted_by_its_physical_one_or_by_both_names(tarn, s
             with pytest.raises(redis.exceptions.NoPermissionError):
                 client.execute_command(command, f"{table}:1")
     create = {"table": "secret#new_public", "create": True, "key": ["k"]}
-    descriptor, calls = flight.FlightDescriptor.for_command(json.dumps(create)), server.flight_client()
+    descriptor, calls = (
+        flight.FlightDescriptor.for_command(json.dumps(create)),
+        server.flight_client(),
+    )
     with pytest.raises(flight.FlightUnauthorizedError):
         calls.do_put(descriptor, KEY.schema, as_user("u"))[0].close()
 
