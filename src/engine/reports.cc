@@ -52,7 +52,7 @@ Result<std::vector<DataFileInfo>> ListDataFiles(std::shared_ptr<TableStore> stor
     for (const FilePtr& file : bucket.files) {
       ARROW_ASSIGN_OR_RAISE(std::string path, layout.PathOf(bucket.id, *file));
       files.push_back({partition, bucket.id.bucket, file->level, file->name, file->rows, file->size,
-                       IsCold(layout, *file), std::move(path)});
+                       IsCold(*file), std::move(path)});
     }
     return Status::OK();
   }));
@@ -86,7 +86,7 @@ Result<TableSummary> SummarizeTable(std::shared_ptr<TableStore> store) {
     }
     for (const FilePtr& file : bucket.files) {
       summary.stored_rows += file->rows;
-      const bool is_cold = IsCold(*pinned.view.layout, *file);
+      const bool is_cold = IsCold(*file);
       ++(is_cold ? summary.cold_files : summary.hot_files);
       (is_cold ? summary.cold_bytes : summary.hot_bytes) += file->size;
     }

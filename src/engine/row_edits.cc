@@ -194,6 +194,14 @@ Result<RowEdit> StoredTable::TranslateEdit(TableView& view, const Predicate& pre
     if (!fields[column].type.nullable) edit.required[column] = fields[column].name;
   }
   if (!values) return edit;
+  for (const int column : layout.partition_key) {
+    const std::string& name = fields[column].name;
+    if (std::ranges::count(layout.primary_key, column) > 0 || !layout.keyed() ||
+        !values->GetColumnByName(name))
+      continue;
+    return Invalid("cannot update the partition column {}; to move rows, patch it by key",
+                   Quote(name));
+  }
   const Columns fixed = Union(Union(layout.primary_key, layout.partition_key), layout.bucket_key);
   ARROW_ASSIGN_OR_RAISE(edit.values, ValuesToSet(fields, fixed, values));
   return edit;

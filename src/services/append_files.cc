@@ -9,8 +9,8 @@
 
 namespace tarn {
 
-bool CanRewrite(const Layout& layout, const Bucket& bucket, const DataFileMeta& file) {
-  if (IsCold(layout, file)) return false;
+bool CanRewrite(const Bucket& bucket, const DataFileMeta& file) {
+  if (IsCold(file)) return false;
   return !bucket.deletion_index ||
          std::ranges::none_of(bucket.deletion_index->deletion_ranges,
                               [&](const auto& range) { return range.data_file == file.name; });

@@ -9,7 +9,7 @@
 namespace tarn {
 
 /// Cold files stay where they are, and so do those in which another engine has deleted rows.
-bool CanRewrite(const Layout& layout, const Bucket& bucket, const DataFileMeta& file);
+bool CanRewrite(const Bucket& bucket, const DataFileMeta& file);
 
 /// Work that reads and replaces these files of the bucket.
 Work WorkOnFiles(const Bucket& bucket, std::span<const FilePtr> files);

@@ -97,9 +97,7 @@ Status FindKeysInTwoPartitions(const TableView& view, const SnapshotPtr& snapsho
         keys, [&](const BatchPtr& batch) { return sorter.Add(batch, std::array{uint32_t{0}}); });
   }));
   ARROW_RETURN_NOT_OK(sorter.Finish());
-  std::vector<SortedInput> runs;
-  for (BatchStream& run : sorter.Runs(0)) runs.push_back({std::move(run)});
-  return FindRepeatedKeys(layout, MergeRuns(std::move(runs), key), found,
+  return FindRepeatedKeys(layout, sorter.Groups(0), found,
                           [](int32_t, int32_t) { return std::string("two partitions"); });
 }
 

@@ -181,7 +181,7 @@ class ClusterStrategy final : public Strategy {
     Levels levels;
     std::map<int64_t, bool> sorts_alike = {{view().layout->schema.id, true}};
     for (const FilePtr& file : bucket.files) {
-      if (!CanRewrite(*view().layout, bucket, *file)) continue;
+      if (!CanRewrite(bucket, *file)) continue;
       if (file->level > 0 && !sorts_alike.contains(file->schema_id)) {
         ARROW_ASSIGN_OR_RAISE(const LayoutPtr then, view().store->LayoutOf(file->schema_id));
         const Result<Clustering> clustering = ClusteringOf(*then);

@@ -281,8 +281,8 @@ class AppendCompaction final : public CompactStrategy {
 
  private:
   // Clustered files, which lie above level 0, are left to clustering.
-  bool CanMerge(const Bucket& bucket, const FilePtr& file) const {
-    return file->level == 0 && CanRewrite(*view().layout, bucket, *file);
+  static bool CanMerge(const Bucket& bucket, const FilePtr& file) {
+    return file->level == 0 && CanRewrite(bucket, *file);
   }
 
   void AddWork(const Bucket& bucket, std::span<const FilePtr> files, Verdict& verdict) const {

@@ -122,6 +122,17 @@ Status CommitCopy(CopyPlan& plan, std::set<std::string> surplus) {
   return plan.view.layout->hides_level0 ? LiftLevel0(plan.view, id).status() : Status::OK();
 }
 
+// The copy must not put its new files among those of the original.
+Status ForgetDataPaths(const TableView& copy) {
+  if (copy.layout->data_paths.empty()) return Status::OK();
+  TableSchema schema = copy.layout->schema;
+  ++schema.id;
+  std::erase_if(schema.options, [](const auto& option) {
+    return option.first.starts_with("data-file.external-paths");
+  });
+  return copy.store->AddSchema(schema);
+}
+
 }  // namespace
 
 Result<CopySummary> CopySnapshot(const std::shared_ptr<TableStore>& source, const std::string& root,
@@ -138,6 +149,7 @@ Result<CopySummary> CopySnapshot(const std::shared_ptr<TableStore>& source, cons
     if (status.ok()) status = CopyNewFiles(*plan, options.stop, copied);
     if (status.ok()) {
       ARROW_RETURN_NOT_OK(CommitCopy(*plan, std::move(copied)));
+      ARROW_RETURN_NOT_OK(ForgetDataPaths(plan->view));
       return plan->summary;
     }
     status = BlameExpiry(pinned.view, pinned.snapshot, status);

@@ -146,9 +146,9 @@ class OffloadStrategy final : public Strategy {
     Work* work = nullptr;
     for (const FilePtr& file : bucket.files) {
       // Clustering leaves cold files alone, so it must come first.
-      if (clustered && file->level == 0 && CanRewrite(*view().layout, bucket, *file)) continue;
+      if (clustered && file->level == 0 && CanRewrite(bucket, *file)) continue;
       const bool compacted = IsCompacted(*file);
-      if (IsCold(*view().layout, *file) || (!compacted && !takes_any) ||
+      if (IsCold(*file) || (!compacted && !takes_any) ||
           !HasWaited(view(), bucket.id, {&file, 1}, compacted ? after_ : idle_time_, now_ms,
                      verdict)) {
         continue;

@@ -48,13 +48,13 @@ class Relocation {
       if (entry.kind == EntryKind::kDelete) removed.insert(entry.file->name);
     }
     for (const FilePtr& file : bucket.files) {
-      if (IsCold(*view_.layout, *file) || removed.contains(file->name)) continue;
+      if (IsCold(*file) || removed.contains(file->name)) continue;
       for (const EntryKind kind : {EntryKind::kDelete, EntryKind::kAdd}) {
         changes.entries.push_back({kind, bucket.id, bucket.total_buckets, file});
       }
     }
     for (ManifestEntry& entry : changes.entries) {
-      if (entry.kind == EntryKind::kDelete || IsCold(*view_.layout, *entry.file)) continue;
+      if (entry.kind == EntryKind::kDelete || IsCold(*entry.file)) continue;
       ARROW_ASSIGN_OR_RAISE(entry.file, Relocate(entry.bucket, *entry.file));
     }
     return Status::OK();

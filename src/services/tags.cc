@@ -79,12 +79,18 @@ class TagKeeper {
   // As in Java, a period's tag is the first snapshot after its end. If there is none, it is the
   // latest. No snapshot gets two, on which Java would fail.
   Status TagEndedPeriods(const TagPeriods& periods, const SnapshotPtr& latest) {
-    std::optional<int64_t> next;  // The start of the first period that may need a tag.
+    // The start of the first period that may need a tag. It is noted, so that a tag which has been
+    // removed does not come back.
+    std::optional<int64_t> next;
+    Storage& storage = view_.store->storage();
+    const std::string note = history_.root() + "/tarn/next-tag";
     int64_t tagged = 0;
     if (!automatic_.empty()) {
       next = periods.After(automatic_.rbegin()->first);
       ARROW_ASSIGN_OR_RAISE(tagged, history_.FindTag(automatic_.rbegin()->second).Map(IdOf));
     }
+    const std::optional<int64_t> noted = ParseInt(storage.Read(note).ValueOr(""));
+    next = std::max(next, noted);
     while (tagged < latest->id) {
       ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, FirstAfterEnd(periods, next, tagged, latest));
       const auto time = snapshot ? periods.TimeOf(*snapshot) : periods.TimeWhenIdle(now_ms_);
@@ -100,7 +106,8 @@ class TagKeeper {
       next = periods.After(start);
       tagged = snapshot->id;
     }
-    return Status::OK();
+    if (!next || next == noted || options_.dry_run) return Status::OK();
+    return storage.Put(note, std::to_string(*next), Storage::Durability::kHint);
   }
 
   // Among the snapshots after `tagged`; null if there is none. Their times never fall.

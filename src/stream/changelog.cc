@@ -1,4 +1,7 @@
 // The stream that Paimon's Java reader gives.
+#include <map>
+
+#include "stream/moved_rows.h"
 #include "stream/snapshot_changes.h"
 #include "table/metadata/lineage.h"
 #include "table/read/sections.h"
@@ -24,13 +27,16 @@ Status AddMergedRows(const HistoryStep& step, EntryKind entries, RowKind kind, C
 Result<ChangeParts> PlanStoredRows(const TableView& view, const ManifestListRef& list) {
   ARROW_ASSIGN_OR_RAISE(auto entries, view.store->manifests().ReadEntries(list));
   ChangeParts parts;
+  std::map<BucketId, int32_t> numbers;
+  std::vector<int32_t> buckets;
   for (ManifestEntry& entry : entries) {
     if (entry.kind != EntryKind::kAdd) continue;
+    buckets.push_back(numbers.try_emplace(entry.bucket, numbers.size()).first->second);
     parts.emplace_back([view, entry = std::move(entry)] {
       return FileScan{view, entry.bucket, {}, view.layout->all_columns}.Read(entry.file, {});
     });
   }
-  return parts;
+  return InOrderOfMoves(view, std::move(parts), std::move(buckets));
 }
 
 bool StreamsOverwrites(const Layout& layout) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "format/index_file.h"
+#include "stream/moved_rows.h"
 #include "table/merge/versions.h"
 #include "table/metadata/lineage.h"
 #include "table/read/bucket_reader.h"
@@ -71,23 +72,6 @@ Result<BatchStream> RowsOnlyIn(const TableView& view, const Bucket& side, const 
   return ConcatStreams(
       count, [scan = FileScan{view, side.id, std::move(own.skipped), view.layout->all_columns},
               files = std::move(own.files)](size_t i) { return scan.Read(files[i], {}); });
-}
-
-// A row that moves must leave its old partition before it enters its new one.
-ChangeParts DeletesFirst(const ChangeParts& parts) {
-  ChangeParts ordered;
-  for (const bool deletes : {true, false}) {
-    const auto keep = [deletes](const BatchPtr& batch) {
-      return KeepKinds(batch, [&](RowKind kind) { return (kind == RowKind::kDelete) == deletes; });
-    };
-    for (const auto& part : parts) {
-      ordered.emplace_back([part, keep]() -> Result<BatchStream> {
-        ARROW_ASSIGN_OR_RAISE(BatchStream changes, part());
-        return MapStream(std::move(changes), keep);
-      });
-    }
-  }
-  return ordered;
 }
 
 class ChangePlanner {
@@ -325,7 +309,7 @@ Result<ChangeParts> PlanAllRows(const HistoryStep& step, const Filter& scope) {
 
 Result<ChangeParts> PlanChanges(const HistoryStep& step, ChangeMode mode) {
   ARROW_ASSIGN_OR_RAISE(ChangeParts parts, ChangePlanner(step, mode).Plan());
-  return step.view.layout->cross_partition && parts.size() > 1 ? DeletesFirst(parts) : parts;
+  return InOrderOfMoves(step.view, std::move(parts));
 }
 
 void AddBucketRows(const TableView& view, Bucket bucket, RowKind kind, ChangeParts& parts) {

@@ -2,6 +2,7 @@
 #include <arrow/array/array_primitive.h>
 
 #include <random>
+#include <ranges>
 
 #include "support/replica.h"
 #include "support/table_fixture.h"
@@ -11,6 +12,7 @@ namespace tarn {
 namespace {
 
 using enum RowKind;
+using std::chrono_literals::operator""ms;
 using testing::ElementsAre;
 using testing::UnorderedElementsAre;
 
@@ -36,6 +38,18 @@ class CrossPartitionTest : public TableFixture {
     std::vector<std::string> rows = Scan();
     std::ranges::sort(rows);
     return rows;
+  }
+
+  // Applies a changelog to `rows`, by keys of one digit.
+  static std::vector<std::string> Replay(ChangeStream& stream, std::map<char, std::string>& rows) {
+    for (auto batch = stream.Next({0ms}); batch.ok(); batch = stream.Next({0ms})) {
+      for (size_t row = 0; const std::string& line : Lines(batch->rows)) {
+        rows[line.front()] = line;
+        if (IsRetraction(batch->kinds[row++])) rows.erase(line.front());
+      }
+    }
+    const auto lines = std::views::values(rows);
+    return {lines.begin(), lines.end()};
   }
 
   static std::vector<std::string> Found(Lookup& lookup, const arrow::ArrayVector& keys) {
@@ -128,6 +142,8 @@ TEST_F(CrossPartitionTest, ScansLookupsAndStreamsAgreeWithAModel) {
     const auto by_text = Must(table->NewLookup({.by = {"s"}}));
     Replica exact(*table, {.mode = ChangeMode::kDiff});
     Replica upserts(*table, {});
+    const auto changelog = Must(table->Follow({.mode = ChangeMode::kChangelog}));
+    std::map<char, std::string> logged;
     for (int step = 0; step < 25; ++step) {
       const MovingRows::Commit commit = model.Next();
       SCOPED_TRACE(commit.json);
@@ -139,6 +155,7 @@ TEST_F(CrossPartitionTest, ScansLookupsAndStreamsAgreeWithAModel) {
       ASSERT_EQ(Found(*cold, keys), expected);
       ASSERT_EQ(exact.Rows(), expected);
       ASSERT_EQ(upserts.Rows(), expected);
+      ASSERT_EQ(Replay(*changelog, logged), expected);
       std::erase_if(expected, [](const std::string& row) { return row.ends_with("null"); });
       ASSERT_EQ(Found(*by_text, texts), expected);
     }
@@ -179,6 +196,19 @@ TEST_F(CrossPartitionTest, ADeleteFindsARowThatThisHandleHasNotSeen) {
   ASSERT_OK(Other()->Upsert(Rows(R"([[2, 2, "b"]])")));
   ASSERT_OK(table->Delete(Only({0}, "[[2, null, null]]")));
   EXPECT_THAT(Scan(), ElementsAre("1|1|a"));
+}
+
+TEST_F(CrossPartitionTest, AMoveIsOneUpdateAndItsDeleteHasNoValuesOfTheNewRow) {
+  ASSERT_OK(CreateMoving());
+  ASSERT_OK(Upsert(R"([[1, 2, "old"]])"));
+  Replica replica(*table, {.from = "latest"});
+  ASSERT_OK(Upsert(R"([[1, 1, "new"]])"));
+  EXPECT_THAT(Must(replica.CatchUp()), ElementsAre("-D 1|2|null", "+I 1|1|new"));
+  const CommitSummary moved = Must(table->Patch(Only({0, 1}, "[[1, 3, null]]")));
+  EXPECT_EQ(std::tuple(moved.updated, moved.inserted, moved.deleted, moved.repeated_keys),
+            std::tuple(1, 0, 0, 0));
+  EXPECT_ERROR(table->UpdateWhere(Only({1}, "[[1, 4, null]]"), {.where = "TRUE"}), kInvalid,
+               "patch it by key");
 }
 
 TEST_F(CrossPartitionTest, AnOverwriteCannotLeaveAKeyInTwoPartitions) {

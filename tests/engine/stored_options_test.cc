@@ -4,6 +4,7 @@
 #include "support/other_engine.h"
 #include "support/table_fixture.h"
 #include "tarn/lookup.h"
+#include "tarn/restore.h"
 #include "tarn/stream.h"
 
 namespace tarn {
@@ -73,6 +74,14 @@ TEST_F(StoredOptionsTest, EachPeriodGetsATagByTheClockOfItsZone) {
   clock->Sleep(hours(24));
   ASSERT_OK(Clean());
   EXPECT_THAT(Tags(), ElementsAre("2023-11-14: 3 rows", "by-hand: 3 rows", "2023-11-15: 4 rows"));
+
+  for (const char* name : {"2023-11-14", "2023-11-15", "by-hand"})
+    ASSERT_OK(table->RemoveTag(name));
+  WriteAfter(hours(0));
+  EXPECT_THAT(Tags(), ElementsAre("2023-11-16: 5 rows"));
+  ASSERT_OK(table->RemoveTag("2023-11-16"));
+  WriteAfter(hours(0));
+  EXPECT_THAT(Tags(), IsEmpty());
 }
 
 TEST_F(StoredOptionsTest, MaintenanceTagsMissedPeriodsBeforeTheirSnapshotsExpire) {
@@ -179,13 +188,24 @@ TEST_F(StoredOptionsTest, DataFilesLiveAndEndUnderExternalPaths) {
   }
 }
 
+TEST_F(StoredOptionsTest, ACopyKeepsItsFilesToItself) {
+  ASSERT_OK(Create({{"data-file.external-paths", "/one"}}));
+  WriteAfter(hours(0));
+  ASSERT_OK(CopyTable(root, "/copy", {}, On(memory)));
+  table = Must(Table::Open("/copy", On(memory)));
+  WriteAfter(hours(0));
+  EXPECT_EQ(FilesUnder("/copy/"), 2);
+  EXPECT_EQ(FilesUnder("/one/"), 1);
+}
+
 TEST_F(StoredOptionsTest, TheStrategyChoosesAmongExternalPaths) {
   const auto create = [&](const char* strategy, const char* option, const char* value) {
     root += 't';
-    return Create({{"data-file.external-paths", Format("{0}/a,s3://b{0}", root)},
+    return Create({{"data-file.external-paths", Format("/a{0},s3://b{0}", root)},
                    {"data-file.external-paths.strategy", strategy},
                    {Format("data-file.external-paths.{}", option), value}});
   };
+  EXPECT_ERROR(Create({{"data-file.external-paths", root}}), kInvalid, "outside the table");
   EXPECT_ERROR(create("specific-fs", "specific-fs", "hdfs"), kInvalid, "scheme");
   EXPECT_ERROR(create("weight-robin", "weights", "1"), kInvalid, "for each path");
   for (const auto& [strategy, option, value] : {std::tuple("specific-fs", "specific-fs", "s3"),
@@ -216,7 +236,8 @@ TEST_F(StoredOptionsTest, AnOptionThatIsNotHonouredStopsOnlyWhatItWouldChange) {
       {"bucket-function.type", "mod", "get write "},
       {"commit.callbacks", "com.example.Notify", "compact delete orphans write "},
       {"commit.callbacks", "", ""},
-      {"metastore.partitioned-table", "true", "delete write "},
+      {"upsert-key", "k", "delete write "},
+      {"metastore.partitioned-table", "true", ""},
       {"tag.callbacks", "com.example.Notify", "tag "},
       {"manifest.sidecar.enabled", "true", "orphans "},
       {"sort-engine", "min-heap", ""},

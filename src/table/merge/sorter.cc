@@ -215,15 +215,19 @@ std::vector<BatchStream> Sorter::Runs(uint32_t group) const {
   return streams;
 }
 
+GroupStream Sorter::Groups(uint32_t group) const {
+  std::vector<SortedInput> inputs;
+  for (BatchStream& run : Runs(group)) inputs.push_back({std::move(run)});
+  return MergeRuns(std::move(inputs), state_->key);
+}
+
 BatchStream Sorter::Sorted(uint32_t group) const {
   std::vector<BatchStream> runs = Runs(group);
   if (const size_t count = runs.size(); count < 2 || state_->key.empty()) {
     return ConcatStreams(count,
                          [runs = std::move(runs)](size_t i) mutable { return std::move(runs[i]); });
   }
-  std::vector<SortedInput> inputs;
-  for (BatchStream& run : runs) inputs.push_back({std::move(run)});
-  return MapGroups(MergeRuns(std::move(inputs), state_->key), [](const VersionGroups& groups) {
+  return MapGroups(Groups(group), [](const VersionGroups& groups) {
     return GatherRows(groups.sources, groups.versions);
   });
 }

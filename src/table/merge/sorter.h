@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "table/merge/stream_merge.h"
 #include "tarn/runtime.h"
 #include "util/batch_stream.h"
 
@@ -29,6 +30,9 @@ class Sorter {
 
   /// The group's rows as sorted runs, oldest first; see MergeRuns(). The sorter must outlive them.
   std::vector<BatchStream> Runs(uint32_t group) const;
+
+  /// The same, grouped by key.
+  GroupStream Groups(uint32_t group) const;
 
   /// The same as one stream.
   BatchStream Sorted(uint32_t group) const;

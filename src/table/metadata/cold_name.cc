@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "storage/path.h"
+#include "util/status.h"
 
 namespace tarn {
 namespace {
@@ -40,10 +40,8 @@ std::string_view AttemptOf(std::string_view name) {
   return mark == std::string_view::npos ? std::string_view() : name.substr(mark + 1, kUuidLength);
 }
 
-bool IsCold(const Layout& layout, const DataFileMeta& file) {
-  if (!file.external_path) return false;
-  return layout.data_paths.empty() || !AttemptOf(file.name).empty() ||
-         !layout.IsInDataPaths(NormalizeLocation(*file.external_path).ValueOr(""));
+bool IsCold(const DataFileMeta& file) {
+  return file.external_path && !AttemptOf(file.name).empty();
 }
 
 }  // namespace tarn

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "table/schema/layout.h"
+#include "format/file_meta.h"
 
 namespace tarn {
 
@@ -21,7 +21,7 @@ std::string HotNameOf(std::string_view name);
 /// The UUID in a cold name; empty for any other name.
 std::string_view AttemptOf(std::string_view name);
 
-/// Whether the file was offloaded, or lies in any other place where no new file would be put.
-bool IsCold(const Layout& layout, const DataFileMeta& file);
+/// Whether the file has been offloaded. Others may lie outside the table too, under its data paths.
+bool IsCold(const DataFileMeta& file);
 
 }  // namespace tarn

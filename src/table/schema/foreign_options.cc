@@ -81,6 +81,7 @@ constexpr auto kRefusedOptions = std::to_array<RefusedOption>({
     {"metastore.tag-to-partition.preview", "none", kChangeRows,
      "partitions that a metastore lists"},
     {"partition.end-input-to-done", "false", kChangeRows, "partitions that are marked as done"},
+    {"partition.timestamp-format.strict", "false", kChangeRows, "a check of partition values"},
     {"upsert-key", "", kChangeRows, "rows that replace others in an append table"},
     {"tag.automatic-creation", "none,process-time,watermark", kChangeRows,
      "a tag for each batch job"},
@@ -153,7 +154,7 @@ constexpr auto kHarmlessOptions = std::to_array<HarmlessOptions>({
      "lookup-compact.max-interval lookup-wait manifest.full-compaction-threshold-size "
      "manifest.merge-min-count manifest.merge-optimize.enabled manifest.merge.skip-on-write-only "
      "overwrite-upgrade partition.expiration-batch-size partition.expiration-check-interval "
-     "partition.expiration-max-num partition.timestamp-format.strict "
+     "partition.expiration-max-num  "
      "snapshot.expire.execution-mode sort-compaction.local-sample.magnification "
      "sort-compaction.range-strategy zorder.var-length-contribution"},
     {"it only sets up Java's readers, and Tarn's take arguments of their own",
@@ -202,6 +203,9 @@ std::string_view VerbOf(Operation operation) {
 Status CheckOptionsAllow(const Layout& layout, Operation operation) {
   for (const RefusedOption& option : kRefusedOptions) {
     if (option.operation != operation || !layout.options.Has(option.name)) continue;
+    const bool is_of_partitions =
+        option.name.starts_with("partition.") || option.name == "metastore.partitioned-table";
+    if (is_of_partitions && layout.partition_key.empty()) continue;
     const std::string& value = layout.options.Text(option.name);
     const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(value));
     if (lower.empty() || std::ranges::count(SplitList(option.off), lower) > 0) continue;

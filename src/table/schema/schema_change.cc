@@ -102,6 +102,9 @@ Status CheckApplies(const Layout& layout, const std::string& name) {
     if (!layout.dynamic_buckets()) needs = "a key and bucket=-1";
   } else if (name == kIcebergSnapshotsOption) {
     if (!HasIceberg(layout)) needs = "tarn.iceberg=true";
+  } else if (name == "data-file.external-paths") {
+    const auto is_inside = [&](const auto& path) { return IsWithin(path.root, layout.root); };
+    if (std::ranges::any_of(layout.data_paths, is_inside)) needs = "folders outside the table";
   } else if (name == "bucket-key") {
     if (layout.buckets < 0) needs = "a fixed number of buckets";
   } else if (name == "merge-engine" || name.starts_with("sequence.") || name == "force-lookup" ||

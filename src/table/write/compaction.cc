@@ -108,7 +108,7 @@ class Compaction {
   }
 
   bool IsWorthKeeping(const DataFileMeta& file) const {
-    return IsCold(layout_, file) || !layout_.IsSmall(file);
+    return IsCold(file) || !layout_.IsSmall(file);
   }
 
   void Move(const FilePtr& file) {

@@ -137,13 +137,28 @@ class PatchCompleter {
   std::optional<int> unordered_by_;  // A sequence field that a deleted key's row lacks.
 };
 
+// The keys whose rows PlaceKeys() moves into or out of the bucket. Their first version is stored.
+std::vector<uint32_t> MovingKeys(const VersionGroups& given) {
+  std::vector<uint32_t> keys;
+  for (uint32_t key = 0; key < given.ends.size(); ++key) {
+    const RowRef first = VersionsOf(given, key).front();
+    const arrow::ArrayData& omitted = *given.sources[first.source]->column_data().back();
+    if (omitted.GetValues<int32_t>(1)[first.row] == 0) keys.push_back(key);
+  }
+  return keys;
+}
+
 // `stored` has the numbers of the keys that had a row.
 void CountPatched(const Layout& layout, const Merged& patched, std::span<const uint32_t> stored,
-                  CommitSummary& counts) {
+                  std::span<const uint32_t> moving, CommitSummary& counts) {
   const std::span<const RowKind> kinds = KindsOf(*patched.rows);
   for (size_t row = 0; row < kinds.size(); ++row) {
     const bool had_row = std::ranges::binary_search(stored, patched.keys[row]);
-    if (had_row && layout.engine == MergeEngine::kFirstRow) {
+    if (std::ranges::binary_search(moving, patched.keys[row])) {
+      if (had_row) continue;  // It counts where it arrives.
+      --counts.repeated_keys;
+      ++(IsRetraction(kinds[row]) ? counts.deleted : counts.updated);
+    } else if (had_row && layout.engine == MergeEngine::kFirstRow) {
       ++counts.unchanged;
     } else if (!IsRetraction(kinds[row])) {
       ++(had_row ? counts.updated : counts.inserted);
@@ -167,6 +182,7 @@ Result<BatchStream> PatchedVersions(const EditInput& input, const EditedBucket& 
       [&input, &part, merger, rules = std::move(rules),
        reader = std::move(reader)](VersionGroups given) mutable -> Result<BatchPtr> {
         const size_t count = given.ends.size();
+        const std::vector<uint32_t> moving = MovingKeys(given);
         part.counts.repeated_keys += std::ssize(given.versions) - std::ssize(given.ends);
         ARROW_ASSIGN_OR_RAISE(const auto keys, KeysOfGroups(given, input.view.layout->sort_key));
         ARROW_ASSIGN_OR_RAISE(KeyReader::Found found, reader.FindVersions(*keys));
@@ -182,7 +198,7 @@ Result<BatchStream> PatchedVersions(const EditInput& input, const EditedBucket& 
         ARROW_ASSIGN_OR_RAISE(VersionGroups completed, completer.Finish(part.sequence));
         ARROW_ASSIGN_OR_RAISE(const Merged patched,
                               merger.Fold(std::move(completed), Merger::Retractions::kKeep));
-        CountPatched(*input.view.layout, patched, stored.keys, part.counts);
+        CountPatched(*input.view.layout, patched, stored.keys, moving, part.counts);
         return patched.rows;
       });
 }

@@ -80,7 +80,7 @@ Status EditWriter::Add(BatchPtr rows, const Columns& omitted) {
   }
   rows_in_ += rows->num_rows();
   if (edit_.kind == RowEdit::kPatch) {
-    const auto number = std::ranges::find(omitted_, omitted) - omitted_.begin();
+    const auto number = std::find(omitted_.begin() + 1, omitted_.end(), omitted) - omitted_.begin();
     if (number == std::ssize(omitted_)) omitted_.push_back(omitted);
     ARROW_ASSIGN_OR_RAISE(const ArrayPtr numbers,
                           arrow::MakeArrayFromScalar(

@@ -56,7 +56,7 @@ class EditWriter {
   const TableView view_;
   const RowEdit edit_;
   const WriterSetup setup_;
-  std::vector<Columns> omitted_{Columns()};  // The first is for rows that lack nothing.
+  std::vector<Columns> omitted_{Columns()};  // The first is for stored rows that move.
   WriteBuffer buffer_;
   int64_t rows_in_ = 0;
   int64_t first_row_at_ = 0;  // The latest snapshot when rows began to come.

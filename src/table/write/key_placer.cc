@@ -189,7 +189,7 @@ class KeyPlacer {
     return Status::OK();
   }
 
-  // Stored rows, in the shape of the given ones. In a patch they omit nothing.
+  // Stored rows, in the shape of the given ones. In a patch they have the first of `omitted`.
   Status AddSource(const arrow::RecordBatch& stored) {
     const SchemaPtr schema = given_.sources.front()->schema();
     std::vector<ArrayPtr> columns = ColumnsAt(stored, layout_.all_columns);
@@ -277,6 +277,7 @@ class KeyPlacer {
       AddRows(leading, home->place);
       if (!leading.empty()) continue;
       AddRow(home->row.is_null() ? rows.front() : home->row, RowKind::kDelete, home->place);
+      values_.back() = home->row;
     }
     if (stays == homes.end()) {
       rows = rows.subspan(leading.size());
@@ -322,6 +323,7 @@ class KeyPlacer {
 
   void AddRow(RowRef row, RowKind kind, Place place) {
     placed_.push_back(row);
+    values_.push_back(row);
     kinds_.push_back(kind);
     partition_of_placed_.push_back(place.partition);
     if (layout_.dynamic_buckets()) buckets_.push_back(place.bucket);
@@ -330,8 +332,14 @@ class KeyPlacer {
 
   Status Flush(const PlacedRows& take) {
     if (placed_.empty()) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, GatherRows(given_.sources, placed_));
-    std::vector<ArrayPtr> columns = rows->columns();
+    const SchemaPtr schema = given_.sources.front()->schema();
+    std::vector<ArrayPtr> columns(schema->num_fields());
+    for (int column = 0; column < schema->num_fields(); ++column) {
+      const bool may_lack = column < width_ && layout_.schema.fields[column].type.nullable &&
+                            std::ranges::count(layout_.primary_key, column) == 0;
+      ARROW_ASSIGN_OR_RAISE(columns[column],
+                            GatherColumn(given_.sources, column, may_lack ? values_ : placed_));
+    }
     for (size_t part = 0; const int column : layout_.partition_key) {
       std::vector<Value> values;
       values.reserve(placed_.size());
@@ -342,9 +350,11 @@ class KeyPlacer {
       ++part;
     }
     columns[width_] = KindArray(std::exchange(kinds_, {}));
+    const int64_t rows = std::ssize(placed_);
     placed_.clear();
+    values_.clear();
     partition_of_placed_.clear();
-    return take(arrow::RecordBatch::Make(rows->schema(), rows->num_rows(), std::move(columns)),
+    return take(arrow::RecordBatch::Make(schema, rows, std::move(columns)),
                 std::exchange(buckets_, {}));
   }
 
@@ -353,9 +363,8 @@ class KeyPlacer {
       if (!partition.is_left || partition.is_written) continue;
       ARROW_ASSIGN_OR_RAISE(const std::string name, layout_.PartitionDirectory(partition.name));
       return Invalid(
-          "a key of these rows has a row in the partition {}, which they do not replace; upsert or "
-          "sync them, which moves it",
-          Quote(name));
+          "a key of these rows has a row in the partition {}, which they do not replace; {}",
+          Quote(name), moves_ ? "upsert or sync them, which moves it" : "delete that row first");
     }
     return Status::OK();
   }
@@ -380,6 +389,7 @@ class KeyPlacer {
 
   // For each row to pass on.
   std::vector<RowRef> placed_;
+  std::vector<RowRef> values_;  // The same, but null for the delete of a row that was not read.
   std::vector<RowKind> kinds_;
   std::vector<uint32_t> partition_of_placed_;
   std::vector<int32_t> buckets_;

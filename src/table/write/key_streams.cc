@@ -39,11 +39,7 @@ Result<BatchStream> KeysInFiles(const TableView& view, const BucketId& bucket,
     }));
   }
   ARROW_RETURN_NOT_OK(sorter->Finish());
-  std::vector<SortedInput> runs;
-  for (BatchStream& run : sorter->Runs(0)) runs.push_back({std::move(run)});
-  return [sorter, keys = KeysOfGroups(MergeRuns(std::move(runs), key), key)]() mutable {
-    return keys();
-  };
+  return [sorter, keys = KeysOfGroups(sorter->Groups(0), key)]() mutable { return keys(); };
 }
 
 Result<std::vector<uint32_t>> KeyCursor::Select(const arrow::RecordBatch& rows,

@@ -16,15 +16,6 @@
 #include "util/parallel.h"
 
 namespace tarn {
-namespace {
-
-GroupStream GroupsOf(const Sorter& sorter, uint32_t number, const Layout& layout) {
-  std::vector<SortedInput> runs;
-  for (BatchStream& run : sorter.Runs(number)) runs.push_back({std::move(run)});
-  return MergeRuns(std::move(runs), layout.sort_key);
-}
-
-}  // namespace
 
 BatchStream Observed(BatchStream rows,
                      absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
@@ -107,7 +98,7 @@ Result<bool> WriteBuffer::PlaceAt(const SnapshotPtr& snapshot) {
   if (!placed_at_.has_value() || !holds.ok()) {
     placed_at_.reset();
     Reset();
-    ARROW_RETURN_NOT_OK(PlaceKeys(view_, snapshot, placing_, GroupsOf(*unplaced_, 0, *view_.layout),
+    ARROW_RETURN_NOT_OK(PlaceKeys(view_, snapshot, placing_, unplaced_->Groups(0),
                                   std::bind_front(&WriteBuffer::Route, this)));
     ARROW_RETURN_NOT_OK(sorter_->Finish());
   }
@@ -185,9 +176,7 @@ Status WriteBuffer::WriteBucket(uint32_t number, const Flush& flush, const Merge
   return WriteFiles(view_, target, Numbered(*view_.layout, Sorted(number), sequence), changes);
 }
 
-GroupStream WriteBuffer::Groups(uint32_t number) const {
-  return GroupsOf(*sorter_, number, *view_.layout);
-}
+GroupStream WriteBuffer::Groups(uint32_t number) const { return sorter_->Groups(number); }
 
 BatchStream WriteBuffer::RowsThatMayBeIn(const BucketId& bucket) const {
   if (unplaced_) return unplaced_->Sorted(0);
