@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 namespace tarn::mirror {
 namespace {
@@ -104,7 +105,11 @@ Status Connection::ErrorOf(const PGresult* result) {
 Status Connection::AwaitInput(std::chrono::milliseconds patience) {
   if (stop_.stop_requested()) return Cancelled("stopped");
   pollfd socket{.fd = PQsocket(handle_.get()), .events = POLLIN};
-  if (socket.fd >= 0) poll(&socket, 1, static_cast<int>(patience.count()));
+  if (socket.fd >= 0 && poll(&socket, 1, 0) == 0) {
+    // The source sends each change by itself, and would spend its time waking us for each.
+    if (is_replicating_) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    poll(&socket, 1, static_cast<int>(patience.count()));
+  }
   return PQconsumeInput(handle_.get()) == 1 ? Status::OK() : ErrorOf(nullptr);
 }
 
@@ -117,6 +122,7 @@ Result<Connection::Rows> Connection::AwaitResults() {
                                                                 PQclear);
     if (!result) break;
     const ExecStatusType kind = PQresultStatus(result.get());
+    is_replicating_ = kind == PGRES_COPY_BOTH;
     if (kind == PGRES_COPY_OUT || kind == PGRES_COPY_BOTH || kind == PGRES_COPY_IN) break;
     if (kind == PGRES_FATAL_ERROR && status.ok()) status = ErrorOf(result.get());
     rows.assign(PQntuples(result.get()), {});

@@ -64,6 +64,7 @@ class Connection {
   std::stop_token stop_;
   std::unique_ptr<char, void (*)(void*)> received_{nullptr, nullptr};
   bool has_ended_ = false;
+  bool is_replicating_ = false;
   std::string error_code_;
 };
 

@@ -133,8 +133,14 @@ class MirrorRun {
     }
     ARROW_RETURN_NOT_OK(DescribeAll(slot));
     ARROW_RETURN_NOT_OK(NoteEnd(slot));
+    // As after a restore from a disk's snapshot, which brings back the slot too.
+    const bool has_gone_back = std::ranges::any_of(
+        replicas, [&](const auto& it) { return it->stored() > descriptions_.back().seen_at; });
     for (size_t i = 0; i < replicas.size(); ++i) {
       Replica& replica = *replicas[i];
+      if (has_gone_back) {
+        ARROW_RETURN_NOT_OK(replica.MarkStale("the source has gone back to an earlier state"));
+      }
       // Else a table without a key whose rows keep changing would be copied without end.
       if (copied_.erase(names_[i]) > 0) descriptions_[i].table.SetEdits(replica.oldest().edits);
       if (!slot.confirmed() || replica.stored() < *slot.confirmed()) {
@@ -164,6 +170,12 @@ class MirrorRun {
       if (!source.unlogged_columns.empty()) {
         options_.on_notice(Format("{}: left out, since PostgreSQL does not log their values: {}.",
                                   names_[i].text(), source.unlogged_columns));
+      }
+      if (!source.heirs.empty()) {
+        options_.on_notice(Format(
+            "{}: the rows of the tables that inherit from it are theirs alone; to mirror those, "
+            "name them in --tables: {}.",
+            names_[i].text(), source.heirs));
       }
       ARROW_RETURN_NOT_OK(CopyTable(snapshot, slot, source.table, *replicas[i], setup));
       copied_.insert(names_[i]);

@@ -4,6 +4,7 @@
 #include <arrow/type.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "catalog/address.h"
 #include "engine/table.h"
@@ -99,6 +100,20 @@ Status Replica::CheckMayTakeOver(bool is_bound) const {
   return Invalid("it has rows that no mirror wrote; rename or drop it, or use another warehouse");
 }
 
+// Opening the replica again mends what this finds, unless the table has gone.
+Status Replica::CheckNotDisturbed() const {
+  ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
+  for (const auto& [number, name] : binding_.names) {
+    const auto field = definition.schema->GetFieldByName(name);
+    if (field && FromArrow(*field).ValueOr(Type()) == types_.at(number)) continue;
+    return Conflict("{}: its column {} was altered", path_, Quote(name));
+  }
+  ARROW_ASSIGN_OR_RAISE(const std::vector<SourcePosition> positions, table_->Positions());
+  const auto stored = std::ranges::find(positions, kPositionName, &SourcePosition::name);
+  if (stored != positions.end() && stored->offset == position_.offset) return Status::OK();
+  return Conflict("{} is no longer where the mirror left it", path_);
+}
+
 Status Replica::CheckCanHold(const SourceTable& source) const {
   if (table_) return Status::OK();
   TableDefinition definition = DefinitionFor(source, {});
@@ -170,15 +185,29 @@ Status Replica::Create(const SourceTable& source, TableDefinition settings) {
   return Table::Create(path_, definition, setup_.runtime).Value(&table_);
 }
 
-// Paimon cannot change a key, so the table is made anew, unless someone needs its history.
-Status Replica::Replace(const SourceTable& source, const TableDefinition& old) {
+// What the table has that a new copy would not bring back; empty if there is nothing.
+Result<std::string> Replica::WhatReplacingLoses(const TableDefinition& table) const {
+  if (binding_.slot.empty()) return "the definition that it was given";
+  for (const std::string& name : table.schema->field_names()) {
+    if (std::ranges::count(binding_.names | std::views::values, name) > 0) continue;
+    return Format("its own column {}", Quote(name));
+  }
   ARROW_ASSIGN_OR_RAISE(const auto tags, table_->Tags());
+  if (!tags.empty()) return "its tags";
+  ARROW_ASSIGN_OR_RAISE(const auto branches, StoreOf(*table_).history().Branches());
+  if (!branches.empty()) return "its branches";
   ARROW_ASSIGN_OR_RAISE(const auto consumers, table_->consumers()->List());
-  if (binding_.slot.empty() || !tags.empty() || !consumers.empty()) {
+  return consumers.empty() ? "" : "its consumers";
+}
+
+// Paimon cannot change a key, so the table is made anew, unless someone needs the old one.
+Status Replica::Replace(const SourceTable& source, const TableDefinition& old) {
+  ARROW_ASSIGN_OR_RAISE(const std::string loss, WhatReplacingLoses(old));
+  if (!loss.empty()) {
     return Invalid(
-        "the key of {} is not that of {}, in its columns or their types, and a key cannot change; "
-        "rename or drop the table, and the mirror makes a new one",
-        path_, name_.text());
+        "the key of {} is not that of {}, in its columns or their types. A key cannot change, and "
+        "a new table would lack {}; rename or drop the table, and the mirror makes a new one",
+        path_, name_.text(), loss);
   }
   setup_.options.on_notice(Format("{} is made anew for its new key.", path_));
   TableDefinition settings = old;
@@ -250,6 +279,9 @@ Status Replica::Commit(Lsn reached, int64_t time_ms) {
   const Status status =
       changes_->Commit({.position = position, .previous_offset = position_.offset}, rules).status();
   if (!refusal.empty()) return MarkStale(refusal);
+  if (Is(status, ErrorKind::kInvalid) || Is(status, ErrorKind::kNotFound)) {
+    ARROW_RETURN_NOT_OK(CheckNotDisturbed());
+  }
   ARROW_RETURN_NOT_OK(At(path_, status));
   position_ = position;
   stored_ = reached;
@@ -259,6 +291,7 @@ Status Replica::Commit(Lsn reached, int64_t time_ms) {
 Status Replica::NoteReached(Lsn reached, int64_t time_ms) {
   if (is_stale_ || reached < stored_ || !changes_->empty()) return Status::OK();
   if (reached == stored_ && time_ms <= stored_ms_) return Status::OK();
+  ARROW_RETURN_NOT_OK(CheckNotDisturbed());
   stored_ms_ = std::max(stored_ms_, time_ms);
   ARROW_RETURN_NOT_OK(NoteCaughtUp(StoreOf(*table_), position_, {LsnText(reached), stored_ms_}));
   stored_ = reached;

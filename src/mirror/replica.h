@@ -63,7 +63,8 @@ class Replica {
   /// Commits the changes, which bring the table to `reached`.
   Status Commit(Lsn reached, int64_t time_ms);
 
-  /// Stores that the table has reached a place without further changes.
+  /// Stores that the table has reached a place without further changes. Like a commit, it is
+  /// kConflict if someone has rolled the table back or altered the source's columns in it.
   Status NoteReached(Lsn reached, int64_t time_ms);
 
  private:
@@ -72,6 +73,8 @@ class Replica {
 
   Status Load();
   Status CheckMayTakeOver(bool is_bound) const;
+  Status CheckNotDisturbed() const;
+  Result<std::string> WhatReplacingLoses(const TableDefinition& table) const;
   Status Bind(const SourceTable& source, SchemaChange change);
   Status Create(const SourceTable& source, TableDefinition settings);
   Status Replace(const SourceTable& source, const TableDefinition& old);

@@ -82,7 +82,9 @@ SELECT json_build_object(
   pg_current_wal_insert_lsn(),
   NOT EXISTS (SELECT FROM tree JOIN pg_class c USING (oid) WHERE c.relkind NOT IN ('r', 'p')),
   (SELECT string_agg(statement || ';', ' ' ORDER BY rank) FROM remedies),
-  (SELECT string_agg(quote_ident(attname), ', ') FROM attributes WHERE NOT is_logged)
+  (SELECT string_agg(quote_ident(attname), ', ') FROM attributes WHERE NOT is_logged),
+  (SELECT array_to_string((array_agg(inhrelid::regclass ORDER BY inhrelid))[1:10], ', ')
+   FROM pg_inherits WHERE inhparent = root.oid AND relkind = 'r')
 FROM root LEFT JOIN identity ON true)";
 
 Status NoSuchTable(Connection& connection, const TableName& name) {
@@ -124,7 +126,7 @@ Result<Description> Describe(Connection& connection, const TableName& name,
     return Unsupported("the key of {} is generated, which PostgreSQL logs from version 18 on",
                        name.text());
   }
-  return Description{std::move(table), ParseLsn(row[1]).value_or(0), row[4]};
+  return Description{std::move(table), ParseLsn(row[1]).value_or(0), row[4], row[5]};
 }
 
 }  // namespace tarn::mirror

@@ -16,6 +16,7 @@ struct Description {
   SourceTable table;
   Lsn seen_at = 0;               ///< Whatever it shows was committed before this.
   std::string unlogged_columns;  ///< The generated ones that the log lacks, as a list.
+  std::string heirs;             ///< The first few tables that inherit from it, likewise.
 };
 
 /// If the table cannot be mirrored, the error has the statement that mends that.

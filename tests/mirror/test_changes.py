@@ -1,5 +1,7 @@
 """A mirror equals its source through every kind of change to rows, columns and partitions."""
 
+import shutil
+
 import pytest
 
 # Too long and too random to stay in its row, so PostgreSQL leaves it out of updates.
@@ -87,13 +89,28 @@ def test_a_running_mirror_follows_one_change_after_another(mirror, source):
     assert mirror.log.read_text().count(AGAIN) == 1
 
 
-def test_a_table_that_is_being_followed_is_not_replaced_for_a_new_key(mirror, source, tarn):
+@pytest.mark.parametrize("loss", ["consumers", "tags", "branches", "own column"])
+def test_a_new_key_does_not_replace_what_a_copy_cannot_bring_back(mirror, source, tarn, loss):
     source.sql(PLAIN)
     mirror.catch_up()
-    tarn("follow", "lake/public.db/t", "--consumer", "billing", "--until-end")
+    table = tarn.folder / "lake/public.db/t"
+    if loss == "consumers":
+        tarn("follow", table, "--consumer", "billing", "--until-end")
+    elif loss == "tags":
+        tarn("tag", "add", table, "audit")
+    elif loss == "branches":
+        shutil.copytree(table / "schema", table / "branch/branch-trial/schema")
+    else:
+        tarn("alter", table, "--add", "mine:INT")
     source.sql(COPIED["other-key"])
-    assert "rename or drop the table" in mirror.error()
+    assert f"would lack its {loss}" in mirror.error()
     assert len(mirror.rows()) == 3
+
+
+def test_the_tables_that_inherit_from_one_are_named(mirror, source):
+    source.sql(PLAIN + "CREATE TABLE child () INHERITS (t); INSERT INTO child VALUES (9)")
+    assert "name them in --tables: public.child." in mirror.catch_up()
+    assert mirror.rows() == mirror.source_rows("ONLY t")
 
 
 PARTITIONS = {

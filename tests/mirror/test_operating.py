@@ -76,6 +76,45 @@ def test_what_breaks_the_chain_is_mended_by_a_copy(mirror, source, tarn, mishap)
     assert mirror.rows() == mirror.source_rows()
 
 
+@pytest.mark.parametrize("mishap", [("rollback", "--to=1"), ("alter", "--drop=v")])
+@pytest.mark.parametrize("then", ["", "INSERT INTO t VALUES (3, 'c')"], ids=["idle", "busy"])
+def test_a_running_mirror_mends_its_table(mirror, source, tarn, mishap, then):
+    source.sql(ONE)
+    mirror.start()
+    source.sql("INSERT INTO t VALUES (2, 'b')")
+    mirror.await_equal()
+    tarn(mishap[0], TABLE, mishap[1])
+    source.sql(then)
+    mirror.await_equal()
+
+
+def test_an_idle_mirror_notices_that_its_table_has_gone(mirror, source, tarn, wait_until):
+    source.sql(ONE)
+    process = mirror.start()
+    (tarn.folder / TABLE).rename(tarn.folder / "gone")
+    # If that breaks a write, it starts afresh instead of stopping.
+    wait_until(lambda: process.poll() == 2 or mirror.log.read_text().count("Copied") == 2)
+
+
+def test_a_source_that_is_restored_with_its_slot_is_copied_again(tarn):
+    with postgres.running() as server:
+        source, backup = server.create("shop"), server.data.with_name("backup")
+        words = ["mirror", source.url, "lake", "--tables", "t", "--until-end"]
+        source.sql(ONE)
+        tarn(*words)
+        server.stop()
+        subprocess.run(["cp", "-a", server.data, backup], check=True)
+        server.start()
+        source.sql("SELECT pg_switch_wal(); INSERT INTO t VALUES (2, 'undone')")
+        tarn(*words)
+        server.stop()
+        server.data = backup
+        server.start()
+        source.sql("INSERT INTO t VALUES (3, 'c')")
+        assert "gone back to an earlier state" in tarn(*words).stderr
+        assert tarn.rows("scan", TABLE) == source.rows("t")
+
+
 def test_a_running_mirror(mirror, source, database_server, tarn, wait_until):
     source.sql(ONE + "CREATE TABLE other (v int)")
     process = mirror.start()
