@@ -3,6 +3,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bridge.h"
+#include "ingest/rejects_file.h"
 #include "tarn/logical.h"
 
 namespace tarn::python {
@@ -32,29 +33,31 @@ void BindImport(nb::module_& module) {
       .def_rw("source_table", &ReadOptions::source_table);
 
   using Names = std::vector<std::string>;
-  module.def("import_files",
-             [](const std::string& address, const Names& files, const ReadOptions& read,
-                const Names& key, const Names& partition_by,
-                const std::map<std::string, std::string>& settings, const WriteOptions& write,
-                bool add_columns, const std::string& commit_every, const std::stop_source& stop) {
-               ImportOptions options{read,       key,           partition_by, settings,
-                                     write.sync, write.dry_run, add_columns};
-               options.where = write.where;
-               options.overwrite = write.overwrite;
-               options.patch = write.patch;
-               if (!commit_every.empty()) {
-                 options.commit_every = Released([&] { return CommitEvery::Parse(commit_every); });
-               }
-               options.stop = stop.get_token();
-               Names notices;
-               options.read.on_notice = [&](std::string_view line) { notices.emplace_back(line); };
-               const ImportSummary summary =
-                   Released([&] { return ImportInto(address, files, options); });
-               nb::dict facts = Describe(summary.written);
-               facts.update(DictOf("created", summary.created, "added_columns",
-                                   summary.added_columns, "notices", notices));
-               return facts;
-             });
+  module.def(
+      "import_files",
+      [](const std::string& address, const Names& files, const ReadOptions& read, const Names& key,
+         const Names& partition_by, const std::map<std::string, std::string>& settings,
+         const WriteOptions& write, bool add_columns, const std::string& commit_every,
+         const std::optional<std::string>& rejects_path, const std::stop_source& stop) {
+        ImportOptions options{read,       key,           partition_by, settings,
+                              write.sync, write.dry_run, add_columns};
+        options.where = write.where;
+        options.overwrite = write.overwrite;
+        options.patch = write.patch;
+        if (!commit_every.empty()) {
+          options.commit_every = Released([&] { return CommitEvery::Parse(commit_every); });
+        }
+        options.stop = stop.get_token();
+        Names notices;
+        options.read.on_notice = [&](std::string_view line) { notices.emplace_back(line); };
+        ingest::RejectsFile rejects;
+        if (rejects_path) Released([&] { return rejects.Attach(*rejects_path, files, options); });
+        const ImportSummary summary = Released([&] { return ImportInto(address, files, options); });
+        nb::dict facts = Describe(summary.written);
+        facts.update(DictOf("created", summary.created, "added_columns", summary.added_columns,
+                            "rejected", rejects.count(), "notices", notices));
+        return facts;
+      });
 }
 
 void BindLogical(nb::module_& module) {

@@ -35,6 +35,7 @@ def import_files(
     write: WriteOptions,
     add_columns: bool,
     commit_every: str,
+    rejects: str | None,
     stop: Stop,
     /,
 ) -> _Facts: ...

@@ -84,10 +84,12 @@ def import_files(
     dry_run: bool = False,
     add_columns: bool = False,
     commit_every: int | str | None = None,
+    rejects: Path | None = None,
     **reading: object,
 ) -> Facts:
     """Does what `tarn import` does, and returns its counts and notices.
 
+    With `rejects`, bad rows are added to that file, and counted as `rejected`.
     `reading` overrides what is detected, as the flags do: `format`, `types`, `nulls`,
     `separator`, `encoding`, `date_order` and so on.
     """
@@ -103,7 +105,8 @@ def import_files(
     table = (names(key), names(partition_by), settings(options, buckets))
     every = "" if commit_every is None else str(commit_every)
     write = write_options(sync=sync, where=where, overwrite=overwrite, patch=patch, dry_run=dry_run)
-    arguments = (os.fspath(path), paths, read, *table, write, add_columns, every)
+    aside = None if rejects is None else os.fspath(rejects)
+    arguments = (os.fspath(path), paths, read, *table, write, add_columns, every, aside)
     return interruptibly(partial(_core.import_files, *arguments))
 
 

@@ -1,56 +1,15 @@
 // import.
 #include <arrow/type.h>
-#include <fcntl.h>
-
-#include <filesystem>
 
 #include "cli/inputs.h"
 #include "cli/terminal.h"
-#include "storage/path.h"
-#include "storage/posix.h"
+#include "ingest/rejects_file.h"
 #include "tarn/logical.h"
 #include "text/batch_printer.h"
 #include "util/text.h"
 
 namespace tarn::cli {
 namespace {
-
-// The file of --rejects: a line of JSON for each bad row, after those of earlier imports.
-class RejectsFile {
- public:
-  Status Open(const std::string& path, std::span<const std::string> inputs) {
-    for (const std::string& input : inputs) {
-      if (std::error_code error; !std::filesystem::equivalent(path, input, error)) continue;
-      return Invalid("--rejects names {}, which is being imported; name another file", path);
-    }
-    if (!IsLocal(path) || path == "-") {
-      return Invalid("--rejects takes a file on this machine, not {}", Quote(path));
-    }
-    path_ = path;
-    ARROW_ASSIGN_OR_RAISE(file_, posix::Open(path, O_WRONLY | O_CREAT | O_APPEND));
-    return Status::OK();
-  }
-
-  Status Add(const RejectedRow& row) {
-    if (++count_ == 1) Say(Format("{}: {} (set aside in {})", row.file, row.reason, path_));
-    // Bytes that are not UTF-8 cannot stand in JSON.
-    const auto text = [](const std::string& bytes) {
-      return JsonString(IsUtf8(bytes) ? bytes : Printable(bytes));
-    };
-    return posix::WriteAll(file_, path_,
-                           Format("{{\"file\":{},\"line\":{},\"reason\":{},\"text\":{}}}\n",
-                                  text(row.file), row.line, text(row.reason), text(row.text)));
-  }
-
-  void SayCount() const {
-    if (count_ > 0) Say(Format("Set {} aside in {}.", Counted(count_, "bad row"), path_));
-  }
-
- private:
-  std::string path_;
-  posix::Descriptor file_;
-  int64_t count_ = 0;
-};
 
 Result<ImportOptions> ImportOptionsOf(const Invocation& call, Progress& progress) {
   ImportOptions options;
@@ -141,15 +100,17 @@ Status RunImport(Invocation& call) {
   Progress progress("Importing");
   ARROW_ASSIGN_OR_RAISE(ImportOptions options, ImportOptionsOf(call, progress));
   options.stop = stop.token();
-  RejectsFile rejects;
+  ingest::RejectsFile rejects;
+  const std::string rejects_path = call.Text("--rejects");
   if (call.Has("--rejects")) {
-    ARROW_RETURN_NOT_OK(rejects.Open(call.Text("--rejects"), call.operands_from(1)));
-    options.on_reject = [&](const RejectedRow& row) { return rejects.Add(row); };
+    ARROW_RETURN_NOT_OK(rejects.Attach(rejects_path, call.operands_from(1), options));
   }
   ARROW_ASSIGN_OR_RAISE(const ImportSummary summary,
                         ImportInto(call.operand(0), call.operands_from(1), options));
   SayImported(call.operand(0), options, summary, progress.seconds());
-  rejects.SayCount();
+  if (rejects.count() > 0) {
+    Say(Format("Set {} aside in {}.", Counted(rejects.count(), "bad row"), rejects_path));
+  }
   return Status::OK();
 }
 

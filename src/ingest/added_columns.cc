@@ -3,6 +3,7 @@
 #include <arrow/array/array_primitive.h>
 #include <arrow/buffer.h>
 #include <arrow/record_batch.h>
+#include <arrow/type_traits.h>
 #include <arrow/util/key_value_metadata.h>
 #include <nlohmann/json.hpp>
 
@@ -149,8 +150,10 @@ SourcePtr WithPandasIndex(SourcePtr source, const arrow::Schema& schema, Setting
   for (nlohmann::json& index : about["index_columns"]) {
     if (index.is_string()) {
       const auto name = index.get<std::string>();
-      // A table may already have such a column, or be keyed by it.
-      if (name.starts_with("__index_level_") && !FindName(settings->expected, name)) {
+      const auto field = schema.GetFieldByName(name);
+      // Only row numbers say nothing. A table may already have them, or be keyed by them.
+      if (name.starts_with("__index_level_") && field && arrow::is_integer(field->type()->id()) &&
+          !FindName(settings->expected, name)) {
         hidden.push_back(name);
       }
     } else if (index.is_object() && index["name"].is_string() &&

@@ -121,7 +121,7 @@ class ChangeList {
     grid.other_table = std::move(other_table_);
     if (feed_ == InputFormat::kFlatDebezium) DropColumn("__deleted", grid);
     if (IsDebezium(feed_)) MarkPlaceholders(grid);
-    ARROW_RETURN_NOT_OK(ApplySchemas(schemas_, feed_, grid, arena_));
+    ARROW_RETURN_NOT_OK(ApplySchemas(schemas_, feed_, settings_, grid, arena_));
     FillPairs(grid);
     return grid;
   }

@@ -79,11 +79,13 @@ Result<ArrayPtr> CastValues(const ArrayPtr& array, const Field& field, int64_t f
     (CastInput(array->Slice(good, middle - good), field.type).ok() ? good : bad) = middle;
   }
   ARROW_ASSIGN_OR_RAISE(const auto value, array->GetScalar(good));
+  const bool is_too_fine =
+      field.type.id == TypeId::kTime && array->type_id() == arrow::Type::TIME64;
   return Invalid(
-      "row {}, column {}: {} ({}) does not fit the type {}; correct it, or widen the column "
-      "(--type for a new table, else tarn alter)",
-      first_row + good, Quote(field.name), Quote(value->ToString()), array->type()->ToString(),
-      ToString(field.type));
+      "row {}, column {}: {} ({}) does not fit the type {}; {}", first_row + good,
+      Quote(field.name), Quote(value->ToString()), array->type()->ToString(), ToString(field.type),
+      is_too_fine ? TimeMisfitRemedy()
+                  : "correct it, or widen the column (--type for a new table, else tarn alter)");
 }
 
 Result<ArrayPtr> ConvertArray(ArrayPtr array, const Target& target, const Settings& settings,
@@ -94,7 +96,7 @@ Result<ArrayPtr> ConvertArray(ArrayPtr array, const Target& target, const Settin
   if (IsText(own) && !IsBinary(type) && (!IsText(type) || !settings.options.nulls.empty())) {
     return ParseTexts(array, target, settings, first_row);
   }
-  if (IsText(type) && (IsNumeric(own) || HasDate(own) || own.id == TypeId::kBoolean)) {
+  if (IsText(type) && (IsNumeric(own) || IsTemporal(own) || own.id == TypeId::kBoolean)) {
     ARROW_ASSIGN_OR_RAISE(array, arrow::compute::Cast(*array, arrow::utf8()));
   }
   if (target.use != Target::Use::kProbe) return CastValues(array, target.field, first_row);
@@ -115,8 +117,7 @@ class ColumnarSource : public Source {
   Result<Type> InferType(size_t column) const override {
     const arrow::Field& field = *schema_->field(column);
     if (field.type()->id() == arrow::Type::NA) return UndecidedType();
-    ARROW_ASSIGN_OR_RAISE(Type type, At(Format("{}: column {}", name(), Quote(field.name())),
-                                        TypeForFileColumn(field)));
+    ARROW_ASSIGN_OR_RAISE(Type type, At(name(), TypeForFileColumn(field)));
     type.nullable = true;
     return type;
   }
@@ -220,6 +221,13 @@ class ParquetSource final : public ColumnarSource {
         int96_unit_(int96_unit) {
     for (const auto& field : reader.manifest().schema_fields)
       AddLeaves(field, leaves_.emplace_back());
+  }
+
+  Result<Type> InferType(size_t column) const override {
+    const auto& node = *metadata_->schema()->group_node()->field(static_cast<int>(column));
+    ARROW_RETURN_NOT_OK(
+        At(Format("{}: column {}", name(), Quote(node.name())), CheckArrowKeepsMeaning(node)));
+    return ColumnarSource::InferType(column);
   }
 
  private:
@@ -342,6 +350,7 @@ Result<SourcePtr> OpenParquet(const Input& input, const SettingsPtr& settings) {
   SchemaPtr schema;
   const auto open = [&]() -> Result<SourcePtr> {
     const auto raw = parquet::ParquetFileReader::Open(file);
+    ARROW_RETURN_NOT_OK(CheckDaysAreGregorian(*raw->metadata()));
     ARROW_ASSIGN_OR_RAISE(const auto unit, Int96UnitOf(*raw));
     ARROW_ASSIGN_OR_RAISE(const auto reader,
                           OpenParquetReader(file, raw->metadata(), kBatchRows, unit));

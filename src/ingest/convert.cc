@@ -90,6 +90,9 @@ class ValueParser {
         (is_count || ScanTime(text).value_or(TimeText()).fraction_digits > 3)) {
       return TimeMisfitRemedy();
     }
+    if (is_count && IsTimestamp(type_)) {
+      return "give the column the source's precision, such as TIMESTAMP(6) for microseconds";
+    }
     if (IsTemporal(type_) && number) {
       return "if that is a spreadsheet's day number, format the cells as dates and save again";
     }
@@ -108,6 +111,10 @@ class ValueParser {
       const std::optional<int64_t> count = ParseInt(text);
       const int64_t per_unit = IsTimestamp(type_) ? 1 : UnitsPerMs(type_.precision);
       if (!count || *count % per_unit != 0) return std::nullopt;
+      // Past the year 9999, it is a count of a finer unit than the column's.
+      constexpr int64_t kMostMs = 253'402'300'800'000;
+      const int64_t ms = *count / UnitsPerMs(type_.precision);
+      if (ms >= kMostMs || ms <= -kMostMs) return std::nullopt;
       return *count / per_unit;
     }
     if (type_.id != TypeId::kDecimal) return std::nullopt;

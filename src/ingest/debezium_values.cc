@@ -71,6 +71,16 @@ std::optional<std::string> DecodeVariableDecimal(const TextCell& cell, Arena& ar
   return scale ? DecodeDecimal(Member(*parts, "value")[0].text(), *scale) : std::nullopt;
 }
 
+Status CheckHasNoPlaceholder(std::string_view json, int64_t first_line, char line_end) {
+  const size_t at = json.find(Format("\"{}\"", kPlaceholder));
+  if (at == std::string_view::npos) return Status::OK();
+  return Invalid(
+      "line {}: {} is Debezium's placeholder for a value that it did not send, but the record has "
+      "no '__deleted'; flatten the events with delete.tombstone.handling.mode=rewrite, or pass "
+      "--format jsonl to store the text",
+      first_line + std::ranges::count(json.substr(0, at), line_end), Quote(kPlaceholder));
+}
+
 bool IsPlaceholder(const TextCell& cell, Arena& arena) {
   constexpr size_t kLongest = 2048;
   if (cell.size < kPlaceholder.size() || cell.size > kLongest) return false;

@@ -19,4 +19,7 @@ std::optional<std::string> DecodeVariableDecimal(const TextCell& cell, Arena& ar
 /// Whether it stands for a large value that an update left unchanged, in the shape of any type.
 bool IsPlaceholder(const TextCell& cell, Arena& arena);
 
+/// For plain rows of JSON, in which a placeholder would be stored as a value.
+Status CheckHasNoPlaceholder(std::string_view json, int64_t first_line, char line_end);
+
 }  // namespace tarn::ingest

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <array>
@@ -20,7 +21,8 @@ enum class Coding : uint8_t { kPlain, kDays, kTime, kTimestamp, kDecimal, kVaria
 struct Column {
   Field field;
   Coding coding = Coding::kPlain;
-  int32_t digits = 0;  // After the point, in a count of time or a decimal's bytes.
+  int32_t digits = 0;     // After the point, in a count of time or a decimal's bytes.
+  bool is_array = false;  // The two above are then about its items.
 };
 
 struct LogicalType {
@@ -89,7 +91,7 @@ Type DecimalType(int64_t precision, int64_t scale) {
           .scale = static_cast<int32_t>(scale)};
 }
 
-// Values nested in another keep the form in which they are sent.
+// The form in which a value is sent.
 Result<Type> PhysicalType(const Object& schema) {
   static constexpr std::array<std::pair<std::string_view, TypeId>, 9> kScalars = {
       {{"boolean", TypeId::kBoolean},
@@ -122,7 +124,7 @@ Result<Type> PhysicalType(const Object& schema) {
   return members.empty() ? TextType() : row;
 }
 
-Result<Column> DebeziumColumn(const Object& schema) {
+Result<Column> PlainColumn(const Object& schema) {
   Column column{.field = {.name = std::string(schema.Text("field"))}};
   const std::string_view name = schema.Text("name");
   const auto* const logical = std::ranges::find(kLogicalTypes, name, &LogicalType::name);
@@ -143,7 +145,26 @@ Result<Column> DebeziumColumn(const Object& schema) {
   return column;
 }
 
-Result<std::vector<Column>> DebeziumColumns(const Object& schema) {
+// An array's items are decoded too, unless its column is made for them as they are sent.
+Result<Column> DebeziumColumn(const Object& schema, const Settings& settings) {
+  ARROW_ASSIGN_OR_RAISE(Column column, PlainColumn(schema));
+  Type& type = column.field.type;
+  if (type.id != TypeId::kArray) return column;
+  const Type* given = settings.DeclaredType(column.field.name);
+  for (const Field& field : settings.stored) {
+    if (SameName(field.name, column.field.name)) given = &field.type;
+  }
+  ARROW_ASSIGN_OR_RAISE(const Object items, schema.Child("items"));
+  ARROW_ASSIGN_OR_RAISE(const Column item, PlainColumn(items));
+  if (given != nullptr && given->id == TypeId::kArray) {
+    const Type& kept = given->children[0].type;
+    if (IsInteger(kept) || kept.id == type.children[0].type.id) return column;
+  }
+  type.children[0].type = item.field.type;
+  return Column{std::move(column.field), item.coding, item.digits, /*is_array=*/true};
+}
+
+Result<std::vector<Column>> DebeziumColumns(const Object& schema, const Settings& settings) {
   ARROW_ASSIGN_OR_RAISE(const std::vector<Object> parts, schema.Children("fields"));
   std::vector<Column> columns;
   for (const Object& part : parts) {
@@ -151,7 +172,7 @@ Result<std::vector<Column>> DebeziumColumns(const Object& schema) {
     ARROW_ASSIGN_OR_RAISE(const std::vector<Object> fields, part.Children("fields"));
     columns.clear();
     for (const Object& field : fields) {
-      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), DebeziumColumn(field));
+      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), DebeziumColumn(field, settings));
     }
   }
   return columns;
@@ -179,14 +200,14 @@ Type MySqlType(std::string_view declared) {
 }
 
 Result<std::vector<Column>> ReadSchema(const TextCell& cell, int64_t line, InputFormat feed,
-                                       Arena& arena) {
+                                       const Settings& settings, Arena& arena) {
   ARROW_ASSIGN_OR_RAISE(const Object schema, Object::Of(cell, line, arena));
-  if (feed == InputFormat::kDebezium) return DebeziumColumns(schema);
+  if (feed == InputFormat::kDebezium) return DebeziumColumns(schema, settings);
   std::vector<Column> columns;
   if (feed == InputFormat::kFlatDebezium) {
     ARROW_ASSIGN_OR_RAISE(const std::vector<Object> fields, schema.Children("fields"));
     for (const Object& field : fields) {
-      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), DebeziumColumn(field));
+      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), DebeziumColumn(field, settings));
     }
     return columns;
   }
@@ -219,6 +240,22 @@ std::optional<std::string> DecodeValue(const TextCell& cell, const Column& colum
   return DecodeTime(*count, column);
 }
 
+std::optional<std::string> DecodeItems(const TextCell& cell, int64_t line, const Column& column,
+                                       Arena& arena) {
+  if (cell.kind != CellKind::kArray) return std::nullopt;
+  // Splitting may change the text, which is still needed if an item cannot be decoded.
+  const TextCell copy(arena.Copy(cell.text()), cell.kind);
+  const Result<JsonItems> items = SplitArrays({{&copy, 1}, {&line, 1}}, arena);
+  if (!items.ok()) return std::nullopt;
+  std::vector<std::string> texts;
+  for (const TextCell& item : items->values.cells) {
+    const auto text = item.is_null() ? "" : DecodeValue(item, column, arena);
+    if (!text) return std::nullopt;
+    texts.push_back(item.is_null() ? "null" : '"' + *text + '"');
+  }
+  return Format("[{}]", absl::StrJoin(texts, ","));
+}
+
 Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Grid& grid,
                    Arena& arena) {
   for (const Column& column : columns) {
@@ -228,8 +265,10 @@ Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Gr
     for (size_t row = first; row < end; ++row) {
       TextCell& cell = grid.columns[i][row];
       if (cell.is_null()) continue;
-      const std::optional<std::string> text = DecodeValue(cell, column, arena);
-      if (text) cell = {arena.Copy(*text), CellKind::kString};
+      const std::optional<std::string> text =
+          column.is_array ? DecodeItems(cell, grid.lines[row], column, arena)
+                          : DecodeValue(cell, column, arena);
+      if (text) cell = {arena.Copy(*text), column.is_array ? CellKind::kArray : CellKind::kString};
     }
   }
   return Status::OK();
@@ -237,12 +276,13 @@ Status ApplySchema(std::span<const Column> columns, size_t first, size_t end, Gr
 
 }  // namespace
 
-Status ApplySchemas(std::span<const TextCell> schemas, InputFormat feed, Grid& grid, Arena& arena) {
+Status ApplySchemas(std::span<const TextCell> schemas, InputFormat feed, const Settings& settings,
+                    Grid& grid, Arena& arena) {
   // Every event repeats its schema, so each run of equal ones is read once.
   for (size_t first = 0, end = 0; first < schemas.size(); first = end) {
     while (end < schemas.size() && schemas[end].text() == schemas[first].text()) ++end;
     ARROW_ASSIGN_OR_RAISE(const std::vector<Column> columns,
-                          ReadSchema(schemas[first], grid.lines[first], feed, arena));
+                          ReadSchema(schemas[first], grid.lines[first], feed, settings, arena));
     ARROW_RETURN_NOT_OK(ApplySchema(columns, first, end, grid, arena));
   }
   return Status::OK();

@@ -10,6 +10,7 @@ namespace tarn::ingest {
 
 /// `schemas` has the schema of each row's event, or null. Adds their types to `grid.declared`, and
 /// respells the values that Debezium encodes (dates as counts, decimals as bytes) as plain text.
-Status ApplySchemas(std::span<const TextCell> schemas, InputFormat feed, Grid& grid, Arena& arena);
+Status ApplySchemas(std::span<const TextCell> schemas, InputFormat feed, const Settings& settings,
+                    Grid& grid, Arena& arena);
 
 }  // namespace tarn::ingest

@@ -103,6 +103,11 @@ Status Importer::OpenTable() {
     ARROW_ASSIGN_OR_RAISE(table_, std::move(table));
     ARROW_ASSIGN_OR_RAISE(definition_, table_->Definition());
     ARROW_RETURN_NOT_OK(CheckAgreement());
+    settings_->stored.clear();
+    for (const auto& field : definition_.schema->fields()) {
+      ARROW_ASSIGN_OR_RAISE(Type type, FromArrow(*field));
+      settings_->stored.push_back({.name = field->name(), .type = std::move(type)});
+    }
   }
   settings_->key = definition_.key;
   settings_->partition_by = definition_.partition_by;

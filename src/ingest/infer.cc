@@ -274,6 +274,11 @@ std::string_view Describe(const Profile& profile, const Type& type, const Notati
     if (notation.decimal == ',' && shape.most_scale > 0) return "decimal commas";
     return shape.Has(kGrouped) ? "thousands separators" : "";
   }
+  if (notation.may_be_coded && IsTimestamp(type) && profile.json_numbers) {
+    if (type.precision > 6) return "counts of nanoseconds, as the column's precision says";
+    return type.precision > 3 ? "counts of microseconds, as the column's precision says"
+                              : "counts of milliseconds, as the column's precision says";
+  }
   if (!HasDate(type) || !profile.dates.not_iso || notation.date_order == DateOrder::kUnknown) {
     return "";
   }

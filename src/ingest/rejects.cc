@@ -2,16 +2,25 @@
 
 #include <algorithm>
 
+#include "ingest/change_feed.h"
+
 namespace tarn::ingest {
 namespace {
 
-// Where each record starts, and then where the text ends.
-std::vector<size_t> RecordBounds(std::string_view text, const TextFormat& format) {
-  std::vector<size_t> bounds = {0};
-  while (bounds.back() < text.size()) {
-    bounds.push_back(std::min(format.RecordEnd(text, bounds.back()), text.size()));
+// Where the text may be cut between records: within a change of key only if nowhere else.
+std::vector<size_t> CutsIn(std::string_view text, const TextFormat& format) {
+  std::vector<size_t> all;
+  std::vector<size_t> harmless;
+  KeyChangeWatch watch(format.kind);
+  for (size_t start = 0, end = 0; start < text.size(); start = end) {
+    end = std::min(format.RecordEnd(text, start), text.size());
+    const bool follows_delete = watch.open_delete().has_value();
+    watch.Note(text.substr(start, end - start), start);
+    if (start == 0) continue;
+    all.push_back(start);
+    if (!follows_delete || watch.open_delete() == start) harmless.push_back(start);
   }
-  return bounds;
+  return harmless.empty() ? all : harmless;
 }
 
 Block PartOfBlock(const Block& block, size_t begin, size_t end, const TextFormat& format) {
@@ -36,11 +45,11 @@ Result<std::vector<RejectedRow>> WorkAroundBadRecords(const Block& block, const 
   const Status status = work(block);
   if (status.ok()) return rejected;
   if (!Is(status, ErrorKind::kInvalid)) return status;
-  const std::vector<size_t> bounds = RecordBounds(block.text, format);
-  if (bounds.size() <= 2) return std::vector{AsRejected(block, status, format)};
-  const size_t middle = bounds[bounds.size() / 2];
+  const std::vector<size_t> cuts = CutsIn(block.text, format);
+  if (cuts.empty()) return std::vector{AsRejected(block, status, format)};
+  const size_t middle = cuts[cuts.size() / 2];
   for (const auto& [begin, end] :
-       {std::pair(size_t{0}, middle), std::pair(middle, bounds.back())}) {
+       {std::pair(size_t{0}, middle), std::pair(middle, block.text.size())}) {
     ARROW_ASSIGN_OR_RAISE(
         auto more, WorkAroundBadRecords(PartOfBlock(block, begin, end, format), format, work));
     std::ranges::move(more, std::back_inserter(rejected));

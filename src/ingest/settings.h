@@ -62,6 +62,7 @@ struct Settings {
   std::vector<std::string> key;           ///< No text in these columns is null.
   std::vector<std::string> expected;      ///< Names by which a header can be recognised.
   std::vector<std::string> partition_by;  ///< An old row may lack these parts of the key.
+  std::vector<Field> stored;              ///< The table's columns, if it exists.
   bool deletes_the_rest = false;  ///< Then an empty file is never taken for one without rows.
   std::stop_token stop;
   /// ImportOptions::on_reject. While it is set, a text's bad records are passed over when it is

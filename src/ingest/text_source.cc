@@ -9,6 +9,7 @@
 
 #include "ingest/change_feed.h"
 #include "ingest/common_type.h"
+#include "ingest/debezium_values.h"
 #include "ingest/infer.h"
 #include "ingest/rejects.h"
 #include "util/parallel.h"
@@ -318,6 +319,9 @@ class TextSource final : public Source {
       parsed.grid = std::move(rows.grid);
       parsed.blank_rows = rows.blank_rows;
     } else {
+      if (!is_change_feed() && !settings_->key.empty() && settings_->options.format.empty()) {
+        ARROW_RETURN_NOT_OK(CheckHasNoPlaceholder(text, block.first_line, format_.line_end));
+      }
       ARROW_ASSIGN_OR_RAISE(CellList records,
                             SplitJsonRecords(text, block.first_line, last, format_.json));
       if (!is_change_feed()) parsed.blank_rows = DropNulls(records);

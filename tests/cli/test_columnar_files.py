@@ -3,6 +3,7 @@
 import datetime
 import uuid
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -84,3 +85,77 @@ def test_lists_in_a_comma_separated_file_stay_text(tarn, tmp_path):
     (file := tmp_path / "a.csv").write_text('id,shelves\n1,2\n2,"4,1"\n3,"4,10"\n')
     tarn("import", "t", file)
     assert [row["shelves"] for row in tarn.rows("scan", "t")] == ["2", "4,1", "4,10"]
+
+
+def test_an_unnamed_index_is_kept_unless_it_has_row_numbers(tarn, tmp_path):
+    pd.DataFrame({"close": [7]}, index=["ACME"]).to_parquet(file := tmp_path / "a.parquet")
+    tarn("import", "t", file)
+    assert tarn.rows("scan", "t") == [{"close": 7, "__index_level_0__": "ACME"}]
+
+
+def test_extension_types_keep_their_meaning_when_nested(tarn, tmp_path):
+    uuids = pa.array([KEY.bytes, None], pa.uuid())
+    lists = pa.ListArray.from_arrays([0, 0, 2], uuids)
+    flags = pa.ExtensionArray.from_storage(pa.bool8(), pa.array([2, 0], pa.int8()))
+    rows = pa.StructArray.from_arrays([flags, lists], ["on", "all"])
+    maps = pa.MapArray.from_arrays([0, 1, 2], pa.array(["a", "b"]), uuids)
+    pq.write_table(pa.table({"row": rows, "map": maps}), file := tmp_path / "a.parquet")
+    tarn("import", "t", file)
+    assert tarn.rows("scan", "t") == [
+        {"row": {"on": True, "all": []}, "map": {"a": str(KEY)}},
+        {"row": {"on": False, "all": [str(KEY), None]}, "map": {"b": None}},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("value", "name"),
+    [("INTERVAL 3 DAY", "INTERVAL"), ("[INTERVAL 3 DAY]", "INTERVAL"), ("42::VARIANT", "VARIANT")],
+)
+def test_parquet_types_that_arrive_as_bytes_are_refused(tarn, tmp_path, value, name):
+    duckdb.sql(f"SELECT {value} AS v").write_parquet(str(file := tmp_path / "a.parquet"))
+    assert f"column 'v': its type is '{name}'" in tarn.error("import", "t", file)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array(pd.interval_range(0, 1).array),
+        pa.ExtensionArray.from_storage(
+            pa.fixed_shape_tensor(pa.int8(), [2, 1]), pa.array([[1, 2]], pa.list_(pa.int8(), 2))
+        ),
+        pa.ExtensionArray.from_storage(pa.opaque(pa.int64(), "money", "shop"), pa.array([5])),
+    ],
+    ids=lambda values: values.type.extension_name,
+)
+def test_extension_types_that_would_lose_their_meaning_are_refused(tarn, tmp_path, values):
+    pq.write_table(pa.table({"v": values}), file := tmp_path / "a.parquet")
+    assert f"column 'v': its type is '{values.type.extension_name}'" in tarn.error(
+        "import", "t", file
+    )
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp", "int96"])
+def test_julian_days_from_spark_are_refused(tarn, tmp_path, kind):
+    def written(year, version, *marks):
+        days = pa.array([datetime.datetime(year, 1, 1)], pa.timestamp("us"))
+        notes = {"version": version} | dict.fromkeys(marks, "")
+        table = pa.table(
+            {"at": days.cast(pa.date32()) if kind == "date" else days},
+            metadata={f"org.apache.spark.{name}": value for name, value in notes.items()},
+        )
+        pq.write_table(table, tmp_path / "a", use_deprecated_int96_timestamps=kind == "int96")
+        return tmp_path / "a"
+
+    legacy = "legacyINT96" if kind == "int96" else "legacyDateTime"
+    assert "Julian" in tarn.error("import", "t", written(1000, "3.5.1", legacy))
+    assert "Julian" in tarn.error("import", "t", written(1000, "2.4.8"))
+    tarn("import", "t", written(1583, "3.5.1", legacy))
+    tarn("import", "t", written(1000, "3.5.1"))
+    assert sorted(row["at"][:10] for row in tarn.rows("scan", "t")) == ["1000-01-01", "1583-01-01"]
+
+
+def test_a_time_with_microseconds_can_be_kept_as_text(tarn, tmp_path):
+    pq.write_table(pa.table({"at": pa.array([1], pa.time64("us"))}), file := tmp_path / "a.parquet")
+    assert "keep finer times as STRING" in tarn.error("import", "t", file)
+    tarn("import", "t", file, "--type", "at=STRING")
+    assert tarn.rows("scan", "t") == [{"at": "00:00:00.000001"}]

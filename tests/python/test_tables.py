@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import pickle
 import signal
@@ -89,6 +90,15 @@ def test_an_import_commits_in_pieces(tmp_path):
     tarn.import_files("t", tmp_path / "rows.csv", "id", commit_every=1, nulls="-")
     table = tarn.open("t")
     assert (len(table.log()), table.get(2)) == (2, {"id": 2, "v": None})
+
+
+def test_an_import_sets_bad_rows_aside(tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("id,n\n1,5\n2,x\n3,7\n")
+    done = tarn.import_files("t", rows, "id", types={"n": "INT"}, rejects=tmp_path / "bad")
+    assert (done["rejected"], tarn.open("t").count()) == (1, 2)
+    assert json.loads((tmp_path / "bad").read_text())["text"] == "2,x"
+    with pytest.raises(tarn.InvalidError, match="being imported"):
+        tarn.import_files("t", rows, rejects=rows)
 
 
 def test_a_stream_is_one_commit_or_none(planes):

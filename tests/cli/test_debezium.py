@@ -1,0 +1,78 @@
+"""Debezium's values are decoded or refused, and its placeholder is never stored."""
+
+import json
+
+import pytest
+
+WITHHELD = "__debezium_unavailable_value"
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def event(op, before=None, after=None):
+    source = {"connector": "postgresql", "table": "t", "lsn": 7}
+    return {"op": op, "before": before, "after": after, "source": source}
+
+
+def with_arrays(**columns):
+    """An insert with its schema. Each column is the schema of its items, and the items."""
+    fields = [{"field": "id", "type": "int32"}]
+    fields += [{"field": name, "type": "array", "items": it[0]} for name, it in columns.items()]
+    schema = {"fields": [{"field": "after", "type": "struct", "fields": fields}]}
+    row = {"id": 1} | {name: it[1] for name, it in columns.items()}
+    return lines({"schema": schema, "payload": event("c", after=row)})
+
+
+def test_the_items_of_arrays_are_decoded_unless_the_column_holds_them_as_sent(tarn):
+    decimal = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+    feed = with_arrays(
+        prices=({"type": "bytes"} | decimal, ["Cb8=", None, "1234"]),
+        days=({"type": "int32", "name": "io.debezium.time.Date"}, [19000]),
+        times=({"type": "int64", "name": "io.debezium.time.MicroTimestamp"}, [1]),
+        names=({"type": "string"}, ['a"b']),
+    )
+    decoded = {
+        "id": 1,
+        "prices": ["24.95", None, "-26588.24"],
+        "days": ["2022-01-08"],
+        "times": ["1970-01-01T00:00:00.000001"],
+        "names": ['a"b'],
+    }
+    as_sent = decoded | {"prices": ["Cb8=", None, "1234"], "days": [19000]}
+    types = ["--type=prices=ARRAY<STRING>", "--type=days=ARRAY<INT>"]
+    for table, flags, row in (("t", [], decoded), ("raw", types, as_sent)):
+        for given in (["--key=id", *flags], []):
+            tarn("import", table, "-", *given, stdin=feed)
+            assert tarn.rows("scan", table) == [row]
+
+
+def test_a_count_without_a_schema_is_read_in_a_unit_that_is_named(tarn):
+    feed = lines(event("c", after={"id": 1, "at": 1_700_000_000_000_000}))
+    words = ["import", "t", "-", "--key=id"]
+    assert "the source's precision" in tarn.error(*words, "--type=at=TIMESTAMP(3)", stdin=feed)
+    assert "counts of microseconds" in tarn(*words, "--type=at=TIMESTAMP", stdin=feed).stderr
+    assert tarn.rows("scan", "t") == [{"id": 1, "at": "2023-11-14T22:13:20"}]
+
+
+@pytest.mark.parametrize("earlier", range(4))
+def test_setting_a_row_aside_does_not_split_a_change_of_key(tarn, earlier):
+    tarn("import", "t", "-", "--key=id", stdin=lines({"id": 1, "note": "long"}))
+    feed = lines(
+        *[event("d", before={"id": 9})] * earlier,
+        event("d", before={"id": 1}),
+        None,
+        event("c", after={"id": 2, "note": WITHHELD}),
+        event("?"),
+    )
+    assert "Set 1 bad row aside" in tarn("import", "t", "-", "--rejects=bad", stdin=feed).stderr
+    assert tarn.rows("scan", "t") == [{"id": 2, "note": "long"}]
+
+
+def test_a_placeholder_among_plain_rows_is_stored_only_on_request(tarn):
+    rows = lines({"id": 1, "note": "long"}, {"id": 1, "note": WITHHELD})
+    error = tarn.error("import", "t", "-", "--key=id", stdin=rows)
+    assert f"line 2: '{WITHHELD}' is Debezium's placeholder" in error
+    tarn("import", "t", "-", "--key=id", "--format=jsonl", stdin=rows)
+    assert tarn.rows("scan", "t") == [{"id": 1, "note": WITHHELD}]
