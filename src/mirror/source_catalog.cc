@@ -71,7 +71,9 @@ WITH RECURSIVE root AS (
 )
 SELECT json_build_object(
     'oid', oid::int8, 'partitioned', relkind = 'p', 'file', relfilenode::int8, 'highest', relnatts,
-    'key', coalesce(key, '{}'),
+    'key', coalesce(key, '{}'), 'full', relreplident = 'f',
+    'constraint', coalesce((
+      SELECT oid::int8 FROM pg_constraint WHERE conrelid = root.oid AND contype = 'p'), 0),
     'membership', coalesce((
       SELECT r.oid::int8 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
       WHERE prrelid = root.oid AND pubname = CASE WHEN key IS NULL THEN {keyless} ELSE {keyed} END), 0),

@@ -79,6 +79,8 @@ Result<SourceTable> SourceTable::Parse(std::string_view json) try {
                     .edits = object.at("edits"),
                     .highest_number = object.at("highest"),
                     .key = object.at("key"),
+                    .key_constraint = object.at("constraint"),
+                    .logs_whole_rows = object.at("full"),
                     .marks = object.at("marks")};
   for (const Json& it : object.at("columns")) {
     table.columns.push_back(
@@ -113,6 +115,10 @@ const SourceColumn* SourceTable::Find(int number) const {
 std::optional<std::string> WhyCopyAgain(const SourceTable& then, const SourceTable& now) {
   if (then.oid != now.oid) return "another table has taken its name";
   if (then.key != now.key) return "its key has changed";
+  // Deleting one of two rows with the same key looks like deleting the key.
+  if (then.key_constraint != now.key_constraint && (then.logs_whole_rows || now.logs_whole_rows)) {
+    return "its key was dropped and added again";
+  }
   if (then.membership != now.membership) return "it was not published all the time";
   // A crash of the source resets the count.
   if (then.edits != now.edits && now.edits > 0) {

@@ -64,6 +64,9 @@ COPIED = {
     "identity-and-back": f"""ALTER TABLE t ALTER n SET NOT NULL; CREATE UNIQUE INDEX by_n ON t (n);
         ALTER TABLE t REPLICA IDENTITY USING INDEX by_n; {TOUCH}
         ALTER TABLE t REPLICA IDENTITY DEFAULT""",
+    "key-and-back": """ALTER TABLE t REPLICA IDENTITY FULL, DROP CONSTRAINT t_pkey;
+        INSERT INTO t VALUES (1, 'twin'); DELETE FROM t WHERE a = 'twin';
+        ALTER TABLE t ADD PRIMARY KEY (id)""",
     "other-key": "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a)",
     "no-key": "ALTER TABLE t DROP CONSTRAINT t_pkey",
     "replace": """DROP TABLE t; CREATE TABLE t (n int, id int PRIMARY KEY);
