@@ -9,6 +9,7 @@
 #include "format/iceberg_metadata.h"
 #include "format/index_file.h"
 #include "format/json.h"
+#include "storage/path.h"
 #include "support/maintained_table.h"
 
 namespace tarn {
@@ -228,6 +229,9 @@ TEST(IcebergTest, ATagKeepsItsFilesUntilItIsRemoved) {
   Must(table->AddTag("then", ""));
   table.Write(table.RowsOf("[0,1,12],[0,2,22]"));
   Must(table->maintenance()->Compact({}));
+  table.Write(0, 3);
+  table.Round(Service::kClean);
+  IcebergReader(table).CheckAllSnapshots();
   table.Round(Service::kClean, {.full = true});
   IcebergReader tagged(table);
   ASSERT_EQ(tagged.metadata().older.size(), 1);
@@ -236,6 +240,30 @@ TEST(IcebergTest, ATagKeepsItsFilesUntilItIsRemoved) {
   ASSERT_OK(table->RemoveTag("then"));
   EXPECT_THAT(IcebergReader(table).metadata().tags, IsEmpty());
   EXPECT_THAT(IcebergReader(table).Unused(), IsEmpty());
+}
+
+TEST(IcebergTest, APublisherThatSleptDoesNotListARemovedTag) {
+  MaintainedTable table(WithIceberg());
+  WriteAndReplace(table);
+  table.spy().Before(
+      Once(StorageOp::kPutIfAbsent, "/metadata/", [&] { Must(table.Other()->RemoveTag("then")); }));
+  Must(table->AddTag("then", ""));
+  EXPECT_THAT(IcebergReader(table).metadata().tags, IsEmpty());
+}
+
+// As when a publisher that slept creates a name again.
+TEST(IcebergTest, ExpiryHeedsNoVersionThatWasNeverCurrent) {
+  MaintainedTable table(WithBriefHistory());
+  WriteAndReplace(table);
+  const std::string path = Format("{}/metadata/v2.metadata.json", MaintainedTable::kRoot);
+  const std::string retired = R"("tarn.retired":")";
+  const std::string in_use = IcebergReader(table).metadata().recent.back().list;
+  std::string text = Must(table.memory().Read(path));
+  text.insert(text.find(retired) + retired.size(), Format("2:{},", BaseName(in_use)));
+  Must(table.memory().Put(path, text, Storage::Durability::kDurable));
+  table.Round(Service::kClean);
+  EXPECT_THAT(table.Stored("/v2."), IsEmpty());
+  EXPECT_EQ(IcebergReader(table).Rows(), table.Expected());
 }
 
 TEST(IcebergTest, ExpiryAloneKeepsTheFolderFromGrowing) {
