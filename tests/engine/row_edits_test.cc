@@ -339,6 +339,19 @@ TEST_F(RowEditTest, AChangelogHasTheRowsOfReplacedFiles) {
   }
 }
 
+TEST_F(RowEditTest, ASyncLogsEachOldRowSoThatSumsOverTheChangelogHold) {
+  ASSERT_OK(Create({{"changelog-producer", "input"}}));
+  ASSERT_OK(Upsert(R"([[1, 1, "a"], [2, 2, "b"]])"));
+  const auto stream = Must(table->Follow({.from = "latest", .mode = ChangeMode::kChangelog}));
+  const auto writer = Must(table->NewWriter({.sync = true}));
+  ASSERT_OK(writer->Write(Rows(R"([[1, 5, "a"]])"), {}));
+  EXPECT_EQ(Must(writer->Commit()).rows_written, 2);
+  const ChangeBatch logged = Must(stream->Next());
+  EXPECT_THAT(Lines(logged.rows), ElementsAre("1|1|a", "1|5|a", "2|2|b"));
+  EXPECT_THAT(logged.kinds,
+              ElementsAre(RowKind::kUpdateBefore, RowKind::kUpdateAfter, RowKind::kDelete));
+}
+
 TEST_F(RowEditTest, BadInputIsRefusedByName) {
   ASSERT_OK(Create());
   ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));

@@ -35,6 +35,8 @@ class VersionMaker {
   }
 
  private:
+  bool LogsInput() const { return layout_.producer == ChangelogProducer::kInput; }
+
   // The stored rows that meet the condition, in key order. The batches start with `wanted`.
   Result<BatchStream> MeantRows(const Columns& wanted) const {
     const RowCondition& condition = input_.edit.condition;
@@ -73,8 +75,7 @@ class VersionMaker {
   Result<BatchStream> Deletes() const {
     // The readers of an input changelog need the values. But where columns merge, the key's next
     // row would be built on them.
-    const bool keeps_values = layout_.producer == ChangelogProducer::kInput &&
-                              layout_.engine == MergeEngine::kDeduplicate;
+    const bool keeps_values = LogsInput() && layout_.engine == MergeEngine::kDeduplicate;
     const Columns kept = keeps_values ? layout_.all_columns
                                       : Union(Union(layout_.primary_key, layout_.partition_key),
                                               layout_.sequence_fields);
@@ -129,9 +130,14 @@ class VersionMaker {
                                          merger, Merger::Retractions::kKeep),
                               only_retractions)});
     return MapGroups(MergeRuns(std::move(both), layout_.sort_key), [](const VersionGroups& keys) {
-      std::vector<RowRef> one_each;
-      for (const uint32_t end : keys.ends) one_each.push_back(keys.versions[end - 1]);
-      return GatherRows(keys.sources, one_each);
+      std::vector<RowRef> kept;
+      for (size_t key = 0; key < keys.ends.size(); ++key) {
+        const std::span<const RowRef> rows = VersionsOf(keys, key);
+        const bool deletes =
+            KindsOf(*keys.sources[rows[0].source])[rows[0].row] == RowKind::kDelete;
+        kept.insert(kept.end(), rows.begin(), deletes ? rows.begin() + 1 : rows.end());
+      }
+      return GatherRows(keys.sources, kept);
     });
   }
 
@@ -140,17 +146,18 @@ class VersionMaker {
     ARROW_ASSIGN_OR_RAISE(BatchStream given, GivenRows());
     BatchStream differences = DiffStreams(view_.layout, layout_.all_columns,
                                           AsVersions(std::move(stored), RowKind::kInsert),
-                                          std::move(given), {.with_old_rows = false});
+                                          std::move(given), {.with_old_rows = LogsInput()});
     if (layout_.cross_partition && bucket_.number) {
       ARROW_ASSIGN_OR_RAISE(differences, WithDepartures(std::move(differences)));
     }
     return Observed(std::move(differences), [&counts = part_.counts](const auto& batch) {
       const std::span<const RowKind> kinds = KindsOf(batch);
-      const int64_t deleted = std::ranges::count(kinds, RowKind::kDelete);
-      counts.inserted += std::ranges::count(kinds, RowKind::kInsert);
-      counts.updated += std::ranges::count(kinds, RowKind::kUpdateAfter);
-      counts.deleted += deleted;
-      counts.unchanged -= batch.num_rows() - deleted;
+      const int64_t inserted = std::ranges::count(kinds, RowKind::kInsert);
+      const int64_t updated = std::ranges::count(kinds, RowKind::kUpdateAfter);
+      counts.inserted += inserted;
+      counts.updated += updated;
+      counts.deleted += std::ranges::count(kinds, RowKind::kDelete);
+      counts.unchanged -= inserted + updated;
     });
   }
 
@@ -178,10 +185,16 @@ Status AddVersions(const EditInput& input, const EditedBucket& bucket,
   target.changelog = true;
   RollingWriter changelog(view, target, part.changes);
   ARROW_RETURN_NOT_OK(ForEachBatch(versions, [&](const BatchPtr& batch) {
-    part.counts.rows_written += batch->num_rows();
-    if (input.edit.dry_run) return Status::OK();
-    ARROW_RETURN_NOT_OK(data.Write(batch));
     const bool logs = view.layout->producer == ChangelogProducer::kInput;
+    // A sync gives each old row before the new one, for the changelog alone.
+    ARROW_ASSIGN_OR_RAISE(
+        const BatchPtr stored,
+        logs&& input.edit.kind == RowEdit::kSync
+            ? KeepKinds(batch, [](RowKind kind) { return kind != RowKind::kUpdateBefore; })
+            : batch);
+    part.counts.rows_written += stored->num_rows();
+    if (input.edit.dry_run) return Status::OK();
+    ARROW_RETURN_NOT_OK(data.Write(stored));
     return logs ? changelog.Write(batch) : Status::OK();
   }));
   ARROW_RETURN_NOT_OK(data.Finish());
