@@ -33,6 +33,7 @@ PROGRAMS = ("tarn", "tarn-server")
 
 def plain_python(version: str) -> Path:
     """A Python with nothing installed. Returns its prefix."""
+    CACHE.mkdir(exist_ok=True)
     description = CACHE / f"python{version}.yml"
     description.write_text(f"channels:\n  - conda-forge\ndependencies:\n  - python={version}\n")
     return conda_environment(description, CACHE / f"python{version}")

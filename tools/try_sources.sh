@@ -14,7 +14,10 @@ main_job() (
   cd "$(mktemp -d -p "$scratch")"
   "$1/bin/python" "$checkout/examples/lookup_join.py"
   printf 'tailnum\nN2\n' | "$1/bin/tarn" join lake/planes - | grep -x N2,182
-  timeout 2 "$1/bin/tarn" serve lake --http 127.0.0.1:0 2>&1 | grep Ready
+  mkfifo log
+  timeout 120 "$1/bin/tarn" serve lake --http 127.0.0.1:0 >log 2>&1 &
+  grep -m 1 Ready log
+  kill $!
 )
 
 try_pip() {
