@@ -44,6 +44,12 @@ bool SameCommit(const Snapshot& left, const Snapshot& right) {
          left.time_ms == right.time_ms;
 }
 
+// Whether a refresh failed because the table no longer suits the lookup, as when a column that it
+// returns is gone. That does not pass as an outage does, so the old version must not serve on.
+bool TableHasOutgrownLookup(const Status& refresh) {
+  return Is(refresh, ErrorKind::kInvalid) || Is(refresh, ErrorKind::kUnsupported);
+}
+
 // The refreshers that scopes share. Thread-safe.
 class SharedRefreshers {
  public:
@@ -164,7 +170,8 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
     return true;
   }
   // A write that was acknowledged here is worth any wait.
-  for (const int64_t deadline_ns = deadline_ns_; deadline_ns > 0 && commits <= seen_commits_;) {
+  const int64_t deadline_ns = deadline_ns_;
+  while (deadline_ns > 0 && commits <= seen_commits_ && !TableHasOutgrownLookup(failure())) {
     StartInBackground();
     const MutexLock lock(status_mutex_);
     if (in_background_ && NowNs() - background_since_ns_ >= deadline_ns) overdue_ = true;
@@ -178,7 +185,7 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   if (!is_due()) return true;
   const Status status = RefreshLocked();
   // The old version may serve on, unless it is known to lack a write that was acknowledged here.
-  if (!status.ok() && commits > seen_commits_) return status;
+  if (!status.ok() && (commits > seen_commits_ || TableHasOutgrownLookup(status))) return status;
   return true;
 }
 
@@ -259,8 +266,9 @@ void Refresher::RecordRefresh(int64_t started_ns, const Status& outcome) {
   if (outcome.ok()) confirmed_ns_ = started_ns;
   // A failure may have been slow, and must not be followed by the next at once.
   const int64_t from_ns = outcome.ok() ? started_ns : NowNs();
-  due_ns_ = from_ns + interval_ns;
-  early_ns_ = from_ns + interval_ns / 2;
+  const bool stays_due = TableHasOutgrownLookup(outcome);
+  due_ns_ = stays_due ? 0 : from_ns + interval_ns;
+  early_ns_ = stays_due ? 0 : from_ns + interval_ns / 2;
 }
 
 Result<bool> Refresher::ContinuesHistory(const SnapshotPtr& latest) const {

@@ -306,6 +306,22 @@ TEST_F(LookupTest, FollowsTheSchemaOrStaysAtASnapshot) {
   EXPECT_ERROR(by->Find({Column({-5})}), kInvalid, "'n'");
 }
 
+TEST_F(LookupTest, FailsForPresentKeysTooWhileAnotherProcessHasRenamedItsColumn) {
+  const auto table = Create();
+  Must(table->Upsert(Rows({1})));
+  const auto other = AsAnotherProcess();
+  for (const int deadline_ms : {0, 60'000}) {
+    const auto lookup =
+        WarmLookup(table, {.columns = {"v"},
+                           .refresh_interval = std::chrono::milliseconds(0),
+                           .refresh_deadline = std::chrono::milliseconds(deadline_ms)});
+    Must(other->Alter({.rename = {{"v", "w"}}}));
+    for (int call = 0; call < 2; ++call) EXPECT_ERROR(lookup->Find({Column({1})}), kInvalid, "'v'");
+    Must(other->Alter({.rename = {{"w", "v"}}}));
+    EXPECT_EQ(Must(lookup->Find({Column({1})})).found->true_count(), 1);
+  }
+}
+
 TEST_F(LookupTest, SeesOwnCommitsAtOnceAndOthersAfterTheInterval) {
   const auto table = Create({{"lookup.continuous.discovery-interval", "1 h"}});
   const auto other = AsAnotherProcess();
