@@ -74,6 +74,7 @@ class ThreadPool final : public Executor {
   };
 
   static void Work(Queue& queue) {
+    pthread_setname_np(pthread_self(), "tarn-worker");  // Or it would bear its starter's name.
     while (true) {
       std::function<void()> task;
       {

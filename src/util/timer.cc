@@ -1,5 +1,7 @@
 #include "util/timer.h"
 
+#include <pthread.h>
+
 #include <cstdlib>
 #include <map>
 #include <set>
@@ -50,6 +52,7 @@ class TimerThread {
   }
 
   void Run() {
+    pthread_setname_np(pthread_self(), "tarn-timer");
     while (std::function<void()> task = AwaitTask()) {
       const DelayFork working(DelayFork::Work::kTask);
       std::exchange(task, nullptr)();
