@@ -203,11 +203,29 @@ JNIEXPORT void Java_tarn_flink_Native_closeTable(JNIEnv*, jclass, jlong table) {
 }
 
 JNIEXPORT jbyteArray Java_tarn_flink_Native_tableType(JNIEnv* env, jclass native, jlong table,
-                                                      jboolean key) {
+                                                      jbyteArray at) {
+  return Guarded(env, native, [&] {
+    const std::string when = FromJava(env, at);
+    ArrowSchema schema{};
+    if (when.empty()) {
+      Check(tarn_table_schema(At<tarn_table>(table), &schema, nullptr));
+    } else {
+      const tarn_scan_options options{.at = when.c_str()};
+      ArrowArrayStream scan{};
+      Check(tarn_table_scan(At<tarn_table>(table), &options, &scan));
+      scan.get_schema(&scan, &schema);
+      tarn_error* error = tarn_scan_error(&scan);
+      scan.release(&scan);
+      Check(error);
+    }
+    return SqlOf(env, schema);
+  });
+}
+
+JNIEXPORT jbyteArray Java_tarn_flink_Native_keyType(JNIEnv* env, jclass native, jlong table) {
   return Guarded(env, native, [&] {
     ArrowSchema schema{};
-    Check(
-        tarn_table_schema(At<tarn_table>(table), key ? nullptr : &schema, key ? &schema : nullptr));
+    Check(tarn_table_schema(At<tarn_table>(table), nullptr, &schema));
     return SqlOf(env, schema);
   });
 }

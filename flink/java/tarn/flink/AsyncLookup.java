@@ -52,7 +52,9 @@ public final class AsyncLookup extends AsyncLookupFunction {
             10,
             TimeUnit.SECONDS,
             new LinkedBlockingQueue<>(),
-            new ExecutorThreadFactory("tarn-cold-keys")) {
+            // Flink's own handler would end the task manager.
+            new ExecutorThreadFactory(
+                "tarn-cold-keys", (thread, error) -> LOG.warn("{} failed.", thread, error))) {
           @Override
           protected void terminated() {
             lookup.close();
@@ -94,12 +96,12 @@ public final class AsyncLookup extends AsyncLookupFunction {
     }
   }
 
-  private RuntimeException remember(RuntimeException error) {
+  private RuntimeException remember(Throwable error) {
     if (failure == null) {
       LOG.error("A lookup in {} failed.", join.settings.path, error);
     }
-    failure = error;
-    return error;
+    failure = new TableException(error.getMessage(), error);
+    return failure;
   }
 
   private void answerCold() {
@@ -113,9 +115,12 @@ public final class AsyncLookup extends AsyncLookupFunction {
       for (int i = 0; i < batch.size(); i++) {
         batch.get(i).complete(rows.get(i));
       }
-    } catch (RuntimeException error) {
-      remember(error);
-      batch.forEach(request -> request.completeExceptionally(error));
+    } catch (RuntimeException | Error error) {
+      // After the task's end nobody waits, and the job's classes may no longer load.
+      if (!threads.isShutdown()) {
+        RuntimeException told = remember(error);
+        batch.forEach(request -> request.completeExceptionally(told));
+      }
     }
   }
 

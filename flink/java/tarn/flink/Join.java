@@ -65,11 +65,18 @@ final class Join implements Serializable {
   boolean matches(GenericRowData key, GenericRowData row) {
     for (int part : comparedParts) {
       Object value = row.getField(columnOfPart[part]);
-      if (value == null || !Objects.deepEquals(key.getField(part), value)) {
+      if (value == null || !equal(key.getField(part), value)) {
         return false;
       }
     }
     return true;
+  }
+
+  /** As Tarn compares the parts that it seeks: zero equals minus zero. */
+  private static boolean equal(Object given, Object stored) {
+    boolean isReal = given instanceof Double || given instanceof Float;
+    return Objects.deepEquals(given, stored)
+        || isReal && ((Number) given).doubleValue() == ((Number) stored).doubleValue();
   }
 
   private List<String> keyNames() {

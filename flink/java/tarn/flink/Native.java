@@ -28,8 +28,10 @@ final class Native {
 
   static native void closeTable(long table);
 
-  /** The table's columns, or those of its key, for {@link #rowType}. */
-  static native byte[] tableType(long table, boolean key);
+  /** The table's columns, for {@link #rowType}. With an empty {@code at}, the current ones. */
+  static native byte[] tableType(long table, byte[] at);
+
+  static native byte[] keyType(long table);
 
   static native long openLookup(
       long table,

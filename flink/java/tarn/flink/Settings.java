@@ -44,7 +44,7 @@ final class Settings implements Serializable {
 
   final String path;
   final boolean async;
-  private final String at;
+  final String at;
   private final String token;
   private final boolean fullCache;
   private final String cacheDirectory;

@@ -39,8 +39,8 @@ public final class TarnTableFactory implements DynamicTableSourceFactory {
     List<String> key;
     long table = settings.openTable();
     try {
-      stored = Native.rowType(Native.tableType(table, false));
-      key = Native.rowType(Native.tableType(table, true)).getFieldNames();
+      stored = Native.rowType(Native.tableType(table, Native.utf8(settings.at)));
+      key = Native.rowType(Native.keyType(table)).getFieldNames();
     } finally {
       Native.closeTable(table);
     }

@@ -77,7 +77,7 @@ final class TypeCheck {
       case ROW:
         return getFieldNames(declared).equals(getFieldNames(stored))
             && childrenFit(declared, stored);
-      default:
+      default: // TIME too, since Flink 2.2 calls each one TIME(0) and keeps its milliseconds.
         return childrenFit(declared, stored);
     }
   }

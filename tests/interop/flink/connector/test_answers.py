@@ -94,6 +94,28 @@ def test_wider_types_neither_round_nor_cut_a_key(lake, ours):
     assert found == [(1, -1.5, "1969-12-31T23:59:59.999", 0.5), *[(None,) * 4] * 4]
 
 
+def test_local_times_and_minus_zero_beside_the_key(lake, ours):
+    columns = {"k": "INT", "z": "TIMESTAMP(3) WITH LOCAL TIME ZONE", "r": "DOUBLE"}
+    ours.create(lake.path("t"), Layout(columns, ["k"]))
+    lake.load("t", "k,z,r\n1,2024-03-31T01:30:00Z,-0.0\n2,2024-03-31T00:30:00Z,0.0\n")
+    session = lake.batch({"table.local-time-zone": "Europe/Berlin"})  # Its summer time began then.
+    lake.declare(session, lake.path("t"))
+    query = lookup_join("f.k, CAST(p.z AS STRING)", "t", "f.k = p.k AND f.z = p.z AND -f.r = p.r")
+    expected = [(1, "2024-03-31 03:30:00.000"), (2, "2024-03-31 01:30:00.000")]
+    assert sorted(session.sql(query)) == expected
+
+
+def test_an_earlier_snapshot_has_its_own_columns(lake):
+    lake.load("t", "k,old,w\n1,10,0\n", "--key", "k")
+    lake.tarn("alter", lake.path("t"), "--drop=old", "--add=later:BIGINT")
+    session = lake.batch()
+    lake.declare(session, lake.path("t"), "k BIGINT NOT NULL, `old` BIGINT", {"at": "1"})
+    assert session.sql(lookup_join("p.`old`", "t", "f.k = p.k")) == [(10,)]
+    lake.declare(session, lake.path("t"), "k BIGINT, later BIGINT", {"at": "1"})
+    with pytest.raises(RuntimeError, match="Column `later` is declared, but"):
+        session.sql(f"EXPLAIN {lookup_join('p.later', 't', 'f.k = p.k')}")
+
+
 def test_a_logical_table_on_s3_with_long_values(lake, bucket):
     long, names = "é" * 5000, ("ours", "theirs")
     for name in names:

@@ -1,10 +1,13 @@
 """The connector in a running job, and what it refuses."""
 
 import re
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+import dist
 
 from ...engines import Layout
 from .joins import ALWAYS_FRESH, ASYNC, RETRY, long_test, lookup_join
@@ -24,8 +27,8 @@ def start(lake, options=None, hint="", tasks=1, path=None, columns=None, setting
     return lake.start(session, query, "k BIGINT, v BIGINT"), feed
 
 
-def held(lake):
-    """The connector's threads in Flink's process, and the test's files that it holds."""
+def in_use(lake):
+    """The threads of Flink's process, the files that it has open, and those of the cache."""
     process = Path(f"/proc/{lake.flink.cluster.process.pid}")
     found = re.findall(f"{re.escape(lake.cache)}\\S*", (process / "maps").read_text())
     for entry in (*process.glob("task/*/comm"), *process.glob("fd/*")):
@@ -33,8 +36,13 @@ def held(lake):
             found.append(
                 entry.read_text().strip() if entry.name == "comm" else str(entry.readlink())
             )
-    ours = ("tarn-cold", "tarn-partition", lake.cache, str(lake.path("t")))
-    return [name for name in found if name.startswith(ours)]
+    return found
+
+
+def held(lake):
+    """The connector's threads in Flink's process, and the test's files that it holds."""
+    ours = ("tarn-cold", "tarn-partition", "tarn-open", lake.cache, str(lake.path("t")))
+    return [name for name in in_use(lake) if name.startswith(ours)]
 
 
 @BOTH_WAYS
@@ -102,6 +110,44 @@ def test_each_task_holds_its_own_buckets_and_a_cancelled_job_nothing(lake, wait_
 
 
 @long_test
+def test_a_job_is_cancelled_while_its_lookup_opens(lake, bucket, proxy, wait_until):
+    table = f"{bucket}/t"
+    lake.tarn("import", table, "-", "--key", "k", stdin="k,v\n1,0\n")
+    session = lake.streaming({"restart-strategy.type": "fixed-delay"})
+    lake.declare(session, table, "k BIGINT, v BIGINT", {"lookup.cache": "full", "at": "1"})
+    feed = session.feed("feed", "k BIGINT")
+    job = lake.start(session, lookup_join("f.k / p.v", "feed", BY_KEY), "v BIGINT")
+    wait_until(lambda: "tarn-open" not in held(lake))
+    proxy.passing.clear()
+    feed.send([(1,)])  # The job divides by zero and starts again.
+    wait_until(lambda: "tarn-open" in held(lake))
+    job.cancel()
+    assert "tarn-open" in held(lake)  # It gives S3 half a minute.
+    proxy.passing.set()
+    wait_until(lambda: not held(lake))
+
+
+def test_an_answer_that_comes_after_its_jobs_classes_are_gone(lake, bucket, proxy, wait_until):
+    table, jar = f"{bucket}/t", lake.tarn.folder / "classes.jar"
+    lake.tarn("import", table, "-", "--key", "k", stdin="k,v\n1,10\n")
+    with zipfile.ZipFile(jar, "w") as classes:  # A job's own come before those in Flink's lib/.
+        for name, path in dist.files_in(dist.STAGED / "flink"):
+            if name.endswith(".class"):
+                classes.write(path, name)
+    settings = {"pipeline.jars": jar.as_uri()}
+    columns = "k BIGINT, v BIGINT"
+    job, feed = start(lake, ASYNC | {"at": "1"}, path=table, columns=columns, settings=settings)
+    proxy.passing.clear()
+    feed.send([(1,)])
+    wait_until(lambda: any(name.startswith("tarn-cold") for name in held(lake)))
+    job.cancel()
+    wait_until(lambda: not any(job.name in name for name in in_use(lake)))  # Its copies of the jar.
+    proxy.passing.set()
+    wait_until(lambda: not held(lake))
+    assert lake.batch().sql("SELECT 1") == [(1,)]
+
+
+@long_test
 def test_a_job_that_keeps_restarting_leaks_nothing(lake, wait_until):
     lines = "".join(f"{k},0\n" for k in range(MAPPED_ROWS))
     lake.load("t", f"k,v\n{lines}", "--key", "k", "-o", "bucket=2")
@@ -129,7 +175,14 @@ def test_a_rescaled_table_is_cached_again(lake, wait_until):
     assert sum(job.metric("tarn.coldReads")) < 100
 
 
-def test_a_job_follows_the_schema_while_its_columns_fit(lake, ours, wait_until):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("--widen=v:BIGINT", "Column `v` is declared as INT"),
+        pytest.param("--drop=v", "no column 'v'", marks=long_test),
+    ],
+)
+def test_a_job_follows_the_schema_while_its_columns_fit(lake, ours, wait_until, change, message):
     ours.create(lake.path("t"), Layout({"k": "BIGINT", "v": "SMALLINT"}, ["k"]))
     lake.load("t", "k,v\n1,10\n")
     job, feed = start(lake, ALWAYS_FRESH, columns="k BIGINT, v INT")
@@ -137,10 +190,10 @@ def test_a_job_follows_the_schema_while_its_columns_fit(lake, ours, wait_until):
     lake.load("t", "k,v\n2,100000\n")
     feed.send([(1,), (2,)])
     assert lake.joined(job, 2) == [(1, 10), (2, 100_000)]
-    lake.tarn("alter", lake.path("t"), "--widen=v:BIGINT")
+    lake.tarn("alter", lake.path("t"), change)
     feed.send([(1,)])
     wait_until(lambda: job.status()["state"] == "FAILED")
-    assert "Column `v` is declared as INT" in job.status()["failure"]
+    assert message in job.status()["failure"]
 
 
 def test_what_does_not_fit_fails_at_planning(lake, ours):
@@ -155,6 +208,7 @@ def test_what_does_not_fit_fails_at_planning(lake, ours):
         ("k BIGINT, d DECIMAL(9, 3)", {}, "", "Column `d` is declared as DECIMAL"),
         ("k BIGINT, a ARRAY<STRING>", {}, "", "Column `a` is declared as ARRAY<STRING>"),
         ("k BIGINT", {"lookup.cache-rows": "1"}, "", "Unsupported options"),
+        ("k BIGINT", {"at": "never"}, "", "Tarn: .*'never'"),
         ("k BIGINT", {"path": lake.path("none😀")}, "", "Tarn: .*none😀"),
         ("k BIGINT", {}, "'shuffle'='true'", "'shuffle' cannot be followed.*no fixed buckets"),
     ]:
