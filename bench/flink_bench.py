@@ -60,12 +60,16 @@ def measure(flink: Any, case: str, system: str, table: Any, options: dict[str, s
     job = session.start("INSERT INTO nowhere SELECT k, " + (join if options else "'' FROM f"))
     job.wait_until_running()
 
+    def count() -> int:
+        return sum(job.metric("Writer.numRecordsIn"))
+
     def reading() -> tuple[float, float, float]:
-        job.metric("Writer.numRecordsIn")  # Makes Flink fetch it.
-        rows = sum(job.metric("Writer.numRecordsIn"))
+        # Flink answers with what it last fetched, however old, and only then fetches again.
+        stale = count()
+        rows = servers.wait_until(lambda: (fresh := count()) != stale and fresh)
         return rows, time.monotonic(), processor_seconds(flink.cluster.process.pid)
 
-    servers.wait_until(lambda: time.sleep(1) or reading()[0] > 0, 120)  # type: ignore[func-returns-value]
+    servers.wait_until(lambda: time.sleep(1) or count() > 0, 120)  # type: ignore[func-returns-value]
     time.sleep(WARM_UP_SECONDS)
     first = reading()
     time.sleep(SECONDS)
