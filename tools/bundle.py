@@ -3,6 +3,9 @@
 A copy must not meet the libraries of its host, which may be a JVM with an older libstdc++ or a
 Python with another Arrow. So its file gets a name of its own, and so does each of its symbols:
 the dynamic linker would otherwise bind them to whatever the host loaded first.
+
+A symbol that only one file knows is also hidden. The linker then does not search for it, and such
+searches take most of a program's start.
 """
 
 import hashlib
@@ -10,7 +13,9 @@ import os
 import platform
 import re
 import shutil
+import struct
 import subprocess
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -96,6 +101,22 @@ def libraries_of(roots: Iterable[Path]) -> dict[str, Binary]:
     return found
 
 
+def hide_symbols(file: Path, names: frozenset[str]) -> None:
+    """Gives dynamic functions and variables hidden visibility, which no tool does after linking."""
+    sections = binutil("readelf", "--section-headers", "--wide", file)
+    ((start, size),) = re.findall(r" \.dynsym +\w+ +\w+ (\w+) (\w+)", sections)
+    (strings,) = re.findall(r" \.dynstr +\w+ +\w+ (\w+)", sections)
+    content, symbol = bytearray(file.read_bytes()), struct.Struct("<IBBHQQ")  # Elf64_Sym
+    variable, function, hidden = 1, 2, 2
+    for at in range(int(start, 16), int(start, 16) + int(size, 16), symbol.size):
+        name_at, info, _, section, *place = symbol.unpack_from(content, at)
+        first = int(strings, 16) + name_at
+        name = content[first : content.index(0, first)].decode()
+        if section != 0 and info & 0xF in (variable, function) and name in names:
+            symbol.pack_into(content, at, name_at, info, hidden, section, *place)
+    file.write_bytes(content)
+
+
 @dataclass(frozen=True)
 class Rewrite:
     """How one file is changed."""
@@ -103,11 +124,13 @@ class Rewrite:
     source: Path
     rpath: str
     needed: tuple[tuple[str, str], ...]  # Old and new names.
-    symbols: tuple[str, ...]  # Those that get a suffix.
+    suffix: str
+    symbols: tuple[str, ...]  # Those that get it.
+    hidden: tuple[str, ...]
 
     def digest(self) -> str:
         """Covers what the file loads too, so two releases in one process share only equal files."""
-        changes = repr((self.rpath, self.needed, self.symbols)).encode()
+        changes = repr((self.rpath, self.needed, self.suffix, self.symbols, self.hidden)).encode()
         content = Path(__file__).read_bytes() + changes + self.source.read_bytes()
         return hashlib.sha256(content).hexdigest()[:10]
 
@@ -120,7 +143,8 @@ class Rewrite:
         unfinished.write_bytes(self.source.read_bytes().replace(prefix, neutral))
         unfinished.chmod(0o755)
         binutil("strip", "--strip-unneeded", unfinished)
-        names.write_text("".join(f"{name} {name}.tarn\n" for name in self.symbols))
+        hide_symbols(unfinished, frozenset(self.hidden))
+        names.write_text("".join(f"{name} {name}{self.suffix}\n" for name in self.symbols))
         words: list[str | Path] = [TOOLS / "bin" / "patchelf", "--rename-dynamic-symbols", names]
         words += ["--force-rpath", "--set-rpath", self.rpath]
         words += ["--set-soname", soname] if soname else []
@@ -140,6 +164,12 @@ def bundle(roots: dict[str, Path], folder: Path, library_folder: str) -> list[Pa
     private = set[str]().union(*(library.defined for library in libraries.values()))
     private -= libraries[UNWINDER].defined | inspect(SYSROOT / "lib64" / "libc.so.6").defined
     private -= inspect(SYSROOT / "lib64" / "libm.so.6").defined
+    files = (*libraries.values(), *map(inspect, roots.values()))
+    knowers = Counter(name for file in files for name in file.defined | file.undefined)
+    # GNU's unique symbols are bound across a whole process, which may hold two different bundles.
+    shared = sorted(name for name in private if knowers[name] > 1)
+    contents = repr(([library.path.name for library in libraries.values()], shared))
+    suffix = f".tarn{hashlib.sha256(contents.encode()).hexdigest()[:4]}"
     new_names: dict[str, str] = {}
     work: list[tuple[Rewrite, Path, str | None]] = []
     placed: dict[Path, Path] = {}
@@ -147,7 +177,8 @@ def bundle(roots: dict[str, Path], folder: Path, library_folder: str) -> list[Pa
     def plan(binary: Binary, rpath: str) -> Rewrite:
         needed = tuple((name, new_names[name]) for name in binary.needed if name in new_names)
         symbols = tuple(sorted((binary.defined | binary.undefined) & private))
-        return Rewrite(binary.path, rpath, needed, symbols)
+        hidden = tuple(name for name in symbols if knowers[name] == 1)
+        return Rewrite(binary.path, rpath, needed, suffix, symbols, hidden)
 
     for name, library in libraries.items():
         rewrite = plan(library, "$ORIGIN")

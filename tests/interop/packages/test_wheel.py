@@ -25,6 +25,19 @@ paths = [file["path"].removeprefix("s3://") for file in table.files()]
 print(pyarrow.parquet.read_table(paths, filesystem=store).num_rows)
 """
 
+BOTH = """
+import ctypes, sys, tarn
+table = tarn.create(sys.argv[1], {"k": "INT"}, key="k")
+table.upsert({"k": [1]})
+c, handle, lookup = ctypes.CDLL(sys.argv[2]), ctypes.c_void_p(), ctypes.c_void_p()
+error = (
+    c.tarn_table_open(sys.argv[1].encode(), None, ctypes.byref(handle))
+    or c.tarn_lookup_open(handle, None, ctypes.byref(lookup))
+    or c.tarn_lookup_warm(lookup)
+)
+print(error or None, table.get(1)["k"])
+"""
+
 
 # Each Python before 3.12 has a module of its own, and the later ones share one.
 @pytest.fixture(scope="module", params=["3.10", "3.11", "3.13"])
@@ -55,6 +68,12 @@ def programs(installed, empty_root):
 
 def test_the_command(empty_root, programs, warehouse):
     run_main_job(empty_root, programs / "tarn", warehouse)
+
+
+def test_beside_the_archives_c_library(empty_root, programs, unpacked, warehouse):
+    empty_root.add(unpacked)
+    library = unpacked / "lib" / "libtarn_c.so"
+    assert empty_root(programs / "python", "-c", BOTH, f"{warehouse}/t", library) == "None 1\n"
 
 
 def test_either_order_of_imports(empty_root, programs, warehouse):
