@@ -59,6 +59,14 @@ test-mirror: tarn ## Kill a mirror KILLS times, by default 200, and restart its 
 test-catalog: tarn python ## Make COMMITS commits, by default 10000, by three engines through the REST catalog
 	TARN_CATALOG_COMMITS=$(or $(COMMITS),10000) $(BIN)/python -m pytest -s tests/interop/flink/test_catalog.py -k three_engines
 
+.PHONY: test-zones
+test-zones: tarn python ## Run the tests beside Java in three time zones, with Tarn in another
+	set -e; ours=America/Los_Angeles; for theirs in UTC Asia/Shanghai America/Los_Angeles; do \
+		TZ=$$ours TARN_PEER_ZONE=$$theirs $(BIN)/python -m pytest \
+			$(or $(ARGS),tests/interop/test_*.py tests/interop/flink/test_*.py); \
+		ours=$$theirs; \
+	done
+
 .PHONY: test-iceberg
 test-iceberg: SEEDS = 20
 test-iceberg: tarn python ## Read SEEDS random histories, by default 20, and TPC-H at scale 1 as Iceberg

@@ -66,7 +66,7 @@ def lint() -> None:
     run_formatter("--dry-run", "--set-exit-if-changed")
     with tempfile.TemporaryDirectory() as scratch:
         compile_connector(Path(scratch))
-        for name, folder in (("paimon-jars", INTEROP), ("flink-jars", INTEROP / "flink")):
+        for name, folder in (("paimon-2.1-jars", INTEROP), ("flink-jars", INTEROP / "flink")):
             jars = maven_jars(name, folder / "pom.xml")
             javac(sorted(folder.glob("*.java")), jars, Path(scratch), 17)
 

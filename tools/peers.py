@@ -15,7 +15,8 @@ CACHE = (ROOT / ".cache").resolve()  # Checkouts may share one through a link.
 
 # A zone-dependent value would otherwise be spelt differently on each machine.
 ENV = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
-ENV |= {"TZ": "UTC", "LC_ALL": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true"}
+ENV |= {"LC_ALL": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true"}
+ENV["TZ"] = os.environ.get("TARN_PEER_ZONE", "UTC")
 
 _PIP = ["-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
 _PIP.append("--root-user-action=ignore")

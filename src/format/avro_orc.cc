@@ -12,15 +12,14 @@
 #include <arrow/record_batch.h>
 #include <arrow/type_traits.h>
 
-#include <exception>
+#include <vector>
 
 #include "format/column_view.h"
+#include "format/data_file_parts.h"
 #include "util/text.h"
 
 namespace tarn {
 namespace {
-
-constexpr int64_t kBatchRows = 4096;
 
 Status AppendField(const arrow::Array* array, int64_t row, const AvroType& type, std::string& out);
 
@@ -57,7 +56,7 @@ Status AppendField(const arrow::Array* array, int64_t row, const AvroType& type,
     return AppendList(static_cast<const arrow::ListArray&>(*array), row, type.children[0], out);
   }
   if (type.kind == AvroType::kTimestampMillis && id == arrow::Type::TIMESTAMP) {
-    AppendAvroLong(ColumnView<int64_t>(*array->data())[row] / 1'000'000, out);
+    AppendAvroLong(ColumnView<int64_t>(*array->data())[row], out);
   } else if (type.kind <= AvroType::kLong && arrow::is_signed_integer(id)) {
     AppendAvroLong(std::get<int64_t>(ValueAt(*array, row)), out);
   } else if ((type.kind == AvroType::kBytes || type.kind == AvroType::kString) &&
@@ -67,27 +66,6 @@ Status AppendField(const arrow::Array* array, int64_t row, const AvroType& type,
     return Corrupt("field {} has the wrong type", Quote(type.name));
   }
   return Status::OK();
-}
-
-// Whatever fails in reading bytes that are already in memory is damage.
-template <typename Step>
-auto OrcStep(const Step& step) -> decltype(step()) {
-  std::string problem;
-  try {
-    auto result = step();
-    if (result.ok()) return result;
-    problem = result.status().message();
-  } catch (const std::exception& error) {
-    problem = error.what();
-  }
-  return Corrupt("cannot read the ORC file: {}", problem);
-}
-
-Result<std::shared_ptr<arrow::StructArray>> NextRows(arrow::RecordBatchReader& reader) {
-  ARROW_ASSIGN_OR_RAISE(const auto batch, reader.Next());
-  if (!batch) return nullptr;
-  ARROW_RETURN_NOT_OK(batch->ValidateFull());
-  return batch->ToStructArray();
 }
 
 std::shared_ptr<arrow::DataType> ArrowTypeOf(const AvroType& type) {
@@ -161,15 +139,15 @@ Status OrcToAvro(std::string_view file, const AvroType& record,
                  absl::FunctionRef<Status(std::string_view records, int64_t count)> visit) {
   const auto input =
       std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(file));
-  ARROW_ASSIGN_OR_RAISE(const auto orc, OrcStep([&] {
-                          return arrow::adapters::orc::ORCFileReader::Open(
-                              input, arrow::default_memory_pool());
-                        }));
-  ARROW_ASSIGN_OR_RAISE(const auto reader,
-                        OrcStep([&] { return orc->GetRecordBatchReader(kBatchRows, {}); }));
+  ARROW_ASSIGN_OR_RAISE(const auto orc, OpenOrcReader(input, "its ORC content", {}));
+  ARROW_ASSIGN_OR_RAISE(Type stored, FromArrow(*arrow::field("", ArrowTypeOf(record))));
+  std::erase_if(stored.children, [&](const Field& field) { return !orc->HasColumn(field.name); });
+  ARROW_ASSIGN_OR_RAISE(BatchStream batches,
+                        orc->Read(stored.children, {{0, orc->num_rows()}}, Pace::kFrugal));
   while (true) {
-    ARROW_ASSIGN_OR_RAISE(const auto rows, OrcStep([&] { return NextRows(*reader); }));
-    if (!rows) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, batches());
+    if (!batch) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const auto rows, batch->ToStructArray());
     std::string records;
     for (int64_t row = 0; row < rows->length(); ++row) {
       ARROW_RETURN_NOT_OK(AppendRecord(*rows, row, record, records));

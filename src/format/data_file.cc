@@ -29,11 +29,12 @@ constexpr int64_t kMaxDecodedGap = 16;
 
 Result<std::shared_ptr<DataFileReader>> DataFileReader::Open(InputFilePtr file,
                                                              const std::string& path,
-                                                             std::shared_ptr<Executor> executor) {
+                                                             std::shared_ptr<Executor> executor,
+                                                             ZonedTimestamps zoned) {
   if (path.ends_with(".parquet")) {
     return OpenParquetReader(std::move(file), path, std::move(executor));
   }
-  if (path.ends_with(".orc")) return OpenOrcReader(std::move(file), path);
+  if (path.ends_with(".orc")) return OpenOrcReader(std::move(file), path, std::move(zoned));
   return Unsupported("{}: the file format {} is not supported; Tarn reads parquet and orc", path,
                      Quote(path.substr(path.find_last_of("./") + 1)));
 }

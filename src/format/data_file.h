@@ -4,9 +4,11 @@
 #include <arrow/io/type_fwd.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "format/value.h"
@@ -32,13 +34,20 @@ struct Zone {
 /// kEager spends spare threads and some hundred MB on decoding later row groups early.
 enum class Pace : uint8_t { kFrugal, kEager };
 
+/// What a table knows about the zoned timestamps in one of its ORC files; see orc_times.h.
+struct ZonedTimestamps {
+  bool legacy = false;  ///< `orc.timestamp-ltz.legacy.type` when the file was written.
+  std::string zone;     ///< `tarn.orc.time-zone`
+  std::map<std::string, std::pair<int64_t, int64_t>> bounds_ms;  ///< By column, from the manifest.
+};
+
 /// An open file with its footer. Thread-safe. Damage is kCorrupt, and every error names the file.
 class DataFileReader {
  public:
   /// The extension of `path` picks the format; others are kUnsupported.
   static Result<std::shared_ptr<DataFileReader>> Open(
       std::shared_ptr<arrow::io::RandomAccessFile> file, const std::string& path,
-      std::shared_ptr<Executor> executor);
+      std::shared_ptr<Executor> executor, ZonedTimestamps zoned = {});
 
   virtual ~DataFileReader() = default;
 
@@ -66,6 +75,9 @@ struct DataFileOptions {
   int64_t page_bytes = 64 << 10;  ///< Parquet's, before compression.
   /// The first column rises through the file, so it gets no dictionary and suits deltas.
   bool sorted = false;
+  /// `orc.timestamp-ltz.legacy.type`, under which Java adds its own zone's offset to an instant.
+  /// Zoned timestamps are then stored as local times, which it reads rightly in any zone.
+  bool legacy_zoned = false;
 };
 
 /// Writes one file, with a page index and page checksums. For one thread at a time.

@@ -24,7 +24,8 @@ inline constexpr std::string_view kNoNanKey = "tarn.no-nan";
 Result<std::shared_ptr<DataFileReader>> OpenParquetReader(InputFilePtr file,
                                                           const std::string& path,
                                                           std::shared_ptr<Executor> executor);
-Result<std::shared_ptr<DataFileReader>> OpenOrcReader(InputFilePtr file, const std::string& path);
+Result<std::shared_ptr<DataFileReader>> OpenOrcReader(InputFilePtr file, const std::string& path,
+                                                      ZonedTimestamps zoned);
 Result<std::unique_ptr<DataFileWriter>> OpenParquetWriter(SinkPtr sink,
                                                           std::span<const Field> columns,
                                                           const DataFileOptions& options,

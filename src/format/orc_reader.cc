@@ -17,6 +17,7 @@
 #include <ostream>
 
 #include "format/data_file_parts.h"
+#include "format/orc_times.h"
 #include "util/mutex.h"
 #include "util/text.h"
 
@@ -105,6 +106,7 @@ struct Decoded {
   const orc::Type& stored;
   const orc::ColumnVectorBatch& batch;
   int64_t length;
+  OrcTimes& times;
 
   bool IsNull(int64_t row) const { return batch.hasNulls && batch.notNull.data()[row] == 0; }
 
@@ -149,8 +151,9 @@ Result<BufferPtr> Timestamps(const Decoded& column, const Type& type) {
   for (int64_t row = 0; row < column.length; ++row) {
     values[row] = 0;
     if (column.IsNull(row)) continue;
-    ARROW_ASSIGN_OR_RAISE(values[row], TimestampFromParts(type, times.data.data()[row],
-                                                          times.nanoseconds.data()[row]));
+    ARROW_ASSIGN_OR_RAISE(values[row],
+                          column.times.Decode(column.stored, type, times.data.data()[row],
+                                              times.nanoseconds.data()[row]));
   }
   return out;
 }
@@ -208,11 +211,12 @@ Result<std::vector<ArrayPtr>> Members(const Decoded& row, std::span<const Field>
   std::vector<ArrayPtr> members;
   for (const Field& field : fields) {
     const std::optional<uint64_t> at = MemberNamed(row.stored, field.name);
-    ARROW_ASSIGN_OR_RAISE(members.emplace_back(),
-                          at ? Convert({*row.stored.getSubtype(*at),
-                                        *row.As<orc::StructVectorBatch>().fields[*at], row.length},
-                                       field)
-                             : arrow::MakeArrayOfNull(ToArrow(field.type), row.length));
+    ARROW_ASSIGN_OR_RAISE(
+        members.emplace_back(),
+        at ? Convert({*row.stored.getSubtype(*at), *row.As<orc::StructVectorBatch>().fields[*at],
+                      row.length, row.times},
+                     field)
+           : arrow::MakeArrayOfNull(ToArrow(field.type), row.length));
   }
   return members;
 }
@@ -236,8 +240,9 @@ Result<ArrayPtr> Nested(const Decoded& column, const Type& type, BufferPtr valid
   const auto batches = list != nullptr ? std::vector{list->elements.get()}
                                        : std::vector{map->keys.get(), map->elements.get()};
   for (size_t i = 0; i < children.size(); ++i) {
-    ARROW_ASSIGN_OR_RAISE(parts.children.emplace_back(),
-                          Convert({*column.stored.getSubtype(i), *batches[i], count}, children[i]));
+    ARROW_ASSIGN_OR_RAISE(
+        parts.children.emplace_back(),
+        Convert({*column.stored.getSubtype(i), *batches[i], count, column.times}, children[i]));
   }
   return MakeNested(type, std::move(parts));
 }
@@ -281,13 +286,14 @@ ColumnStats StatsOf(const orc::Type& type, const orc::ColumnStatistics& stored, 
 class OrcScan {
  public:
   OrcScan(std::unique_ptr<orc::RowReader> rows, std::span<const Field> fields, RowRanges ranges,
-          RowRanges stripes, int64_t stride)
+          RowRanges stripes, int64_t stride, OrcTimes times)
       : rows_(std::move(rows)),
         fields_(fields.begin(), fields.end()),
         schema_(ToArrow(fields)),
         picker_(std::move(ranges), kFirstBatchRows),
         stripes_(std::move(stripes)),
-        stride_(stride) {}
+        stride_(stride),
+        times_(std::move(times)) {}
 
   Result<BatchPtr> Next() {
     if (picker_.done()) return nullptr;
@@ -298,7 +304,7 @@ class OrcScan {
       while (position_ < span.end) {
         ARROW_ASSIGN_OR_RAISE(const int64_t rows, Decode(span.end - position_));
         ARROW_ASSIGN_OR_RAISE(std::vector<ArrayPtr> arrays,
-                              Members({rows_->getSelectedType(), *batch_, rows}, fields_));
+                              Members({rows_->getSelectedType(), *batch_, rows, times_}, fields_));
         pieces.push_back(arrow::RecordBatch::Make(schema_, rows, std::move(arrays)));
       }
     }
@@ -339,6 +345,7 @@ class OrcScan {
   RowPicker picker_;
   RowRanges stripes_;
   int64_t stride_;
+  OrcTimes times_;
   std::unique_ptr<orc::ColumnVectorBatch> batch_;
   int64_t allocated_rows_ = 0;
   int64_t position_ = 0;
@@ -346,8 +353,8 @@ class OrcScan {
 
 class OrcReader final : public DataFileReader {
  public:
-  OrcReader(std::unique_ptr<orc::Reader> reader, std::string path)
-      : reader_(std::move(reader)), path_(std::move(path)) {}
+  OrcReader(std::unique_ptr<orc::Reader> reader, std::string path, OrcTimes times)
+      : reader_(std::move(reader)), path_(std::move(path)), times_(std::move(times)) {}
 
   Status CheckFooter() {
     if (reader_->getType().getKind() != orc::STRUCT) return Corrupt("it does not hold rows");
@@ -415,8 +422,11 @@ class OrcReader final : public DataFileReader {
         ARROW_ASSIGN_OR_RAISE(members.emplace_back(), Find(column));
       }
       const MutexLock lock(mutex_);
+      for (const uint64_t member : members) {
+        ARROW_RETURN_NOT_OK(times_.Prepare(*reader_, *reader_->getType().getSubtype(member)));
+      }
       OrcScan scan(reader_->createRowReader(orc::RowReaderOptions().include(members)), columns,
-                   RangesWithin(ranges, {0, num_rows()}), stripes_, stride());
+                   RangesWithin(ranges, {0, num_rows()}), stripes_, stride(), times_);
       return [path = path_, scan = std::move(scan)]() mutable {
         return WhileReading(path, [&] { return scan.Next(); });
       };
@@ -447,18 +457,30 @@ class OrcReader final : public DataFileReader {
   const std::string path_;
   RowRanges stripes_;
   mutable Mutex mutex_;  // The library's reader loads statistics lazily.
+  mutable OrcTimes times_ TARN_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
-Result<std::shared_ptr<DataFileReader>> OpenOrcReader(InputFilePtr file, const std::string& path) {
+Result<std::shared_ptr<DataFileReader>> OpenOrcReader(InputFilePtr file, const std::string& path,
+                                                      ZonedTimestamps zoned) {
   return WhileReading(path, [&]() -> Result<std::shared_ptr<DataFileReader>> {
     const Result<int64_t> size = file->GetSize();
     ARROW_RETURN_NOT_OK(FromStorage(size.status()));
-    auto input = std::make_unique<OrcInput>(std::move(file), path, *size);
-    orc::ReaderOptions options;
-    options.setErrorStream(input->warnings());
-    auto reader = std::make_shared<OrcReader>(orc::createReader(std::move(input), options), path);
+    const auto open = [&](const std::string& tail) {
+      auto input = std::make_unique<OrcInput>(file, path, *size);
+      orc::ReaderOptions options;
+      options.setErrorStream(input->warnings()).setSerializedFileTail(tail);
+      return orc::createReader(std::move(input), options);
+    };
+    std::unique_ptr<orc::Reader> opened = open("");
+    OrcTimes times(opened->getType(), std::move(zoned));
+    if (times.has_local_times()) {
+      ARROW_ASSIGN_OR_RAISE(const std::string tail,
+                            OrcTimes::WithInstants(opened->getSerializedFileTail()));
+      opened = open(tail);
+    }
+    auto reader = std::make_shared<OrcReader>(std::move(opened), path, std::move(times));
     ARROW_RETURN_NOT_OK(reader->CheckFooter());
     return reader;
   });

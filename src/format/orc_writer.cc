@@ -83,6 +83,12 @@ orc::TypeKind KindFor(TypeId id) {
   }
 }
 
+Type WithoutZones(Type type) {
+  if (type.id == TypeId::kTimestampLtz) type.id = TypeId::kTimestamp;
+  for (Field& child : type.children) child.type = WithoutZones(std::move(child.type));
+  return type;
+}
+
 // `owner` is the nearest enclosing field that has an id of its own.
 std::unique_ptr<orc::Type> ToOrc(const Type& type, int32_t owner, int depth) {
   if (type.id == TypeId::kDecimal) return orc::createDecimalType(type.precision, type.scale);
@@ -241,10 +247,11 @@ class BatchFiller {
 
 class OrcWriter final : public DataFileWriter {
  public:
-  OrcWriter(SinkPtr sink, std::span<const Field> columns, const orc::WriterOptions& options)
+  OrcWriter(SinkPtr sink, std::span<const Field> columns, const orc::WriterOptions& options,
+            bool legacy_zoned)
       : row_{.id = TypeId::kRow, .children = {columns.begin(), columns.end()}},
         schema_(ToArrow(columns)),
-        type_(ToOrc(row_, 0, 0)),
+        type_(ToOrc(legacy_zoned ? WithoutZones(row_) : row_, 0, 0)),
         output_(std::move(sink)),
         writer_(orc::createWriter(*type_, &output_, options)),
         batch_(writer_->createRowBatch(kSliceRows)) {}
@@ -298,7 +305,7 @@ Result<std::unique_ptr<DataFileWriter>> OpenOrcWriter(SinkPtr sink, std::span<co
     orc::WriterOptions settings;
     settings.setCompression(codec).setStripeSize(options.row_group_bytes);
     settings.setDictionaryKeySizeThreshold(0.8);
-    writer = std::make_unique<OrcWriter>(std::move(sink), columns, settings);
+    writer = std::make_unique<OrcWriter>(std::move(sink), columns, settings, options.legacy_zoned);
     return Status::OK();
   }));
   return writer;

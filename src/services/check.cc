@@ -283,7 +283,7 @@ class Checker {
     }
     std::vector<Status> outcomes(files.size());
     ARROW_RETURN_NOT_OK(ParallelFor(*view_.runtime().executor, files.size(), [&](size_t i) {
-      outcomes[i] = CheckDataFile(store(), files[i].first, *files[i].second, changelog);
+      outcomes[i] = CheckDataFile(view_, files[i].first, *files[i].second, changelog);
       return Is(outcomes[i], ErrorKind::kIo) ? outcomes[i] : Status::OK();
     }));
     for (size_t i = 0; i < files.size(); ++i) {

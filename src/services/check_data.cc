@@ -10,6 +10,7 @@
 #include "format/stats.h"
 #include "table/merge/keys.h"
 #include "table/merge/versions.h"
+#include "table/read/open_data_file.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -188,17 +189,16 @@ class DataFileCheck {
 
 }  // namespace
 
-Status CheckDataFile(TableStore& store, const std::string& path, const DataFileMeta& meta,
+Status CheckDataFile(const TableView& view, const std::string& path, const DataFileMeta& meta,
                      bool changelog) {
-  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store.LayoutOf(meta.schema_id));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, view.store->LayoutOf(meta.schema_id));
   // With no size given, storage asks what is there now and trusts nothing that it cached before.
-  ARROW_ASSIGN_OR_RAISE(auto handle, store.storage().Open(path, -1));
+  ARROW_ASSIGN_OR_RAISE(auto handle, view.store->storage().Open(path, -1));
   ARROW_ASSIGN_OR_RAISE(const int64_t size, handle->GetSize());
   if (size != meta.size) {
     return Corrupt("it has {} bytes, but its manifest entry says {}", size, meta.size);
   }
-  ARROW_ASSIGN_OR_RAISE(const auto file,
-                        DataFileReader::Open(std::move(handle), path, store.runtime().executor));
+  ARROW_ASSIGN_OR_RAISE(const auto file, OpenDataFile(view, meta, path, std::move(handle)));
   return DataFileCheck(*layout, meta, *file).Run(changelog);
 }
 

@@ -10,7 +10,7 @@ namespace tarn {
 /// Reads every page of the file at `path`. kCorrupt names the first thing that is wrong: its size,
 /// a checksum, the order of its keys, or a count or bound that readers would rely on. A
 /// `changelog` file may repeat keys. Thread-safe.
-Status CheckDataFile(TableStore& store, const std::string& path, const DataFileMeta& meta,
+Status CheckDataFile(const TableView& view, const std::string& path, const DataFileMeta& meta,
                      bool changelog);
 
 }  // namespace tarn

@@ -15,6 +15,7 @@ import java.util.HexFormat;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TimeZone;
 import org.apache.paimon.append.AppendCompactCoordinator;
 import org.apache.paimon.CoreOptions;
 import org.apache.paimon.catalog.CatalogContext;
@@ -73,6 +74,7 @@ import org.apache.paimon.utils.InternalRowUtils;
 public class PaimonDriver {
   private static final ObjectMapper JSON = new ObjectMapper();
   private static final long BATCH = Long.MAX_VALUE; // The commit identifier of a batch job.
+  private static final String FIRST_ZONE = TimeZone.getDefault().getID();
 
   private final JsonNode request;
   private final Path path;
@@ -103,6 +105,7 @@ public class PaimonDriver {
   }
 
   private Object run() throws Exception {
+    TimeZone.setDefault(TimeZone.getTimeZone(request.path("zone").asText(FIRST_ZONE)));
     switch (request.get("action").asText()) {
       case "read":
         return read(open(), null);
@@ -123,6 +126,9 @@ public class PaimonDriver {
         break;
       case "clean":
         clean(open());
+        break;
+      case "expire":
+        expire(open(), request.get("keep").asInt());
         break;
       case "alter":
         alter();
@@ -157,6 +163,15 @@ public class PaimonDriver {
     return table.copy(texts("options"));
   }
 
+  /** The class became an interface in 2.1, and this file runs on 2.0 as well. */
+  private SchemaManager schemas() throws Exception {
+    Class<?> type =
+        SchemaManager.class.isInterface()
+            ? Class.forName("org.apache.paimon.schema.FileSystemSchemaManager")
+            : SchemaManager.class;
+    return (SchemaManager) type.getConstructor(FileIO.class, Path.class).newInstance(fileIO, path);
+  }
+
   private void create() throws Exception {
     Schema.Builder schema = Schema.newBuilder().options(texts("options"));
     request
@@ -167,7 +182,7 @@ public class PaimonDriver {
                 schema.column(
                     column.getKey(), DataTypeJsonParser.parseDataType(column.getValue())));
     schema.primaryKey(names("key")).partitionKeys(names("partition_by"));
-    new SchemaManager(fileIO, path).createTable(schema.build());
+    schemas().createTable(schema.build());
   }
 
   private void alter() throws Exception {
@@ -186,7 +201,7 @@ public class PaimonDriver {
                 changes.add(
                     SchemaChange.addColumn(
                         name, DataTypeJsonParser.parseAtomicTypeSQLString(type))));
-    new SchemaManager(fileIO, path).commitChanges(changes);
+    schemas().commitChanges(changes);
   }
 
   private interface Work {
@@ -263,11 +278,15 @@ public class PaimonDriver {
     }
   }
 
+  private static void expire(FileStoreTable table, int keep) {
+    ExpireConfig.Builder config = ExpireConfig.builder().snapshotRetainMin(keep);
+    config.snapshotRetainMax(keep).snapshotTimeRetain(Duration.ZERO);
+    table.newExpireSnapshots().config(config.snapshotMaxDeletes(Integer.MAX_VALUE).build()).expire();
+  }
+
   /** Expires all snapshots but the last, then deletes every file that Java sees no use for. */
   private static void clean(FileStoreTable table) throws Exception {
-    ExpireConfig.Builder config = ExpireConfig.builder().snapshotRetainMin(1).snapshotRetainMax(1);
-    config.snapshotTimeRetain(Duration.ZERO).snapshotMaxDeletes(Integer.MAX_VALUE);
-    table.newExpireSnapshots().config(config.build()).expire();
+    expire(table, 1);
     new LocalOrphanFilesClean(table, Long.MAX_VALUE).clean();
   }
 

@@ -18,14 +18,23 @@ def pytest_assertrepr_compare(op, left, right):
     return None
 
 
-@pytest.fixture(scope="session")
-def java(tmp_path_factory):
-    env, jars = java_env(), maven_jars("paimon-jars", HERE / "pom.xml")
+def _java(jars, tmp_path_factory):
     flags = ["-Xmx2g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
     flags.append(f"-Djava.io.tmpdir={tmp_path_factory.mktemp('java')}")
-    driver = Driver(["java", *flags, "-cp", f"{jars}/*", HERE / "PaimonDriver.java"], env)
+    driver = Driver(["java", *flags, "-cp", f"{jars}/*", HERE / "PaimonDriver.java"], java_env())
     yield JavaEngine(driver)
     driver.close()
+
+
+@pytest.fixture(scope="session")
+def java(tmp_path_factory):
+    yield from _java(maven_jars("paimon-2.1-jars", HERE / "pom.xml"), tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def java_2_0(tmp_path_factory):
+    """The release before, which Flink's connector has inside."""
+    yield from _java(maven_jars("flink-jars", HERE / "flink/pom.xml"), tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

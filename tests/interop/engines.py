@@ -3,6 +3,7 @@
 import json
 import subprocess
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 from pyarrow import feather
@@ -107,6 +108,10 @@ class Driver:
 class JavaEngine:
     def __init__(self, driver):
         self.run = driver
+
+    def in_zone(self, zone):
+        """The same JVM, with that as its default time zone."""
+        return JavaEngine(partial(self.run, zone=zone))
 
     def create(self, table, layout):
         self.run("create", table, **vars(layout))

@@ -100,7 +100,7 @@ def partitioned(legacy):
 
 SMALL = [None, -2, -1, 0, 1, 2, 3]
 VECTORS = {"deletion-vectors.enabled": "true"}
-ORC = {"file.format": "orc", "manifest.format": "orc"}
+ORC = {"file.format": "orc"}
 PARTIAL = {"merge-engine": "partial-update"}
 AGGREGATION = {"merge-engine": "aggregation"}
 SUMS = AGGREGATION | functions({"a": "sum"})

@@ -11,6 +11,7 @@
 #include "format/cast.h"
 #include "format/index_file.h"
 #include "table/merge/versions.h"
+#include "table/read/open_data_file.h"
 #include "table/read/row_ranges.h"
 #include "table/read/stored_column.h"
 #include "util/gather.h"
@@ -113,8 +114,7 @@ Result<FileReader> FileReader::Open(const TableView& view, const BucketId& bucke
   ARROW_ASSIGN_OR_RAISE(state->written_as, view.store->LayoutOf(file->schema_id));
   ARROW_ASSIGN_OR_RAISE(state->path, view.layout->PathOf(bucket, *file));
   ARROW_ASSIGN_OR_RAISE(auto handle, view.store->storage().Open(state->path, file->size));
-  ARROW_ASSIGN_OR_RAISE(
-      state->file, DataFileReader::Open(std::move(handle), state->path, view.runtime().executor));
+  ARROW_ASSIGN_OR_RAISE(state->file, OpenDataFile(view, *file, state->path, std::move(handle)));
   if (state->file->num_rows() != file->rows) {
     return Corrupt("{} has {} rows, but its manifest entry says {}", state->path,
                    state->file->num_rows(), file->rows);

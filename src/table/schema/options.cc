@@ -50,6 +50,8 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"file.compression.zstd-level", kCount, "1", -7},
     {"file.block-size", kBytes, "32 mb", 1},
     {"parquet.page.size", kBytes, nullptr, 1},
+    {"orc.timestamp-ltz.legacy.type", kFlag, "true"},
+    {"tarn.orc.time-zone", kText, ""},
     {"target-file-size", kBytes, nullptr, 1},
     {"metadata.stats-mode", kText, "truncate(16)"},
     Choice("manifest.format", "avro", "avro,orc"),

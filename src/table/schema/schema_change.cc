@@ -1,5 +1,6 @@
 #include "table/schema/schema_change.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <arrow/type.h>
@@ -10,6 +11,7 @@
 
 #include "format/cast.h"
 #include "format/iceberg_schema.h"
+#include "format/java_zones.h"
 #include "format/stats.h"
 #include "storage/path.h"
 #include "table/schema/data_paths.h"
@@ -17,6 +19,7 @@
 #include "table/schema/iceberg_rules.h"
 #include "table/schema/members.h"
 #include "table/schema/merge_rules.h"
+#include "util/log.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -30,6 +33,8 @@ constexpr auto kFixedOptions = std::to_array<std::string_view>(
      "deletion-vectors.merge-on-read", "force-lookup", "partial-update.remove-record-on-delete",
      "partial-update.remove-record-on-sequence-group", "aggregation.remove-record-on-delete",
      "fields.default-aggregate-function", "sequence.snapshot-ordering"});
+
+constexpr const char* kLegacyZonedOption = "orc.timestamp-ltz.legacy.type";
 
 // Options whose values are lists of columns, besides the sequence groups.
 constexpr auto kColumnOptions = std::to_array<std::string_view>(
@@ -72,6 +77,12 @@ Status SetOptions(const OptionMap& given, TableSchema& schema) {
     schema.options[name] = value;
     if (name == "tarn.offload.path" && !value.empty()) {
       ARROW_ASSIGN_OR_RAISE(schema.options[name], At("option " + name, NormalizeLocation(value)));
+    }
+    if (name == "tarn.orc.time-zone" && !value.empty()) {
+      ARROW_RETURN_NOT_OK(At("option " + name, JavaZones::Named(value)));
+    }
+    if (name == "manifest.format" && absl::EqualsIgnoreCase(value, "orc")) {
+      LogWarning("Paimon 2.1 and later cannot read a table with manifest.format=orc; use avro");
     }
     if (name.ends_with("stats-mode"))
       ARROW_RETURN_NOT_OK(At("option " + name, ParseStatsMode(value)));
@@ -318,7 +329,7 @@ Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaC
     };
     // A table that refuses retractions holds none, so it may start to ignore them.
     const bool fixed =
-        Contains(kFixedOptions, name) || name == "manifest.format" ||
+        Contains(kFixedOptions, name) || name == "manifest.format" || name == kLegacyZonedOption ||
         (name == "ignore-delete" && rules.accepts_delete.ok()) ||
         (!columns.empty() && suffix != "stats-mode" && !std::ranges::all_of(columns, is_new) &&
          (suffix != "ignore-retract" || rules.accepts_update_before.ok()));
@@ -350,6 +361,9 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
   if (definition.key.empty() && schema.options["bucket"] != "-1" &&
       !schema.options.contains("bucket-key")) {
     return Invalid("an append table with buckets needs the option bucket-key");
+  }
+  if (absl::EqualsIgnoreCase(schema.options["file.format"], "orc")) {
+    schema.options.try_emplace(kLegacyZonedOption, "false");  // Else they depend on a JVM's zone.
   }
   AddWhatIcebergNeeds(0, schema);
   return Checked(root, std::move(schema), definition.options, /*has_data=*/false);
