@@ -173,6 +173,7 @@ def minio(folder: Path) -> Iterator[Minio]:
         "PATH": os.environ["PATH"],
         "MINIO_ROOT_USER": server.access_key,
         "MINIO_ROOT_PASSWORD": server.secret_key,
+        "MINIO_DOMAIN": "localhost",  # Takes BUCKET.localhost too.
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
         "MINIO_CALLHOME_ENABLE": "off",

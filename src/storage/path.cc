@@ -57,16 +57,17 @@ Result<std::string> NormalizeFileUri(std::string_view uri, std::string_view rest
   return NormalizeLocal(rest.substr(host.size()));
 }
 
-Result<std::string> NormalizeS3Uri(std::string_view uri, std::string_view rest) {
+Result<std::string> NormalizeS3Uri(std::string_view uri, std::string_view scheme,
+                                   std::string_view rest) {
   const std::string_view bucket =
       rest.starts_with("//") ? rest.substr(2, rest.find('/', 2) - 2) : "";
   const bool plain = std::ranges::all_of(
       bucket, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_'; });
   if (bucket.empty() || !plain || !absl::ascii_isalnum(bucket.front())) {
-    return Invalid("{} does not name a bucket; write s3://BUCKET/PATH", Quote(uri));
+    return Invalid("{} does not name a bucket; write {}://BUCKET/PATH", Quote(uri), scheme);
   }
   if (GoesUp(rest)) return Invalid("{} has '..' in it, which S3 does not resolve", Quote(uri));
-  return AppendSegments("s3:/", rest);
+  return AppendSegments(Format("{}:/", scheme), rest);
 }
 
 }  // namespace
@@ -78,7 +79,9 @@ Result<std::string> NormalizeLocation(std::string_view uri) {
   if (scheme.empty()) return NormalizeLocal(uri);
   const std::string_view rest = uri.substr(scheme.size() + 1);
   if (scheme == "file") return NormalizeFileUri(uri, rest);
-  if (scheme == "s3" || scheme == "s3a") return NormalizeS3Uri(uri, rest);
+  if (scheme == "s3" || scheme == "s3a") return NormalizeS3Uri(uri, "s3", rest);
+  // It keeps its scheme, by which other engines choose how to reach a path in a manifest.
+  if (scheme == "oss") return NormalizeS3Uri(uri, scheme, rest);
   return Unsupported("the scheme {} of {} is not supported; use a folder or s3://BUCKET/PATH",
                      Quote(scheme), Quote(uri));
 }

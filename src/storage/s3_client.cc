@@ -4,6 +4,7 @@
 #include <aws/core/client/DefaultRetryStrategy.h>
 #include <aws/core/config/ConfigAndCredentialsCacheManager.h>
 #include <aws/core/platform/Environment.h>
+#include <aws/core/utils/HashingUtils.h>
 #include <aws/core/utils/StringUtils.h>
 #include <aws/core/utils/stream/PreallocatedStreamBuf.h>
 #include <aws/s3/S3Client.h>
@@ -27,27 +28,28 @@
 #include <utility>
 
 #include "storage/aws_sdk.h"
+#include "storage/s3_errors.h"
 #include "tarn/runtime.h"
 #include "util/mutex.h"
+#include "util/random.h"
+#include "util/text.h"
 
 namespace tarn {
 namespace {
 
 namespace model = Aws::S3::Model;
-using Aws::Http::HttpResponseCode;
 using Sdk = Aws::S3::S3Client;
 using std::chrono::steady_clock;
 
-constexpr std::string_view kScheme = "s3://";
 constexpr const char* kAllocationTag = "tarn";
+constexpr const char* kWriteIdKey = "tarn-write";  // In an object's metadata.
 
 std::string BucketOf(const std::string& path) {
-  return path.substr(kScheme.size(), path.find('/', kScheme.size()) - kScheme.size());
+  return BucketUriOf(path).substr(path.find("//") + 2);
 }
 
 std::string KeyOf(const std::string& path) {
-  const size_t slash = path.find('/', kScheme.size());
-  return slash == std::string::npos ? "" : path.substr(slash + 1);
+  return path.substr(std::min(BucketUriOf(path).size() + 1, path.size()));
 }
 
 // A request's body, read in place.
@@ -95,7 +97,11 @@ Aws::S3::S3ClientConfiguration Configure(const S3Options& options) {
       Aws::Client::ClientConfigurationInitValues{.shouldDisableIMDS = true});
   if (!options.region.empty()) config.region = options.region;
   config.endpointOverride = options.endpoint.empty() ? ConfiguredEndpoint() : options.endpoint;
-  config.useVirtualAddressing = config.endpointOverride.empty();
+  config.useVirtualAddressing =
+      options.addressing_style.empty()
+          ? config.endpointOverride.empty() ||
+                Aws::Http::URI(config.endpointOverride).GetAuthority().ends_with(".aliyuncs.com")
+          : options.addressing_style == "virtual";
   config.allowSystemProxy = !config.endpointOverride.starts_with("http://127.0.0.1") &&
                             !config.endpointOverride.starts_with("http://localhost");
   config.caFile = Aws::Environment::GetEnv("AWS_CA_BUNDLE");
@@ -133,28 +139,6 @@ std::shared_ptr<Aws::Auth::AWSCredentialsProvider> CredentialsFor(const S3Option
                                                                    options.secret_key);
 }
 
-bool IsPassing(const Aws::S3::S3Error& error) {
-  const HttpResponseCode code = error.GetResponseCode();
-  if (code == HttpResponseCode::NOT_IMPLEMENTED) return false;
-  // 409 means that a concurrent write got in the way. An error inside a 200 is the server's own.
-  return error.ShouldRetry() || code == HttpResponseCode::CONFLICT ||
-         code == HttpResponseCode::OK || code == HttpResponseCode::TOO_MANY_REQUESTS ||
-         code >= HttpResponseCode::INTERNAL_SERVER_ERROR ||
-         error.GetExceptionName() == "RequestTimeout" || error.GetExceptionName() == "BadDigest";
-}
-
-std::string_view RemedyFor(const Aws::S3::S3Error& error) {
-  if (error.GetExceptionName() == "NoSuchBucket") return "; create the bucket first";
-  if (error.GetResponseCode() == HttpResponseCode::FORBIDDEN) {
-    return "; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and that they may list, get, put "
-           "and delete there";
-  }
-  if (error.GetErrorType() == Aws::S3::S3Errors::NETWORK_CONNECTION) {
-    return "; check the network and AWS_ENDPOINT_URL";
-  }
-  return "";
-}
-
 class SdkClient final : public S3Client {
   template <typename Request>
   static Request For(const std::string& path) {
@@ -164,23 +148,40 @@ class SdkClient final : public S3Client {
     return request;
   }
 
+  struct Tries {
+    int most = 0;
+    int failed = 0;
+    steady_clock::time_point first_failure;
+  };
+
+  template <typename Request, typename Reply>
+  using Call = Aws::Utils::Outcome<Reply, Aws::S3::S3Error> (Sdk::*)(const Request&) const;
+
+  template <typename Request, typename Reply>
+  Result<Reply> Send(std::string_view action, const std::string& path, Request& request,
+                     Call<Request, Reply> call) {
+    Tries tries{.most = options_.attempts};
+    return Send(action, path, request, call, tries);
+  }
+
   // Sends `request` until it succeeds, fails for good or runs out of tries.
   template <typename Request, typename Reply>
   Result<Reply> Send(std::string_view action, const std::string& path, Request& request,
-                     Aws::Utils::Outcome<Reply, Aws::S3::S3Error> (Sdk::*call)(const Request&)
-                         const) {
+                     Call<Request, Reply> call, Tries& tries) {
+    ARROW_RETURN_NOT_OK(CheckSettings(path));
     const AwsSdkUse use;
     const SigpipeBlock block;
     request.SetContinueRequestHandler([](const auto*) { return !AwsSdkUse::Exiting(); });
-    Tries tries;
     while (!AwsSdkUse::Exiting()) {
       const auto [region, sdk] = SdkFor(request.GetBucket());
       auto outcome = (sdk->*call)(request);
       if (outcome.IsSuccess()) return outcome.GetResultWithOwnership();
       const Aws::S3::S3Error& error = outcome.GetError();
-      ++tries.failed;
+      if (++tries.failed == 1) tries.first_failure = steady_clock::now();
       const bool moved = tries.failed <= 2 && LearnRegion(request.GetBucket(), region, error);
-      if (!moved && !WaitToRetry(error, tries)) return Explain(action, path, error, tries.failed);
+      if (!moved && !WaitToRetry(error, tries)) {
+        return ExplainS3Error(error, action, path, endpoint(), tries.failed);
+      }
       if constexpr (std::is_base_of_v<Aws::AmazonStreamingWebServiceRequest, Request>) {
         request.GetBody()->clear();
         request.GetBody()->seekg(0);
@@ -189,21 +190,46 @@ class SdkClient final : public S3Client {
     return IoError("cannot {} {}: the process is exiting", action, path);
   }
 
-  // The store then rejects a body that was damaged on the way.
-  template <typename Request>
-  void AskForChecksum(Request& request) const {
-    if (config_.checksumConfig.requestChecksumCalculation ==
-        Aws::Client::RequestChecksumCalculation::WHEN_SUPPORTED) {
-      request.SetChecksumAlgorithm(model::ChecksumAlgorithm::CRC32);
+  // The object gets an id, since another writer's may have the same bytes.
+  Status SendConditional(std::string_view action, const std::string& path,
+                         model::PutObjectRequest& request) {
+    const std::string id = NewUuid(*random_);
+    request.AddMetadata(kWriteIdKey, id);
+    int64_t sent = 0;  // Curl repeats a request by itself if a connection that it reused dies.
+    request.SetDataSentEventHandler([&](const auto*, int64_t bytes) { sent += bytes; });
+    Tries tries{.most = options_.attempts};
+    Status put = Send(action, path, request, &Sdk::PutObject, tries).status();
+    const bool is_taken = Is(put, ErrorKind::kAlreadyExists);
+    const int64_t size = request.GetContentLength();
+    const bool was_repeated = tries.failed > 1 || size == 0 || sent > size;
+    if (is_taken ? !was_repeated : !Is(put, ErrorKind::kIo)) return put;
+
+    auto head = For<model::HeadObjectRequest>(path);
+    Tries asking{.most = is_taken ? options_.attempts : 1};  // Else patience has run out already.
+    const auto stored = Send("examine", path, head, &Sdk::HeadObject, asking);
+    if (!stored.ok()) {
+      return is_taken && Is(stored.status(), ErrorKind::kIo) ? stored.status() : put;
     }
+    const auto found = stored->GetMetadata().find(kWriteIdKey);
+    return found != stored->GetMetadata().end() && found->second == id ? Status::OK() : put;
+  }
+
+  // The store then rejects a body that was damaged on the way.
+  bool sends_checksums() const {
+    return config_.checksumConfig.requestChecksumCalculation ==
+           Aws::Client::RequestChecksumCalculation::WHEN_SUPPORTED;
   }
 
   template <typename Request>
   Request Carrying(const std::string& path, std::string_view bytes) const {
+    using Aws::Utils::HashingUtils;
     auto request = For<Request>(path);
     request.SetBody(std::make_shared<BodyStream>(bytes.empty() ? "" : bytes));
     request.SetContentLength(std::ssize(bytes));
-    if (!bytes.empty()) AskForChecksum(request);
+    if (sends_checksums()) {
+      BodyStream body(bytes.empty() ? "" : bytes);
+      request.SetChecksumCRC32(HashingUtils::Base64Encode(HashingUtils::CalculateCRC32(body)));
+    }
     return request;
   }
 
@@ -260,7 +286,7 @@ class SdkClient final : public S3Client {
   Status PutIfNoneMatch(const std::string& path, std::string_view bytes) override {
     auto request = Carrying<model::PutObjectRequest>(path, bytes);
     request.SetIfNoneMatch("*");
-    return Send("create", path, request, &Sdk::PutObject).status();
+    return SendConditional("create", path, request);
   }
 
   Status PutIfHolds(const std::string& path, std::string_view expected,
@@ -278,7 +304,7 @@ class SdkClient final : public S3Client {
                     std::string_view bytes) override {
     auto request = Carrying<model::PutObjectRequest>(path, bytes);
     request.SetIfMatch(etag);
-    return Send("replace", path, request, &Sdk::PutObject).status();
+    return SendConditional("replace", path, request);
   }
 
   Status DeleteMany(std::span<const std::string> paths) override {
@@ -293,7 +319,7 @@ class SdkClient final : public S3Client {
     ARROW_ASSIGN_OR_RAISE(const auto reply,
                           Send("delete", paths.front(), request, &Sdk::DeleteObjects));
     for (const auto& error : reply.GetErrors()) {  // One by one they are retried and explained.
-      ARROW_RETURN_NOT_OK(Delete(Format("{}{}/{}", kScheme, request.GetBucket(), error.GetKey())));
+      ARROW_RETURN_NOT_OK(Delete(Format("{}/{}", BucketUriOf(paths.front()), error.GetKey())));
     }
     return Status::OK();
   }
@@ -325,7 +351,7 @@ class SdkClient final : public S3Client {
 
   Result<std::string> StartUpload(const std::string& path) override {
     auto request = For<model::CreateMultipartUploadRequest>(path);
-    AskForChecksum(request);
+    if (sends_checksums()) request.SetChecksumAlgorithm(model::ChecksumAlgorithm::CRC32);
     ARROW_ASSIGN_OR_RAISE(const auto reply,
                           Send("write", path, request, &Sdk::CreateMultipartUpload));
     return reply.GetUploadId();
@@ -377,10 +403,17 @@ class SdkClient final : public S3Client {
   }
 
  private:
-  struct Tries {
-    int failed = 0;
-    steady_clock::time_point first_failure;
-  };
+  Status CheckSettings(const std::string& path) const {
+    const std::string& style = options_.addressing_style;
+    if (!style.empty() && style != "path" && style != "virtual") {
+      return Invalid("TARN_S3_ADDRESSING_STYLE is {}, but must be path or virtual", Quote(style));
+    }
+    if (path.starts_with("oss:") && config_.endpointOverride.empty()) {
+      return Invalid("{} needs an endpoint; set AWS_ENDPOINT_URL to that of the bucket's region",
+                     path);
+    }
+    return Status::OK();
+  }
 
   static Status UnlessMissing(const Status& status) {
     return Is(status, ErrorKind::kNotFound) ? Status::OK() : status;
@@ -402,7 +435,7 @@ class SdkClient final : public S3Client {
   }
 
   static Page PageOf(const std::string& directory, const model::ListObjectsV2Result& reply) {
-    const std::string bucket = Format("{}{}/", kScheme, BucketOf(directory));
+    const std::string bucket = BucketUriOf(directory) + '/';
     const auto path_of = [&](const std::string& key) {
       const bool encoded = reply.GetEncodingType() == model::EncodingType::url;
       return bucket + (encoded ? Aws::Utils::StringUtils::URLDecode(key.c_str()) : key);
@@ -431,6 +464,10 @@ class SdkClient final : public S3Client {
     if (!sdk) {
       Aws::S3::S3ClientConfiguration config = config_;
       config.region = region;
+      // Else it moves the checksum behind the body, in a framing (aws-chunked) that some stores
+      // refuse and others keep as data.
+      config.checksumConfig.requestChecksumCalculation =
+          Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED;
       sdk = std::make_unique<Sdk>(credentials_, nullptr, config);
     }
     return {region, sdk.get()};
@@ -447,43 +484,22 @@ class SdkClient final : public S3Client {
     return true;
   }
 
-  bool WaitToRetry(const Aws::S3::S3Error& error, Tries& tries) {
-    if (tries.failed == 1) tries.first_failure = steady_clock::now();
-    if (!IsPassing(error) || tries.failed >= options_.attempts || AwsSdkUse::Exiting() ||
-        steady_clock::now() - tries.first_failure > options_.patience) {
+  // The last try is made when patience runs out.
+  bool WaitToRetry(const Aws::S3::S3Error& error, const Tries& tries) {
+    const auto deadline = tries.first_failure + options_.patience;
+    if (!MayPass(error) || tries.failed >= tries.most || steady_clock::now() >= deadline) {
       return false;
     }
     // A store that asks us to slow down needs seconds to add capacity.
-    const int head_start = error.GetExceptionName() == "SlowDown" ? 2 : 0;
+    const int head_start = AsksToSlowDown(error) ? 2 : 0;
     const auto bound = options_.first_delay * (1 << std::min(tries.failed - 1 + head_start, 6));
     const auto jitter = std::chrono::milliseconds(random_->Next() % (bound.count() / 2 + 1));
-    std::this_thread::sleep_for(bound - jitter);
+    const auto wake = std::min(steady_clock::now() + bound - jitter, deadline);
+    constexpr std::chrono::milliseconds kNap(100);  // An exit waits for this thread.
+    while (steady_clock::now() < wake && !AwsSdkUse::Exiting()) {
+      std::this_thread::sleep_until(std::min(wake, steady_clock::now() + kNap));
+    }
     return true;
-  }
-
-  Status Explain(std::string_view action, const std::string& path, const Aws::S3::S3Error& error,
-                 int tries) const {
-    const std::string& name = error.GetExceptionName();
-    const HttpResponseCode code = error.GetResponseCode();
-    // A reply to HEAD has no body to name the error in.
-    if (name == "NoSuchKey" || name == "NoSuchUpload" ||
-        (code == HttpResponseCode::NOT_FOUND && action == "examine")) {
-      return NotFound("{} does not exist", path);
-    }
-    if (code == HttpResponseCode::PRECONDITION_FAILED) {
-      return AlreadyExists("{} already exists", path);
-    }
-    if (code == HttpResponseCode::REQUESTED_RANGE_NOT_SATISFIABLE) {
-      return Corrupt("{} is damaged: it is shorter than it should be", path);
-    }
-    std::string reason = error.GetMessage();
-    if (reason.ends_with('.')) reason.pop_back();
-    if (code != HttpResponseCode::REQUEST_NOT_MADE) {
-      reason += Format(" (HTTP {}{}{})", static_cast<int>(code), name.empty() ? "" : " ", name);
-    }
-    if (tries > 1) reason += Format(", after {} tries", tries);
-    const ErrorMaker make = code == HttpResponseCode::NOT_IMPLEMENTED ? Unsupported : IoError;
-    return make("cannot {} {} at {}: {}{}", action, path, endpoint(), reason, RemedyFor(error));
   }
 
   const S3Options options_;
@@ -496,6 +512,10 @@ class SdkClient final : public S3Client {
 };
 
 }  // namespace
+
+std::string BucketUriOf(const std::string& path) {
+  return path.substr(0, path.find('/', path.find("//") + 2));
+}
 
 std::unique_ptr<S3Client> S3Client::Make(S3Options options) {
   const AwsSdkUse use;

@@ -14,7 +14,10 @@
 
 namespace tarn {
 
-/// Thread-safe. Paths are normal `s3://` paths. A missing object is kNotFound; a missing bucket,
+/// Such as `s3://bucket`.
+std::string BucketUriOf(const std::string& path);
+
+/// Thread-safe. Paths are normal remote paths. A missing object is kNotFound; a missing bucket,
 /// like every other failure, is kIo and names the path and the endpoint.
 class S3Client {
  public:
@@ -52,6 +55,10 @@ class S3Client {
                                        int64_t length) = 0;
 
   virtual Status Put(const std::string& path, std::string_view bytes) = 0;
+
+  // A conditional write that landed is a success, even if its reply was lost and the repeated
+  // request was refused. That cannot be told once another write has replaced the object.
+
   /// kAlreadyExists if the store says so; kUnsupported if it rejects the condition.
   virtual Status PutIfNoneMatch(const std::string& path, std::string_view bytes) = 0;
 

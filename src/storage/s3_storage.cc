@@ -39,10 +39,6 @@ struct Session {
 constexpr std::string_view kIfNoneMatch = "If-None-Match";
 constexpr std::string_view kIfMatch = "If-Match";
 
-std::string BucketUriOf(const std::string& path) {
-  return path.substr(0, path.find('/', std::string_view("s3://").size()));
-}
-
 Status RequireKey(const std::string& path) {
   return ParentOf(path) == path ? NotFound("{} is a bucket, not a file", path) : Status::OK();
 }
@@ -189,6 +185,7 @@ class S3Storage final : public Storage {
 
   // A store that ignores a condition would let one commit overwrite another, and say nothing. So
   // before a process first relies on one in a bucket, it tries to overwrite an object of its own.
+  // It reads that back too, since a store may answer rightly and yet keep other bytes.
   Status RequireCondition(const std::string& path, std::string_view condition) {
     Session& current = session();
     const std::pair needed(BucketUriOf(path), condition);
@@ -201,15 +198,27 @@ class S3Storage final : public Storage {
     Status overwrite = condition == kIfMatch
                            ? client().PutIfMatch(probe, Format("\"{:032}\"", 0), "2")
                            : client().PutIfNoneMatch(probe, "2");
+    const Result<std::string> kept =
+        Is(overwrite, ErrorKind::kAlreadyExists) ? client().Get(probe) : "2";
     if (const Status removed = client().Delete(probe); !removed.ok()) LogInfo(removed.message());
-    if (overwrite.ok() || Is(overwrite, ErrorKind::kUnsupported)) {
+    if (!overwrite.ok() && !Is(overwrite, ErrorKind::kUnsupported) &&
+        !Is(overwrite, ErrorKind::kAlreadyExists)) {
+      return overwrite;
+    }
+    if (!kept.ok()) return IoError("will not write {}: {}", path, kept.status().message());
+    if (*kept == "2") {
       return Unsupported(
           "will not write {}: {} does not honour conditional writes ({}), so commits could "
           "overwrite each other; keep the table elsewhere, and use this store as its "
           "tarn.offload.path",
           path, client().endpoint(), condition);
     }
-    if (!Is(overwrite, ErrorKind::kAlreadyExists)) return overwrite;
+    if (*kept != "1") {
+      return Unsupported(
+          "will not write {}: {} gave back other bytes than it was sent; "
+          "AWS_REQUEST_CHECKSUM_CALCULATION=when_required may help",
+          path, client().endpoint());
+    }
     const MutexLock lock(current.mutex);
     current.honoured_conditions.insert(needed);
     return Status::OK();
@@ -235,6 +244,7 @@ S3Options S3Options::FromEnvironment() {
   if (const auto attempts = Setting("AWS_MAX_ATTEMPTS", ParseInt)) {
     options.attempts = static_cast<int>(std::clamp<int64_t>(*attempts, 1, 100));
   }
+  if (const char* style = std::getenv("TARN_S3_ADDRESSING_STYLE")) options.addressing_style = style;
   options.cache_bytes = Setting("TARN_S3_CACHE_SIZE", ParseBytes).value_or(options.cache_bytes);
   return options;
 }

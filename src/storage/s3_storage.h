@@ -25,9 +25,9 @@ struct S3Options {
   std::string secret_key;
 
   /// A request is tried this often at most, and not again once it has been failing for `patience`.
-  int attempts = 7;
+  int attempts = 100;
   std::chrono::milliseconds patience = std::chrono::seconds(15);
-  std::chrono::milliseconds first_delay{50};  ///< It doubles with each try.
+  std::chrono::milliseconds first_delay{50};  ///< It doubles with each try, six times.
   std::chrono::seconds stall_timeout{10};     ///< Without a byte in either direction.
 
   int64_t part_bytes = int64_t{8} << 20;     ///< S3 takes no less than 5 MiB.
@@ -38,11 +38,15 @@ struct S3Options {
   /// request.
   std::function<S3Credentials()> current_credentials;
 
-  /// The defaults, changed by `$AWS_MAX_ATTEMPTS` and `$TARN_S3_CACHE_SIZE`.
+  /// Where a request names the bucket: `path`, or `virtual` for the host. Empty for `virtual` at
+  /// Amazon and Alibaba, which require it, and `path` elsewhere.
+  std::string addressing_style;
+
+  /// The defaults, changed by `$AWS_MAX_ATTEMPTS` and `$TARN_S3_*`.
   static S3Options FromEnvironment();
 };
 
-/// Takes normal `s3://` paths only, and costs nothing until the first call. A forked child makes
+/// Takes normal remote paths only, and costs nothing until the first call. A forked child makes
 /// connections of its own, but must not use its parent's handles.
 std::shared_ptr<Storage> MakeS3Storage(S3Options options);
 

@@ -60,15 +60,19 @@ class ScriptedStore {
   void StopListening() { shutdown(listener_.get(), SHUT_RDWR); }
   const std::string& endpoint() const { return endpoint_; }
 
+  S3Options options(int attempts = 4) const {
+    return {.endpoint = endpoint_,
+            .region = "us-east-1",
+            .access_key = "key",
+            .secret_key = "secret",
+            .attempts = attempts,
+            .first_delay = std::chrono::milliseconds(1),
+            .stall_timeout = std::chrono::seconds(1),
+            .part_bytes = 4};
+  }
+
   std::shared_ptr<Storage> Connect(int attempts = 4) const {
-    return MakeS3Storage({.endpoint = endpoint_,
-                          .region = "us-east-1",
-                          .access_key = "key",
-                          .secret_key = "secret",
-                          .attempts = attempts,
-                          .first_delay = std::chrono::milliseconds(1),
-                          .stall_timeout = std::chrono::seconds(1),
-                          .part_bytes = 4});
+    return MakeS3Storage(options(attempts));
   }
 
   // In lower case.
@@ -153,13 +157,39 @@ TEST(S3Test, RefusesToCommitWhereTheConditionIsNotHonoured) {
 
 TEST(S3Test, ProbesOnceAndRepeatsAConditionalWriteThatCollided) {
   const std::string taken = Failure(412, "PreconditionFailed");
-  const ScriptedStore store({Reply(200), taken, Reply(204),
+  const ScriptedStore store({Reply(200), taken, Reply(200, "1"), Reply(204),
                              Failure(409, "ConditionalRequestConflict"), Reply(200), taken});
   const auto storage = store.Connect();
   EXPECT_OK(storage->PutIfAbsent("s3://b/k", "the body"));
   EXPECT_ERROR(storage->PutIfAbsent("s3://b/k", "x"), kAlreadyExists, "s3://b/k");
-  ASSERT_THAT(store.requests(), SizeIs(6));
-  EXPECT_THAT(store.requests()[4], HasSubstr("the body"));
+  ASSERT_THAT(store.requests(), SizeIs(7));
+  EXPECT_THAT(store.requests()[5], HasSubstr("the body"));
+}
+
+TEST(S3Test, RefusesToCommitWhereTheProbeComesBackChanged) {
+  const auto commit = [](std::string_view kept) {
+    const ScriptedStore store(
+        {Reply(200), Failure(412, "PreconditionFailed"), Reply(200, kept), Reply(204)});
+    return store.Connect()->PutIfAbsent("s3://b/k", "x");
+  };
+  EXPECT_ERROR(commit("1\r\n1\r\n0\r\n"), kUnsupported, "other bytes than it was sent");
+  EXPECT_ERROR(commit("2"), kUnsupported, "does not honour conditional writes");
+}
+
+TEST(S3Test, KeepsTryingUntilItsPatienceEnds) {
+  const ScriptedStore store({Reply(503)});
+  S3Options options = store.options(S3Options().attempts);
+  options.patience = std::chrono::milliseconds(700);
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_ERROR(MakeS3Storage(options)->Stat("s3://b/k"), kIo, "HTTP 503");
+  EXPECT_GE(std::chrono::steady_clock::now() - start, options.patience);
+}
+
+TEST(S3Test, NamesAnArchivedObject) {
+  const Status read =
+      ScriptedStore({Failure(403, "InvalidObjectState")}).Connect()->Read("s3://b/k").status();
+  EXPECT_ERROR(read, kIo, "is archived");
+  EXPECT_THAT(read.message(), testing::Not(HasSubstr("AWS_ACCESS_KEY_ID")));
 }
 
 TEST(S3Test, SignsForTheRegionThatTheBucketIsIn) {
