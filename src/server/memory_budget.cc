@@ -13,7 +13,8 @@ namespace {
 // How full the budget may be once a request has this much.
 int64_t CeilingFor(int64_t bytes, int64_t capacity) {
   constexpr int64_t kLeftFreeForEachByte = 16;
-  return capacity - std::min(kLeftFreeForEachByte * std::min(bytes, capacity), capacity / 8 * 3);
+  return capacity / 4 * 3 -
+         std::min(kLeftFreeForEachByte * std::min(bytes, capacity), capacity / 8);
 }
 
 // Arrow's TotalBufferSize() builds a set of the buffers, which costs more than a small lookup.

@@ -19,8 +19,9 @@ int64_t BytesOf(const arrow::RecordBatch& rows);
 
 inline Status ReplyTooLong() { return Invalid("the reply is longer than --max-message allows"); }
 
-/// Thread-safe. The more a request holds, the more it must leave free, up to 3/8. So large requests
-/// cannot keep small ones out, and there is room for what allocators keep.
+/// Thread-safe. A quarter is never granted: it is for threads, and for what allocators keep. The
+/// more a request holds, the more of the rest it must leave free, so large ones cannot keep small
+/// ones out.
 class MemoryBudget {
  public:
   explicit MemoryBudget(int64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}

@@ -8,6 +8,7 @@
 #include <arrow/type_traits.h>
 
 #include <charconv>
+#include <limits>
 #include <numeric>
 
 #include "table/metadata/store.h"
@@ -22,6 +23,18 @@ constexpr int64_t kMostKeptRowBytes = Reservation::kFreeBytes;
 
 template <typename T>
 bool ReadPlainInteger(std::string_view text, T& value) {
+  // So few digits cannot overflow, and std::from_chars() spends most of its time checking that.
+  if (!text.empty() && text.size() <= std::numeric_limits<T>::digits10) {
+    uint64_t number = 0;
+    bool all_digits = true;
+    for (const char letter : text) {
+      const auto digit = static_cast<uint8_t>(letter - '0');
+      all_digits &= digit < 10;
+      number = 10 * number + digit;
+    }
+    value = static_cast<T>(number);
+    if (all_digits) return true;
+  }
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size();
 }

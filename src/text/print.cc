@@ -8,6 +8,7 @@
 #include <charconv>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 
 #include "util/status.h"
 
@@ -22,7 +23,16 @@ std::string Printed(const Print& print) {
 
 // The last `width` digits of `number`, with leading zeros.
 char* PrintDigits(uint32_t number, int width, char* at) {
-  for (int i = width - 1; i >= 0; --i, number /= 10) at[i] = static_cast<char>('0' + (number % 10));
+  static constexpr auto kPairs = [] {
+    std::array<std::array<char, 2>, 100> pairs{};
+    for (int i = 0; i < 100; ++i)
+      pairs[i] = {static_cast<char>('0' + (i / 10)), static_cast<char>('0' + (i % 10))};
+    return pairs;
+  }();
+  for (int left = width; left >= 2; left -= 2, number /= 100) {
+    std::memcpy(at + left - 2, kPairs[number % 100].data(), 2);
+  }
+  if (width % 2 == 1) *at = static_cast<char>('0' + (number % 10));
   return at + width;
 }
 

@@ -28,7 +28,7 @@ def connect(port):
     return socket.create_connection(("127.0.0.1", port), timeout=60)
 
 
-def peak_mb(pid):
+def highest_mb(pid):
     return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
@@ -70,7 +70,7 @@ def test_a_key_with_very_many_matches_is_refused_before_they_are_read(tarn, serv
     server = serve("--max-request-memory", "32mb")
     assert len(server.call("/v1/tables/t/rows/few?by=kind")[1]) == 3
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = peak_mb(server.process.pid)
+    before = highest_mb(server.process.pid)
 
     status, reply = server.call("/v1/tables/t/rows/many?by=kind")
     assert (status, "--max-" in reply["error"]) == (400, True)
@@ -84,7 +84,7 @@ def test_a_key_with_very_many_matches_is_refused_before_they_are_read(tarn, serv
         writer.write_batch(pa.record_batch({"kind": ["many"] * 10}))
         reader.read_chunk()
     # The 100 MB of stored rows count here too, since they are mapped as they are counted.
-    assert peak_mb(server.process.pid) - before < 200
+    assert highest_mb(server.process.pid) - before < 200
     wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
 
 
@@ -139,7 +139,7 @@ def test_a_remote_read_stops_when_its_client_leaves(server):
 def test_a_soak_of_slow_greedy_and_vanishing_clients_keeps_to_the_budget(
     planes, wide, serve, configure
 ):
-    budget_mb = 256
+    budget_mb = 512
     server = serve(configure(), "--max-request-memory", f"{budget_mb}mb")
     options = flight.FlightCallOptions(headers=[(b"authorization", b"Bearer admin-token")])
     good, stop = server.as_user("admin"), threading.Event()
@@ -196,7 +196,7 @@ def test_a_soak_of_slow_greedy_and_vanishing_clients_keeps_to_the_budget(
     assert [job.result() for job in bad] == [None] * 100
     print(f"{peak_mb:.0f} MB above rest at most; the good client had {served} turns")
     assert server.metric("tarn_request_memory_refusals_total") > 0, "the budget was reached"
-    assert peak_mb < 1.25 * budget_mb  # Threads and allocators are not counted.
+    assert peak_mb < budget_mb
     wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
 
 
