@@ -21,7 +21,7 @@ T = TypeVar("T")
 Words = Sequence[str | Path]
 
 BIN = Path(sys.prefix) / "bin"
-SPARK_VERSION = "4.1.2"
+SPARK_VERSION = "4.3.0"
 
 
 def free_port() -> int:
@@ -212,8 +212,7 @@ def spark_session(
     **settings: str,
 ) -> Iterator[Any]:
     """Real PySpark. Its executors get `env`, and can import what this process can."""
-    name = "pyspark" if version == SPARK_VERSION else f"pyspark-{version}"
-    packages = peers.use_packages(name, f"pyspark=={version}", "py4j==0.10.9.9")
+    packages = peers.use_packages(f"pyspark-{version}", f"pyspark=={version}", "py4j==0.10.9.9")
     before = dict(os.environ)
     os.environ.update(peers.java_env() | dict(env))
     os.environ.update(

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from tarn import _core
 from tarn._arguments import Facts, Names, Path, When, batches_of, names, when
+from tarn._spark_types import arrow_schema, cast_exactly, spark_schema
 from tarn.errors import (
     AlreadyCommittedError,
     AlreadyExistsError,
@@ -57,8 +58,6 @@ def lookup_join(
     All tasks read one snapshot, which a tag keeps until release(). `route_by_bucket` first
     shuffles `df` so that each task needs the lookup files of only its own buckets.
     """
-    from pyspark.sql.pandas.types import to_arrow_schema
-
     table = open(path)
     uri, pairs = table.uri, join_pairs(on) or {name: name for name in table.key}
     pin = _pin(table, at)
@@ -69,16 +68,16 @@ def lookup_join(
     mapping = {theirs: ours for ours, theirs in pairs.items()}
     if route_by_bucket:
         df = _shuffled_by_bucket(df, uri, pairs)
-    schema = _for_spark(
-        _lookup(*query).join(to_arrow_schema(df.schema).empty_table(), mapping).schema
+    schema = spark_schema(
+        df.sparkSession, _lookup(*query).join(arrow_schema(df.schema).empty_table(), mapping).schema
     )
-    wanted = to_arrow_schema(schema)
+    wanted = arrow_schema(schema)
 
     def join(batches: Batches) -> Batches:
         lookup = _lookup(*query)
         for batch in batches:
             for joined in lookup.join_stream(batch, mapping, inner=inner):
-                yield joined.cast(wanted)
+                yield cast_exactly(joined, wanted)
 
     return df.mapInArrow(join, schema)
 
@@ -87,19 +86,18 @@ def read(
     spark: SparkSession, path: Path, *, columns: Names = None, where: str = "", at: When = None
 ) -> DataFrame:
     """One snapshot's rows, with a task for each split. Only `columns` and `where` are read."""
-    from pyspark.sql.pandas.types import to_arrow_schema
-
     table = open(path)
     uri = table.uri
     pin = _pin(table, at)
     query = (names(columns), where, pin["name"] if pin else "")
     today = at is None
     splits = table._core.plan_splits(_core.ScanOptions(*query, None, today)) if pin else []
-    schema = _for_spark(table._core.scan(_core.ScanOptions(*query, 0, today)).schema())
-    wanted = to_arrow_schema(schema)
+    schema = spark_schema(spark, table._core.scan(_core.ScanOptions(*query, 0, today)).schema())
+    wanted = arrow_schema(schema)
 
     def scan(split: bytes) -> Batches:
-        return (batch.cast(wanted) for batch in batches_of(_core.open(uri).scan_split(split)))
+        for batch in batches_of(_core.open(uri).scan_split(split)):
+            yield cast_exactly(batch, wanted)
 
     return _task_for_each(spark, splits, scan, schema)
 
@@ -118,12 +116,10 @@ def write(
     The other arguments are those of tarn.create(), for a table that does not exist yet. Of rows
     with one key, any may win. If the commit's reply was lost, the counts are missing.
     """
-    from pyspark.sql.pandas.types import to_arrow_schema
-
     try:
         table = open(path)
     except NotFoundError:
-        schema = to_arrow_schema(df.schema)
+        schema = arrow_schema(df.schema)
         table = create(
             path, schema, key, partition_by=partition_by, buckets=buckets, options=options
         )
@@ -224,12 +220,6 @@ def _pin(table: Table, at: When) -> Facts | None:
 def _lookup(uri: str, tag: str, _time_ms: int, columns: Sequence[str], by: Sequence[str]) -> Lookup:
     """Kept in each Python worker. The time tells a table from a later one at the same path."""
     return open(uri).new_lookup(columns=columns, at=tag, by=by)
-
-
-def _for_spark(schema: pa.Schema) -> Any:
-    from pyspark.sql.pandas.types import from_arrow_schema
-
-    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
 
 
 def _shuffled_by_bucket(df: DataFrame, uri: str, sources: Mapping[str, str]) -> DataFrame:

@@ -2,16 +2,18 @@
 
 import os
 import uuid
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from unittest.mock import Mock
 
+import pyarrow as pa
 import pytest
 
 import tarn
-from servers import spark_session
+from servers import SPARK_VERSION, spark_session
 
 ROWS = 2000
+VERSION = os.environ.get("TARN_SPARK_VERSION", SPARK_VERSION)
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +21,8 @@ def spark(minio, tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
     env = minio.env | {"TARN_CACHE_DIR": str(folder / "cache")}
     settings = {"spark.sql.shuffle.partitions": "4", "spark.sql.adaptive.enabled": "false"}
-    with spark_session("local-cluster[2,1,1024]", folder, env, **settings) as session:
+    settings["spark.sql.session.timeZone"] = "Asia/Shanghai"
+    with spark_session("local-cluster[2,1,1024]", folder, env, VERSION, **settings) as session:
         yield session
         tarn.spark.release()
 
@@ -114,6 +117,50 @@ def test_types_pass_both_ways(spark, tmp_path):
     assert rows(tarn.spark.read(spark, tmp_path / "t")) == rows(frame)
     assert rows(tarn.spark.lookup_join(frame.select("k"), tmp_path / "t", on="k")) == rows(frame)
     assert os.listdir(tmp_path / "t" / "tag")
+
+
+def test_an_instant_is_a_key_whatever_the_sessions_zone(spark, tmp_path):
+    frame = spark.sql("SELECT TIMESTAMP '2024-05-14 10:00:00' AS t, 1 AS v")
+    tarn.spark.write(frame, tmp_path / "t", key="t", buckets=4)
+    stored = tarn.open(tmp_path / "t").scan().to_arrow().to_pylist()
+    assert stored == [{"t": datetime(2024, 5, 14, 2, tzinfo=UTC), "v": 1}]
+    joined = tarn.spark.lookup_join(frame.select("t"), tmp_path / "t", route_by_bucket=True)
+    assert rows(joined) == rows(frame)
+
+
+def test_nanoseconds_are_read_or_refused_but_never_cut(spark, tmp_path):
+    nanoseconds = pa.timestamp("ns")
+    data = pa.table(
+        {
+            "k": [1],
+            "whole": pa.array([[1000]], pa.list_(nanoseconds)),
+            "fine": pa.array([[1001]], pa.list_(nanoseconds)),
+        }
+    )
+    tarn.create(tmp_path / "t", data.schema, "k").upsert(data)
+    whole = tarn.spark.read(spark, tmp_path / "t", columns=["whole"])
+    assert whole.first().whole == [datetime(1970, 1, 1, microsecond=1)]
+    with pytest.raises(Exception, match="column 'fine' has a value that Spark cannot hold"):
+        tarn.spark.read(spark, tmp_path / "t").collect()
+
+
+def test_a_time_is_read_where_spark_has_the_type(spark, tmp_path):
+    values = [{"k": 1, "at": time(10, 0, 0, 1000), "s": {"at": time(23, 59)}}]
+    at = ("at", pa.time32("ms"))
+    schema = pa.schema([("k", pa.int32()), at, ("s", pa.struct([at]))])
+    tarn.create(tmp_path / "t", schema, "k").upsert(values)
+    with pytest.raises(tarn.UnsupportedError, match="column 's' holds a TIME"):
+        tarn.spark.read(spark, tmp_path / "t", columns=["k", "s"])
+    if VERSION.startswith("4.0."):
+        return
+    spark.conf.set("spark.sql.timeType.enabled", "true")
+    try:
+        frame = tarn.spark.read(spark, tmp_path / "t")
+        assert [row.asDict(recursive=True) for row in frame.collect()] == values
+        tarn.spark.write(frame, tmp_path / "copy", key="k")
+        assert tarn.open(tmp_path / "copy").scan().to_arrow().to_pylist() == values
+    finally:
+        spark.conf.unset("spark.sql.timeType.enabled")
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ class Spark(Reader):
             "spark.driver.extraClassPath": sys.argv[4],
             "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
         }
-        self.held = spark_session("local[1]", FOLDER, {}, **settings)
+        self.held = spark_session("local[1]", FOLDER, {}, "4.1.2", **settings)  # As its jar.
         self.session = self.held.__enter__()
         self.catalogs = {}
 
