@@ -9,6 +9,7 @@
 #include "services/rollback.h"
 #include "services/upkeep.h"
 #include "storage/path.h"
+#include "table/metadata/half_expired.h"
 #include "table/metadata/lineage.h"
 #include "table/schema/foreign_options.h"
 #include "table/write/sharing.h"
@@ -191,12 +192,21 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
     report.explanation.push_back(
         Format("keep snapshots from {} for a consumer", std::max(consumed, first)));
   }
-  const int64_t kept = first + std::min(std::min(retained, consumed) - first, limit);
+  const int64_t needed = std::min(retained, consumed);
+  int64_t kept = first + std::min(needed - first, limit);
   if (kept <= first) return Status::OK();
   if (dry_run) report.snapshots_expired = kept - first;
-  for (int64_t from = first; from < kept && !dry_run; from += kSnapshotsPerStep) {
-    const Status status =
-        ExpireRange(view, from, std::min(from + kSnapshotsPerStep, kept), *latest, report);
+  for (int64_t from = first, to = 0; from < kept && !dry_run; from = to) {
+    to = std::min(from + kSnapshotsPerStep, kept);
+    Status status = ExpireRange(view, from, to, *latest, report);
+    if (Is(status, ErrorKind::kNotFound)) {
+      ARROW_ASSIGN_OR_RAISE(const HalfExpired half, FindHalfExpired(*view.store));
+      if (half.first != from || half.end <= to) return status;
+      if (half.end > needed) return WaitIfHalfExpired(view, status, "expiry", report);
+      to = half.end;
+      kept = std::max(kept, to);
+      status = ExpireRange(view, from, to, *latest, report);
+    }
     if (Is(status, ErrorKind::kConflict)) {
       report.explanation.emplace_back("leave expiry to another process that is at it");
       return Status::OK();
@@ -228,6 +238,16 @@ Status ExpireAllBefore(const TableView& view, const Snapshot& kept, ServiceRepor
     if (!has_rival || ++losses > kMostLosses) return status;
     BackOff(view.runtime(), losses);
   }
+}
+
+Status WaitIfHalfExpired(const TableView& view, const Status& failure, std::string_view work,
+                         ServiceReport& report) {
+  if (!Is(failure, ErrorKind::kNotFound)) return failure;
+  const HalfExpired half = FindHalfExpired(*view.store).ValueOr(HalfExpired());
+  if (half.empty()) return failure;
+  report.explanation.push_back(
+      Format("{}; put off {} until they are past retention", half.ToString(), work));
+  return Status::OK();
 }
 
 Status FinishExpiries(const TableView& view, ServiceReport& report) {
@@ -262,7 +282,8 @@ Status DeleteUntagged(const TableView& view, const Snapshot& snapshot) {
   Garbage garbage(view);
   ARROW_RETURN_NOT_OK(garbage.AddMetadata(snapshot));
   ARROW_RETURN_NOT_OK(garbage.AddLiveFiles(snapshot));
-  return DeleteUnlessRetained(view, garbage).status();
+  ServiceReport unread;  // What is put off is found as orphans.
+  return WaitIfHalfExpired(view, DeleteUnlessRetained(view, garbage).status(), "", unread);
 }
 
 }  // namespace tarn

@@ -14,9 +14,12 @@
 //  7. A rollback's tag (rollback.h) goes once the rollback is the oldest snapshot. So the oldest
 //     snapshot is read before and after the tags, until it is the same both times.
 //  8. Iceberg's metadata (iceberg.h) stops listing a snapshot before it ends.
+//  9. Snapshots that another engine has half deleted (half_expired.h) end together, once retention
+//     has passed them all. Until then, by rule 2, what would have to spare them waits.
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "table/metadata/store.h"
 #include "tarn/maintenance.h"
@@ -30,6 +33,11 @@ Status ExpireSnapshots(const TableView& view, int64_t limit, bool dry_run, Servi
 /// Expires every snapshot before `kept`, whatever the options say. A consumer that has read all
 /// the changes up to it, by RowsUnchangedSince(), is not in the way.
 Status ExpireAllBefore(const TableView& view, const Snapshot& kept, ServiceReport& report);
+
+/// OK, with a line in `report`, if `failure` is for a missing file while the history begins with
+/// half-deleted snapshots. `work` is what waits for them to go.
+Status WaitIfHalfExpired(const TableView& view, const Status& failure, std::string_view work,
+                         ServiceReport& report);
 
 /// Deletes what interrupted expiries left.
 Status FinishExpiries(const TableView& view, ServiceReport& report);

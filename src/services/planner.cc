@@ -65,7 +65,9 @@ Result<PartitionSet> TouchedSince(TableStore& store, const ServicePosition& posi
       touched.insert(partition);
       touches_any = true;
     });
-    if (Is(read, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(find(id));
+    if (Is(read, ErrorKind::kNotFound)) {  // Java's expiry deletes the snapshot's own file last.
+      return Expired("snapshot {} expired before the planner read it", id);
+    }
     ARROW_RETURN_NOT_OK(read);
     if (MayHideChanges(*snapshot, before ? before->total_records : 0, !touches_any)) {
       return Expired("snapshot {} may have replaced files without listing them", id);

@@ -201,7 +201,9 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
     report.explanation.push_back(Format("merge {} manifests", report.manifests_merged));
   }
 
-  if (!dry_run) status &= FinishExpiries(view, report);
+  if (!dry_run) {
+    status &= WaitIfHalfExpired(view, FinishExpiries(view, report), "an unfinished expiry", report);
+  }
   // The default limit is there to keep writers quick.
   const int64_t limit = view.options().Has("snapshot.expire.limit")
                             ? view.options().Number("snapshot.expire.limit")
@@ -211,6 +213,7 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
   if (options.full && !dry_run) status &= view.store->history().DeleteExpiredFiles();
   if (options.full && status.ok()) {
     status = RemoveOrphans(view, claims.plans(), dry_run, options.stop, report);
+    status = WaitIfHalfExpired(view, status, "the search for orphans", report);
   }
   return status;
 }

@@ -16,6 +16,7 @@
 
 #include "stream/position.h"
 #include "stream/snapshot_changes.h"
+#include "table/metadata/half_expired.h"
 #include "table/metadata/past_view.h"
 #include "table/read/file_reader.h"
 #include "table/schema/foreign_options.h"
@@ -224,7 +225,11 @@ class TableStream final : public ChangeStream {
     const Result<HistoryStep> now = FindStep();
     if (!now.ok()) return now.status();
     if (step_.previous && !now->previous && now->snapshot) return now->NeedPrevious();
-    return outcome;
+    const HalfExpired half = FindHalfExpired(*view_.store).ValueOr(HalfExpired());
+    if (half.empty() || IdOf(step_.previous ? step_.previous : step_.snapshot) >= half.end) {
+      return outcome;
+    }
+    return Expired("{}: {}", arrow::ToStatus(outcome).message(), half.ToString());
   }
 
   Status RolledBack() const {
@@ -263,15 +268,16 @@ class TableStream final : public ChangeStream {
   BatchStream rest_;
 };
 
-Result<StreamPosition> StartOf(const TableStore& store, const FollowOptions& options) {
+Result<StreamPosition> StartOf(TableStore& store, const FollowOptions& options) {
+  Result<StreamPosition> stored =
+      options.consumer.empty() ? NotFound("no consumer") : LoadConsumer(store, options.consumer);
+  if (stored.ok() && options.from == "earliest") return stored;  // That is costly to find.
   ARROW_ASSIGN_OR_RAISE(StreamPosition asked, ResolvePosition(store, options.from));
   // The first snapshot has a changelog of its own, which says more than its rows.
   if (options.mode == ChangeMode::kChangelog && options.from == "earliest" &&
       asked.next_snapshot == 1) {
     asked = {};
   }
-  if (options.consumer.empty()) return asked;
-  Result<StreamPosition> stored = LoadConsumer(store, options.consumer);
   if (Is(stored.status(), ErrorKind::kNotFound)) return asked;
   if (stored.ok() && ParseInt(options.from) && asked.next_snapshot != stored->next_snapshot) {
     return Invalid("the consumer {} is at snapshot {}, not {}; reset it to move it",

@@ -4,7 +4,9 @@
 
 #include <array>
 
+#include "table/metadata/half_expired.h"
 #include "table/metadata/lineage.h"
+#include "util/log.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -20,6 +22,13 @@ StreamPosition Loading(const SnapshotPtr& snapshot) {
   return {.next_snapshot = snapshot->id, .loading = true, .anchor = snapshot->delta.name};
 }
 
+Result<SnapshotPtr> EarliestWhole(TableStore& store) {
+  ARROW_ASSIGN_OR_RAISE(const HalfExpired half, FindHalfExpired(store));
+  if (half.empty()) return store.history().Earliest();
+  LogWarning(Format("{}: {}; starting with the rows of that one", store.root(), half.ToString()));
+  return store.history().Get(half.end);
+}
+
 Result<StreamPosition> PositionBefore(const History& history, int64_t id) {
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
   if (id != IdOf(latest) + 1) ARROW_RETURN_NOT_OK(history.Get(id));
@@ -29,10 +38,10 @@ Result<StreamPosition> PositionBefore(const History& history, int64_t id) {
 
 }  // namespace
 
-Result<StreamPosition> ResolvePosition(const TableStore& store, std::string_view from) {
+Result<StreamPosition> ResolvePosition(TableStore& store, std::string_view from) {
   const History& history = store.history();
   if (from.empty() || from == "compacted") return history.Latest().Map(Loading);
-  if (from == "earliest") return history.Earliest().Map(Loading);
+  if (from == "earliest") return EarliestWhole(store).Map(Loading);
   if (from == "latest") {
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, history.Latest());
     return latest ? StreamPosition::After(*latest) : StreamPosition();

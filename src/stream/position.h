@@ -28,7 +28,7 @@ struct StreamPosition {
 };
 
 /// `from` is like FollowOptions::from.
-Result<StreamPosition> ResolvePosition(const TableStore& store, std::string_view from);
+Result<StreamPosition> ResolvePosition(TableStore& store, std::string_view from);
 
 /// The same position, or one at the oldest snapshot if a purge has expired those up to it and none
 /// of them had any rows for a reader at `position`.
