@@ -121,6 +121,7 @@ tarn_error* tarn_table_write(tarn_table* table, ArrowSchema* schema, ArrowArray*
   const Given given_rows(rows);
   return Call(__func__, {table, schema, rows}, [&]() -> Status {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ImportBatch(schema, rows));
+    ARROW_RETURN_NOT_OK(batch->ValidateFull());  // C builds it by hand, and a bad row would last.
     std::vector<RowKind> checked;
     for (int64_t row = 0; kinds != nullptr && row < batch->num_rows(); ++row) {
       if (kinds[row] < TARN_INSERT || kinds[row] > TARN_DELETE) {
@@ -139,7 +140,7 @@ tarn_error* tarn_table_write_stream(tarn_table* table, ArrowArrayStream* rows, i
     ARROW_ASSIGN_OR_RAISE(const auto writer, table->table->NewWriter({}));
     for (const Result<BatchPtr>& batch : *reader) {
       ARROW_RETURN_NOT_OK(batch.status());
-      ARROW_RETURN_NOT_OK((*batch)->Validate());
+      ARROW_RETURN_NOT_OK((*batch)->ValidateFull());
       ARROW_RETURN_NOT_OK(writer->Write(*batch, {}));
     }
     ARROW_ASSIGN_OR_RAISE(const CommitSummary summary, writer->Commit());

@@ -1,4 +1,6 @@
 // tarn/c.h, through libtarn_c.so. Arrow's C++ only makes the arguments and reads the results.
+#include <arrow/array/data.h>
+#include <arrow/buffer.h>
 #include <arrow/c/bridge.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
@@ -140,6 +142,19 @@ TEST_F(CInterfaceTest, WritesAStreamWholeOrNotAtAll) {
                 HasSubstr(fails ? "the source broke" : "OK"));
     EXPECT_EQ(Scan("id = 4").size(), fails ? 0 : 1);
   }
+}
+
+TEST_F(CInterfaceTest, RefusesToWriteTextThatIsNotUtf8) {
+  const BatchPtr batch = BatchOf(columns, R"([[4, "d", null]])");
+  batch->column_data(1)->buffers[2] = arrow::Buffer::FromString("\xFF");
+  ArrowSchema schema;
+  ArrowArray array;
+  Must(arrow::ExportRecordBatch(*batch, &array, &schema));
+  EXPECT_THAT(Said(tarn_table_write(table, &schema, &array, nullptr, nullptr)), HasSubstr("UTF8"));
+  ArrowArrayStream stream;
+  Must(arrow::ExportRecordBatchReader(Must(arrow::RecordBatchReader::Make({batch})), &stream));
+  EXPECT_THAT(Said(tarn_table_write_stream(table, &stream, nullptr)), HasSubstr("UTF8"));
+  EXPECT_THAT(Scan("id = 4"), ElementsAre());
 }
 
 TEST_F(CInterfaceTest, GetsPlainValues) {
