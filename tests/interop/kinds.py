@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from random import Random
 
+from peers import ENV
+
 from .engines import Layout
 from .rows import random_value
 
@@ -95,7 +97,10 @@ def functions(names):
 
 def partitioned(legacy):
     options = {"partition.legacy-name": legacy, "bucket": "1"}
-    return keyed(PARTITIONS | PLAIN, options, [*PARTITIONS, "k"], PARTITIONS)
+    columns = dict(PARTITIONS)
+    if legacy == "false" and ENV["TZ"] != "UTC":
+        del columns["z9"]  # See test_time_zones.py.
+    return keyed(columns | PLAIN, options, [*columns, "k"], columns)
 
 
 SMALL = [None, -2, -1, 0, 1, 2, 3]

@@ -94,7 +94,12 @@ def test_manifests_have_javas_schemas(ours, java, tmp_path):
         patterns = ("manifest-list-*", "manifest-????????-*", "index-manifest-*")
         return [read_avro(next((table / "manifest").glob(pattern)))[0] for pattern in patterns]
 
-    assert schemas(ours, tmp_path / "tarn") == schemas(java, tmp_path / "java")
+    javas = schemas(java, tmp_path / "java")
+    # Paimon 2.1 has added these, which may be missing.
+    listed, file = javas[0]["fields"], javas[1]["fields"][-1]["type"]["fields"]
+    added = [listed.pop()["name"], listed.pop()["name"], file.pop()["name"]]
+    assert added == ["_EXTRA_FILES", "_TOTAL_BUCKETS", "_WRITE_COLS_SEQUENCES"]
+    assert schemas(ours, tmp_path / "tarn") == javas
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate", "zstandard"])

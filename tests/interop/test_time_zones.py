@@ -116,3 +116,16 @@ def test_a_table_that_tarn_makes_depends_on_no_zone(java, ours, tmp_path):
     ours.write(table, rows[5:])
     assert lines(java.in_zone("America/Los_Angeles").read(table)) == lines(rows)
     assert lines(ours.read(table)) == lines(rows)
+
+
+def test_folders_of_zoned_partitions_depend_on_no_zone_or_say_so(java, ours, tmp_path):
+    java, rows = java.in_zone("Asia/Shanghai"), zoned_rows(TIMES[-2:])
+    ours.create(tmp_path / "tarn", Layout({"k": "INT", "z": ZONED}, [], ["z"]))
+    ours.write(tmp_path / "tarn", rows[:1])
+    java.write(tmp_path / "tarn", rows[1:])
+    assert lines(java.read(tmp_path / "tarn")) == lines(ours.read(tmp_path / "tarn")) == lines(rows)
+
+    options = {"partition.legacy-name": "false"}
+    java.create(tmp_path / "java", Layout({"k": "INT", "z": ZONED}, [], ["z"], options))
+    java.write(tmp_path / "java", rows)
+    assert "the folders of 'z' in its own time zone" in ours.run.error("scan", tmp_path / "java")

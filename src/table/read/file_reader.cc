@@ -99,6 +99,22 @@ int64_t EndOfFirstRows(const RowRanges& ranges, int64_t count) {
   return ranges.back().end;
 }
 
+Status ExplainZonedFolder(const Layout& layout, const Status& opened) {
+  if (!Is(opened, ErrorKind::kNotFound) || layout.options.Flag("partition.legacy-name")) {
+    return opened;
+  }
+  for (const int column : layout.partition_key) {
+    const Field& field = layout.schema.fields[column];
+    if (field.type.id != TypeId::kTimestampLtz) continue;
+    return NotFound(
+        "{}; under partition.legacy-name=false Java names the folders of '{}' in its own time "
+        "zone, "
+        "and Tarn finds only those that were named in UTC",
+        opened.message(), field.name);
+  }
+  return opened;
+}
+
 Status CheckKinds(const arrow::RecordBatch& versions) {
   const auto is_unknown = [](RowKind kind) { return static_cast<uint8_t>(kind) > 3; };
   if (std::ranges::count_if(KindsOf(versions), is_unknown) == 0) return Status::OK();
@@ -113,8 +129,11 @@ Result<FileReader> FileReader::Open(const TableView& view, const BucketId& bucke
   state->partition = bucket.partition;
   ARROW_ASSIGN_OR_RAISE(state->written_as, view.store->LayoutOf(file->schema_id));
   ARROW_ASSIGN_OR_RAISE(state->path, view.layout->PathOf(bucket, *file));
-  ARROW_ASSIGN_OR_RAISE(auto handle, view.store->storage().Open(state->path, file->size));
-  ARROW_ASSIGN_OR_RAISE(state->file, OpenDataFile(view, *file, state->path, std::move(handle)));
+  const Status opened = [&] {
+    ARROW_ASSIGN_OR_RAISE(auto handle, view.store->storage().Open(state->path, file->size));
+    return OpenDataFile(view, *file, state->path, std::move(handle)).Value(&state->file);
+  }();
+  ARROW_RETURN_NOT_OK(ExplainZonedFolder(*view.layout, opened));
   if (state->file->num_rows() != file->rows) {
     return Corrupt("{} has {} rows, but its manifest entry says {}", state->path,
                    state->file->num_rows(), file->rows);

@@ -365,6 +365,12 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
   if (absl::EqualsIgnoreCase(schema.options["file.format"], "orc")) {
     schema.options.try_emplace(kLegacyZonedOption, "false");  // Else they depend on a JVM's zone.
   }
+  for (const Field& field : schema.fields) {  // So do the newer names of such partitions.
+    if (field.type.id == TypeId::kTimestampLtz && Contains(definition.partition_by, field.name) &&
+        !definition.options.contains("partition.legacy-name")) {
+      schema.options["partition.legacy-name"] = "true";
+    }
+  }
   AddWhatIcebergNeeds(0, schema);
   return Checked(root, std::move(schema), definition.options, /*has_data=*/false);
 }
