@@ -67,6 +67,10 @@ test-zones: tarn python ## Run the tests beside Java in three time zones, with T
 		ours=$$theirs; \
 	done
 
+.PHONY: test-sql
+test-sql: tarn ## Take turns with Flink SQL and Spark SQL on each kind of table
+	TARN_SPARK_SQL=1 $(BIN)/python -m pytest tests/interop/flink/test_sql_kinds.py $(ARGS)
+
 .PHONY: test-iceberg
 test-iceberg: SEEDS = 20
 test-iceberg: tarn python ## Read SEEDS random histories, by default 20, and TPC-H at scale 1 as Iceberg

@@ -69,6 +69,14 @@ def maven_jars(name: str, pom: Path) -> Path:
     return install(jars, pom.read_text(), [*fetch, f"-DoutputDirectory={jars}"], env=java_env())
 
 
+def paimon_spark_jars() -> Path:
+    """The folder with Paimon's connector for Spark."""
+    jars, connector = CACHE / "paimon-spark", "org.apache.paimon:paimon-spark-4.0_2.13:2.1.0"
+    fetch = ["mvn", "-B", "-q", "dependency:copy", f"-Dartifact={connector}"]
+    install(jars, connector, [*fetch, f"-DoutputDirectory={jars}"], env=java_env())
+    return jars
+
+
 def pypaimon_python() -> Path:
     """An interpreter with pypaimon, which needs a pyarrow of its own."""
     venv, wanted = CACHE / "pypaimon", "pypaimon==2.0.0"

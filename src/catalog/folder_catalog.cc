@@ -9,6 +9,7 @@
 #include "catalog/rename_folder.h"
 #include "services/iceberg.h"
 #include "storage/path.h"
+#include "table/metadata/branch.h"
 #include "tarn/logical.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -158,7 +159,15 @@ Result<bool> FolderCatalog::HasTable(std::string_view path) const {
 Result<std::optional<CatalogEntry>> FolderCatalog::FindFolder(std::string_view folder) const {
   ARROW_ASSIGN_OR_RAISE(const std::string path, PathOf(folder));
   ARROW_ASSIGN_OR_RAISE(const auto found, TableFolder::Examine(*runtime_.storage, path));
-  if (!found.has_schema()) return std::nullopt;
+  if (!found.has_schema()) {
+    const std::optional<BranchName> name = BranchName::Parse(folder);
+    if (!name) return std::nullopt;
+    ARROW_ASSIGN_OR_RAISE(std::optional<CatalogEntry> entry,
+                          FindFolder(kBranchFolders.Path(name->table, name->branch)));
+    if (!entry || entry->location.history->branch().empty()) return std::nullopt;
+    entry->name = folder;
+    return entry;
+  }
   // The metadata of logical tables is a table too, but no client's business.
   if (BaseName(path) == "logical") {
     ARROW_ASSIGN_OR_RAISE(const bool is_metadata, HasTable(ParentOf(path)));

@@ -8,6 +8,7 @@
 #include "services/cold_tier.h"
 #include "services/iceberg.h"
 #include "storage/path.h"
+#include "table/metadata/branch.h"
 #include "tarn/cache.h"
 
 namespace tarn {
@@ -33,6 +34,7 @@ Status MoveFolder(const std::string& from, const std::string& to) {
 }  // namespace
 
 Status CheckRoomForTable(Storage& storage, const std::string& root) {
+  ARROW_RETURN_NOT_OK(CheckIsNoBranch(storage, root));
   for (std::string_view above = root; above != ParentOf(above); above = ParentOf(above)) {
     // The folders above may be closed to this user.
     const Result<TableFolder> folder = TableFolder::Examine(storage, above);
@@ -51,6 +53,7 @@ Status CheckRoomForTable(Storage& storage, const std::string& root) {
 Status RenameTableFolder(const std::string& from, const std::string& to, const Runtime& runtime,
                          bool dry_run) {
   ARROW_ASSIGN_OR_RAISE(const auto store, TableStore::Open(from, runtime));
+  ARROW_RETURN_NOT_OK(CheckIsNoBranch(store->storage(), from));
   ARROW_ASSIGN_OR_RAISE(const std::string role, logical::RoleOf(*store));
   if (role == "metadata") return Invalid("{} is part of the table {}", from, ParentOf(from));
   if (!IsLocal(from) || !IsLocal(to)) {

@@ -11,6 +11,7 @@
 #include "engine/background_upkeep.h"
 #include "services/services.h"
 #include "storage/path.h"
+#include "table/metadata/branch.h"
 #include "table/schema/schema_change.h"
 #include "util/text.h"
 
@@ -31,7 +32,7 @@ struct TableIdentifier {
       return Invalid("{} does not name a table in a catalog; write DB.NAME", Quote(name));
     }
     if (absl::StrContains(name, '$')) {
-      return Unsupported("{} names a branch or a system table, which Tarn cannot open",
+      return Unsupported("{} names a branch or a system table, where Tarn needs a plain table",
                          Quote(name));
     }
     return parts;
@@ -142,6 +143,11 @@ Result<std::vector<std::string>> RestCatalog::List() const {
 }
 
 Result<std::optional<CatalogEntry>> RestCatalog::Find(std::string_view name) const {
+  if (const std::optional<BranchName> parts = BranchName::Parse(name)) {
+    ARROW_ASSIGN_OR_RAISE(std::optional<CatalogEntry> entry, Find(parts->table));
+    if (entry) entry->location = LocateBranch(std::move(entry->location), parts->branch);
+    return entry;
+  }
   ARROW_ASSIGN_OR_RAISE(const TableIdentifier identifier, TableIdentifier::Parse(name));
   RestTable table{.client = client_, .path = base_ + identifier.Path()};
   const RestReply reply = client_->Get(table.path);

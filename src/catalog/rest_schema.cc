@@ -8,6 +8,7 @@
 
 #include "format/cast.h"
 #include "services/services.h"
+#include "table/schema/defaults.h"
 #include "table/schema/schema_change.h"
 #include "util/text.h"
 
@@ -238,6 +239,11 @@ class SchemaEditor {
     } else if (action == "updateColumnComment") {
       field->description.reset();
       fields.Optional("newComment", field->description);
+    } else if (action == "updateColumnDefaultValue") {
+      field->default_value.reset();
+      fields.Optional("newDefaultValue", field->default_value);
+      // Every writer in Java fails on a default that it cannot read.
+      if (field->default_value) ARROW_RETURN_NOT_OK(DefaultOf(*field));
     } else if (action == "updateColumnType") {
       ARROW_ASSIGN_OR_RAISE(Type type, TypeIn(fields, "newDataType"));
       if (IsTrue(fields.Find("keepNullability"))) type.nullable = field->type.nullable;

@@ -15,7 +15,7 @@ namespace {
 Result<std::string> OwnerOfFiles(const Table& table) {
   ARROW_ASSIGN_OR_RAISE(const TableAddress address, ResolveAddress(table.uri()));
   ARROW_ASSIGN_OR_RAISE(const TableLocation location, LocateTable(address.table));
-  return location.root();
+  return location.history->table_root();
 }
 
 // The URI under which the cache knows the table given, or nothing for all tables.

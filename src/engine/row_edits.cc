@@ -12,6 +12,7 @@
 #include "table/filter/predicate.h"
 #include "table/merge/versions.h"
 #include "table/metadata/source_positions.h"
+#include "table/schema/defaults.h"
 #include "table/write/conform.h"
 #include "table/write/edit_writer.h"
 #include "table/write/lift_all.h"
@@ -79,6 +80,7 @@ class EditingWriter final : public Writer {
     if (keys->num_rows() > 0) ARROW_RETURN_NOT_OK(CheckAreKeys(*view_.layout, *keys, kinds));
     Layout relaxed = Allowing(view_.layout->all_columns);
     relaxed.options = Options();
+    for (Field& field : relaxed.schema.fields) field.default_value.reset();
     return Conform(relaxed, keys, {});
   }
 
@@ -171,6 +173,9 @@ Result<std::map<int, ArrayPtr>> ValuesToSet(std::span<const Field> fields, const
                                                 CastInput(values->column(i++), field.type)));
     if (!field.type.nullable && by_column[column]->IsNull(0)) {
       return Invalid("column {} is NOT NULL, so it cannot be set to null", Quote(field.name));
+    }
+    if (field.default_value && by_column[column]->IsNull(0)) {
+      ARROW_ASSIGN_OR_RAISE(by_column[column], DefaultOf(field));
     }
   }
   return by_column;

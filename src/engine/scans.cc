@@ -51,8 +51,7 @@ void GiveUpKeyOrder(const ScanQuery& query, std::vector<Bucket>& pieces) {
   const auto is_large = [](const FilePtr& file) { return file->rows >= kRowsWorthAPiece; };
   for (Bucket& piece : std::exchange(pieces, {})) {
     for (const FilePtr& file : piece.files) {
-      if (is_large(file))
-        pieces.push_back({piece.id, piece.total_buckets, {file}, piece.deletion_index});
+      if (is_large(file)) pieces.push_back(PartOf(piece, {file}));
     }
     std::erase_if(piece.files, is_large);
     if (!piece.files.empty()) pieces.push_back(std::move(piece));

@@ -15,6 +15,8 @@
 #include "services/tags.h"
 #include "storage/path.h"
 #include "stream/follow.h"
+#include "table/metadata/branch.h"
+#include "table/schema/defaults.h"
 #include "table/schema/iceberg_rules.h"
 #include "table/schema/schema_change.h"
 #include "table/write/prepared_write.h"
@@ -90,7 +92,7 @@ Result<Filter> StoredTable::BindKeyScope(const TableView& view) const {
 Result<TableDefinition> StoredTable::Definition() const {
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store_->LatestLayout());
   const TableSchema& schema = layout->schema;
-  return TableDefinition{layout->arrow_schema, schema.primary_keys, schema.partition_keys,
+  return TableDefinition{SchemaWithDefaults(*layout), schema.primary_keys, schema.partition_keys,
                          schema.options};
 }
 
@@ -268,6 +270,7 @@ Result<std::shared_ptr<Table>> Table::Open(std::string_view uri, const Runtime& 
 
 Status Table::Drop(std::string_view uri, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));
+  ARROW_RETURN_NOT_OK(CheckIsNoBranch(*WithDefaults(runtime).storage, root));
   BackgroundUpkeep::WaitForAll(root);  // It would leave files behind.
   return DeleteTable(root, runtime);
 }

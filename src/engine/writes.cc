@@ -213,6 +213,7 @@ void Writes::StartUpkeep(const TableView& view, const Written& written) {
 Result<std::shared_ptr<arrow::Int64Array>> RouteRows(const TableView& view,
                                                      const arrow::RecordBatch& rows) {
   const Layout& layout = *view.layout;
+  if (layout.postpones_buckets()) return layout.writable;
   ARROW_RETURN_NOT_OK(CheckRowsHaveFixedPlaces(layout));
   ARROW_ASSIGN_OR_RAISE(const auto partition, ConformColumns(layout, rows, layout.partition_key));
   ARROW_ASSIGN_OR_RAISE(const auto key, ConformColumns(layout, rows, layout.bucket_key));

@@ -447,9 +447,10 @@ Result<Completer> Completer::Make(const Layout& layout, const CompletionRules& r
     if (std::ranges::count(layout.primary_key, column) == 0) plan.values.push_back(column);
     if (merging.columns.empty()) continue;
     const ColumnRule& rule = merging.columns[column];
-    const bool computes = rule.function == Aggregate::kSum || rule.function == Aggregate::kProduct;
-    if (computes || rule.function == Aggregate::kListAgg) plan.accumulated.push_back(column);
-    if (computes && retracts && !rule.ignores_retractions) plan.retracted.push_back(column);
+    if (!Accumulates(rule.function)) continue;
+    plan.accumulated.push_back(column);
+    const bool takes_back = rule.function != Aggregate::kListAgg && !rule.ignores_retractions;
+    if (takes_back && retracts) plan.retracted.push_back(column);
   }
   plan.delete_removes_row = merging.delete_removes_row;
   plan.descending = merging.descending;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ingest/common_type.h"
+#include "table/schema/defaults.h"
 #include "util/text.h"
 
 namespace tarn::ingest {
@@ -55,7 +56,9 @@ class Planner {
   Status TakeColumns(const arrow::Schema& schema) {
     for (const auto& field : schema.fields()) {
       ARROW_ASSIGN_OR_RAISE(Type type, FromArrow(*field));
-      AddField({.name = field->name(), .type = std::move(type)});
+      AddField({.name = field->name(),
+                .type = std::move(type),
+                .default_value = DefaultNotedIn(*field)});
     }
     plan_.existing = names_.size();
     return Status::OK();
@@ -189,6 +192,7 @@ class Planner {
           plan_.targets[source].push_back({(origin++)->column, column, use});
         } else if (!sources_[source]->columns().empty()) {
           if (rules_.keep_missing_columns && use != Target::Use::kKey) continue;
+          if (column.default_value) continue;
           ARROW_RETURN_NOT_OK(CheckOptional(*sources_[source], column));
           missing[source].push_back(column.name);
         }

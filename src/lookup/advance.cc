@@ -57,7 +57,7 @@ void ReplaceServedFiles(const LookupPlan& plan, std::span<const ServedFile* cons
 
 // Null if no file is left.
 Result<BucketPtr> Apply(const Layout& layout, const Bucket* bucket, std::span<const Step> steps,
-                        IndexFilePtr deletion_index) {
+                        IndexFileSet deletion_indexes) {
   absl::flat_hash_map<std::string, ManifestEntry> live;
   if (bucket != nullptr) {
     for (const FilePtr& file : bucket->files) {
@@ -79,7 +79,7 @@ Result<BucketPtr> Apply(const Layout& layout, const Bucket* bucket, std::span<co
   for (auto& [identity, entry] : live) entries.push_back(std::move(entry));
   ARROW_ASSIGN_OR_RAISE(auto grouped, GroupIntoBuckets(layout, std::move(entries)));
   if (grouped.empty()) return BucketPtr();
-  grouped.front().deletion_index = std::move(deletion_index);
+  grouped.front().deletion_indexes = std::move(deletion_indexes);
   return std::make_shared<const Bucket>(std::move(grouped.front()));
 }
 
@@ -118,7 +118,8 @@ Result<BucketPtr> WithoutCompactions(const Layout& layout, BucketPtr bucket,
     }
     compacted |= step.compaction;
     if (step.compaction) continue;
-    ARROW_ASSIGN_OR_RAISE(bucket, Apply(layout, bucket.get(), {&step, 1}, bucket->deletion_index));
+    ARROW_ASSIGN_OR_RAISE(bucket,
+                          Apply(layout, bucket.get(), {&step, 1}, bucket->deletion_indexes));
   }
   return change.deletions_changed && !compacted ? nullptr : bucket;
 }
@@ -147,6 +148,7 @@ class Advancer {
       const bool compaction = snapshot->kind == CommitKind::kCompact;
       if (compaction && MayChangeRows(plan_.layout(), *snapshot)) return false;
       for (ManifestEntry& entry : entries) {
+        if (entry.bucket.bucket == kPostponedBucket) continue;
         if (!compaction && entry.kind == EntryKind::kDelete) return false;
         Note(id, compaction, std::move(entry));
       }
@@ -190,11 +192,11 @@ class Advancer {
     steps.back().entries.push_back(std::move(entry));
   }
 
-  Result<std::map<BucketId, IndexFilePtr>> DeletionIndexesOf(const Snapshot& snapshot) const {
-    std::map<BucketId, IndexFilePtr> indexes;
+  Result<std::map<BucketId, IndexFileSet>> DeletionIndexesOf(const Snapshot& snapshot) const {
+    std::map<BucketId, IndexFileSet> indexes;
     ARROW_ASSIGN_OR_RAISE(const auto files, store_.manifests().IndexFiles(snapshot));
     for (const IndexFilePtr& file : *files) {
-      if (file->type == kDeletionIndex) indexes.emplace_hint(indexes.end(), file->bucket, file);
+      if (file->type == kDeletionIndex) indexes[file->bucket].push_back(file);
     }
     return indexes;
   }
@@ -204,7 +206,7 @@ class Advancer {
     ARROW_ASSIGN_OR_RAISE(deletion_indexes_, DeletionIndexesOf(*result_.version->snapshot()));
     for (const auto& [id, index] : deletion_indexes_) {
       const auto old = before.extract(id);
-      if (old.empty() || old.mapped()->name != index->name) {
+      if (old.empty() || !SameIndexFiles(old.mapped(), index)) {
         changes_[id.partition][id.bucket].deletions_changed = true;
       }
     }
@@ -227,7 +229,7 @@ class Advancer {
     for (BucketPtr& bucket : before.Buckets()) by_number[bucket->id.bucket] = std::move(bucket);
     for (const auto& [number, bucket_change] : change) {
       BucketPtr& bucket = by_number[number];
-      IndexFilePtr deletions = bucket != nullptr ? bucket->deletion_index : nullptr;
+      IndexFileSet deletions = bucket != nullptr ? bucket->deletion_indexes : IndexFileSet();
       if (bucket_change.deletions_changed) deletions = deletion_indexes_[{name, number}];
       ARROW_ASSIGN_OR_RAISE(bucket,
                             Apply(plan_.layout(), bucket.get(), bucket_change.steps, deletions));
@@ -292,7 +294,7 @@ class Advancer {
   TableStore& store_;
   Advanced result_;
   std::map<std::string, PartitionChange> changes_;
-  std::map<BucketId, IndexFilePtr> deletion_indexes_;
+  std::map<BucketId, IndexFileSet> deletion_indexes_;
 };
 
 }  // namespace

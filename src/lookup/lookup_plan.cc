@@ -107,7 +107,7 @@ Status PlanLookupFiles(LookupPlan& plan, const Columns& needed) {
   plan.bucket_key = PartsOf(plan, layout.bucket_key);
   plan.folds = !layout.newest_version_wins && !layout.hides_level0;
   // A partial cache stores every column, so that all who look at the table share its files.
-  Columns stored = plan.full_cache ? needed : layout.all_columns;
+  Columns stored = plan.full_cache || !layout.mergeable.ok() ? needed : layout.all_columns;
   std::ranges::sort(stored);
   ARROW_ASSIGN_OR_RAISE(plan.merger, Merger::Make(plan.view.layout, std::move(stored)));
   plan.format = RowFormat(layout, plan.merger->columns());

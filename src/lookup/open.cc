@@ -72,7 +72,7 @@ Result<LookupResult> AllPending(const Version& version, const SchemaPtr& schema,
 Result<int32_t> BucketsToShare(const LookupPlan& plan, int32_t shares) {
   const Layout& layout = plan.layout();
   if (shares < 1) return Invalid("a table has at least one share, not {}", shares);
-  if (!layout.keyed() || layout.dynamic_buckets()) {
+  if (!layout.keyed() || layout.buckets < 0) {
     return Unsupported("a key does not tell its share of {}, which has no fixed buckets by key",
                        layout.root);
   }

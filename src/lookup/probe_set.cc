@@ -24,13 +24,6 @@ std::string DescriptionOf(const LookupPlan& plan, const BucketId& bucket,
                 file.value_stats.min_values, file.value_stats.max_values);
 }
 
-bool SameDeletions(const Bucket& left, const Bucket& right) {
-  if (left.deletion_index == nullptr || right.deletion_index == nullptr) {
-    return left.deletion_index == right.deletion_index;
-  }
-  return left.deletion_index->name == right.deletion_index->name;
-}
-
 class ShardMaker {
  public:
   ShardMaker(const LookupPlan& plan, const ProbeSet* earlier) : plan_(plan), earlier_(earlier) {
@@ -71,12 +64,14 @@ class ShardMaker {
   }
 
   Result<DeletionVectors> DeletionsOf(const Bucket& bucket) const {
-    if (bucket.deletion_index == nullptr) return DeletionVectors();
+    if (bucket.deletion_indexes.empty()) return DeletionVectors();
     if (!plan_.layout().deletion_vectors) {
       return Unsupported("{} has deletion vectors, but deletion-vectors.enabled is not set",
                          plan_.layout().root);
     }
-    const auto unchanged = [&](const BucketPtr& old) { return SameDeletions(*old, bucket); };
+    const auto unchanged = [&](const BucketPtr& old) {
+      return SameIndexFiles(old->deletion_indexes, bucket.deletion_indexes);
+    };
     if (earlier_ == nullptr || std::ranges::none_of(earlier_->buckets, unchanged)) {
       return LoadDeletionVectors(plan_.view, bucket);
     }

@@ -10,17 +10,14 @@
 namespace tarn {
 
 bool CanRewrite(const Bucket& bucket, const DataFileMeta& file) {
-  if (IsCold(file)) return false;
-  return !bucket.deletion_index ||
-         std::ranges::none_of(bucket.deletion_index->deletion_ranges,
-                              [&](const auto& range) { return range.data_file == file.name; });
+  return !IsCold(file) && FindDeletionRange(bucket, file.name) == nullptr;
 }
 
 Work WorkOnFiles(const Bucket& bucket, std::span<const FilePtr> files) {
   return {.buckets = {{bucket.id,
                        bucket.total_buckets,
                        {files.begin(), files.end()},
-                       bucket.deletion_index}},
+                       bucket.deletion_indexes}},
           .files = std::ssize(files),
           .bytes = TotalBytes(files)};
 }
@@ -45,7 +42,7 @@ Result<Changes> ReplaceAppendFiles(const TableView& view, const Bucket& bucket, 
   }
   if (view.layout->deletion_vectors) {  // Rows deleted meanwhile must not come back.
     changes.indexes.push_back(
-        {bucket.id, kDeletionIndex, bucket.deletion_index, bucket.deletion_index});
+        {bucket.id, kDeletionIndex, bucket.deletion_indexes, bucket.deletion_indexes});
   }
 
   Status status = WriteFiles(view, std::move(target), std::move(rows), changes);

@@ -186,7 +186,7 @@ class Checker {
                                      store().LayoutOf(snapshot.schema_id).status(), &holder));
     ARROW_RETURN_NOT_OK(CheckIndexes(holder));
     if (snapshot.statistics) {
-      const std::string path = Format("{}/statistics/{}", store().root(), *snapshot.statistics);
+      const std::string path = Format("{}/statistics/{}", view_.layout->root, *snapshot.statistics);
       ARROW_RETURN_NOT_OK(RecordDamage(path, storage().Stat(path).status(), &holder));
     }
     if (snapshot.changelog) {
@@ -279,7 +279,12 @@ class Checker {
     std::vector<std::pair<std::string, FilePtr>> files;
     for (const ManifestEntry& entry : entries) {
       ARROW_ASSIGN_OR_RAISE(std::string path, view_.layout->PathOf(entry.bucket, *entry.file));
-      if (seen_.insert(path).second) files.emplace_back(std::move(path), entry.file);
+      if (!seen_.insert(path).second) continue;
+      if (entry.bucket.bucket == kPostponedBucket) {  // Tarn does not read these.
+        ARROW_RETURN_NOT_OK(RecordDamage(path, storage().Stat(path).status(), &holder));
+      } else {
+        files.emplace_back(std::move(path), entry.file);
+      }
     }
     std::vector<Status> outcomes(files.size());
     ARROW_RETURN_NOT_OK(ParallelFor(*view_.runtime().executor, files.size(), [&](size_t i) {

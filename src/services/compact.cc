@@ -198,7 +198,7 @@ class KeyedCompaction final : public CompactStrategy {
   bool MustRewriteAll(const Bucket& bucket) const {
     const auto has_deletes = [](const FilePtr& file) { return file->delete_rows.value_or(0) > 0; };
     return goal().extent == CompactionGoal::kEverything &&
-           (goal().keep || bucket.deletion_index ||
+           (goal().keep || !bucket.deletion_indexes.empty() ||
             (bucket.files.front()->level >= view().layout->top_level &&
              std::ranges::any_of(bucket.files, has_deletes)));
   }

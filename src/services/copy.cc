@@ -48,8 +48,8 @@ Status PlanDataFile(const Layout& source, ManifestEntry entry, CopyPlan& plan) {
 
 Result<CopyPlan> PlanCopy(const PinnedView& source, const TableLocation& target) {
   const Layout& layout = *source.view.layout;
-  ARROW_RETURN_NOT_OK(layout.writable);
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr moved, Layout::Make(target.root(), layout.schema));
+  ARROW_RETURN_NOT_OK(moved->writable);
   CopyPlan plan{.view = {std::make_shared<TableStore>(target, moved), moved},
                 .summary = {.snapshot = IdOf(source.snapshot)}};
   if (!source.snapshot) return plan;

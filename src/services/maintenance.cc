@@ -75,7 +75,14 @@ class TableMaintenance final : public Maintenance {
       if (options.stop.stop_requested()) break;
       if (options.only.empty() || std::ranges::count(options.only, service) > 0) {
         // The one before may have taken hours, and retention may have been raised since.
-        ARROW_ASSIGN_OR_RAISE(const TableView view, WritableView());
+        ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
+        ARROW_RETURN_NOT_OK(view.layout->cleanable);
+        if (const Status& writable = view.layout->writable;
+            !writable.ok() && service != Service::kClean) {
+          if (!options.only.empty()) return writable;
+          reports.push_back({.service = service, .enabled = false, .reason = writable.message()});
+          continue;
+        }
         const History& history = store_->history();
         const auto latest = reports.empty() ? history.Latest() : history.LastSeen();
         const auto idle = latest.ok() ? StandBack(view, *latest, service) : latest.status();

@@ -94,7 +94,7 @@ class OffloadStrategy final : public Strategy {
     if (work.detail == kCompactFirst) {
       const std::vector<SortedRun> runs = SortedRuns(bucket.files);
       CompactionChoice choice = ChooseNewest(*view().layout, runs, runs.size());
-      choice.rewrite_all = bucket.deletion_index != nullptr;
+      choice.rewrite_all = !bucket.deletion_indexes.empty();
       ARROW_ASSIGN_OR_RAISE(compaction, Compact(view(), bucket, choice));
     }
     return CopyToColdTier(view(), attempt, cold_root_, bucket, std::move(compaction));

@@ -128,10 +128,12 @@ Status RenameVectors(const TableView& view, const Bucket& bucket, const NewNames
   const auto is_moved = [&](const DeletionRange& range) {
     return new_names.contains(range.data_file);
   };
-  const IndexFilePtr& index = bucket.deletion_index;
-  if (!index || std::ranges::none_of(index->deletion_ranges, is_moved)) {
+  const IndexFileSet& indexes = bucket.deletion_indexes;
+  if (std::ranges::none_of(indexes, [&](const IndexFilePtr& index) {
+        return std::ranges::any_of(index->deletion_ranges, is_moved);
+      })) {
     // A vector that appears before the commit would be left behind, so insist that none does.
-    out.indexes.push_back({bucket.id, kDeletionIndex, index, index});
+    out.indexes.push_back({bucket.id, kDeletionIndex, indexes, indexes});
     return Status::OK();
   }
   ARROW_ASSIGN_OR_RAISE(const DeletionVectors vectors, LoadDeletionVectors(view, bucket));

@@ -212,10 +212,11 @@ Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newe
     if (Is(position.Load(), ErrorKind::kNotFound)) continue;
     for (const std::string& path : position.Paths()) mentions.Add(BaseName(path));
   }
-  // A commit of these files now lands before the fence, and is seen next, or fails on it.
-  if (!dry_run && std::ranges::any_of(orphans, [&](const std::string& path) {
-        return MayYetBeCommitted(store, path);
-      })) {
+  // A commit of these files now lands before the fence, and is seen next, or fails on it. Only
+  // Tarn's writers heed one, so a table that Tarn cannot write needs none.
+  if (!dry_run && view.layout->writable.ok() &&
+      std::ranges::any_of(
+          orphans, [&](const std::string& path) { return MayYetBeCommitted(store, path); })) {
     ARROW_RETURN_NOT_OK(Commit(
         view, {}, {.kind = CommitKind::kCompact, .properties = {OrphanFenceProperty(newest_ms)}}));
   }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "format/binary_row.h"
+#include "services/restate.h"
 #include "table/metadata/lineage.h"
 #include "text/parse.h"
 #include "text/print.h"
@@ -141,12 +142,10 @@ class PartitionExpiry final : public Strategy {
     if (!latest) return Conflict("snapshot {} was rolled back", attempt.snapshot);
     ARROW_ASSIGN_OR_RAISE(const auto indexes, view().store->manifests().IndexFiles(*latest));
     const std::string& partition = work.buckets.front().id.partition;
-    for (const IndexFilePtr& index : std::ranges::equal_range(
-             *indexes, partition, {}, [](const IndexFilePtr& file) -> const std::string& {
-               return file->bucket.partition;
-             })) {
-      changes.indexes.push_back({index->bucket, index->type, index, nullptr});
-    }
+    const auto own = std::ranges::equal_range(
+        *indexes, partition, {},
+        [](const IndexFilePtr& file) -> const std::string& { return file->bucket.partition; });
+    ARROW_ASSIGN_OR_RAISE(changes.indexes, IndexChangesBetween(own, {}));
     return changes;
   }
 

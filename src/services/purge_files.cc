@@ -68,7 +68,7 @@ Result<bool> HoldsDroppedColumns(const TableView& view, const BucketId& /*bucket
 }
 
 bool HoldsDeadRows(const TableView& view, const Bucket& bucket) {
-  return bucket.deletion_index ||
+  return !bucket.deletion_indexes.empty() ||
          (view.layout->keyed() &&
           (SortedRuns(bucket.files).size() > 1 || std::ranges::any_of(bucket.files, MayRetract)));
 }
@@ -88,8 +88,7 @@ Status RewriteAppendBucket(const TableView& view, const Bucket& bucket, FileTest
   for (const FilePtr& file : bucket.files) {
     ARROW_ASSIGN_OR_RAISE(const bool outdated, is_outdated(view, bucket.id, *file));
     if (!outdated && DeletedIn(vectors, *file) == nullptr) continue;
-    Bucket one = bucket;
-    one.files = {file};
+    const Bucket one = PartOf(bucket, {file});
     ARROW_ASSIGN_OR_RAISE(BatchStream rows, ReadBucket(view, one, view.layout->all_columns));
     changes.entries.push_back({EntryKind::kDelete, bucket.id, bucket.total_buckets, file});
     ARROW_RETURN_NOT_OK(WriteFiles(view,
@@ -102,7 +101,7 @@ Status RewriteAppendBucket(const TableView& view, const Bucket& bucket, FileTest
                                    std::move(rows), changes));
   }
   if (view.layout->deletion_vectors) {
-    changes.indexes.push_back({bucket.id, kDeletionIndex, bucket.deletion_index, nullptr});
+    changes.indexes.push_back({bucket.id, kDeletionIndex, bucket.deletion_indexes});
   }
   return Status::OK();
 }
@@ -170,16 +169,18 @@ Result<bool> DraftIndexes(const PinnedView& head, const BucketIds& ids, Changes&
   ARROW_ASSIGN_OR_RAISE(const std::vector<Bucket> buckets, LoadChosenBuckets(head, ids));
   ARROW_ASSIGN_OR_RAISE(const auto indexes,
                         head.view.store->manifests().IndexFiles(*head.snapshot));
-  for (const IndexFilePtr& index : *indexes) {
-    if (!ids.contains(index->bucket)) continue;
-    IndexChange change{index->bucket, index->type, index, nullptr};
-    if (const Bucket* bucket = FindBucket(buckets, index->bucket)) {
-      if (index->type != kHashIndex) continue;
+  IndexFileSet chosen = *indexes;
+  std::erase_if(chosen, [&](const IndexFilePtr& index) { return !ids.contains(index->bucket); });
+  ARROW_ASSIGN_OR_RAISE(std::vector<IndexChange> removals, IndexChangesBetween(chosen, {}));
+  for (IndexChange& change : removals) {
+    if (const Bucket* bucket = FindBucket(buckets, change.bucket)) {
+      if (change.type != kHashIndex) continue;
       ARROW_ASSIGN_OR_RAISE(const std::vector<int32_t> hashes, StoredHashes(head.view, *bucket));
-      if (std::ssize(hashes) == index->rows) continue;
-      IndexFileMeta meta{.bucket = index->bucket, .type = kHashIndex, .rows = std::ssize(hashes)};
-      ARROW_ASSIGN_OR_RAISE(change.after, WriteIndexFile(head.view, std::move(meta),
-                                                         EncodeHashIndex(hashes), changes));
+      if (std::ssize(hashes) == change.before.front()->rows) continue;
+      IndexFileMeta meta{.bucket = change.bucket, .type = kHashIndex, .rows = std::ssize(hashes)};
+      ARROW_ASSIGN_OR_RAISE(
+          change.after.emplace_back(),
+          WriteIndexFile(head.view, std::move(meta), EncodeHashIndex(hashes), changes));
     }
     changes.indexes.push_back(std::move(change));
   }

@@ -86,10 +86,11 @@ class RescaledPartition {
       ARROW_ASSIGN_OR_RAISE(changes.created.emplace_back(),
                             layout.PathOf(entry.bucket, *entry.file));
     }
-    for (const auto& [bucket, index] : deletion_indexes_) {
-      if (!index) continue;
-      indexes.push_back(index);
-      ARROW_ASSIGN_OR_RAISE(changes.created.emplace_back(), layout.PathOf(*index));
+    for (const auto& [bucket, files] : deletion_indexes_) {
+      for (const IndexFilePtr& index : files) {
+        indexes.push_back(index);
+        ARROW_ASSIGN_OR_RAISE(changes.created.emplace_back(), layout.PathOf(*index));
+      }
     }
     return Status::OK();
   }
@@ -164,7 +165,7 @@ class RescaledPartition {
     ARROW_ASSIGN_OR_RAISE(std::vector<Bucket> buckets, GroupIntoBuckets(layout, files_));
     for (Bucket& bucket : buckets) {
       if (bucket.files.front()->level > 0) continue;
-      bucket.deletion_index = deletion_indexes_[bucket.id.bucket];
+      bucket.deletion_indexes = deletion_indexes_[bucket.id.bucket];
       const std::vector<SortedRun> runs = SortedRuns(bucket.files);
       const size_t taken = SettledLevel(layout) > 1 ? runs.size() : 1;
       ARROW_ASSIGN_OR_RAISE(const Changes changes,
@@ -193,7 +194,7 @@ class RescaledPartition {
   const std::stop_token stop_;
   std::set<std::string>& created_;
   std::vector<ManifestEntry> files_;
-  std::map<int32_t, IndexFilePtr> deletion_indexes_;
+  std::map<int32_t, IndexFileSet> deletion_indexes_;
   int64_t next_sequence_ = 0;
 };
 

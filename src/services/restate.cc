@@ -60,19 +60,17 @@ Result<std::vector<IndexChange>> IndexChangesBetween(std::span<const IndexFilePt
        {std::pair(before, &IndexChange::before), std::pair(after, &IndexChange::after)}) {
     for (const IndexFilePtr& file : files) {
       IndexChange& change = by_place[{file->bucket, file->type}];
-      if (change.*side || file->is_global) {
-        return Unsupported(
-            "Tarn cannot carry over the {} index {}: it is global, or not its bucket's only one",
-            file->type, file->name);
+      if (file->is_global) {
+        return Unsupported("Tarn cannot carry over the global {} index {}", file->type, file->name);
       }
       change.bucket = file->bucket;
       change.type = file->type;
-      change.*side = file;
+      (change.*side).push_back(file);
     }
   }
   std::vector<IndexChange> changes;
   for (auto& [place, change] : by_place) {
-    if (change.before && change.after && change.before->name == change.after->name) continue;
+    if (SameIndexFiles(change.before, change.after)) continue;
     changes.push_back(std::move(change));
   }
   return changes;

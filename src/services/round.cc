@@ -196,7 +196,9 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
 
   const SnapshotPtr latest = view.store->history().Latest().ValueOr(nullptr);
   if (!dry_run) StoreManifestIndexes(*view.store, latest);
-  status &= MergeDueManifests(view, dry_run).Value(&report.manifests_merged);
+  if (view.layout->writable.ok()) {
+    status &= MergeDueManifests(view, dry_run).Value(&report.manifests_merged);
+  }
   if (report.manifests_merged > 0) {
     report.explanation.push_back(Format("merge {} manifests", report.manifests_merged));
   }
@@ -216,6 +218,16 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
     status = WaitIfHalfExpired(view, status, "the search for orphans", report);
   }
   return status;
+}
+
+// The cleaning of a table to which Tarn may not commit.
+ServiceReport CleanWithoutCommits(const TableView& view, const MaintenanceOptions& options) {
+  ServiceReport report{
+      .service = Service::kClean,
+      .full = options.full,
+      .reason = "Tarn cannot commit to this table, so no partition or row expires"};
+  report.error &= CleanHistory(view, options, report);
+  return report;
 }
 
 decltype(CompactionChoice::keep) FilterOf(const Layout& layout, const CompactOptions& options) {
@@ -283,6 +295,9 @@ Result<std::vector<Choice>> PlanService(const TableView& view, const Strategy* s
 
 ServiceReport RunService(const TableView& view, Service service,
                          const MaintenanceOptions& options) {
+  if (service == Service::kClean && !view.layout->writable.ok()) {
+    return CleanWithoutCommits(view, options);
+  }
   ServiceReport report{.service = service};
   Status status;
   if (service == Service::kCompact && !options.strategy) {

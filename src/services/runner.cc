@@ -51,9 +51,9 @@ bool LostItsInput(const TableView& view, const Work& work) {
   if (!indexes.ok()) return Is(indexes.status(), ErrorKind::kNotFound);
   for (const IndexFilePtr& index : **indexes) names.insert(index->name);
   return std::ranges::any_of(work.buckets, [&](const Bucket& bucket) {
-    if (bucket.deletion_index && !names.contains(bucket.deletion_index->name)) return true;
-    return std::ranges::any_of(bucket.files,
-                               [&](const FilePtr& file) { return !names.contains(file->name); });
+    const auto is_gone = [&](const auto& file) { return !names.contains(file->name); };
+    return std::ranges::any_of(bucket.deletion_indexes, is_gone) ||
+           std::ranges::any_of(bucket.files, is_gone);
   });
 }
 

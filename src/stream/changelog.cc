@@ -30,13 +30,23 @@ Result<ChangeParts> PlanStoredRows(const TableView& view, const ManifestListRef&
   std::map<BucketId, int32_t> numbers;
   std::vector<int32_t> buckets;
   for (ManifestEntry& entry : entries) {
-    if (entry.kind != EntryKind::kAdd) continue;
+    if (entry.kind != EntryKind::kAdd || entry.bucket.bucket == kPostponedBucket) continue;
     buckets.push_back(numbers.try_emplace(entry.bucket, numbers.size()).first->second);
     parts.emplace_back([view, entry = std::move(entry)] {
       return FileScan{view, entry.bucket, {}, view.layout->all_columns}.Read(entry.file, {});
     });
   }
   return InOrderOfMoves(view, std::move(parts), std::move(buckets));
+}
+
+// Without a producer, Java's stream is the postponed files themselves, which are Avro.
+Status CheckHasChangelog(const Layout& layout) {
+  if (!layout.postpones_buckets() || layout.producer != ChangelogProducer::kNone) {
+    return Status::OK();
+  }
+  return Unsupported(
+      "with postponed buckets (bucket=-2), Tarn can give Java's changelog only if the table has a "
+      "changelog-producer; follow it without --changelog");
 }
 
 bool StreamsOverwrites(const Layout& layout) {
@@ -48,6 +58,7 @@ bool StreamsOverwrites(const Layout& layout) {
 
 Result<ChangeParts> PlanChangelogStart(const HistoryStep& step) {
   const Layout& layout = *step.view.layout;
+  ARROW_RETURN_NOT_OK(CheckHasChangelog(layout));
   ChangeParts parts;
   ARROW_RETURN_NOT_OK(VisitBuckets(step.view, step.snapshot, {}, [&](std::vector<Bucket> buckets) {
     for (Bucket& bucket : buckets) {
@@ -63,6 +74,7 @@ Result<ChangeParts> PlanChangelogStart(const HistoryStep& step) {
 Result<ChangeParts> PlanChangelog(const HistoryStep& step) {
   const Layout& layout = *step.view.layout;
   const Snapshot& snapshot = *step.snapshot;
+  ARROW_RETURN_NOT_OK(CheckHasChangelog(layout));
   // Java would skip a rollback, and leave its reader with the rows that were undone.
   if (LastReplacement(step.snapshot) == snapshot.id) {
     return PlanChanges(step, ChangeMode::kChangelog);

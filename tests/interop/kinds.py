@@ -1,12 +1,13 @@
 """The kinds of table that engines must agree on, and seeded writes for each."""
 
+import json
 from dataclasses import dataclass, field
 from random import Random
 
 from peers import ENV
 
 from .engines import Layout
-from .rows import random_value
+from .rows import lines, random_value
 
 SCALARS = {
     "flag": "BOOLEAN",
@@ -59,6 +60,14 @@ class Kind:
     deletes: bool = True
     # Columns whose values come from a short list.
     choices: dict = field(default_factory=dict)
+    # Arrays and maps whose order in Java is that of a hash table.
+    unordered: tuple = ()
+
+    def comparable(self, rows):
+        def in_order(name, value):
+            return sorted(value, key=json.dumps) if value and name in self.unordered else value
+
+        return lines({name: in_order(name, value) for name, value in row.items()} for row in rows)
 
     def writes(self, seed, keys=24):
         """Endless batches of rows, whose keys repeat within a batch and between batches."""
@@ -101,6 +110,65 @@ def partitioned(legacy):
     if legacy == "false" and ENV["TZ"] != "UTC":
         del columns["z9"]  # See test_time_zones.py.
     return keyed(columns | PLAIN, options, [*columns, "k"], columns)
+
+
+def gathering(options, retracts):
+    """A column for each way to merge elements. Values are few, so that they meet."""
+    item = {"type": "ROW", "fields": [{"name": name, "type": "INT"} for name in ("id", "at", "v")]}
+    texts, items = {"type": "ARRAY", "element": "STRING"}, {"type": "ARRAY", "element": item}
+    ways = {
+        "all": (texts, "collect", {}),
+        "distinct": (texts, "collect", {"distinct": "true"}),
+        "rows": (items, "collect", {"distinct": "true"}),
+        "kept": (texts, "collect", {"ignore-retract": "true"}),
+        "map": ({"type": "MAP", "key": "STRING", "value": "INT"}, "merge_map", {}),
+        "log": (items, "nested_update", {}),
+        "first": (items, "nested_update", {"count-limit": "3"}),
+        "by_id": (items, "nested_update", {"nested-key": "id"}),
+        "newest": (items, "nested_update", {"nested-key": "id", "nested-sequence-field": "at"}),
+        "whole": (
+            items,
+            "nested_update",
+            {"nested-key": "id, at", "nested-key-null-strategy": "ignore"},
+        ),
+    }
+    random = Random(7)
+
+    def element(kind):
+        if kind == "STRING":
+            return random.choice([None, "", "a", "b", "é"])
+        row = {name: random.choice([None, 1, 2]) for name in ("id", "at", "v")}
+        return random.choice([None, row, row, row])
+
+    def value(kind):
+        count = random.randrange(4)
+        if "element" in kind:
+            return [element(kind["element"]) for _ in range(count)]
+        return [[key, random.choice([None, 1, 2])] for key in random.sample("abcd", count)]
+
+    columns, choices = {"k": "INT", "g": "INT"}, {"g": SMALL}
+    for name, (kind, function, more) in ways.items():
+        columns[name] = kind
+        choices[name] = [None, None, *(value(kind) for _ in range(12))]
+        options = options | functions({name: function})
+        options |= {f"fields.{name}.{option}": text for option, text in more.items()}
+    if "deletion-vectors.enabled" in options:
+        # Java folds a key's only row too in some of its lookups, which would tidy these.
+        for name in ("distinct", "rows", "log", "first", "by_id", "newest", "whole"):
+            choices[name] = [
+                value and [it for it in value if "None" not in repr(it)][:1]
+                for value in choices[name]
+            ]
+    # Java fails when it compares a row with a null element.
+    choices["rows"] = [rows and [row for row in rows if row] for rows in choices["rows"]]
+    if options["merge-engine"] == "partial-update":
+        options["fields.g.sequence-group"] = ",".join(ways)
+    if retracts:
+        kind = retracting(columns, options, **choices)
+    else:
+        kind = keyed(columns, options, deletes=False, choices=choices)
+    kind.unordered = ("distinct", "map", "by_id", "newest", "whole")
+    return kind
 
 
 SMALL = [None, -2, -1, 0, 1, 2, 3]
@@ -197,6 +265,9 @@ KINDS = {
         sum=[None, "0.25", "-7.00", "100.10"],
         product=[None, 0.5, 2.0, -4.0],
     ),
+    "elements": gathering(AGGREGATION | VECTORS, retracts=False),
+    "elements-retract": gathering(AGGREGATION | UNCOMPACTED, retracts=True),
+    "elements-in-groups": gathering(PARTIAL | UNCOMPACTED, retracts=True),
     "aggregates-remove": retracting(
         PLAIN, SUMS | UNCOMPACTED | {"aggregation.remove-record-on-delete": "true"}, a=SMALL
     ),

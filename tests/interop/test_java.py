@@ -43,7 +43,7 @@ def test_the_same_writes_give_the_same_rows_whoever_writes_and_reads(name, java,
                 engine.write(table, rows)
 
     def assert_agree():
-        rows = java.read(made_by_java)
+        rows, lines = java.read(made_by_java), kind.comparable
         assert rows
         assert lines(ours.read(made_by_java)) == lines(rows), "Tarn reading Java's table"
         assert lines(java.read(made_by_tarn)) == lines(rows), "Java reading Tarn's table"
@@ -73,6 +73,50 @@ def test_the_same_writes_give_the_same_rows_whoever_writes_and_reads(name, java,
     assert_agree()
     for _, table in own:
         ours.run("check", table)
+
+
+def test_both_write_a_default_in_place_of_a_null(java, ours, tmp_path):
+    numbers = {"type": "ARRAY", "element": "INT"}
+    pair = {
+        "type": "ROW",
+        "fields": [{"name": "a", "type": "STRING"}, {"name": "b", "type": numbers}],
+    }
+    texts = {"type": "MAP", "key": "STRING", "value": "INT"}
+    defaults = [
+        ("BOOLEAN", "TRUE"),
+        ("BIGINT", "-7"),
+        ("DOUBLE", "1.5e3"),
+        ("DECIMAL(9, 2)", "1.005"),
+        ("STRING", "'it''s'"),
+        ("STRING", "NULL"),
+        ("STRING", "''"),
+        ("CHAR(4)", "'ab'"),
+        ("VARCHAR(2)", "'long'"),
+        ("BYTES", "'é'"),
+        ("DATE", "'2024-05-14'"),
+        ("TIME(3)", "'01:02:03.5'"),
+        ("TIMESTAMP(3)", "'2024-05-14 01:02:03.456'"),
+        (numbers, "ARRAY(1, null, 3)"),
+        (numbers, "[]"),
+        ({"type": "ARRAY", "element": "STRING"}, "array('a', b)"),
+        (texts, "MAP('a', 1)"),
+        (texts, "{a -> null}"),
+        (texts, "NULL"),
+        (pair, "STRUCT(x, ARRAY(1, 2))"),
+        (pair, "{}"),
+    ]
+    columns = {"k": "INT"} | {f"c{i}": kind for i, (kind, _) in enumerate(defaults)}
+    table = tmp_path / "t"
+    java.create(table, keyed(columns).layout)
+    schema = json.loads((table / "schema/schema-0").read_text())
+    for column, (_, text) in zip(schema["fields"][1:], defaults, strict=True):
+        column["defaultValue"] = text
+    (table / "schema/schema-0").write_text(json.dumps(schema))
+    java.write(table, [{"k": 1}])
+    ours.write(table, [{"k": 2}])
+    first, second = sorted(java.read(table), key=lambda row: row["k"])
+    assert first["c1"] == -7
+    assert lines([second]) == lines([first | {"k": 2}])
 
 
 def test_java_finds_every_value_through_tarns_statistics(java, ours, tmp_path):

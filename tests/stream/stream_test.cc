@@ -52,8 +52,8 @@ class StreamTest : public TierTest {
           changes.entries.insert(changes.entries.begin(),
                                  {EntryKind::kDelete, bucket.id, bucket.total_buckets, file});
         }
-        if (bucket.deletion_index) {
-          changes.indexes.push_back({bucket.id, kDeletionIndex, bucket.deletion_index, nullptr});
+        if (!bucket.deletion_indexes.empty()) {
+          changes.indexes.push_back({bucket.id, kDeletionIndex, bucket.deletion_indexes});
         }
       }
       return Status::OK();

@@ -1,6 +1,8 @@
 #include "support/table_model.h"
 
+#include <arrow/array/array_base.h>
 #include <arrow/record_batch.h>
+#include <arrow/scalar.h>
 #include <arrow/type.h>
 
 #include <algorithm>
@@ -61,7 +63,51 @@ TableModel::TableModel(std::mt19937_64& random) : engine_(static_cast<Engine>(ra
     options["merge-engine"] = "aggregation";
     options["fields.a.aggregate-function"] = "sum";
     if (takes_deletes_) options["aggregation.remove-record-on-delete"] = "true";
+    gathering_ = static_cast<Gathering>(random() % 6);
+    AddColumnOfElements();
   }
+}
+
+void TableModel::AddColumnOfElements() {
+  using enum Gathering;
+  const auto number = arrow::int32();
+  auto type = arrow::list(arrow::struct_({arrow::field("k", number), arrow::field("v", number)}));
+  auto& options = definition_.options;
+  std::string& function = options["fields.c.aggregate-function"] = "nested_update";
+  if (gathering_ <= kMap) {
+    function = gathering_ == kMap ? "merge_map" : "collect";
+    type = gathering_ == kMap ? arrow::map(number, number) : arrow::list(number);
+  }
+  if (gathering_ == kDistinct) options["fields.c.distinct"] = "true";
+  if (gathering_ == kNestedUpTo3) options["fields.c.count-limit"] = "3";
+  if (gathering_ == kNestedByKey) {
+    options["fields.c.nested-key"] = "k";
+    options["fields.c.nested-sequence-field"] = "v";
+  }
+  definition_.schema = Must(definition_.schema->AddField(4, arrow::field("c", type)));
+}
+
+void TableModel::MergeElements(const Elements& more, Elements& all) const {
+  using enum Gathering;
+  const bool by_key = gathering_ == kDistinct || gathering_ == kMap || gathering_ == kNestedByKey;
+  for (const auto& [key, value] : more) {
+    const auto same = std::ranges::find(all, key, &Elements::value_type::first);
+    if (by_key && same != all.end()) {
+      same->second = gathering_ == kNestedByKey ? std::max(same->second, value) : value;
+    } else if (gathering_ != kNestedUpTo3 || all.size() < 3) {
+      all.emplace_back(key, value);
+    }
+  }
+}
+
+std::string TableModel::JsonOf(const std::optional<Elements>& elements) const {
+  if (!elements) return "null";
+  std::string json;
+  for (const auto& [key, value] : *elements) {
+    json += json.empty() ? "" : ",";
+    json += gathering_ < Gathering::kMap ? std::to_string(key) : Format("[{},{}]", key, value);
+  }
+  return '[' + json + ']';
 }
 
 TableModel::Changes TableModel::RandomChanges(std::mt19937_64& random) {
@@ -79,6 +125,12 @@ TableModel::Changes TableModel::RandomChanges(std::mt19937_64& random) {
     }
     if (random() % 4 != 0) change.a = random() % 20;
     if (random() % 4 != 0) change.b = std::string(random() % 30, 'a' + (random() % 26));
+    if (engine_ != Engine::kSum || random() % 4 == 0) continue;
+    // With distinct keys, since a key's only version is never folded.
+    change.c.emplace(random() % 3);
+    for (int key = static_cast<int>(random() % 4); auto& element : *change.c) {
+      element = {key++, random() % 4};
+    }
   }
   return changes;
 }
@@ -86,8 +138,10 @@ TableModel::Changes TableModel::RandomChanges(std::mt19937_64& random) {
 BatchPtr TableModel::BatchFor(std::span<const Change> changes) const {
   std::string json;
   for (const Change& change : changes) {
-    json += Format("{}[{},{},{},{}]", json.empty() ? "" : ",", change.key.first, change.key.second,
-                   TextOrNull(change.a), change.b ? '"' + *change.b + '"' : "null");
+    json +=
+        Format("{}[{},{},{},{}{}]", json.empty() ? "" : ",", change.key.first, change.key.second,
+               TextOrNull(change.a), change.b ? '"' + *change.b + '"' : "null",
+               engine_ == Engine::kSum ? ',' + JsonOf(change.c) : "");
   }
   return BatchOf(definition_.schema, '[' + json + ']');
 }
@@ -201,6 +255,7 @@ void TableModel::Apply(const Operation& operation) {
   for (Change change : changes) {
     if (kind == kPatch) {
       const Change stored = rows_.contains(change.key) ? rows_.at(change.key) : Change();
+      change.c.reset();
       if (of_a) change.b = stored.b;
       if (!of_a) change.a = engine_ == Engine::kSum ? std::nullopt : stored.a;
     }
@@ -219,6 +274,7 @@ void TableModel::Merge(const Change& change) {
   if (engine_ == Engine::kPartial || engine_ == Engine::kSum) {
     if (change.a) row.a = *change.a + (engine_ == Engine::kSum ? row.a.value_or(0) : 0);
     if (change.b) row.b = change.b;
+    if (change.c) MergeElements(*change.c, row.c ? *row.c : row.c.emplace());
   } else if (engine_ != Engine::kSequence || change.a >= row.a) {
     row = change;
   }
@@ -230,6 +286,9 @@ std::vector<std::string> TableModel::Rows(std::optional<int> least_a) const {
     if (row.a < least_a) continue;
     lines.push_back(
         Format("{}|{}|{}|{}", key.first, key.second, TextOrNull(row.a), row.b.value_or("null")));
+    if (engine_ != Engine::kSum) continue;
+    const ArrayPtr c = ArrayOf(definition_.schema->field(4)->type(), '[' + JsonOf(row.c) + ']');
+    lines.back() += '|' + Must(c->GetScalar(0))->ToString();
   }
   std::ranges::sort(lines);
   return lines;

@@ -14,10 +14,13 @@
 
 namespace tarn {
 
-/// Columns `part` and `id` (the key), `a` (a number) and `b` (text).
+/// Columns `part` and `id` (the key), `a` (a number) and `b` (text). A table that sums `a` also has
+/// `c`, an array or a map whose elements are merged.
 class TableModel {
  public:
   enum class Engine : uint8_t { kDeduplicate, kSequence, kFirstRow, kPartial, kSum, kAppend };
+  enum class Gathering : uint8_t { kCollect, kDistinct, kMap, kNested, kNestedByKey, kNestedUpTo3 };
+  using Elements = std::vector<std::pair<int, int>>;  ///< Keys and values; `collect` has only keys.
   static constexpr int kParts = 3;
   static constexpr int kIds = 12;
 
@@ -26,6 +29,7 @@ class TableModel {
     std::pair<int, int> key;
     std::optional<int> a;
     std::optional<std::string> b;
+    std::optional<Elements> c;
   };
   using Changes = std::vector<Change>;
 
@@ -77,8 +81,12 @@ class TableModel {
   Condition RandomCondition(std::mt19937_64& random) const;
   BatchPtr BatchFor(std::span<const Change> changes) const;
   void Merge(const Change& change);
+  void AddColumnOfElements();
+  void MergeElements(const Elements& more, Elements& all) const;
+  std::string JsonOf(const std::optional<Elements>& elements) const;
 
   Engine engine_;
+  Gathering gathering_ = Gathering::kCollect;
   bool takes_deletes_ = false;  // Whether a -D removes its row, where columns merge.
   TableDefinition definition_;
   std::map<std::pair<int, int>, Change> rows_;

@@ -103,7 +103,10 @@ std::string Concatenate(const ColumnRule& rule, std::string list, const std::str
 }  // namespace
 
 ColumnFold::ColumnFold(const Field& field, const ColumnRule& rule, std::vector<ArrayPtr> sources)
-    : field_(&field), rule_(&rule), sources_(std::move(sources)) {}
+    : field_(&field), rule_(&rule), sources_(std::move(sources)) {
+  if (MergesElements(rule.function))
+    elements_ = std::make_unique<ElementFold>(field, rule, sources_);
+}
 
 bool ColumnFold::IsNull(RowRef cell) const {
   return cell.is_null() ||
@@ -117,6 +120,8 @@ Value ColumnFold::Get(RowRef cell) const {
 }
 
 Status ColumnFold::Add(RowRef input, bool older) {
+  // Java's `collect` puts a late version last all the same, unless it ignores retractions.
+  if (rule_->function == Aggregate::kCollect && !rule_->ignores_retractions) older = false;
   const RowRef first = older ? input : current_;
   const RowRef second = older ? current_ : input;
   switch (rule_->function) {
@@ -135,6 +140,13 @@ Status ColumnFold::Add(RowRef input, bool older) {
       current_ = takes ? second : first;
       return Status::OK();
     }
+    case Aggregate::kCollect:
+    case Aggregate::kMergeMap:
+    case Aggregate::kNestedUpdate:
+      ARROW_RETURN_NOT_OK(rule_->supported);
+      return elements_->Add(OrNull(first), OrNull(second)).Value(&current_);
+    case Aggregate::kUnknown:
+      return rule_->supported;
     default:
       return Combine(first, second);
   }
@@ -187,6 +199,13 @@ Status ColumnFold::Retract(RowRef input) {
     case Aggregate::kProduct:
       if (IsNull(input) || IsNull(current_)) return Status::OK();
       return Store(Calculate(Operator::kDivide, type, Get(current_), Get(input)));
+    case Aggregate::kCollect:
+    case Aggregate::kMergeMap:
+    case Aggregate::kNestedUpdate:
+      ARROW_RETURN_NOT_OK(rule_->supported);
+      return elements_->Retract(OrNull(current_), OrNull(input)).Value(&current_);
+    case Aggregate::kUnknown:
+      return rule_->supported;
     default:
       return Invalid(
           "the aggregate function of column {} cannot take back a stored row; set "
@@ -206,6 +225,7 @@ Status ColumnFold::Store(Result<Value> value) {
 }
 
 void ColumnFold::Emit() {
+  if (elements_ && current_.source == sources_.size()) elements_->Keep();
   results_.push_back(current_);
   Reset();
 }
@@ -216,7 +236,9 @@ void ColumnFold::Reset() {
 }
 
 Result<ArrayPtr> ColumnFold::Finish() {
-  if (!computed_.empty()) {
+  if (elements_) {
+    ARROW_ASSIGN_OR_RAISE(sources_.emplace_back(), elements_->Finish());
+  } else if (!computed_.empty()) {
     ARROW_ASSIGN_OR_RAISE(sources_.emplace_back(), ToArray(field_->type, computed_));
   }
   return Gather(sources_, results_);

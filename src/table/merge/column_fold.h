@@ -1,9 +1,11 @@
 // Paimon's aggregate functions over one column of some version batches.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "format/value.h"
+#include "table/merge/element_fold.h"
 #include "table/schema/merge_rules.h"
 #include "util/gather.h"
 
@@ -35,13 +37,15 @@ class ColumnFold {
   Result<ArrayPtr> Finish();
 
  private:
+  RowRef OrNull(RowRef cell) const { return IsNull(cell) ? RowRef() : cell; }
   Status Combine(RowRef first, RowRef second);
   Status Store(Result<Value> value);
 
   const Field* field_;
   const ColumnRule* rule_;
   std::vector<ArrayPtr> sources_;
-  std::vector<Value> computed_;  // Acts as source number sources_.size().
+  std::vector<Value> computed_;            // Acts as source number sources_.size().
+  std::unique_ptr<ElementFold> elements_;  // In its place, if the function merges elements.
   std::vector<RowRef> results_;
   RowRef current_;
   bool started_ = false;  // Whether a first value has been taken.

@@ -241,6 +241,11 @@ Result<Merger> Merger::Make(LayoutPtr layout, Columns wanted) {
     plan->columns = Union(std::move(plan->columns), group.order);
     group.order = PositionsIn(plan->columns, group.order);
   }
+  // Where level 0 is hidden, reads meet one version of each key. Fold() refuses any more.
+  if (!layout->mergeable.ok() && !layout->hides_level0) {
+    for (const int column : plan->columns)
+      ARROW_RETURN_NOT_OK(plan->rules.columns[column].supported);
+  }
   plan->sequence_fields = PositionsIn(plan->columns, layout->sequence_fields);
   plan->schema = VersionSchema(*layout, plan->columns);
   plan->layout = std::move(layout);

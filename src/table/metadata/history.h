@@ -26,6 +26,10 @@ class History {
 
   /// The folder of the table, or of the branch.
   virtual const std::string& root() const = 0;
+  /// The folder of the table, which also holds the manifests and data of its branches.
+  virtual const std::string& table_root() const { return root(); }
+  /// Empty for the main branch.
+  virtual std::string branch() const { return {}; }
 
   // Reading snapshots
 

@@ -13,7 +13,7 @@ Result<TableView> ViewForPast(TableView view, const SnapshotPtr& snapshot) {
   for (const char* name : {"deletion-vectors.enabled", "deletion-vectors.merge-on-read"}) {
     schema.options[name] = then->options.Text(name);
   }
-  ARROW_ASSIGN_OR_RAISE(view.layout, Layout::Make(now.root, std::move(schema)));
+  ARROW_ASSIGN_OR_RAISE(view.layout, Layout::Make(now.root, std::move(schema), now.branch));
   return view;
 }
 

@@ -6,6 +6,7 @@
 
 #include "storage/request_pool.h"
 #include "storage/write_behind.h"
+#include "table/metadata/branch.h"
 #include "table/metadata/file_history.h"
 #include "util/packed.h"
 #include "util/text.h"
@@ -35,7 +36,7 @@ Result<LayoutPtr> ReadLayout(const History& history, int64_t id) {
   ARROW_ASSIGN_OR_RAISE(const std::string json, history.ReadSchema(id));
   ARROW_ASSIGN_OR_RAISE(TableSchema schema, At(path, ParseSchema(json)));
   if (schema.id != id) return Corrupt("{}: the file calls itself schema {}", path, schema.id);
-  return At(root, Layout::Make(root, std::move(schema)));
+  return At(root, Layout::Make(history.table_root(), std::move(schema), history.branch()));
 }
 
 }  // namespace
@@ -54,7 +55,10 @@ Runtime WithDefaults(Runtime runtime) {
 Result<TableLocation> TableLocation::OfFolder(std::string_view uri, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(std::string root, NormalizeLocation(uri));
   const Runtime whole = WithDefaults(runtime);
-  return TableLocation{std::make_shared<FileHistory>(std::move(root), whole), whole};
+  ARROW_ASSIGN_OR_RAISE(const std::optional<BranchName> name, BranchAt(*whole.storage, root));
+  if (name) root = name->table;
+  TableLocation table{std::make_shared<FileHistory>(std::move(root), whole), whole};
+  return name ? LocateBranch(std::move(table), name->branch) : table;
 }
 
 Result<std::shared_ptr<TableStore>> TableStore::Create(TableLocation location, TableSchema schema) {
@@ -62,7 +66,7 @@ Result<std::shared_ptr<TableStore>> TableStore::Create(TableLocation location, T
   const std::string& root = history.root();
   schema.id = 0;
   schema.time_ms = location.runtime.clock->NowMs();
-  ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, Layout::Make(root, std::move(schema)));
+  ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, Layout::Make(root, std::move(schema), history.branch()));
   ARROW_RETURN_NOT_OK(layout->writable);
   const Result<int64_t> existing = history.LatestSchemaId();
   if (Is(existing.status(), ErrorKind::kNotFound)) {
@@ -84,6 +88,9 @@ Result<std::shared_ptr<TableStore>> TableStore::Create(TableLocation location, T
 
 Result<std::shared_ptr<TableStore>> TableStore::Open(TableLocation location) {
   ARROW_ASSIGN_OR_RAISE(const int64_t id, location.history->LatestSchemaId());
+  if (const std::string branch = location.history->branch(); id < 0 && !branch.empty()) {
+    return NotFound("{} has no branch {}", location.history->table_root(), Quote(branch));
+  }
   if (id < 0) {
     const std::string& root = location.root();
     const bool exists = !IsLocal(root) || location.runtime.storage->Stat(root).ok();
@@ -102,7 +109,7 @@ Result<std::shared_ptr<TableStore>> TableStore::Open(std::string_view uri, const
 TableStore::TableStore(TableLocation location, LayoutPtr layout)
     : location_(std::move(location)),
       runtime_(RuntimeOfTable(root(), location_.runtime)),
-      manifests_(root(), layout->TypesOf(layout->partition_key), runtime_,
+      manifests_(history().table_root(), layout->TypesOf(layout->partition_key), runtime_,
                  layout->options.Text("manifest.format") == "orc"),
       commit_signal_(CommitSignal::Of(root())) {
   const int64_t id = layout->schema.id;

@@ -24,7 +24,7 @@ Runtime WithDefaults(Runtime runtime);
 /// All that it takes to reach a table. A catalog gives one out, with the storage and credentials
 /// that this table needs.
 struct TableLocation {
-  /// A table that keeps its history in its own folder.
+  /// A table that keeps its history in its own folder, or a branch of one; see branch.h.
   static Result<TableLocation> OfFolder(std::string_view uri, const Runtime& runtime);
 
   std::shared_ptr<const History> history;

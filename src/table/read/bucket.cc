@@ -1,5 +1,7 @@
 #include "table/read/bucket.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 #include "format/index_file.h"
@@ -39,19 +41,13 @@ Status SortFiles(const Layout& layout, std::vector<FilePtr>& files) {
 }
 
 // `indexes` is sorted by bucket.
-Status AttachDeletionIndexes(std::span<const IndexFilePtr> indexes, std::span<Bucket> buckets) {
+void AttachDeletionIndexes(std::span<const IndexFilePtr> indexes, std::span<Bucket> buckets) {
   for (Bucket& bucket : buckets) {
     for (const IndexFilePtr& index :
          std::ranges::equal_range(indexes, bucket.id, {}, &IndexFileMeta::bucket)) {
-      if (index->type != kDeletionIndex) continue;
-      if (bucket.deletion_index) {
-        return Unsupported("Tarn cannot read a bucket with several deletion vector files ({}, {})",
-                           bucket.deletion_index->name, index->name);
-      }
-      bucket.deletion_index = index;
+      if (index->type == kDeletionIndex) bucket.deletion_indexes.push_back(index);
     }
   }
-  return Status::OK();
 }
 
 Result<std::vector<Bucket>> BucketsOf(const TableView& view, const Snapshot& snapshot,
@@ -59,12 +55,39 @@ Result<std::vector<Bucket>> BucketsOf(const TableView& view, const Snapshot& sna
   ARROW_ASSIGN_OR_RAISE(auto buckets, GroupIntoBuckets(*view.layout, std::move(entries)));
   if (view.layout->deletion_vectors) {
     ARROW_ASSIGN_OR_RAISE(const auto indexes, view.store->manifests().IndexFiles(snapshot));
-    ARROW_RETURN_NOT_OK(AttachDeletionIndexes(*indexes, buckets));
+    AttachDeletionIndexes(*indexes, buckets);
   }
   return buckets;
 }
 
 }  // namespace
+
+bool SameIndexFiles(const IndexFileSet& left, const IndexFileSet& right) {
+  return std::ranges::is_permutation(left, right, {}, &IndexFileMeta::name, &IndexFileMeta::name);
+}
+
+const DeletionRange* FindDeletionRange(const Bucket& bucket, std::string_view data_file) {
+  for (const IndexFilePtr& index : bucket.deletion_indexes) {
+    const auto range =
+        std::ranges::find(index->deletion_ranges, data_file, &DeletionRange::data_file);
+    if (range != index->deletion_ranges.end()) return &*range;
+  }
+  return nullptr;
+}
+
+Bucket PartOf(const Bucket& bucket, std::vector<FilePtr> files) {
+  Bucket part{bucket.id, bucket.total_buckets, std::move(files), bucket.deletion_indexes};
+  if (part.deletion_indexes.size() < 2) return part;
+  absl::flat_hash_set<std::string_view> names;
+  for (const FilePtr& file : part.files) names.insert(file->name);
+  const auto is_needed = [&](const DeletionRange& range) {
+    return names.contains(range.data_file);
+  };
+  std::erase_if(part.deletion_indexes, [&](const IndexFilePtr& index) {
+    return std::ranges::none_of(index->deletion_ranges, is_needed);
+  });
+  return part;
+}
 
 bool IsNewerInLevel0(const DataFileMeta& file, const DataFileMeta& other) {
   return std::tie(file.max_sequence, other.min_sequence, file.creation_time_ms, file.name) >
@@ -93,6 +116,7 @@ Result<std::vector<Bucket>> GroupIntoBuckets(const Layout& layout,
   std::ranges::stable_sort(entries, {}, &ManifestEntry::bucket);
   std::vector<Bucket> buckets;
   for (ManifestEntry& entry : entries) {
+    if (entry.bucket.bucket == kPostponedBucket) continue;
     if (buckets.empty() || buckets.back().id != entry.bucket) {
       buckets.push_back({.id = std::move(entry.bucket), .total_buckets = entry.total_buckets});
     }
@@ -128,12 +152,15 @@ std::vector<SortedRun> SortedRuns(std::span<const FilePtr> files) {
 
 Result<DeletionVectors> LoadDeletionVectors(const TableView& view, const Bucket& bucket) {
   DeletionVectors vectors;
-  if (!bucket.deletion_index) return vectors;
-  ARROW_ASSIGN_OR_RAISE(const std::string path, view.layout->PathOf(*bucket.deletion_index));
-  ARROW_ASSIGN_OR_RAISE(const std::string bytes, view.store->storage().Read(path));
-  for (const DeletionRange& range : bucket.deletion_index->deletion_ranges) {
-    ARROW_ASSIGN_OR_RAISE(DeletionVector vector, At(path, DecodeDeletionVector(bytes, range)));
-    vectors[range.data_file] = std::make_shared<const DeletionVector>(std::move(vector));
+  for (const IndexFilePtr& index : bucket.deletion_indexes) {
+    ARROW_ASSIGN_OR_RAISE(const std::string path, view.layout->PathOf(*index));
+    ARROW_ASSIGN_OR_RAISE(const std::string bytes, view.store->storage().Read(path));
+    for (const DeletionRange& range : index->deletion_ranges) {
+      ARROW_ASSIGN_OR_RAISE(DeletionVector vector, At(path, DecodeDeletionVector(bytes, range)));
+      auto& known = vectors[range.data_file];
+      if (known) return Corrupt("{}: {} has another deletion vector too", path, range.data_file);
+      known = std::make_shared<const DeletionVector>(std::move(vector));
+    }
   }
   return vectors;
 }
@@ -150,7 +177,7 @@ Result<std::string> SerializeBuckets(std::span<const Bucket> buckets) {
     for (const FilePtr& file : bucket.files) {
       entries.push_back({EntryKind::kAdd, bucket.id, bucket.total_buckets, file});
     }
-    if (bucket.deletion_index) indexes.push_back(bucket.deletion_index);
+    indexes.insert(indexes.end(), bucket.deletion_indexes.begin(), bucket.deletion_indexes.end());
   }
   ARROW_ASSIGN_OR_RAISE(const std::string manifest, EncodeManifest(entries));
   ARROW_ASSIGN_OR_RAISE(const std::string index_manifest, EncodeIndexManifest(indexes));
@@ -167,7 +194,7 @@ Result<std::vector<Bucket>> ParseBuckets(const Layout& layout, std::string_view 
   ARROW_ASSIGN_OR_RAISE(auto indexes, DecodeIndexManifest(parts.Bytes()));
   ARROW_ASSIGN_OR_RAISE(auto buckets, GroupIntoBuckets(layout, std::move(entries)));
   std::ranges::sort(indexes, {}, &IndexFileMeta::bucket);
-  ARROW_RETURN_NOT_OK(AttachDeletionIndexes(indexes, buckets));
+  AttachDeletionIndexes(indexes, buckets);
   return buckets;
 }
 

@@ -14,14 +14,28 @@ namespace tarn {
 
 struct DeletionVector;
 
+/// The index files of one type in one bucket, in no order.
+using IndexFileSet = std::vector<IndexFilePtr>;
+
+/// By name.
+bool SameIndexFiles(const IndexFileSet& left, const IndexFileSet& right);
+
 struct Bucket {
   BucketId id;
   int32_t total_buckets = 0;
   /// Keyed: newest first, that is level 0 as IsNewerInLevel0() says, then levels 1, 2, ..., each
   /// in key order. Append: in the order written.
   std::vector<FilePtr> files;
-  IndexFilePtr deletion_index;  ///< Null if no row is marked deleted.
+  /// Empty if no row is marked deleted. Spark leaves several in an append table, each with the
+  /// vectors of other data files. Whenever Tarn changes a bucket's vectors, it writes them as one.
+  IndexFileSet deletion_indexes;
 };
+
+/// Where a data file's vector lies in one of the bucket's index files; null if it has none.
+const DeletionRange* FindDeletionRange(const Bucket& bucket, std::string_view data_file);
+
+/// Some of a bucket's files, for reading: it may lack the vectors of the others.
+Bucket PartOf(const Bucket& bucket, std::vector<FilePtr> files);
 
 /// A total order that rests on the files alone: by highest sequence number, then the wider range of
 /// numbers, the later creation and the name.
@@ -35,7 +49,7 @@ Result<std::vector<Bucket>> LoadBuckets(const TableView& view, const SnapshotPtr
 Status VisitBuckets(const TableView& view, const SnapshotPtr& snapshot, const PartitionTest& test,
                     const std::function<Status(std::vector<Bucket>)>& visit);
 
-/// Sorts ADD entries into buckets, without deletion vectors.
+/// Sorts ADD entries into buckets, without deletion vectors. It leaves out postponed files.
 Result<std::vector<Bucket>> GroupIntoBuckets(const Layout& layout,
                                              std::vector<ManifestEntry> entries);
 

@@ -11,8 +11,9 @@ namespace tarn {
 inline constexpr const char* kChangesRowsProperty = "tarn.changes-rows";
 
 /// Java's compactions drop expired rows in passing. Tarn deletes them in a commit of their own.
+/// Postponed rows first show when a compaction gives them a bucket.
 inline bool MayChangeRows(const Layout& layout, const Snapshot& compaction) {
-  return compaction.properties.contains(kChangesRowsProperty) ||
+  return compaction.properties.contains(kChangesRowsProperty) || layout.postpones_buckets() ||
          (layout.options.Has("record-level.expire-time") && !IsTarns(compaction));
 }
 

@@ -111,6 +111,7 @@ class ScanPlanner {
     ARROW_RETURN_NOT_OK(VisitMatchingBuckets(view_, snapshot, filter_, [&](Bucket bucket) {
       return AddBucket(VisiblePart(layout_, std::move(bucket)));
     }));
+    for (Bucket& piece : pieces_) piece = PartOf(piece, std::exchange(piece.files, {}));
     return std::move(pieces_);
   }
 
@@ -135,7 +136,7 @@ class ScanPlanner {
     }
     if (!wanted) return Status::OK();
     if (last_piece_bytes_ >= piece_bytes_) {
-      pieces_.push_back({bucket.id, bucket.total_buckets, {}, bucket.deletion_index});
+      pieces_.push_back({bucket.id, bucket.total_buckets, {}, bucket.deletion_indexes});
       last_piece_bytes_ = 0;
     }
     for (const FilePtr& file : files) {
@@ -218,7 +219,7 @@ BatchStream ReadPieces(const TableView& view, std::vector<Bucket> pieces, const 
 int64_t TakeCountedPieces(const Layout& layout, std::vector<Bucket>& pieces) {
   int64_t rows = 0;
   std::erase_if(pieces, [&](const Bucket& piece) {
-    const bool exact = piece.files.size() == 1 && !piece.deletion_index &&
+    const bool exact = piece.files.size() == 1 && piece.deletion_indexes.empty() &&
                        (!layout.keyed() || piece.files[0]->delete_rows == 0);
     if (exact) rows += piece.files[0]->rows;
     return exact;

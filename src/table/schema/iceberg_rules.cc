@@ -12,6 +12,8 @@ Status CheckIcebergTable(const Layout& layout) {
   };
   if (!IsUtf8(layout.root)) return refuse("a path that is not UTF-8");
   if (options.Has("tarn.logical.role")) return refuse("logical tables");
+  if (layout.postpones_buckets()) return refuse("postponed buckets");
+  if (!layout.branch.empty()) return refuse("the address of a branch");
   if (options.Text("file.format") != "parquet") {
     return refuse(Format("file.format={}; use parquet", options.Text("file.format")));
   }

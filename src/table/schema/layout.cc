@@ -1,6 +1,7 @@
 #include "table/schema/layout.h"
 
 #include <absl/strings/strip.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -104,13 +105,24 @@ Status DeriveSizes(Layout& layout) {
   return Status::OK();
 }
 
+Status CheckPostponed(Layout& layout) {
+  if (!layout.keyed()) return Invalid("postponed buckets (bucket=-2) need a table with a key");
+  layout.writable = Unsupported(
+      "Tarn cannot change a table with postponed buckets (bucket=-2); write and compact it with "
+      "Flink or Spark");
+  return Status::OK();
+}
+
 }  // namespace
 
-Result<LayoutPtr> Layout::Make(std::string root, TableSchema schema) {
+Result<LayoutPtr> Layout::Make(std::string root, TableSchema schema, std::string branch) {
   auto layout = std::make_shared<Layout>();
   layout->root = std::move(root);
+  layout->branch = std::move(branch);
   layout->schema = std::move(schema);
-  ARROW_ASSIGN_OR_RAISE(layout->options, Options::FromStored(layout->schema.options));
+  OptionMap stored = layout->schema.options;
+  if (!layout->branch.empty()) stored.erase("branch");  // The address decides, as in Java.
+  ARROW_ASSIGN_OR_RAISE(layout->options, Options::FromStored(stored));
   layout->arrow_schema = ToArrow(layout->schema.fields);
   layout->all_columns.resize(layout->schema.fields.size());
   std::iota(layout->all_columns.begin(), layout->all_columns.end(), 0);
@@ -121,13 +133,17 @@ Result<LayoutPtr> Layout::Make(std::string root, TableSchema schema) {
   ARROW_RETURN_NOT_OK(CheckReadable(*layout));
   if (layout->keyed()) {
     DeriveMerging(*layout);
-    ARROW_RETURN_NOT_OK(MergeRules::Of(*layout));
+    ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(*layout));
+    for (const ColumnRule& rule : rules.columns) layout->mergeable &= rule.supported;
   } else if (layout->buckets > 0 && layout->bucket_key.empty() && layout->buckets != 1) {
     layout->writable =
         Invalid("an append table with {} buckets needs the option bucket-key", layout->buckets);
   }
-  layout->writable &= CheckWritable(*layout);
-  layout->writable &= DataPathsOf(layout->options).Value(&layout->data_paths);
+  if (layout->postpones_buckets()) ARROW_RETURN_NOT_OK(CheckPostponed(*layout));
+  layout->cleanable =
+      layout->branch.empty() ? CheckWritable(*layout) : BranchIsReadOnly(layout->branch);
+  layout->cleanable &= DataPathsOf(layout->options).Value(&layout->data_paths);
+  layout->writable = layout->cleanable & layout->writable;
   return layout;
 }
 
@@ -188,7 +204,8 @@ Result<std::string> Layout::BucketDirectory(const BucketId& bucket) const {
   ARROW_ASSIGN_OR_RAISE(const std::string partition, PartitionDirectory(bucket.partition));
   const std::string& above = options.Text("data-file.path-directory");
   return Format("{}{}{}{}bucket-{}", above, above.empty() ? "" : "/", partition,
-                partition.empty() ? "" : "/", bucket.bucket);
+                partition.empty() ? "" : "/",
+                bucket.bucket == kPostponedBucket ? "postpone" : std::to_string(bucket.bucket));
 }
 
 Result<std::string> Layout::PathOf(const BucketId& bucket, const DataFileMeta& file) const {
@@ -204,6 +221,11 @@ Result<std::string> Layout::PathOf(const IndexFileMeta& file) const {
     ARROW_ASSIGN_OR_RAISE(directory, BucketDirectory(file.bucket));
   }
   return Format("{}/{}/{}", root, directory, file.name);
+}
+
+Status BranchIsReadOnly(std::string_view branch) {
+  return Unsupported("Tarn only reads branches; change the branch {} with Flink or Spark",
+                     Quote(branch));
 }
 
 bool IsBucketFolder(std::string_view name) {

@@ -19,14 +19,20 @@ namespace tarn {
 enum class MergeEngine : uint8_t { kDeduplicate, kFirstRow, kPartialUpdate, kAggregation };
 enum class ChangelogProducer : uint8_t { kNone, kInput, kLookup, kFullCompaction };
 
+/// With this as its `bucket`, a table's new rows wait in a bucket of the same number, unsorted and
+/// hidden from reads, until another engine's compaction moves them to real ones.
+inline constexpr int32_t kPostponedBucket = -2;
+
 /// Some of a table's columns, by position in its schema.
 using Columns = std::vector<int>;
 
 /// Immutable. Making one fails, by name, on a feature that Tarn could not read rightly.
 struct Layout {
-  static Result<std::shared_ptr<const Layout>> Make(std::string root, TableSchema schema);
+  static Result<std::shared_ptr<const Layout>> Make(std::string root, TableSchema schema,
+                                                    std::string branch = {});
 
-  std::string root;  ///< The table's folder: absolute, with no slash at the end.
+  std::string root;    ///< The table's folder: absolute, with no slash at the end.
+  std::string branch;  ///< The branch whose schema this is; empty for the main one.
   TableSchema schema;
   Options options;
   SchemaPtr arrow_schema;
@@ -70,9 +76,14 @@ struct Layout {
   int64_t target_file_bytes = 0;
   /// OK, or why Tarn may read this table but not change it.
   Status writable;
+  /// OK, or why Tarn may not even delete its old snapshots and its orphans.
+  Status cleanable;
+  /// OK, or which column has an aggregate function that Tarn lacks.
+  Status mergeable;
 
   bool keyed() const { return !primary_key.empty(); }
   bool dynamic_buckets() const { return keyed() && buckets == -1; }
+  bool postpones_buckets() const { return buckets == kPostponedBucket; }
 
   /// Rows below this level have yet to enter the changelog.
   int32_t published_level() const {
@@ -113,6 +124,9 @@ struct Layout {
 };
 
 using LayoutPtr = std::shared_ptr<const Layout>;
+
+/// The refusal of any change to a branch.
+Status BranchIsReadOnly(std::string_view branch);
 
 /// Whether a folder is named as BucketDirectory(), or another engine, names a bucket's.
 bool IsBucketFolder(std::string_view name);

@@ -25,6 +25,9 @@ constexpr auto kFunctions = std::to_array<std::pair<std::string_view, Aggregate>
     {"listagg", kListAgg},
     {"bool_and", kBoolAnd},
     {"bool_or", kBoolOr},
+    {"collect", kCollect},
+    {"merge_map", kMergeMap},
+    {"nested_update", kNestedUpdate},
 });
 
 bool Suits(Aggregate function, const Type& type) {
@@ -40,6 +43,12 @@ bool Suits(Aggregate function, const Type& type) {
     case kBoolAnd:
     case kBoolOr:
       return type.id == TypeId::kBoolean;
+    case kCollect:
+      return type.id == TypeId::kArray;
+    case kMergeMap:
+      return type.id == TypeId::kMap;
+    case kNestedUpdate:
+      return type.id == TypeId::kArray && type.children[0].type.id == TypeId::kRow;
     default:
       return true;
   }
@@ -47,7 +56,45 @@ bool Suits(Aggregate function, const Type& type) {
 
 bool CanRetract(Aggregate function) {
   return function == kKey || function == kLastValue || function == kLastNonNull ||
-         function == kSum || function == kProduct;
+         function == kSum || function == kProduct || MergesElements(function);
+}
+
+// The members of a nested table's rows that an option lists.
+Result<Columns> MembersIn(const Options& options, const Field& field, std::string_view option) {
+  const std::vector<Field>& members = field.type.children[0].type.children;
+  Columns listed;
+  for (const std::string& name : SplitList(options.ForField(field.name, option).value_or(""))) {
+    const auto member = std::ranges::find(members, name, &Field::name);
+    if (member == members.end()) {
+      return Invalid("option fields.{}.{}: the column's rows have no member {}", field.name, option,
+                     Quote(name));
+    }
+    listed.push_back(static_cast<int>(member - members.begin()));
+  }
+  return listed;
+}
+
+Status ReadNestedRule(const Options& options, const Field& field, ColumnRule& rule) {
+  NestedRule& nested = rule.nested;
+  ARROW_ASSIGN_OR_RAISE(nested.key, MembersIn(options, field, "nested-key"));
+  ARROW_ASSIGN_OR_RAISE(nested.order, MembersIn(options, field, "nested-sequence-field"));
+  const auto strategy = options.ForField(field.name, "nested-key-null-strategy");
+  if (nested.key.empty() && (strategy || !nested.order.empty())) {
+    return Invalid("option fields.{0}.{1} needs fields.{0}.nested-key", field.name,
+                   strategy ? "nested-key-null-strategy" : "nested-sequence-field");
+  }
+  if (strategy == "ignore") nested.null_keys = NestedRule::NullKeys::kIgnore;
+  if (strategy == "error") nested.null_keys = NestedRule::NullKeys::kError;
+  if (const std::string limit = Format("fields.{}.count-limit", field.name); options.Has(limit)) {
+    nested.count_limit = options.Number(limit);
+  }
+  for (const int position : nested.order) {
+    const Field& member = field.type.children[0].type.children[position];
+    if (!member.type.is_nested()) continue;
+    rule.supported = Unsupported("option fields.{}.nested-sequence-field: member {} is nested",
+                                 field.name, Quote(member.name));
+  }
+  return Status::OK();
 }
 
 Status ReadFunction(const Options& options, const Field& field, ColumnRule& rule) {
@@ -59,22 +106,24 @@ Status ReadFunction(const Options& options, const Field& field, ColumnRule& rule
   rule.delimiter = options.ForField(field.name, "list-agg-delimiter").value_or(",");
   rule.distinct = options.ForField(field.name, "distinct") == "true";
   if (!name) return Status::OK();
+  rule.aggregated = true;
 
   const auto* known =
       std::ranges::find_if(kFunctions, [&](const auto& entry) { return entry.first == *name; });
   if (known == kFunctions.end()) {
     std::vector<std::string> names;
     for (const auto& entry : kFunctions) names.emplace_back(entry.first);
-    return Unsupported("column {} has aggregate function {}, but Tarn has only: {}",
-                       Quote(field.name), Quote(*name), JoinNames(names));
+    rule.function = kUnknown;
+    rule.supported = Unsupported("column {} has aggregate function {}, but Tarn has only: {}",
+                                 Quote(field.name), Quote(*name), JoinNames(names));
+    return Status::OK();
   }
   if (!Suits(known->second, field.type)) {
     return Invalid("aggregate function {} does not apply to column {} of type {}", *name,
                    Quote(field.name), ToString(field.type));
   }
   rule.function = known->second;
-  rule.aggregated = true;
-  return Status::OK();
+  return rule.function == kNestedUpdate ? ReadNestedRule(options, field, rule) : Status::OK();
 }
 
 Status AddGroup(const Layout& layout, std::string_view order, std::string_view members,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,33 @@ enum class Aggregate : uint8_t {
   kListAgg,
   kBoolAnd,
   kBoolOr,
+  kCollect,
+  kMergeMap,
+  kNestedUpdate,
+  kUnknown,  ///< See ColumnRule::supported.
+};
+
+/// Whether it merges the elements of arrays or maps.
+inline bool MergesElements(Aggregate function) {
+  return function == Aggregate::kCollect || function == Aggregate::kMergeMap ||
+         function == Aggregate::kNestedUpdate;
+}
+
+/// Whether it builds on every value, so that writing a column's own value again may change it.
+/// A null leaves such a column alone.
+inline bool Accumulates(Aggregate function) {
+  return function == Aggregate::kSum || function == Aggregate::kProduct ||
+         function == Aggregate::kListAgg || MergesElements(function);
+}
+
+/// The options of `nested_update`. Members are given by position in the element's ROW.
+struct NestedRule {
+  enum class NullKeys : uint8_t { kMerge, kIgnore, kError };
+
+  Columns key;
+  Columns order;  ///< Of two elements with one key, the later one wins unless these are lower.
+  NullKeys null_keys = NullKeys::kMerge;
+  std::optional<int64_t> count_limit;
 };
 
 struct ColumnRule {
@@ -31,7 +59,9 @@ struct ColumnRule {
   bool ignores_retractions = false;
   std::string delimiter = ",";
   bool distinct = false;
-  int group = -1;  ///< The sequence group that protects or is ordered by this column.
+  NestedRule nested;
+  Status supported;  ///< Else what to tell whoever needs the column's versions merged.
+  int group = -1;    ///< The sequence group that protects or is ordered by this column.
 };
 
 struct SequenceGroup {
@@ -40,7 +70,7 @@ struct SequenceGroup {
 };
 
 struct MergeRules {
-  /// Refuses, by name, functions that Tarn lacks and options that contradict each other.
+  /// Refuses, by name, options that contradict each other.
   static Result<MergeRules> Of(const Layout& layout);
 
   std::vector<ColumnRule> columns;  ///< Empty unless the engine merges column by column.

@@ -152,6 +152,10 @@ constexpr auto kFieldSpecs = std::to_array<Spec>({
     {"ignore-retract", kFlag},
     {"list-agg-delimiter", kText},
     {"distinct", kFlag},
+    {"nested-key", kText},
+    Choice("nested-key-null-strategy", nullptr, "merge,ignore,error"),
+    {"nested-sequence-field", kText},
+    {"count-limit", kCount},
     {"sequence-group", kText},
     {"stats-mode", kText},
 });

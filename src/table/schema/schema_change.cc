@@ -100,6 +100,8 @@ Status SetOptions(const OptionMap& given, TableSchema& schema) {
 Status CheckApplies(const Layout& layout, const std::string& name) {
   const auto [columns, suffix] = SplitFieldOption(name);
   if (!columns.empty()) ARROW_RETURN_NOT_OK(At("option " + name, layout.Resolve(columns)));
+  if (name.ends_with("aggregate-function") || suffix.starts_with("nested-"))
+    ARROW_RETURN_NOT_OK(layout.mergeable);
   const bool partial = layout.engine == MergeEngine::kPartialUpdate;
   const bool aggregating = layout.engine == MergeEngine::kAggregation;
   const char* needs = nullptr;
@@ -107,6 +109,12 @@ Status CheckApplies(const Layout& layout, const std::string& name) {
     if (!partial) needs = "merge-engine=partial-update";
   } else if (name.starts_with("aggregation.")) {
     if (!aggregating) needs = "merge-engine=aggregation";
+  } else if (suffix.starts_with("nested-") || suffix == "count-limit") {
+    ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(layout));
+    if (rules.columns.empty() || columns.size() != 1 ||
+        rules.columns[layout.schema.Find(columns[0])].function != Aggregate::kNestedUpdate) {
+      needs = "the column to have aggregate-function=nested_update";
+    }
   } else if (name.starts_with("fields.") && suffix != "stats-mode") {
     if (!partial && !aggregating) needs = "merge-engine=aggregation or partial-update";
   } else if (name.starts_with("dynamic-bucket.")) {
@@ -376,6 +384,7 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
 }
 
 Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data) {
+  if (!current.branch.empty()) return current.writable;
   TableSchema schema = current.schema;
   ++schema.id;
   if (!change.add.empty()) ARROW_RETURN_NOT_OK(CheckOptionsAllow(current, Operation::kAddColumns));

@@ -71,9 +71,8 @@ Result<std::string> SealChanges(const TableView& view, const Changes& changes) {
     PackBytes(change.bucket.partition, body);
     PackInt(change.bucket.bucket, body);
     PackBytes(change.type, body);
-    for (const IndexFilePtr& file : {change.before, change.after}) {
-      ARROW_ASSIGN_OR_RAISE(const std::string manifest,
-                            EncodeIndexManifest({&file, file ? 1U : 0U}));
+    for (const IndexFileSet* files : {&change.before, &change.after}) {
+      ARROW_ASSIGN_OR_RAISE(const std::string manifest, EncodeIndexManifest(*files));
       PackBytes(manifest, body);
     }
   }
@@ -94,9 +93,8 @@ Result<Changes> ParseChanges(std::string_view bytes) {
     change.bucket.partition = input.Bytes();
     change.bucket.bucket = static_cast<int32_t>(input.Int());
     change.type = input.Bytes();
-    for (IndexFilePtr* file : {&change.before, &change.after}) {
-      ARROW_ASSIGN_OR_RAISE(const auto files, DecodeIndexManifest(input.Bytes()));
-      if (!files.empty()) *file = files.front();
+    for (IndexFileSet* files : {&change.before, &change.after}) {
+      ARROW_ASSIGN_OR_RAISE(*files, DecodeIndexManifest(input.Bytes()));
     }
   }
   changes.created.resize(input.Count());
@@ -114,8 +112,9 @@ Result<bool> FilesAreThere(const TableView& view, const Changes& changes) {
     }
   }
   for (const IndexChange& index : changes.indexes) {
-    if (!index.after) continue;
-    ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view.layout->PathOf(*index.after));
+    for (const IndexFilePtr& file : index.after) {
+      ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view.layout->PathOf(*file));
+    }
   }
   for (const std::string& path : paths) {
     const Status status = view.store->storage().Stat(path).status();

@@ -31,38 +31,31 @@ int64_t NetRows(std::span<const ManifestEntry> entries) {
   return rows;
 }
 
-std::string_view NameOrNone(const IndexFilePtr& file) {
-  return file ? std::string_view(file->name) : std::string_view();
-}
-
 // The live index files after `changes`, or nothing if they stay as they are.
 Result<std::optional<std::vector<IndexFilePtr>>> ApplyIndexChanges(
     std::span<const IndexFilePtr> live, std::span<const IndexChange> changes) {
-  std::map<std::pair<BucketId, std::string>, const IndexChange*> pending;
+  struct Pending {
+    const IndexChange* change = nullptr;
+    IndexFileSet live;
+  };
+  std::map<std::pair<BucketId, std::string>, Pending> pending;
   bool alters = false;
   for (const IndexChange& change : changes) {
-    pending[{change.bucket, change.type}] = &change;
-    alters |= NameOrNone(change.before) != NameOrNone(change.after);
+    pending[{change.bucket, change.type}].change = &change;
+    alters |= !SameIndexFiles(change.before, change.after);
   }
   std::vector<IndexFilePtr> result;
-  size_t replaced = 0;
-  const auto moved_on = [](const std::string& type) {
-    return Conflict("another commit has since changed a bucket's {} index", type);
-  };
   for (const IndexFilePtr& file : live) {
     if (alters && file->is_global) return Unsupported("Tarn cannot update a global index");
-    const auto change = pending.find({file->bucket, file->type});
-    if (change == pending.end()) {
-      result.push_back(file);
-    } else if (NameOrNone(change->second->before) == file->name) {
-      ++replaced;
-    } else {
-      return moved_on(file->type);
-    }
+    const auto changed = pending.find({file->bucket, file->type});
+    (changed == pending.end() ? result : changed->second.live).push_back(file);
   }
-  for (const auto& [place, change] : pending) {
-    if (change->before && replaced-- == 0) return moved_on(change->type);
-    if (change->after) result.push_back(change->after);
+  for (const auto& [place, files] : pending) {
+    const IndexChange& change = *files.change;
+    if (!SameIndexFiles(change.before, files.live)) {
+      return Conflict("another commit has since changed a bucket's {} index", change.type);
+    }
+    result.insert(result.end(), change.after.begin(), change.after.end());
   }
   if (!alters) return std::nullopt;
   return result;

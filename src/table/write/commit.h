@@ -31,12 +31,12 @@
 
 namespace tarn {
 
-/// Replaces a bucket's index file of one type. With `after == before` it only insists on it.
+/// Replaces a bucket's index files of one type. With `after == before` it only insists on them.
 struct IndexChange {
   BucketId bucket;
   std::string type;
-  IndexFilePtr before;  ///< Must be the live one; null if there must be none.
-  IndexFilePtr after;   ///< Null for none.
+  IndexFileSet before;  ///< Must be exactly the live ones.
+  IndexFileSet after;
   /// What a deletion index held `before`, if that is at hand: the file may expire.
   std::shared_ptr<const DeletionVectors> vectors_before;
 };

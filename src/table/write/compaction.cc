@@ -30,6 +30,11 @@ bool GroupingMatters(const Layout& layout, std::span<const SortedRun> runs) {
   if (layout.lifts_level0 || layout.engine == MergeEngine::kDeduplicate) return false;
   const MergeRules rules = MergeRules::Of(layout).ValueOr(MergeRules());
   if (std::ranges::any_of(rules.columns, DependsOnArrival)) return true;
+  // An element for which the newest runs have no room may update one of the older runs.
+  const auto limits_keys = [](const ColumnRule& rule) {
+    return rule.nested.count_limit && !rule.nested.key.empty();
+  };
+  if (std::ranges::any_of(rules.columns, limits_keys)) return true;
   return !layout.sequence_fields.empty() || std::ranges::any_of(runs, [](const SortedRun& run) {
     return std::ranges::any_of(run.files, MayRetract);
   });
@@ -62,7 +67,7 @@ class Compaction {
       ARROW_RETURN_NOT_OK(WriteDeletionVectors(view_, bucket_, vectors_, changes_));
     } else {
       changes_.indexes.push_back(
-          {bucket_.id, kDeletionIndex, bucket_.deletion_index, bucket_.deletion_index});
+          {bucket_.id, kDeletionIndex, bucket_.deletion_indexes, bucket_.deletion_indexes});
     }
     changes_.indexes.back().vectors_before = std::make_shared<DeletionVectors>(scan_->deleted);
     return Status::OK();

@@ -11,8 +11,10 @@
 
 #include "format/cast.h"
 #include "format/value.h"
+#include "table/merge/element_fold.h"
 #include "table/merge/keys.h"
 #include "table/merge/versions.h"
+#include "table/schema/defaults.h"
 #include "table/schema/merge_rules.h"
 #include "util/gather.h"
 #include "util/text.h"
@@ -28,6 +30,36 @@ Result<ArrayPtr> CastColumn(const ArrayPtr& given, const Layout& layout, int col
   const bool in_key = std::ranges::count(layout.primary_key, column) > 0 ||
                       std::ranges::count(layout.partition_key, column) > 0;
   return in_key ? WithCanonicalFloats(*cast, /*merge_zeros=*/false) : cast;
+}
+
+// A delete gets no default for a column that it leaves out: the key's next row may be merged onto
+// it. And as in Java, a null that is given for a NOT NULL column stays, to be refused.
+Result<ArrayPtr> WithDefault(const Field& field, ArrayPtr values, bool is_given,
+                             std::span<const RowKind> kinds) {
+  if (!field.default_value || (is_given && !field.type.nullable)) return values;
+  std::vector<RowRef> rows(values->length());
+  bool is_needed = false;
+  for (uint32_t row = 0; row < rows.size(); ++row) {
+    const bool takes = values->IsNull(row) && (is_given || kinds[row] != RowKind::kDelete);
+    rows[row] = takes ? RowRef{1, 0} : RowRef{0, row};
+    is_needed |= takes;
+  }
+  if (!is_needed) return values;
+  ARROW_ASSIGN_OR_RAISE(ArrayPtr one, DefaultOf(field));
+  return Gather(std::array{std::move(values), std::move(one)}, rows);
+}
+
+Status CheckMergeable(const Layout& layout, std::span<const ArrayPtr> columns) {
+  const auto is_array = [](const Field& field) { return field.type.id == TypeId::kArray; };
+  if (!layout.mergeable.ok() || layout.engine == MergeEngine::kDeduplicate ||
+      std::ranges::none_of(layout.schema.fields, is_array)) {
+    return layout.mergeable;
+  }
+  ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(layout));
+  for (size_t i = 0; i < rules.columns.size(); ++i) {
+    ARROW_RETURN_NOT_OK(CheckNestedKeys(layout.schema.fields[i], rules.columns[i], columns[i]));
+  }
+  return Status::OK();
 }
 
 // `rowkind.field` speaks for each row that the caller has not marked as a retraction.
@@ -130,17 +162,23 @@ Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows,
   for (int i = 0; const int column : given) {
     ARROW_ASSIGN_OR_RAISE(columns[column], CastColumn(rows->column(i++), layout, column));
   }
-  for (const int column : layout.all_columns) {
-    if (columns[column]) continue;
-    if (std::ranges::count(layout.primary_key, column) > 0) {
-      return Invalid("the rows lack key column {}", Quote(layout.schema.fields[column].name));
-    }
-    ARROW_ASSIGN_OR_RAISE(
-        columns[column], arrow::MakeArrayOfNull(layout.arrow_schema->field(column)->type(), count));
-  }
-
   std::vector<RowKind> all_kinds(kinds.begin(), kinds.end());
   all_kinds.resize(count, RowKind::kInsert);
+  for (const int column : layout.all_columns) {
+    const Field& field = layout.schema.fields[column];
+    ArrayPtr& values = columns[column];
+    const bool is_given = values != nullptr;
+    if (!is_given) {
+      if (std::ranges::count(layout.primary_key, column) > 0 && !field.default_value) {
+        return Invalid("the rows lack key column {}", Quote(field.name));
+      }
+      ARROW_ASSIGN_OR_RAISE(
+          values, arrow::MakeArrayOfNull(layout.arrow_schema->field(column)->type(), count));
+    }
+    ARROW_ASSIGN_OR_RAISE(values, WithDefault(field, values, is_given, all_kinds));
+  }
+  ARROW_RETURN_NOT_OK(CheckMergeable(layout, columns));
+
   if (const std::string& name = layout.options.Text("rowkind.field"); !name.empty()) {
     ARROW_ASSIGN_OR_RAISE(const Columns source,
                           At("option rowkind.field", layout.Resolve({&name, 1})));

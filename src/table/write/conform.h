@@ -11,8 +11,8 @@ namespace tarn {
 /// The schema of conformed rows: all columns, and in a keyed table `_VALUE_KIND` after them.
 SchemaPtr ConformedSchema(const Layout& layout);
 
-/// Matches, casts and checks rows as Writer::Write() describes, and drops the retractions that the
-/// table ignores.
+/// Matches, casts and checks rows as Writer::Write() describes, fills in defaults, and drops the
+/// retractions that the table ignores.
 Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows,
                          std::span<const RowKind> kinds);
 

@@ -123,11 +123,9 @@ class SectionEdit {
       const int64_t retractions = layout_.keyed() ? file->delete_rows.value_or(0) : 0;
       counts.deleted += file->rows - retractions;
       counts.deleted_is_upper_bound |= layout_.keyed() && !file->delete_rows;
-      if (!section_.deletion_index) continue;
-      for (const DeletionRange& range : section_.deletion_index->deletion_ranges) {
-        if (range.data_file != file->name) continue;
-        const bool is_known = range.cardinality && retractions == 0;
-        counts.deleted -= is_known ? range.cardinality.value_or(0) : 0;
+      if (const DeletionRange* range = FindDeletionRange(section_, file->name)) {
+        const bool is_known = range->cardinality && retractions == 0;
+        counts.deleted -= is_known ? range->cardinality.value_or(0) : 0;
         counts.deleted_is_upper_bound |= !is_known;
       }
     }

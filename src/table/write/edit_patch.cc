@@ -15,12 +15,8 @@
 namespace tarn {
 namespace {
 
-// Whether writing a column's own value again would change it. A null leaves such a column alone.
-bool Accumulates(const MergeRules& rules, int column) {
-  if (rules.columns.empty()) return false;
-  const Aggregate function = rules.columns[column].function;
-  return function == Aggregate::kSum || function == Aggregate::kProduct ||
-         function == Aggregate::kListAgg;
+bool ColumnAccumulates(const MergeRules& rules, int column) {
+  return !rules.columns.empty() && Accumulates(rules.columns[column].function);
 }
 
 // For some keys, where each value of each given row comes from.
@@ -97,7 +93,9 @@ class PatchCompleter {
           unordered_by_ = column;
         }
         if (std::ranges::count(layout_.partition_key, column) > 0) continue;  // See PlaceKeys().
-        if (!Accumulates(rules_, column)) origins_[column].back() = current_[column];
+        // A new row keeps what Conform() gave it: null, or the column's default.
+        if (current_[layout_.primary_key.front()].is_null()) continue;
+        origins_[column].back() = ColumnAccumulates(rules_, column) ? RowRef() : current_[column];
       }
     }
     // A -U only announces the row that follows it.
@@ -119,8 +117,8 @@ class PatchCompleter {
       for (int64_t row = 0; columns[column]->null_count() > 0 && row < std::ssize(kinds_); ++row) {
         if (columns[column]->IsValid(row) || IsRetraction(kinds_[row])) continue;
         return Invalid("column {} is NOT NULL, so a patch must give it {}", Quote(name),
-                       Accumulates(rules_, column) ? "a value to aggregate"
-                                                   : "a value for a key that has no row yet");
+                       ColumnAccumulates(rules_, column) ? "a value to aggregate"
+                                                         : "a value for a key that has no row yet");
       }
     }
     return Status::OK();

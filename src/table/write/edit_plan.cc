@@ -57,7 +57,7 @@ Result<std::vector<Bucket>> SectionsThatMayMatch(const TableView& view, const Bu
       ARROW_ASSIGN_OR_RAISE(may_match, FileMayMatch(view, *files[i], test));
     }
     if (!may_match) continue;
-    wanted.push_back({bucket.id, bucket.total_buckets, std::move(files), bucket.deletion_index});
+    wanted.push_back(PartOf(bucket, std::move(files)));
   }
   return wanted;
 }
@@ -103,15 +103,21 @@ Result<bool> MostGoesWhole(const EditInput& input, std::span<const EditedBucket>
 
 Status RemoveVectors(const TableView& view, const Bucket& bucket,
                      const absl::flat_hash_set<std::string_view>& removed, Changes& indexes) {
-  const auto is_removed = [&](const DeletionRange& it) { return removed.contains(it.data_file); };
-  const IndexFilePtr& index = bucket.deletion_index;
-  if (!index || std::ranges::none_of(index->deletion_ranges, is_removed)) {
+  bool any_goes = false;
+  bool any_stays = false;
+  for (const IndexFilePtr& index : bucket.deletion_indexes) {
+    for (const DeletionRange& range : index->deletion_ranges) {
+      (removed.contains(range.data_file) ? any_goes : any_stays) = true;
+    }
+  }
+  if (!any_goes) {
     // Rows that are marked meanwhile must not come back in a rewritten file.
-    indexes.indexes.push_back({bucket.id, kDeletionIndex, index, index});
+    indexes.indexes.push_back(
+        {bucket.id, kDeletionIndex, bucket.deletion_indexes, bucket.deletion_indexes});
     return Status::OK();
   }
   DeletionVectors vectors;
-  if (!std::ranges::all_of(index->deletion_ranges, is_removed)) {
+  if (any_stays) {
     ARROW_ASSIGN_OR_RAISE(vectors, LoadDeletionVectors(view, bucket));
     std::erase_if(vectors, [&](const auto& vector) { return removed.contains(vector.first); });
   }
@@ -130,7 +136,7 @@ Status RemoveHashIndexes(const EditInput& input, const Snapshot& snapshot, Chang
     ARROW_ASSIGN_OR_RAISE(const auto stats,
                           StatsOfPartition(*input.view.layout, file->bucket.partition, 1));
     if (!edit.condition.filter.MustMatch(1, [&](int column) { return stats[column]; })) continue;
-    indexes.indexes.push_back({file->bucket, file->type, file, nullptr});
+    indexes.indexes.push_back({file->bucket, file->type, {file}});
   }
   return Status::OK();
 }

@@ -48,7 +48,8 @@ std::string NameOfPart(std::string_view work, const BucketId& bucket) {
 // The name of a part that depends on the rows of exactly these files.
 std::string NameOfPart(std::string_view work, const Bucket& files) {
   std::string name = NameOfPart(work, files.id);
-  PackBytes(files.deletion_index ? files.deletion_index->name : "", name);
+  PackInt(std::ssize(files.deletion_indexes), name);
+  for (const IndexFilePtr& index : files.deletion_indexes) PackBytes(index->name, name);
   for (const FilePtr& file : files.files) PackBytes(IdentityOf(files.id, *file), name);
   return name;
 }

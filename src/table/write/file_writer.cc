@@ -224,7 +224,7 @@ Result<IndexFilePtr> WriteIndexFile(const TableView& view, IndexFileMeta meta,
 
 Status WriteDeletionVectors(const TableView& view, const Bucket& bucket,
                             const DeletionVectors& vectors, Changes& changes) {
-  IndexChange change{bucket.id, kDeletionIndex, bucket.deletion_index, nullptr};
+  IndexChange change{bucket.id, kDeletionIndex, bucket.deletion_indexes};
   std::map<std::string, const DeletionVector*> stored;
   for (const auto& [name, vector] : vectors) {
     if (!vector->rows.isEmpty()) stored[name] = vector.get();
@@ -237,7 +237,7 @@ Status WriteDeletionVectors(const TableView& view, const Bucket& bucket,
                        .type = kDeletionIndex,
                        .rows = std::ssize(stored),
                        .deletion_ranges = std::move(encoded.ranges)};
-    ARROW_ASSIGN_OR_RAISE(change.after,
+    ARROW_ASSIGN_OR_RAISE(change.after.emplace_back(),
                           WriteIndexFile(view, std::move(meta), encoded.bytes, changes));
   }
   changes.indexes.push_back(std::move(change));

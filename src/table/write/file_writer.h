@@ -50,7 +50,7 @@ Status WriteFiles(const TableView& view, FileTarget target, BatchStream rows, Ch
 Result<IndexFilePtr> WriteIndexFile(const TableView& view, IndexFileMeta meta,
                                     std::string_view bytes, Changes& changes);
 
-/// Writes a bucket's deletion vectors as its new index file, and records the change.
+/// Writes a bucket's deletion vectors as its one new index file, and records the change.
 Status WriteDeletionVectors(const TableView& view, const Bucket& bucket,
                             const DeletionVectors& vectors, Changes& changes);
 

@@ -103,13 +103,13 @@ Status HashIndex::Write(const TableView& view, Changes& changes) {
     IndexFileMeta meta{
         .bucket = change.bucket, .type = kHashIndex, .rows = std::ssize(file.hashes)};
     if (const auto before = files_.find(bucket); before != files_.end()) {
-      change.before = before->second.meta;
+      change.before = {before->second.meta};
       bytes = EncodeHashIndex(before->second.hashes);
-      meta.rows += change.before->rows;
+      meta.rows += before->second.meta->rows;
     }
     bytes += EncodeHashIndex(file.hashes);
-    ARROW_ASSIGN_OR_RAISE(change.after, WriteIndexFile(view, std::move(meta), bytes, changes));
-    file.meta = change.after;
+    ARROW_ASSIGN_OR_RAISE(file.meta, WriteIndexFile(view, std::move(meta), bytes, changes));
+    change.after = {file.meta};
     changes.indexes.push_back(std::move(change));
   }
   return Status::OK();

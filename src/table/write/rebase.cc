@@ -94,7 +94,7 @@ Status MarkInOutputs(const TableView& view, const BucketId& bucket, const FilePt
 
 Status CarryOverDeletions(const TableView& view, const Bucket& now, const BucketRewrite& rewrite,
                           Changes& rebased) {
-  Bucket then{.id = now.id, .deletion_index = rewrite.index->before};
+  Bucket then{.id = now.id, .deletion_indexes = rewrite.index->before};
   ARROW_ASSIGN_OR_RAISE(const DeletionVectors before, rewrite.index->vectors_before
                                                           ? *rewrite.index->vectors_before
                                                           : LoadDeletionVectors(view, then));
@@ -161,8 +161,10 @@ Result<SnapshotPtr> CommitCompaction(const TableView& view, const Changes& chang
 
   std::vector<std::string> first_indexes;
   for (const IndexChange& index : changes.indexes) {
-    if (!index.after || (index.before && index.before->name == index.after->name)) continue;
-    ARROW_ASSIGN_OR_RAISE(first_indexes.emplace_back(), view.layout->PathOf(*index.after));
+    if (SameIndexFiles(index.before, index.after)) continue;
+    for (const IndexFilePtr& file : index.after) {
+      ARROW_ASSIGN_OR_RAISE(first_indexes.emplace_back(), view.layout->PathOf(*file));
+    }
   }
   // Inputs that an overwrite has removed were not merged: their rows must not come back.
   CommitRequest without_overwrite = request;

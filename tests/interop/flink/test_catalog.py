@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from peers import CACHE, ENV, ROOT, install, java_env, pypaimon_python
+from peers import ENV, ROOT, paimon_spark_jars, pypaimon_python
 from servers import TarnServer, request, wait_until
 
 from ..engines import Driver
@@ -108,10 +108,7 @@ def test_flink_sql(tarn, served, flink):
 
 
 def test_spark_sql(tarn, served, tmp_path_factory):
-    jars, connector = CACHE / "paimon-spark", "org.apache.paimon:paimon-spark-4.0_2.13:2.1.0"
-    fetch = ["mvn", "-B", "-q", "dependency:copy", f"-Dartifact={connector}"]
-    install(jars, connector, [*fetch, f"-DoutputDirectory={jars}"], env=java_env())
-    spark = served.client("spark", f"{jars}/*", tmp_path_factory.mktemp("spark"))
+    spark = served.client("spark", f"{paimon_spark_jars()}/*", tmp_path_factory.mktemp("spark"))
 
     def sql(statement):
         return spark("sql", statement)
@@ -131,6 +128,9 @@ def test_spark_sql(tarn, served, tmp_path_factory):
     ]
     tarn("import", "lake/shop.db/sales", "-", stdin="k,amount\n1,11\n")
     assert sql("SELECT k, amount FROM shop.sales") == [[1, 11]]
+    sql("ALTER TABLE shop.sales ALTER COLUMN amount SET DEFAULT 5")
+    tarn("import", "lake/shop.db/sales", "-", stdin="k\n2\n")
+    assert sql("SELECT amount FROM shop.sales WHERE k = 2") == [[5]]
     sql("DROP TABLE shop.sales")
     sql("DROP DATABASE shop")
     assert sql("SHOW DATABASES") == [["default"]]
