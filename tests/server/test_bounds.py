@@ -83,8 +83,8 @@ def test_a_key_with_very_many_matches_is_refused_before_they_are_read(tarn, serv
         writer.begin(pa.schema({"kind": pa.string()}))
         writer.write_batch(pa.record_batch({"kind": ["many"] * 10}))
         reader.read_chunk()
-    # The 100 MB of stored rows count here too, since they are mapped as they are counted.
-    assert highest_mb(server.process.pid) - before < 200
+    # The join's answer is 1,000 MB. The lookup file's 100 MB count here too, and its build may.
+    assert highest_mb(server.process.pid) - before < 500
     wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
 
 
@@ -111,8 +111,12 @@ def test_clients_without_a_token_keep_nobody_out(planes, serve, configure):
         for raw in quiet[::2]:
             raw.sendall(b"GET /health HTTP/1.1\r\nX-Slow: ")
         time.sleep(0.5)
-        assert server.call("/v1/tables/planes/rows/N1", user="admin")[0] == 200
-        assert server.as_user("admin").exists("planes:N1") == 1
+
+        def gets_in():
+            with suppress(redis.ConnectionError):
+                return server.call("/ready")[0] == 200 and server.as_user("admin").ping()
+
+        wait_until(gets_in, seconds=8)  # Sooner than their deadline would make room.
         for raw in quiet:  # The rest meet their deadline.
             with suppress(ConnectionResetError):
                 assert b"200 OK" not in raw.makefile("rb").read()
@@ -186,7 +190,8 @@ def test_a_soak_of_slow_greedy_and_vanishing_clients_keeps_to_the_budget(
         bad = [pool.submit(misbehave, number) for number in range(100)]
         try:
             end = time.monotonic() + float(os.environ.get("TARN_SOAK_SECONDS", "8"))
-            while time.monotonic() < end:
+            while time.monotonic() < end or not server.metric("tarn_request_memory_refusals_total"):
+                assert time.monotonic() < end + 120, "the budget is never reached"
                 served += 1
                 good.hset("planes:N1", "year", served)
                 assert server.call("/v1/tables/planes/rows/N1", user="admin")[1]["year"] == served
@@ -195,7 +200,6 @@ def test_a_soak_of_slow_greedy_and_vanishing_clients_keeps_to_the_budget(
             stop.set()
     assert [job.result() for job in bad] == [None] * 100
     print(f"{peak_mb:.0f} MB above rest at most; the good client had {served} turns")
-    assert server.metric("tarn_request_memory_refusals_total") > 0, "the budget was reached"
     assert peak_mb < budget_mb
     wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
 

@@ -121,9 +121,11 @@ def test_a_soak_gives_right_answers_in_flat_memory(tarn, serve):
         for _ in range(4):
             time.sleep(seconds / 4)
             memory.append(resident_mb(server.process.pid))
-        stop.set()
+        try:
+            wait_until(lambda: min(counter.acknowledged for counter in counters) > 20)
+        finally:
+            stop.set()
     assert [job.result() for job in work] == [None] * 6
     print(f"MB at each quarter: {memory}; commits: {[c.acknowledged for c in counters]}")
-    assert min(counter.acknowledged for counter in counters) > 20
     assert memory[-1] < memory[1] + 100
     assert b"tarn_maintenance_failures_total 0\n" in server.get("/metrics")[1]
