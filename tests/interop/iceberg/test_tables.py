@@ -28,6 +28,7 @@ def sales(path, **options):
         table.upsert(
             {"day": ["mon", "mon", "tue", "tue"], "id": ids, "price": prices, "note": notes}
         )
+    table.wait_for_upkeep()
     return table
 
 
@@ -76,6 +77,7 @@ def test_a_copy_and_a_renamed_table_stand_alone(readers, disk):
     (path, _), (copy, copy_address), (moved, moved_address) = (disk.new_table() for _ in range(3))
     table = sales(path)
     table.delete([("mon", 0)])
+    table.wait_for_upkeep()
     rows = table.scan().to_arrow()
     tarn.copy(path, copy)
     tarn.rename(path, moved)
@@ -166,6 +168,7 @@ def test_paimons_java_reads_the_table_and_its_commits_are_shown(readers, disk, j
     table = tarn.open(path)
     table.alter(options=ICEBERG)
     table.upsert({"k": 0, "v": "tarn"})
+    table.wait_for_upkeep()  # It would show Java's commits.
     java.write(path, [{"k": 1, "v": "java"}])
     java.delete(path, [{"k": 2}])
     assert table.info()["iceberg_lag_snapshots"] > 0
@@ -197,9 +200,12 @@ def test_another_engines_slow_clock_does_not_shut_java_out(readers, disk):
     path, address = disk.new_table()
     table = tarn.create(path, {"k": "INT"}, options=ICEBERG)
     table.upsert({"k": 1})
+    table.wait_for_upkeep()
     first = json.loads(Path(path, "snapshot/snapshot-1").read_text())
+    # The second commit is left unpublished, as another engine's would be.
     Path(path, "metadata").rename(Path(path, "behind"))
     table.upsert({"k": 2})
+    table.wait_for_upkeep()
     shutil.rmtree(Path(path, "metadata"))
     Path(path, "behind").rename(Path(path, "metadata"))
     file = Path(path, "snapshot/snapshot-2")
