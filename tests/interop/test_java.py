@@ -51,13 +51,13 @@ def test_the_same_writes_give_the_same_rows_whoever_writes_and_reads(name, java,
         keys = [json.loads(line) for line in sorted(set(lines(only(r, key) for r in written)))]
         for table in (made_by_java, made_by_tarn) if key else ():
             assert lines(ours.get(table, keys)) == lines(rows), f"get on {table.name}"
-        return rows
 
     for engine, table in own:
         engine.create(table, kind.layout)
     for delete in (False, False, True, False):
         write(own, delete)
-    rows = assert_agree()
+    assert_agree()
+    rows = java.read(made_by_tarn)
     assert_finds(java, made_by_tarn, rows, key or list(kind.layout.columns)[-1:])
 
     write(swapped)
