@@ -3,6 +3,8 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include "services/cold_tier.h"
 #include "storage/request_pool.h"
@@ -45,6 +47,7 @@ class NewFiles {
     store_ = &store;
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store.LayoutOf(next_.schema_id));
     ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, next_.delta));
+    ARROW_RETURN_NOT_OK(CheckBucketCounts(store.manifests()));
     if (next_.changelog) ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, *next_.changelog));
     ARROW_RETURN_NOT_OK(AddMergedManifests(store.manifests()));
     return has_new_indexes() ? AddIndexFiles(store.manifests(), *layout) : Status::OK();
@@ -109,6 +112,10 @@ class NewFiles {
       ARROW_RETURN_NOT_OK(Add("manifest", manifest.name));
       const auto add = [&](const ManifestEntry& entry) -> Status {
         ARROW_RETURN_NOT_OK(CheckPlace(entry.file->name, entry.file->external_path));
+        if (entry.kind == EntryKind::kAdd && layout.keyed() && entry.total_buckets > 0 &&
+            entry.bucket.bucket >= 0) {
+          bucket_counts_[entry.bucket.partition] = entry.total_buckets;
+        }
         if (entry.kind != EntryKind::kAdd || entry.file->external_path) return Status::OK();
         ARROW_ASSIGN_OR_RAISE(const std::string path, layout.PathOf(entry.bucket, *entry.file));
         paths_.push_back(path);
@@ -120,6 +127,22 @@ class NewFiles {
         return Status::OK();
       };
       ARROW_RETURN_NOT_OK(store.manifests().VisitEntries(manifest, add));
+    }
+    return Status::OK();
+  }
+
+  // Rows that were placed before a rescale would land in the wrong buckets. Not every client
+  // checks.
+  Status CheckBucketCounts(ManifestStore& manifests) const {
+    if (bucket_counts_.empty() || IsTarns(next_)) return Status::OK();
+    const auto names = std::views::keys(bucket_counts_);
+    ARROW_ASSIGN_OR_RAISE(const auto live,
+                          manifests.LiveFiles(next_, std::vector(names.begin(), names.end())));
+    for (const ManifestEntry& entry : live) {
+      const int32_t count = bucket_counts_.at(entry.bucket.partition);
+      if (entry.bucket.bucket < 0 || entry.total_buckets == count) continue;
+      return Invalid("the rows were placed in {}, but their partition has {}; write them again",
+                     Counted(count, "bucket"), entry.total_buckets);
     }
     return Status::OK();
   }
@@ -161,7 +184,8 @@ class NewFiles {
   const SnapshotPtr& previous_;
   const Snapshot& next_;
   const OrphanFence fence_;
-  TableStore* store_ = nullptr;  // Set while manifests are read.
+  TableStore* store_ = nullptr;                   // Set while manifests are read.
+  std::map<std::string, int32_t> bucket_counts_;  // Of the new files, by partition.
   std::vector<std::string> paths_;
   std::vector<std::string> must_be_there_;  // Those of them that storage is asked about.
 };

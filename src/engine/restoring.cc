@@ -28,6 +28,13 @@ Result<SnapshotPtr> StoredTable::SnapshotToRestore(std::string_view when) const 
   return store_->history().Resolve(when);
 }
 
+Status StoredTable::CheckFitsColumns(const TableView& view, const Snapshot& snapshot,
+                                     std::string_view when) const {
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr then, store_->LayoutOf(snapshot.schema_id));
+  return At(Format("snapshot {} does not fit today's columns", snapshot.id),
+            CheckNoneRounded(*this, then->schema, view.layout->schema, when));
+}
+
 Result<RollbackSummary> StoredTable::Rollback(std::string_view to, const RollbackOptions& options) {
   WaitForUpkeep();
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr target, SnapshotToRestore(to));
@@ -38,9 +45,7 @@ Result<RollbackSummary> StoredTable::Rollback(std::string_view to, const Rollbac
     return Invalid("{} says what the rows of logical tables mean, and cannot be rolled back",
                    uri());
   }
-  ARROW_ASSIGN_OR_RAISE(const LayoutPtr then, store_->LayoutOf(target->schema_id));
-  ARROW_RETURN_NOT_OK(At(Format("snapshot {} does not fit today's columns", target->id),
-                         CheckNoneRounded(*this, then->schema, view.layout->schema, to)));
+  ARROW_RETURN_NOT_OK(CheckFitsColumns(view, *target, to));
   return RollBack(view, target, options.dry_run);
 }
 

@@ -21,6 +21,8 @@
 #include "table/schema/schema_change.h"
 #include "table/write/prepared_write.h"
 #include "table/write/sharing.h"
+#include "tarn/cache.h"
+#include "util/log.h"
 #include "util/random.h"
 #include "util/text.h"
 
@@ -272,6 +274,9 @@ Status Table::Drop(std::string_view uri, const Runtime& runtime) {
   ARROW_ASSIGN_OR_RAISE(const std::string root, NormalizeLocation(uri));
   ARROW_RETURN_NOT_OK(CheckIsNoBranch(*WithDefaults(runtime).storage, root));
   BackgroundUpkeep::WaitForAll(root);  // It would leave files behind.
+  // Once the table is gone, no purge would find its rows there.
+  if (const Status cleared = ClearCache(root, runtime).status(); !cleared.ok())
+    LogWarning(cleared.message());
   return DeleteTable(root, runtime);
 }
 

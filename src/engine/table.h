@@ -58,6 +58,9 @@ class StoredTable : public Table {
   std::shared_ptr<Maintenance> maintenance() const override;
   Result<TagInfo> AddTag(std::string_view name, std::string_view at) override;
   Status RemoveTag(std::string_view name) override;
+  /// Whether the rows of `snapshot`, which `when` names, can come back without being rounded.
+  Status CheckFitsColumns(const TableView& view, const Snapshot& snapshot,
+                          std::string_view when) const;
   Result<std::vector<TagInfo>> Tags() const override;
   Result<std::vector<SnapshotInfo>> Log() const override;
   Result<std::vector<DataFileInfo>> Files(std::string_view at) const override;

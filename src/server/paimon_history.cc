@@ -1,10 +1,9 @@
 // The REST catalog's requests about one table's snapshots, tags, partitions and consumers.
-#include <absl/time/time.h>
-
 #include <algorithm>
 #include <set>
 
 #include "catalog/partition_totals.h"
+#include "engine/table.h"
 #include "server/paimon_call.h"
 #include "services/iceberg.h"
 #include "services/rollback.h"
@@ -121,6 +120,9 @@ Result<Json> RollBackFromRest(PaimonCall& call) {
                         SnapshotOfInstant(call, table.history(), *instant));
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
   ARROW_RETURN_NOT_OK(view.layout->writable);
+  ARROW_RETURN_NOT_OK(
+      StoredTable(store, Access::kUser)
+          .CheckFitsColumns(view, *target, instant->value("tagName", std::to_string(target->id))));
   const Status status = RollBack(view, target, /*dry_run=*/false, from).status();
   if (Is(status, ErrorKind::kExpired)) return NoSnapshot(call, std::to_string(target->id));
   // A client must not be told to try again: that would also undo what was committed since.

@@ -242,10 +242,14 @@ class Purge {
     ARROW_RETURN_NOT_OK(CheckNotStopped(options_.stop));
 
     ARROW_ASSIGN_OR_RAISE(std::vector<std::string> roots, ColdRootsOf(view_));
+    const size_t own = roots.size();
     const auto above = view_.options().values().find("data-file.path-directory");
     roots.push_back(above == view_.options().values().end()
                         ? store_.root()
                         : Format("{}/{}", store_.root(), above->second));
+    for (const Layout::DataPath& path : view_.layout->data_paths) {
+      roots.push_back(path.root + roots[own].substr(store_.root().size()));
+    }
     for (const std::string& root : roots) {
       if (IsLocal(root)) ARROW_RETURN_NOT_OK(RemoveEmptyPartitionFolders(storage, root, false));
     }

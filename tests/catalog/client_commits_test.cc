@@ -1,6 +1,7 @@
 // Commits that other engines send to the catalog. tests/server/test_paimon.py has the protocol.
 #include "catalog/client_commits.h"
 
+#include "support/other_engine.h"
 #include "support/table_fixture.h"
 #include "table/write/commit.h"
 
@@ -39,6 +40,24 @@ TEST_F(ClientCommitTest, MayNotNameAFileOutsideItsTable) {
     }
     EXPECT_EQ(Must(table->LatestSnapshot()), 1);
   }
+}
+
+TEST_F(ClientCommitTest, MayNotAddRowsThatWerePlacedBeforeARescale) {
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  ASSERT_OK(table->Upsert(Many(0, 9, 1, "old")));
+  OtherEngine client(root, On(memory));
+  const Changes prepared = client.Write(Many(0, 9, 1, "new"), 100);
+  ASSERT_OK(table->Rescale(4, {}));
+
+  // The client's snapshot, taken out again so that it can be sent.
+  const auto store = Must(TableStore::Open(root, On(memory)));
+  const SnapshotPtr base = Must(store->history().Latest());
+  client.Commit(prepared);
+  const std::string path = kSnapshotFiles.Path(root, base->id + 1);
+  const Snapshot sent = Must(ParseSnapshot(Must(memory->Read(path))));
+  ASSERT_OK(memory->Delete(path));
+  EXPECT_ERROR(ClientCommits().Publish(store->location(), store, sent, std::nullopt), kInvalid,
+               "placed in 1 bucket, but their partition has 4");
 }
 
 }  // namespace

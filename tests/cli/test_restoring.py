@@ -193,6 +193,18 @@ def test_a_table_is_backed_up_to_s3_and_restored(tarn, planes, bucket):
     tarn("check", planes)
 
 
+def test_neither_a_drop_nor_a_purge_leaves_a_value_outside_the_table(tarn):
+    flags = ["--key", "v,k", "--partition-by", "v", "-o", "data-file.external-paths=data"]
+    for table in ("dropped", "purged"):
+        tarn("import", table, "-", *flags, stdin=f"k,v\n1,{SECRET}\n2,kept\n")
+    tarn("cache", "warm", "dropped")
+    tarn("drop", "dropped", "--yes")
+    assert list(Path(tarn.env["TARN_CACHE_DIR"]).glob("lookup/*/*")) == []
+    tarn("delete", "purged", "--where", f"v = '{SECRET}'")
+    tarn("purge", "purged", "--yes")
+    assert [folder.name for folder in (tarn.folder / "data").iterdir()] == ["v=kept"]
+
+
 def test_rename_keeps_history_and_list_shows_it(tarn, planes):
     tarn("tag", "add", planes, "first")
     tarn("rename", planes, "lake/shop.db/craft", "--dry-run")

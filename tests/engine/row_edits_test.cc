@@ -352,6 +352,17 @@ TEST_F(RowEditTest, ASyncLogsEachOldRowSoThatSumsOverTheChangelogHold) {
               ElementsAre(RowKind::kUpdateBefore, RowKind::kUpdateAfter, RowKind::kDelete));
 }
 
+TEST_F(RowEditTest, FollowersGetOnlyTheDeletedRowsOfFilesThatTwoHandlesAppended) {
+  ASSERT_OK(Create({{"write-only", "true"}}, {}));
+  const std::array handles = {table, Other()};
+  for (int file = 0; file < 12; ++file)
+    ASSERT_OK(handles.at(file % 2)->Upsert(Many(file * 7, 7, 1, "a")));
+  Replica replica(*table, {.from = "latest"});
+  ASSERT_OK(table->DeleteWhere({.where = "n = 3"}));
+  EXPECT_THAT(Must(replica.CatchUp()),
+              testing::AllOf(testing::SizeIs(12), testing::Each(testing::StartsWith("-D"))));
+}
+
 TEST_F(RowEditTest, BadInputIsRefusedByName) {
   ASSERT_OK(Create());
   ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));

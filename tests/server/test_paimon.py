@@ -339,6 +339,16 @@ def test_a_rollback_is_a_commit_on_the_snapshot_that_it_names(tarn, catalog):
     assert catalog(f"{ORDERS}/snapshot")["snapshot"]["snapshot"]["id"] == 4
 
 
+def test_a_rollback_does_not_round_what_it_brings_back(tarn, catalog):
+    table = "lake/shop.db/big"
+    tarn("import", table, "-", "--key", "k", stdin=f"k,n\n1,{2**53 + 1}\n")
+    tarn("import", table, "-", stdin="k,n\n1,1\n")
+    tarn("alter", table, "--widen", "n:DOUBLE")
+    first = {"instant": {"type": "snapshot", "snapshotId": 1}}
+    refused = catalog(f"{ORDERS.replace('orders', 'big')}/rollback", first, status=400)
+    assert "would round" in refused["message"]
+
+
 class Relay(BaseHTTPRequestHandler):
     """Someone else's catalog: Tarn's, but for what the server's `answer` makes of each request."""
 

@@ -233,6 +233,7 @@ Status EditWriter::CheckPlan(const EditPlan& plan) {
 
 Status EditWriter::Judge(const SnapshotPtr& snapshot, Changes& indexes) {
   unused_parts_ = std::exchange(parts_, {});
+  order_of_parts_.clear();
   Parts none;
   ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, snapshot));
   const bool keeps_files = attempts_ > 1 && ancestry.orphan_fence.id <= parts_began_at_;
@@ -266,6 +267,7 @@ Status EditWriter::MakeVersions(const EditPlan& plan, const SnapshotPtr& snapsho
   EditJobs jobs;
   for (const EditedBucket& bucket : plan.buckets) {
     const std::string name = NameOfPart("versions", bucket.stored.id);
+    order_of_parts_.push_back(name);
     EditPart& part = parts_[name];
     part.sequence = bucket.HighestSequence() + 1 + head_start;
     const auto earlier = old.find(name);
@@ -294,6 +296,7 @@ Status EditWriter::MakeVersions(const EditPlan& plan, const SnapshotPtr& snapsho
 Status EditWriter::MakeFiles(const EditPlan& plan, Parts& old) {
   EditJobs jobs;
   const auto keep_or_make = [&](const std::string& name, auto make) {
+    order_of_parts_.push_back(name);
     if (parts_.insert(old.extract(name)).inserted) return;
     jobs.emplace_back([make, &part = parts_[name]] { return make(part); });
   };
@@ -315,7 +318,7 @@ Status EditWriter::MakeFiles(const EditPlan& plan, Parts& old) {
 
 Changes EditWriter::AllChanges() const {
   Changes all;
-  for (const auto& [name, part] : parts_) all.Append(part.changes);
+  for (const std::string& name : order_of_parts_) all.Append(parts_.at(name).changes);
   return all;
 }
 

@@ -66,6 +66,8 @@ class EditWriter {
 
   // The work of the last attempt, which the next one keeps where it can.
   Parts parts_;
+  // That of the files they replace, which is all that orders an append table's files if they tie.
+  std::vector<std::string> order_of_parts_;
   Parts unused_parts_;
   bool replaces_files_ = false;
   int64_t parts_began_at_ = 0;  // No file of theirs is older than this snapshot.
