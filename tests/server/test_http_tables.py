@@ -30,6 +30,19 @@ def follow(server, query):
     return connection.getresponse()
 
 
+def test_a_branch_is_served_and_reached_through_the_catalog(tarn, orders):
+    table = tarn.folder / "lake/orders"
+    for part in ("schema", "snapshot"):
+        shutil.copytree(table / part, table / "branch/branch-b" / part)
+    orders.call(f"{ORDERS}/rows/2,1", method="DELETE")
+    row = {"cust": 2, "id": 1, "item": "pen", "total": 7}
+    assert orders.call(f"{ORDERS}$branch_b/rows/2,1") == (200, row)
+    assert orders.call(f"{ORDERS}$branch_c/rows/2,1")[0] == 404
+    assert "only reads branches" in str(orders.call(f"{ORDERS}$branch_b/rows", json.dumps(row)))
+    address = f"http://127.0.0.1:{orders.http}/paimon/default.orders"
+    assert (tarn.count(address), tarn.count(f"{address}$branch_b")) == (2, 3)
+
+
 def test_upserts_and_deletes(tarn, orders):
     lines = f'\ufeff{{"cust":1,"id":1,"item":"é\\n"}}\r\n\n{{"id":1,"cust":3,"total":"{BIG}"}}'
     assert orders.call(f"{ORDERS}/rows", lines) == (200, {"snapshot": 2, "rows": 2})

@@ -13,7 +13,7 @@ QUICK = ("scalars", "scalar-keys", "nested")
 KEYED = [
     pytest.param(name, marks=[] if name in QUICK else long_test)
     for name, kind in KINDS.items()
-    if kind.layout.key
+    if kind.layout.key and not kind.unordered
 ]
 
 
