@@ -28,10 +28,12 @@ try_pip() {
 
 try_conda() {
   sh tools/environment.sh packaging/tools.yml .cache/packaging
+  # The host's client knows the host's certificates and mirrors, which a fetched one does not.
+  client="$(command -v micromamba || echo "$checkout/.cache/packaging/bin/micromamba")"
   PATH="$checkout/.cache/packaging/bin:$PATH"
   git clone --quiet . "$scratch/source"
   rattler-build build --recipe "$scratch/source/packaging" --output-dir dist/conda --channel conda-forge
-  micromamba create --yes --quiet --prefix "$scratch/conda" \
+  "$client" create --yes --prefix "$scratch/conda" \
     --channel "file://$checkout/dist/conda" --channel conda-forge tarn
   main_job "$scratch/conda"
   .env/bin/cmake -GNinja -S examples -B "$scratch/out" --toolchain "$checkout/cmake/Environment.cmake" \
