@@ -18,10 +18,11 @@ def pytest_assertrepr_compare(op, left, right):
     return None
 
 
-def _java(jars, tmp_path_factory):
+def _java(jars, tmp_path_factory, zone=ENV["TZ"]):
     flags = ["-Xmx2g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
     flags.append(f"-Djava.io.tmpdir={tmp_path_factory.mktemp('java')}")
-    driver = Driver(["java", *flags, "-cp", f"{jars}/*", HERE / "PaimonDriver.java"], java_env())
+    env = java_env() | {"TZ": zone}
+    driver = Driver(["java", *flags, "-cp", f"{jars}/*", HERE / "PaimonDriver.java"], env)
     yield JavaEngine(driver)
     driver.close()
 
@@ -29,6 +30,12 @@ def _java(jars, tmp_path_factory):
 @pytest.fixture(scope="session")
 def java(tmp_path_factory):
     yield from _java(maven_jars("paimon-2.1-jars", HERE / "pom.xml"), tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def java_in_shanghai(tmp_path_factory):
+    jars = maven_jars("paimon-2.1-jars", HERE / "pom.xml")
+    yield from _java(jars, tmp_path_factory, "Asia/Shanghai")
 
 
 @pytest.fixture(scope="module")

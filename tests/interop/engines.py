@@ -110,7 +110,7 @@ class JavaEngine:
         self.run = driver
 
     def in_zone(self, zone):
-        """The same JVM, with that as its default time zone."""
+        """The same JVM, with another default zone. Not for dates in ORC, which cache the first."""
         return JavaEngine(partial(self.run, zone=zone))
 
     def create(self, table, layout):

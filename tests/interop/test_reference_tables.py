@@ -32,7 +32,9 @@ def test_scan_and_get_give_the_expected_rows(table, ours):
         assert ours.get(table, expected) == expected
 
 
-def test_writing_and_compacting_give_what_they_give_in_java(table, ours, java):
+def test_writing_and_compacting_give_what_they_give_in_java(table, ours, request):
+    is_avro = next(table.glob("manifest/manifest-list-*")).read_bytes().startswith(b"Obj")
+    java = request.getfixturevalue("java" if is_avro else "java_2_0")
     twin = shutil.copytree(table, table.with_name("twin"))
     key, old = latest_schema(table)["primaryKeys"], expected_rows(table.name)
     # Each key gets the values of the next row, and one key is new.

@@ -26,6 +26,12 @@ TIMES = [
 ]
 
 
+@pytest.fixture
+def java(java_in_shanghai):
+    """A JVM of this module's own, since its tests change the zone."""
+    return java_in_shanghai
+
+
 @pytest.fixture(autouse=True)
 def tarn_is_elsewhere(tarn):
     tarn.env["TZ"] = "Australia/Adelaide"
@@ -44,7 +50,7 @@ def zoned_rows(times, first=0):
 @pytest.mark.parametrize("name", ["scalars", "scalars-orc", "legacy-partitions"])
 def test_tables_pass_both_ways(name, java, ours, tmp_path):
     test_java.test_the_same_writes_give_the_same_rows_whoever_writes_and_reads(
-        name, java.in_zone("Asia/Shanghai"), ours, tmp_path
+        name, java, ours, tmp_path
     )
 
 
@@ -99,7 +105,7 @@ def test_a_zone_that_cannot_be_told_is_asked_for(java, ours, tmp_path):
 
 
 def test_without_bounds_only_the_option_tells_the_zone(java, ours, tmp_path):
-    table, java, rows = tmp_path / "t", java.in_zone("Asia/Shanghai"), zoned_rows(TIMES)
+    table, rows = tmp_path / "t", zoned_rows(TIMES)
     java.create(table, layout({"z": ZONED}, {"metadata.stats-mode": "none"}))
     java.write(table, rows)
     assert LEGACY in ours.run.error("scan", table)
@@ -112,14 +118,14 @@ def test_a_table_that_tarn_makes_depends_on_no_zone(java, ours, tmp_path):
     rows = zoned_rows([*TIMES, "2024-03-10T02:30:00"])  # Los Angeles skips that hour.
     ours.create(table, layout({"z": ZONED}))
     assert latest_schema(table)["options"][LEGACY] == "false"
-    java.in_zone("Asia/Shanghai").write(table, rows[:5])
+    java.write(table, rows[:5])
     ours.write(table, rows[5:])
     assert lines(java.in_zone("America/Los_Angeles").read(table)) == lines(rows)
     assert lines(ours.read(table)) == lines(rows)
 
 
 def test_folders_of_zoned_partitions_depend_on_no_zone_or_say_so(java, ours, tmp_path):
-    java, rows = java.in_zone("Asia/Shanghai"), zoned_rows(TIMES[-2:])
+    rows = zoned_rows(TIMES[-2:])
     ours.create(tmp_path / "tarn", Layout({"k": "INT", "z": ZONED}, [], ["z"]))
     ours.write(tmp_path / "tarn", rows[:1])
     java.write(tmp_path / "tarn", rows[1:])
