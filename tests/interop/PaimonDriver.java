@@ -281,7 +281,10 @@ public class PaimonDriver {
   private static void expire(FileStoreTable table, int keep) {
     ExpireConfig.Builder config = ExpireConfig.builder().snapshotRetainMin(keep);
     config.snapshotRetainMax(keep).snapshotTimeRetain(Duration.ZERO);
-    table.newExpireSnapshots().config(config.snapshotMaxDeletes(Integer.MAX_VALUE).build()).expire();
+    table
+        .newExpireSnapshots()
+        .config(config.snapshotMaxDeletes(Integer.MAX_VALUE).build())
+        .expire();
   }
 
   /** Expires all snapshots but the last, then deletes every file that Java sees no use for. */
