@@ -61,9 +61,10 @@ const Registration kLogicalCreate({
     .section = Section::kOther,
     .summary = "Create an empty logical table",
     .operands = "TABLE#NAME",
-    .details = "The physical table is created if need be. The key's columns are tags, except that "
-               "a timestamp or a date at its end is the table's time. `tarn import` creates a "
-               "logical table from a file.",
+    .details =
+        "The physical table is created if need be. The key's columns are labels, except that "
+        "a timestamp or a date at its end is the table's time. `tarn import` creates a "
+        "logical table from a file.",
     .flags = {{"--column", "COL:TYPE", "A column", true},
               {"--key", "COLS", "Those of the columns that are the key", true},
               kOptionFlag},
@@ -116,8 +117,8 @@ const Registration kLogicalAlter({
     .section = Section::kOther,
     .summary = "Change a logical table's columns or retention",
     .operands = "TABLE#NAME",
-    .details = "No data is rewritten. A new tag joins the key, and is null in the stored rows.",
-    .flags = {{"--add-tag", "COL:TYPE", "Add a column to the key", true}},
+    .details = "No data is rewritten. A new label joins the key, and is null in the stored rows.",
+    .flags = {{"--add-tag", "COL:TYPE", "Add a label: a column of the key", true}},
     .groups = {{"As in tarn alter", kAlterFlags}},
     .examples = {"tarn logical alter lake/metrics#cpu --add-tag rack:STRING",
                  "tarn logical alter lake/metrics#cpu --add idle:DOUBLE"},

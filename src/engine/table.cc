@@ -16,6 +16,7 @@
 #include "storage/path.h"
 #include "stream/follow.h"
 #include "table/metadata/branch.h"
+#include "table/metadata/half_expired.h"
 #include "table/schema/defaults.h"
 #include "table/schema/iceberg_rules.h"
 #include "table/schema/schema_change.h"
@@ -186,6 +187,11 @@ Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) 
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, store_->history().Resolve(at));
   if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
+  if (!at.empty()) {
+    ARROW_ASSIGN_OR_RAISE(const HalfExpired damaged, FindHalfExpired(*store_));
+    if (snapshot->id >= damaged.first && snapshot->id < damaged.end)
+      return Expired("{}", damaged.ToString());
+  }
   ARROW_RETURN_NOT_OK(tarn::AddTag(view, name, *snapshot));
   return TagInfo{std::string(name), InfoOf(*snapshot)};
 }

@@ -23,9 +23,10 @@ struct Completer::Plan {
   const Layout& layout;
   const CompletionRules& rules;
   EarlierRows& earlier;
-  Columns values;       // Those outside the key.
-  Columns accumulated;  // Writing such a column's own value again would change it.
-  Columns retracted;    // Those of them that an old row is taken back from.
+  Columns values;                      // Those outside the key.
+  Columns accumulated;                 // Writing such a column's own value again would change it.
+  Columns retracted;                   // Those of them that an old row is taken back from.
+  std::optional<int> merged_elements;  // One of those that is an array or a map.
   bool delete_removes_row = false;
   bool descending = false;
   bool logs_deletes = false;
@@ -308,6 +309,13 @@ class ChangeReplay {
   Status CheckCanRetract(const Change& change) const {
     if (plan_.retracted.empty() || (!change.old_row && !change.is_update)) return Status::OK();
     if (!change.new_row && plan_.delete_removes_row) return Status::OK();
+    if (change.new_row && plan_.merged_elements) {
+      // The old row would be merged with the new one first, and so miss the stored elements.
+      return Invalid(
+          "an update cannot take back the old elements of column {0}; set "
+          "fields.{0}.ignore-retract=true to only add the new ones",
+          layout_.schema.fields[*plan_.merged_elements].name);
+    }
     const auto is_unknown = [&](int column) {
       if (!change.old_row) return true;
       const Gap gap = given_.GapAt(*change.old_row, column);
@@ -450,7 +458,9 @@ Result<Completer> Completer::Make(const Layout& layout, const CompletionRules& r
     if (!Accumulates(rule.function)) continue;
     plan.accumulated.push_back(column);
     const bool takes_back = rule.function != Aggregate::kListAgg && !rule.ignores_retractions;
-    if (takes_back && retracts) plan.retracted.push_back(column);
+    if (!takes_back || !retracts) continue;
+    plan.retracted.push_back(column);
+    if (MergesElements(rule.function)) plan.merged_elements = column;
   }
   plan.delete_removes_row = merging.delete_removes_row;
   plan.descending = merging.descending;

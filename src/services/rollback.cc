@@ -16,6 +16,7 @@
 #include "table/schema/iceberg_rules.h"
 #include "table/write/lift_all.h"
 #include "util/log.h"
+#include "util/parallel.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -134,6 +135,7 @@ class Rollback {
     // The name is ours alone, so if it is taken, that was by a request which was sent twice.
     if (Is(tagged, ErrorKind::kAlreadyExists)) return IoError("{}", tagged.message());
     ARROW_RETURN_NOT_OK(tagged);
+    ARROW_RETURN_NOT_OK(CheckRestoredFilesAreThere(changes));
     request.kind = CommitKind::kOverwrite;
     request.properties = {ReplacementProperty(id + 1), DropsPositionsProperty()};
     if (lowered > 0) request.properties[kChangesBaseProperty] = "true";
@@ -143,6 +145,26 @@ class Rollback {
                        head.view.options().Number("manifest.target-file-size"), changes.created));
     ARROW_RETURN_NOT_OK(ReplaceAllManifests(head, std::move(base), request));
     return true;
+  }
+
+  // Java's expiry deletes a snapshot's files before the snapshot, and may be killed in between.
+  Status CheckRestoredFilesAreThere(const Changes& changes) const {
+    std::vector<std::string> paths;
+    for (const ManifestEntry& entry : changes.entries) {
+      if (entry.kind != EntryKind::kAdd) continue;
+      ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view_.layout->PathOf(entry.bucket, *entry.file));
+    }
+    for (const IndexChange& change : changes.indexes) {
+      for (const IndexFilePtr& index : change.after) {
+        ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view_.layout->PathOf(*index));
+      }
+    }
+    const Status found = ParallelFor(*store_.requests(), paths.size(), [&](size_t i) {
+      return store_.storage().Stat(paths[i]).status();
+    });
+    if (!Is(found, ErrorKind::kNotFound)) return found;
+    return Expired("snapshot {} lacks a file, and cannot be restored: {}", target_->id,
+                   found.message());
   }
 
   Status LiftHiddenRows() {

@@ -10,6 +10,7 @@
 #include "services/strategy.h"
 #include "services/tag_periods.h"
 #include "services/upkeep.h"
+#include "table/metadata/half_expired.h"
 #include "table/metadata/table_folder.h"
 #include "table/schema/foreign_options.h"
 #include "table/schema/iceberg_rules.h"
@@ -112,10 +113,13 @@ class TagKeeper {
 
   // Among the snapshots after `tagged`; null if there is none. Their times never fall.
   Result<SnapshotPtr> FirstAfterEnd(const TagPeriods& periods, std::optional<int64_t> period,
-                                    int64_t tagged, SnapshotPtr found) const {
+                                    int64_t tagged, SnapshotPtr found) {
     if (!periods.HasEnded(period, periods.TimeOf(*found))) return SnapshotPtr();
-    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history_.Earliest());
-    for (int64_t low = std::max(tagged + 1, IdOf(earliest)); low < found->id;) {
+    if (!first_whole_) {
+      ARROW_ASSIGN_OR_RAISE(const HalfExpired damaged, FindHalfExpired(*view_.store));
+      first_whole_ = damaged.end;
+    }
+    for (int64_t low = std::max(tagged + 1, *first_whole_); low < found->id;) {
       ARROW_ASSIGN_OR_RAISE(SnapshotPtr middle, history_.Get(std::midpoint(low, found->id)));
       if (periods.HasEnded(period, periods.TimeOf(*middle))) {
         found = std::move(middle);
@@ -161,6 +165,7 @@ class TagKeeper {
   const MaintenanceOptions& options_;
   const int64_t now_ms_;
   ServiceReport& report_;
+  std::optional<int64_t> first_whole_;        // The oldest snapshot that has all its files.
   std::map<int64_t, std::string> automatic_;  // By the starts of their periods.
 };
 

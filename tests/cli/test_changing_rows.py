@@ -119,3 +119,12 @@ def test_on_s3(tarn, bucket, options):
     tarn("delete", table, "--where", "day = 2")
     assert rows(tarn, table) == ["1,1,0,a", "1,2,6,z", "3,1,1,e"]
     tarn("check", table)
+
+
+def test_a_feed_does_not_collect_an_updated_rows_elements_twice(tarn):
+    options = ["-o", "merge-engine=aggregation", "-o", "fields.a.aggregate-function=collect"]
+    row = '{"k": 1, "a": ["x"]}'
+    tarn("import", "t", "-", "--format", "jsonl", "--key", "k", *options, stdin=row)
+    update = f'{{"op": "u", "before": {row}, "after": {row}}}'
+    refused = tarn("import", "t", "-", "--format", "debezium", stdin=update, status=2)
+    assert "fields.a.ignore-retract" in refused.stderr

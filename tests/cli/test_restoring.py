@@ -205,6 +205,20 @@ def test_neither_a_drop_nor_a_purge_leaves_a_value_outside_the_table(tarn):
     assert [folder.name for folder in (tarn.folder / "data").iterdir()] == ["v=kept"]
 
 
+def test_a_snapshot_that_has_lost_a_file_is_neither_restored_nor_tagged(tarn):
+    tarn("import", "t", "-", "--key", "k", stdin="k\n1\n")
+    (first_file,) = tarn.folder.glob("t/bucket-0/*")
+    tarn("import", "t", "-", stdin="k\n2\n")
+    tarn("compact", "t")
+    first_file.unlink()  # As Java's expiry does before it deletes the snapshots.
+    assert "lacks a file" in tarn("rollback", "t", "--to", "2", status=None).stderr
+    assert "lack files" in tarn("tag", "add", "t", "old", "--at", "2", status=None).stderr
+    tarn("alter", "t", "-o", "tag.automatic-creation=process-time")
+    tarn("maintain", "t")
+    assert [tag["snapshot"] for tag in tarn.rows("tag", "list", "t")] == [3]
+    assert tarn.rows("scan", "t") == [{"k": 1}, {"k": 2}]
+
+
 def test_rename_keeps_history_and_list_shows_it(tarn, planes):
     tarn("tag", "add", planes, "first")
     tarn("rename", planes, "lake/shop.db/craft", "--dry-run")

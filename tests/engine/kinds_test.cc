@@ -134,6 +134,15 @@ TEST_F(KindsTest, DefaultsFillNewRowsButNeitherPatchedOnesNorDeletes) {
   EXPECT_THAT(Scan(), ElementsAre("1|null|null", "2|10|new", "3|1|new"));
 }
 
+TEST_F(KindsTest, ADefaultPlacesANewRowButIsNeverItsWholeKey) {
+  ASSERT_OK(Create({}, {"k"}, {"n"}));
+  ChangeSchema(
+      [](TableSchema& next) { next.fields[0].default_value = next.fields[1].default_value = "7"; });
+  ASSERT_OK(table->Patch(Only({0, 2}, R"([[1, null, "a"]])")));
+  EXPECT_THAT(Scan(), ElementsAre("1|7|a"));
+  EXPECT_ERROR(table->Upsert(Only({2}, R"([[1, null, "b"]])")), kInvalid, "lack key column 'k'");
+}
+
 TEST_F(KindsTest, ADefaultThatTarnCannotReadStopsOnlyTheRowsThatNeedIt) {
   ASSERT_OK(Create());
   ChangeSchema([](TableSchema& next) { next.fields[1].default_value = "1 + 1"; });
@@ -212,7 +221,7 @@ TEST_F(KindsTest, AnOpenLookupShowsPostponedRowsOnceTheyHaveABucket) {
   EXPECT_THAT(get(), ElementsAre("1|2|new"));
 
   ChangeSchema([](TableSchema& next) { next.options["postpone.merge-on-read"] = "true"; });
-  EXPECT_ERROR(table->Scan({}), kUnsupported, "postpone.merge-on-read");
+  EXPECT_ERROR(Table::Open(root, On(memory)), kUnsupported, "postpone.merge-on-read");
 }
 
 TEST_F(KindsTest, NothingChangesABranchUnderEitherOfItsNames) {

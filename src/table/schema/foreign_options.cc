@@ -58,7 +58,7 @@ constexpr auto kRefusedOptions = std::to_array<RefusedOption>({
     {"scan.mode", "default,latest-full,full,latest", kReadLatest, "another scan mode"},
     {"log.scan", "default,latest-full,full,latest", kReadLatest, "another scan mode"},
     {"batch-scan-mode", "none", kReadLatest, "another scan mode"},
-    {"postpone.merge-on-read", "false", kReadLatest, "postponed rows that scans show"},
+    {"postpone.merge-on-read", "false", kOpen, "postponed rows that scans show"},
     {"scan.bounded.watermark", "", kFollow, "a stream that ends at a watermark"},
     {"stream-scan-mode", "none", kFollow, "another scan mode"},
     {"bucket-function.type", "default", kHashKeys, "another bucket function"},

@@ -169,7 +169,10 @@ Result<BatchPtr> Conform(const Layout& layout, const BatchPtr& rows,
     ArrayPtr& values = columns[column];
     const bool is_given = values != nullptr;
     if (!is_given) {
-      if (std::ranges::count(layout.primary_key, column) > 0 && !field.default_value) {
+      // A default for any other key column would fold all the rows into one.
+      const bool has_default =
+          field.default_value && std::ranges::count(layout.partition_key, column) > 0;
+      if (std::ranges::count(layout.primary_key, column) > 0 && !has_default) {
         return Invalid("the rows lack key column {}", Quote(field.name));
       }
       ARROW_ASSIGN_OR_RAISE(

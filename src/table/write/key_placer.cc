@@ -299,7 +299,7 @@ class KeyPlacer {
     }
     Row values(layout_.partition_key.size());
     if (!homes.empty()) values = partitions_[homes.front().place.partition].values;
-    bool is_deleted = false;
+    bool is_deleted = homes.empty();
     for (const RowRef row : rows) {
       is_deleted |= KindOfRow(row) == RowKind::kDelete;
       if (Retracts(row)) continue;
