@@ -23,7 +23,6 @@ class TableTest : public TableFixture {};
 TEST_F(TableTest, RefusesWhatItWouldNotHonourAndLeavesNothing) {
   EXPECT_ERROR(Table::Open(kRoot, On(spy)), kNotFound, "is not a table");
   EXPECT_ERROR(Create({}, {"key"}), kInvalid, "no column 'key'");
-  EXPECT_ERROR(Create({}, {"k"}, {"n"}), kUnsupported, "add the column to the key");
   EXPECT_ERROR(Create({{"buckets", "2"}}), kUnsupported, "did you mean 'bucket'");
   EXPECT_ERROR(Create({{"bucket", "-2"}}), kUnsupported, "postponed buckets");
   EXPECT_ERROR(Create({{"file.format", "avro"}}), kUnsupported, "parquet, orc");

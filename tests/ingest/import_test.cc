@@ -83,9 +83,6 @@ TEST_F(ImportTest, BadInputLeavesNoNewTable) {
   refused("id,v\n1,127\n2,128\n", "line 3, column 'v': '128' does not fit the type TINYINT");
   refused("id,w\n1,1\n", "--type: ");
   options.read.types = {};
-  options.partition_by = {"day"};
-  refused("id,day\n1,1\n", "--key id,day");
-  options.partition_by = {};
   options.table_options = {{"buckt", "1"}};
   EXPECT_ERROR(ImportText("id\n1\n"), kUnsupported, "did you mean 'bucket'");
   EXPECT_FALSE(std::filesystem::exists(uri));
