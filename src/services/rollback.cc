@@ -159,9 +159,8 @@ class Rollback {
         ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view_.layout->PathOf(*index));
       }
     }
-    const Status found = ParallelFor(*store_.requests(), paths.size(), [&](size_t i) {
-      return store_.storage().Stat(paths[i]).status();
-    });
+    Status found = ParallelFor(*store_.requests(), paths.size(),
+                               [&](size_t i) { return store_.storage().Stat(paths[i]).status(); });
     if (!Is(found, ErrorKind::kNotFound)) return found;
     return Expired("snapshot {} lacks a file, and cannot be restored: {}", target_->id,
                    found.message());
