@@ -76,7 +76,7 @@ def test_bad_input_leaves_the_table_as_it_was(tarn, planes, rows, flags, words):
 @pytest.mark.parametrize(
     ("flags", "word"),
     [
-        (["--key", "id", "--partition-by", "day"], "day"),
+        (["--key", "id", "--partition-by", "dayy"], "dayy"),
         (["--key", "idd"], "'id'"),
         (["--key", "id", "-o", "buckett=2"], "'bucket'"),
         (["--key", "id", "-o", "merge-engine=magic"], "magic"),
