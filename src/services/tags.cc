@@ -208,7 +208,8 @@ Status MaintainTags(const TableView& view, const MaintenanceOptions& options,
 }
 
 Status CheckTagOptions(const Options& options) {
-  return ZoneOfProcessTime(options).status() & TagPeriods::Of(options).status();
+  if (options.Has("sink.process-time-zone")) ARROW_RETURN_NOT_OK(ZoneOfProcessTime(options));
+  return TagPeriods::Of(options).status();
 }
 
 }  // namespace tarn
