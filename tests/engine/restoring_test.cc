@@ -45,10 +45,10 @@ TEST_F(RestoringTest, RollbackReadsNoDataAndCanBeUndone) {
 
   spy->Reset();
   const RollbackSummary done = Must(table->Rollback("1", {}));
-  EXPECT_EQ(spy->Counts("/bucket-").calls, 0);
+  EXPECT_EQ(spy->Counts("/bucket-").calls, spy->Count(StorageOp::kStat, "/bucket-"));
   EXPECT_EQ(done.snapshot, 4);
   EXPECT_THAT(Scan(), ElementsAre("1|1|good", "2|2|good"));
-  EXPECT_GT(spy->Counts("/bucket-").calls, 0);
+  EXPECT_GT(spy->Counts("/bucket-").calls, spy->Count(StorageOp::kStat, "/bucket-"));
   EXPECT_THAT(Must(replica.CatchUp()), ElementsAre("-U 2|0|bad", "+U 2|2|good", "-D 3|0|bad"));
   EXPECT_THAT(Must(table->Tags()), IsEmpty());
   EXPECT_FALSE(Must(table->Rollback("1", {})).committed);

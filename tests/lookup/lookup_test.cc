@@ -179,6 +179,14 @@ TEST_F(LookupTest, FollowsScansUnderEveryMergeEngineAndLayout) {
       }
       Must(table->Write(BatchOf(Schema(), json + ']'), row_kinds));
       if (commit == 7) Must(table->maintenance()->Compact({}));
+      // Here a full compaction that a write overtakes may change a row, so none may land between
+      // the reads. Every other write may still overtake one.
+      const auto& settings = kinds[seed].settings;
+      if (kinds[seed].deletes &&
+          (settings.contains("merge-engine") || settings.contains("sequence.field"))) {
+        if (commit % 2 == 1) continue;
+        table->WaitForUpkeep();
+      }
 
       const auto scan = [&](const char* where) {
         return Sorted(Lines(Must(table->Scan({.where = where}))));
