@@ -107,7 +107,7 @@ Status RunLogicalAlter(Invocation& call) {
   const SchemaPtr schema = arrow::schema(tags);
   const LogicalDefinition wanted{*address.logical, {schema, schema->field_names()}};
   ARROW_RETURN_NOT_OK(tables->Define({&wanted, 1}));
-  Say(Format("Altered {}: its tags include {}.", call.operand(0),
+  Say(Format("Altered {}: its labels include {}.", call.operand(0),
              JoinNames(schema->field_names())));
   return Status::OK();
 }

@@ -159,7 +159,7 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
         std::ranges::count_if(table_->tags, [&](int tag) { return key_position_[tag] >= 0; });
     if (tags > 0 && tags < std::ssize(table_->tags)) {
       return Unsupported(
-          "a logical table is looked up by all of its tags or by none; "
+          "a logical table is looked up by all of its labels or by none; "
           "scan it with a condition instead");
     }
     const auto is_widened = [&](int column) { return table_->IsWidened(column); };

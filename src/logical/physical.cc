@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <array>
 
+#include "logical/dropped.h"
 #include "logical/metadata_keys.h"
 #include "logical/rows.h"
 #include "logical/slots.h"
 #include "logical/tables.h"
 #include "storage/path.h"
 #include "table/schema/schema_change.h"
+#include "util/log.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -78,8 +80,9 @@ Result<std::optional<Descriptor>> WithDefinition(const LogicalDefinition& wanted
                      ToString(type));
     }
     if (table.InKey(column) != (std::ranges::count(definition.key, given->name()) > 0)) {
-      return Invalid("column {} is a {}, and that cannot change", Quote(given->name()),
-                     NameOf(table.places[column].semantic_type));
+      const char* role = table.IsTag(column) ? "a label" : "a field";
+      return Invalid("column {} is {}, and that cannot change", Quote(given->name()),
+                     column == table.time ? "the time" : role);
     }
   }
   if (std::ranges::includes(table.options, definition.options)) return next;
@@ -283,6 +286,9 @@ Result<bool> Physical::Drop(std::string_view name) {
     if (existed) transaction.Remove(*found[0]);
     return Status::OK();
   }));
+  // The drop has landed. Compaction and purge try this again.
+  const Status removed = existed ? RemoveConsumersOfDropped(*this) : Status::OK();
+  if (!removed.ok()) LogWarning(removed.message());
   return existed;
 }
 

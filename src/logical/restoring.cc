@@ -3,9 +3,7 @@
 #include <arrow/array/array_base.h>
 #include <arrow/record_batch.h>
 
-#include <algorithm>
-
-#include "logical/metadata_keys.h"
+#include "logical/dropped.h"
 #include "logical/tables.h"
 #include "util/gather.h"
 
@@ -14,8 +12,7 @@ namespace {
 
 // What the metadata has dropped, and the physical table may still hold.
 struct DroppedData {
-  std::vector<int64_t> live_ids;  // Rising.
-  int64_t next_id = 0;            // Tables from here on were created meanwhile.
+  LiveTables live;
   std::map<std::string, absl::flat_hash_set<int64_t>> ids_by_retired_slot;
 
   Result<BatchPtr> operator()(const Layout& layout, BatchPtr rows) const {
@@ -24,8 +21,7 @@ struct DroppedData {
     };
     std::vector<uint32_t> kept;
     for (uint32_t row = 0; row < rows->num_rows(); ++row) {
-      const int64_t id = id_at(row);
-      if (id >= next_id || std::ranges::binary_search(live_ids, id)) kept.push_back(row);
+      if (live.Has(id_at(row))) kept.push_back(row);
     }
     ARROW_ASSIGN_OR_RAISE(rows, KeepRows(rows, kept));
 
@@ -53,8 +49,7 @@ struct DroppedData {
 Result<RowEraser> EraserOfDroppedData(MetadataStore& metadata) {
   DroppedData dropped;
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, metadata.Latest());
-  ARROW_ASSIGN_OR_RAISE(dropped.live_ids, metadata.ListIds(snapshot, kRegionPrefix));
-  ARROW_ASSIGN_OR_RAISE(dropped.next_id, metadata.NextId(snapshot));
+  ARROW_ASSIGN_OR_RAISE(dropped.live, LiveTables::Load(metadata, snapshot));
   ARROW_ASSIGN_OR_RAISE(const auto listed, metadata.List(snapshot));
   std::vector<std::string_view> names;
   for (const LogicalTableInfo& table : listed) names.push_back(table.name);
@@ -65,8 +60,7 @@ Result<RowEraser> EraserOfDroppedData(MetadataStore& metadata) {
       dropped.ids_by_retired_slot[slot].insert(table->id);
     }
   }
-  const bool has_dropped_table = std::ssize(dropped.live_ids) + 1 < dropped.next_id;
-  if (!has_dropped_table && dropped.ids_by_retired_slot.empty()) return RowEraser();
+  if (dropped.live.has_all() && dropped.ids_by_retired_slot.empty()) return RowEraser();
   return RowEraser(std::move(dropped));
 }
 

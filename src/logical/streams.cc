@@ -25,7 +25,7 @@ class LogicalStream final : public ChangeStream {
 
   Result<ChangeBatch> Next(std::optional<std::chrono::milliseconds> timeout) override {
     ARROW_RETURN_NOT_OK(failure_);
-    ARROW_ASSIGN_OR_RAISE(ChangeBatch changes, stored_->Next(timeout));
+    ARROW_ASSIGN_OR_RAISE(ChangeBatch changes, NextWhileTableLasts(timeout));
     if (!changes.rows) return changes;
     const Result<BatchPtr> rows = Decode(changes);
     failure_ = rows.status();
@@ -39,6 +39,23 @@ class LogicalStream final : public ChangeStream {
   void Cancel() override { stored_->Cancel(); }
 
  private:
+  // A drop or a rename gives the physical stream nothing, which would wait on for ever.
+  Result<ChangeBatch> NextWhileTableLasts(std::optional<std::chrono::milliseconds> timeout) {
+    constexpr std::chrono::milliseconds kCheckPause(1000);
+    while (true) {
+      const std::chrono::milliseconds wait = std::min(timeout.value_or(kCheckPause), kCheckPause);
+      Result<ChangeBatch> changes = stored_->Next(wait);
+      if (!Is(changes.status(), ErrorKind::kTimedOut)) return changes;
+      if (const auto now = std::chrono::steady_clock::now(); now - checked_at_ >= kCheckPause) {
+        checked_at_ = now;
+        const Status status = physical_->Current({table_->name, table_->id}).status();
+        if (Is(status, ErrorKind::kNotFound)) return failure_ = status;
+      }
+      if (timeout == wait) return changes;
+      if (timeout) *timeout -= wait;
+    }
+  }
+
   bool OnlyGainedFields(const Descriptor& now) const {
     return now.Key() == table_->Key() &&
            std::ranges::mismatch(table_->fields, now.fields).in1 == table_->fields.end() &&
@@ -62,6 +79,7 @@ class LogicalStream final : public ChangeStream {
   const std::unique_ptr<ChangeStream> stored_;
   const bool skips_added_columns_;
   Status failure_;
+  std::chrono::steady_clock::time_point checked_at_ = std::chrono::steady_clock::now();
 };
 
 class LogicalConsumers final : public Consumers {

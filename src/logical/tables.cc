@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "logical/dropped.h"
 #include "logical/rows.h"
 #include "tarn/stream.h"
 #include "util/text.h"
@@ -66,6 +67,7 @@ class PhysicalTable : public StoredTable {
   }
 
   Result<PurgeSummary> Purge(const PurgeOptions& options) override {
+    if (!options.dry_run) ARROW_RETURN_NOT_OK(RemoveConsumersOfDropped(*physical_));
     ARROW_ASSIGN_OR_RAISE(const RowEraser erase, EraserOfDroppedData(physical_->metadata()));
     ARROW_ASSIGN_OR_RAISE(PurgeSummary summary, PurgeErasing(options, erase));
     // It has the names of dropped tables and columns.

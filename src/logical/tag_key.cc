@@ -202,7 +202,7 @@ Status DecodeTags(const Descriptor& table, std::span<char> key, std::span<Cell> 
     }
     key = key.subspan(1);
     if (number >= std::ssize(table.tags)) {
-      return Conflict("logical table {} has a new tag; read it again", Quote(table.name));
+      return Conflict("logical table {} has a new label; read it again", Quote(table.name));
     }
     const Type& type = table.fields[table.tags[number]].type;
     const size_t size = IsText(type) || IsBinary(type) ? ReadText(key, cells[number])

@@ -7,13 +7,15 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "format/cast_text.h"
+#include "logical/dropped.h"
 #include "logical/metadata_keys.h"
 #include "logical/tables.h"
 #include "tarn/maintenance.h"
-#include "tarn/stream.h"
+#include "util/text.h"
 
 namespace tarn::logical {
 namespace {
@@ -76,7 +78,7 @@ Status ApplyRetention(Physical& physical, bool dry_run, const std::stop_token& s
     }
   }
   if (expired == 0) return Status::OK();
-  report.explanation.push_back(Format("delete {} rows that are past their retention", expired));
+  report.explanation.push_back(Format("delete {} past the retention", Counted(expired, "row")));
   ++report.tasks;
   if (dry_run) return Status::OK();
   ARROW_RETURN_NOT_OK(writer->Commit());
@@ -85,65 +87,28 @@ Status ApplyRetention(Physical& physical, bool dry_run, const std::stop_token& s
 }
 
 // The dropped tables whose rows are still to be removed.
-class DroppedTables {
- public:
-  static Result<DroppedTables> Load(Physical& physical) {
-    DroppedTables dropped(physical);
-    ARROW_ASSIGN_OR_RAISE(dropped.snapshot_, physical.metadata().Latest());
-    ARROW_ASSIGN_OR_RAISE(dropped.ids_,
-                          physical.metadata().ListIds(dropped.snapshot_, kDroppedPrefix));
-    return dropped;
+struct QueuedDrops {
+  SnapshotPtr snapshot;
+  std::vector<int64_t> ids;
+
+  static Result<QueuedDrops> Load(MetadataStore& metadata) {
+    QueuedDrops queued;
+    ARROW_ASSIGN_OR_RAISE(queued.snapshot, metadata.Latest());
+    ARROW_ASSIGN_OR_RAISE(queued.ids, metadata.ListIds(queued.snapshot, kDroppedPrefix));
+    return queued;
   }
-
-  size_t tables() const { return ids_.size(); }
-
-  // Keeps the tables that exist or are created meanwhile. That also removes the rows which a slow
-  // writer gave to a table after its own were removed.
-  Status LeaveOutOf(CompactOptions& options) const {
-    if (ids_.empty()) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(auto live, physical_->metadata().ListIds(snapshot_, kRegionPrefix));
-    ARROW_ASSIGN_OR_RAISE(const int64_t next_id, physical_->metadata().NextId(snapshot_));
-    options.keep =
-        [live = std::move(live),
-         next_id](const arrow::RecordBatch& rows) -> Result<std::shared_ptr<arrow::BooleanArray>> {
-      const auto* ids = rows.GetColumnByName(kIdColumn)->data()->GetValues<int64_t>(1);
-      arrow::BooleanBuilder builder;
-      ARROW_RETURN_NOT_OK(builder.Reserve(rows.num_rows()));
-      for (int64_t row = 0; row < rows.num_rows(); ++row) {
-        builder.UnsafeAppend(ids[row] >= next_id || std::ranges::binary_search(live, ids[row]));
-      }
-      std::shared_ptr<arrow::BooleanArray> kept;
-      ARROW_RETURN_NOT_OK(builder.Finish(&kept));
-      return kept;
-    };
-    return Status::OK();
-  }
-
-  // Call it after the compaction. Removes the tables' consumers, and takes them off the queue.
-  Status Forget() const {
-    if (ids_.empty()) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const auto all, physical_->store()->consumers().List());
-    for (size_t i = 0; i < ids_.size() && !all.empty(); ++i) {
-      const std::shared_ptr<Consumers> consumers = LogicalConsumersOf(*physical_, ids_[i]);
-      ARROW_ASSIGN_OR_RAISE(const auto listed, consumers->List());
-      for (const ConsumerInfo& consumer : listed) {
-        const Status removed = consumers->Remove(consumer.name);
-        if (!Is(removed, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(removed);
-      }
-    }
-    return physical_->metadata().Change([&](MetadataStore::Transaction& transaction) {
-      for (const int64_t id : ids_) transaction.DeleteEntry(IdKey(kDroppedPrefix, id));
-      return Status::OK();
-    });
-  }
-
- private:
-  explicit DroppedTables(Physical& physical) : physical_(&physical) {}
-
-  Physical* physical_;
-  SnapshotPtr snapshot_;
-  std::vector<int64_t> ids_;
 };
+
+Result<std::shared_ptr<arrow::BooleanArray>> AreOfLiveTables(const LiveTables& live,
+                                                             const arrow::RecordBatch& rows) {
+  const auto* ids = rows.GetColumnByName(kIdColumn)->data()->GetValues<int64_t>(1);
+  arrow::BooleanBuilder builder;
+  ARROW_RETURN_NOT_OK(builder.Reserve(rows.num_rows()));
+  for (int64_t row = 0; row < rows.num_rows(); ++row) builder.UnsafeAppend(live.Has(ids[row]));
+  std::shared_ptr<arrow::BooleanArray> kept;
+  ARROW_RETURN_NOT_OK(builder.Finish(&kept));
+  return kept;
+}
 
 class PhysicalMaintenance final : public Maintenance {
  public:
@@ -174,7 +139,7 @@ class PhysicalMaintenance final : public Maintenance {
       return Unsupported("rows of logical tables cannot be filtered by a compaction");
     ServiceReport retention;
     ARROW_RETURN_NOT_OK(ApplyRetention(*physical_, /*dry_run=*/false, options.stop, retention));
-    ARROW_ASSIGN_OR_RAISE(const DroppedTables dropped, DroppedTables::Load(*physical_));
+    ARROW_ASSIGN_OR_RAISE(const QueuedDrops dropped, QueuedDrops::Load(physical_->metadata()));
     ARROW_ASSIGN_OR_RAISE(ServiceReport report, CompactWithout(dropped, options));
     std::ranges::move(retention.explanation, std::back_inserter(report.explanation));
     ARROW_RETURN_NOT_OK(metadata_->Compact({.stop = options.stop}));
@@ -213,10 +178,10 @@ class PhysicalMaintenance final : public Maintenance {
   }
 
   Status PurgeDropped(const MaintenanceOptions& options, ServiceReport& report) const {
-    ARROW_ASSIGN_OR_RAISE(const DroppedTables dropped, DroppedTables::Load(*physical_));
-    if (dropped.tables() == 0) return Status::OK();
-    report.explanation.push_back(
-        Format("remove the rows of {} dropped logical tables", dropped.tables()));
+    ARROW_ASSIGN_OR_RAISE(const QueuedDrops dropped, QueuedDrops::Load(physical_->metadata()));
+    if (dropped.ids.empty()) return Status::OK();
+    report.explanation.push_back("remove the rows of " +
+                                 Counted(std::ssize(dropped.ids), "dropped logical table"));
     if (options.dry_run) {
       ++report.tasks;
       return Status::OK();
@@ -231,10 +196,19 @@ class PhysicalMaintenance final : public Maintenance {
     return Status::OK();
   }
 
-  Result<ServiceReport> CompactWithout(const DroppedTables& dropped, CompactOptions options) const {
-    ARROW_RETURN_NOT_OK(dropped.LeaveOutOf(options));
+  // It keeps the live tables, and so also removes the rows which a slow writer gave to a table
+  // after its own were removed.
+  Result<ServiceReport> CompactWithout(const QueuedDrops& dropped, CompactOptions options) const {
+    if (dropped.ids.empty()) return rows_->Compact(options);
+    MetadataStore& metadata = physical_->metadata();
+    ARROW_ASSIGN_OR_RAISE(LiveTables live, LiveTables::Load(metadata, dropped.snapshot));
+    options.keep = std::bind_front(AreOfLiveTables, std::move(live));
     ARROW_ASSIGN_OR_RAISE(ServiceReport report, rows_->Compact(options));
-    ARROW_RETURN_NOT_OK(dropped.Forget());
+    ARROW_RETURN_NOT_OK(RemoveConsumersOfDropped(*physical_));
+    ARROW_RETURN_NOT_OK(metadata.Change([&](MetadataStore::Transaction& transaction) {
+      for (const int64_t id : dropped.ids) transaction.DeleteEntry(IdKey(kDroppedPrefix, id));
+      return Status::OK();
+    }));
     return report;
   }
 

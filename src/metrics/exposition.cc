@@ -258,8 +258,9 @@ Result<ImportSummary> ImportExposition(std::string_view uri, std::span<const std
   ExpositionReader checker(settings, now_ms, count);
   ARROW_RETURN_NOT_OK(checker.Read(inputs));
   if (checker.metrics() == 0) return Invalid("there are no samples to import");
-  settings.Notice(Format("{} samples of {} metrics, each of which is a logical table",
-                         summary.written.rows_in, checker.metrics()));
+  settings.Notice(Format("{} of {}; each metric is a logical table",
+                         Counted(summary.written.rows_in, "sample"),
+                         Counted(static_cast<int64_t>(checker.metrics()), "metric")));
   if (options.dry_run) return summary;
 
   ARROW_ASSIGN_OR_RAISE(const auto physical,
