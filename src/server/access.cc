@@ -42,6 +42,17 @@ bool MatchesPattern(std::string_view pattern, std::string_view name) {
   return true;
 }
 
+std::string_view WithoutBranch(std::string_view name) {
+  return name.substr(0, std::min(name.find("$branch_"), name.find("/branch/branch-")));
+}
+
+// A branch has its table's rows, so `*_public` must not open `secret$branch_a_public`.
+bool MatchesTable(std::string_view pattern, std::string_view name) {
+  if (!MatchesPattern(pattern, name)) return false;
+  const std::string_view table = WithoutBranch(name);
+  return table == name || MatchesPattern(WithoutBranch(pattern), table);
+}
+
 std::string_view WithoutLogicalName(std::string_view name) {
   return name.substr(0, name.find('#'));
 }
@@ -86,7 +97,7 @@ bool TableSet::Has(std::string_view name) const {
   // Below the top, a '#' may be part of a folder's name.
   const bool is_at_top = !absl::StrContains(name, '/');
   return std::ranges::any_of(patterns_, [&](const Pattern& pattern) {
-    return (is_at_top || !pattern.only_at_top) && MatchesPattern(pattern.text, name);
+    return (is_at_top || !pattern.only_at_top) && MatchesTable(pattern.text, name);
   });
 }
 
@@ -96,7 +107,7 @@ bool TableSet::HasLogical(std::string_view name) const {
     const std::string_view text = pattern.text;
     const size_t own_mark = text.find('#');
     return own_mark != text.npos && (IsAtTop(name) || !pattern.only_at_top) &&
-           MatchesPattern(text.substr(0, own_mark), name.substr(0, mark)) &&
+           MatchesTable(text.substr(0, own_mark), name.substr(0, mark)) &&
            MatchesPattern(text.substr(own_mark + 1), name.substr(mark + 1));
   });
 }

@@ -126,34 +126,41 @@ class Maintainer {
   std::string listing_failure_;
 };
 
-Status WarmTable(Warehouse& warehouse, const std::string& name) {
-  ARROW_ASSIGN_OR_RAISE(const auto table, warehouse.Open(Caller::Server(), Right::kRead, name));
+Result<ServedTablePtr> WarmTable(Warehouse& warehouse, const std::string& name) {
+  ARROW_ASSIGN_OR_RAISE(auto table, warehouse.Open(Caller::Server(), Right::kRead, name));
   table->Pin();
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table->table()->Definition());
   if (definition.key.empty()) return Invalid("it has no key, so there is nothing to load");
   ARROW_ASSIGN_OR_RAISE(const auto lookup, table->OpenLookup({}));
-  return lookup->Warm();
+  ARROW_RETURN_NOT_OK(lookup->Warm());
+  return table;
 }
 
-// A table may be missing only for now, as when a mirror has yet to create it.
+// A table may be missing only for now, as when a mirror has yet to create it. One that is replaced
+// later is loaded again, and the server stays ready meanwhile.
 void WarmTables(ServerState& state, const std::stop_token& stop) {
-  std::vector<std::string> left = state.settings.warm;
-  if (left.empty()) return;
+  if (state.settings.warm.empty()) return;
+  std::map<std::string, ServedTablePtr> loaded;
   std::map<std::string, std::string> failures;
   do {
-    std::erase_if(left, [&](const std::string& name) {
-      if (stop.stop_requested()) return false;
-      const Status status = CatchExceptions([&] { return WarmTable(state.warehouse, name); });
-      if (!status.ok() && std::exchange(failures[name], status.message()) != status.message()) {
-        state.log.Add({Event::kServer, LogLevel::kWarning,
-                       "/ready waits for this table of --warm: " + status.message(), name});
-      }
-      return status.ok();
-    });
-  } while (!left.empty() && SleepUnlessStopped(seconds(1), stop));
-  if (!left.empty()) return;
-  state.warm = true;
-  state.log.Add({.message = "the tables of --warm are loaded"});
+    std::erase_if(loaded, [](const auto& entry) { return entry.second->retired(); });
+    bool has_all = true;
+    for (const std::string& name : state.settings.warm) {
+      if (stop.stop_requested()) return;
+      if (loaded.contains(name)) continue;
+      const auto table = CatchExceptions([&] { return WarmTable(state.warehouse, name); });
+      const std::string& failure = table.status().message();
+      has_all &= table.ok();
+      if (table.ok()) loaded[name] = *table;
+      if (std::exchange(failures[name], failure) == failure || table.ok()) continue;
+      const char* effect = state.warm ? "cannot load" : "/ready waits for";
+      state.log.Add({Event::kServer, LogLevel::kWarning,
+                     Format("{} this table of --warm: {}", effect, failure), name});
+    }
+    if (has_all && !state.warm.exchange(true)) {
+      state.log.Add({.message = "the tables of --warm are loaded"});
+    }
+  } while (SleepUnlessStopped(seconds(1), stop));
 }
 
 }  // namespace

@@ -119,7 +119,10 @@ Result<std::shared_ptr<Lookup>> LookupForJoin(ServedTable& table, ExchangeReques
     return Invalid("the table {} has no key; name the columns with \"on\"", Quote(table.name()));
   }
   if (!std::ranges::is_permutation(by, definition.key)) request.lookup.by = std::move(by);
-  return table.OpenLookup(request.lookup, peer.has_left);
+  ARROW_ASSIGN_OR_RAISE(auto lookup, table.OpenLookup(request.lookup, peer.has_left));
+  // An earlier request may have made it, and a join keeps the columns that it starts with.
+  ARROW_RETURN_NOT_OK(lookup->Refresh());
+  return lookup;
 }
 
 // The bytes of the table's columns, which follow the input's.

@@ -10,8 +10,8 @@
 #include <grpcpp/server_builder.h>
 
 #include "format/bytes.h"
+#include "server/flight_stalls.h"
 #include "server/protobuf.h"
-#include "server/server.h"
 
 namespace tarn::server {
 namespace {
@@ -120,9 +120,10 @@ Status BatchAdmission::Admit(int64_t bytes) {
   return current_admission == nullptr ? Status::OK() : current_admission->admit_(bytes);
 }
 
-void SetFlightLimits(const Settings& settings, arrow::flight::FlightServerOptions& options) {
+void SetFlightLimits(ServerState& state, arrow::flight::FlightServerOptions& options) {
+  const Settings& settings = state.settings;
   options.memory_manager = std::make_shared<DecompressionGuard>(settings.max_message_bytes);
-  options.builder_hook = [&settings](void* builder) {  // Documented to be gRPC's builder.
+  options.builder_hook = [&state, &settings](void* builder) {  // Documented to be gRPC's builder.
     auto& server = *static_cast<grpc::ServerBuilder*>(builder);
     server.SetMaxReceiveMessageSize(static_cast<int>(settings.max_message_bytes));
     server.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
@@ -137,6 +138,9 @@ void SetFlightLimits(const Settings& settings, arrow::flight::FlightServerOption
     server.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kMinuteMs);
     server.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     server.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> watches;
+    watches.push_back(NewStallWatch(state));
+    server.experimental().SetInterceptorCreators(std::move(watches));
   };
 }
 

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "server/settings.h"
+#include "server/server.h"
 
 namespace tarn::server {
 
@@ -26,6 +26,6 @@ class BatchAdmission {
 };
 
 /// Applies --max-message, before and after decompression, --max-connections, and the deadlines.
-void SetFlightLimits(const Settings& settings, arrow::flight::FlightServerOptions& options);
+void SetFlightLimits(ServerState& state, arrow::flight::FlightServerOptions& options);
 
 }  // namespace tarn::server

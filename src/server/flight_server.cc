@@ -203,7 +203,7 @@ class FlightServer final : public ProtocolServer, public flight::FlightServerBas
     flight::FlightServerOptions options(location);
     if (tls) options.tls_certificates.push_back({tls->certificates, tls->key});
     options.middleware.emplace_back(CallRecord::kName, std::make_shared<CallAdmission>(state_));
-    SetFlightLimits(state_.settings, options);
+    SetFlightLimits(state_, options);
     started_ = Init(options).ok();
     return started_ ? Status::OK() : CannotListen();
   }

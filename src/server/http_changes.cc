@@ -103,10 +103,10 @@ Result<HttpReply> AcknowledgeChanges(const TableCall& call) {
       call.Text("consumer").empty()) {
     return Invalid("give the parameters consumer and snapshot, which is a whole number from 0 up");
   }
-  ARROW_ASSIGN_OR_RAISE(std::string position,
+  ARROW_ASSIGN_OR_RAISE(const std::string position,
                         AcknowledgeSnapshot(call.state, call.request.caller, call.table,
                                             call.Text("consumer"), snapshot));
-  return HttpReply{200, kJsonType, std::move(position)};
+  return HttpReply{200, kJsonType, position + '\n'};
 }
 
 }  // namespace tarn::server

@@ -70,7 +70,10 @@ class RowsReply {
     reply.headers.emplace_back("Tarn-Snapshot", std::to_string(snapshot()));
     return reply;
   }
-  HttpReply Finish() const { return Finish({200, kJsonType, std::string(json_.view())}); }
+  HttpReply Finish() {
+    Append("\n");
+    return Finish({200, kJsonType, std::string(json_.view())});
+  }
 
  private:
   Status Select(const std::vector<std::string>& columns) {
@@ -151,10 +154,9 @@ Result<HttpReply> LookUpRows(const TableCall& call) {
 }
 
 template <typename MakeRows>
-Result<HttpReply> CommitRows(const TableCall& call, bool deletes, const MakeRows& make_rows) {
+Result<HttpReply> CommitTo(const ServedTablePtr& served, const TableCall& call, bool deletes,
+                           const MakeRows& make_rows) {
   ServerState& state = call.state;
-  ARROW_ASSIGN_OR_RAISE(const ServedTablePtr served,
-                        state.warehouse.Reopen(call.request.caller, Right::kWrite, call.table));
   Table& table = *served->table();
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table.Definition());
   ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, make_rows(definition));
@@ -174,6 +176,17 @@ Result<HttpReply> CommitRows(const TableCall& call, bool deletes, const MakeRows
   served->rows_written += rows->num_rows();
   return HttpReply{200, kJsonType,
                    Format("{{\"snapshot\":{},\"rows\":{}}}\n", snapshot, rows->num_rows())};
+}
+
+template <typename MakeRows>
+Result<HttpReply> CommitRows(const TableCall& call, bool deletes, const MakeRows& make_rows) {
+  Warehouse& warehouse = call.state.warehouse;
+  const Caller& caller = call.request.caller;
+  ARROW_ASSIGN_OR_RAISE(const auto known, warehouse.Reopen(caller, Right::kWrite, call.table));
+  Result<HttpReply> reply = CommitTo(known, call, deletes, make_rows);
+  if (!MayBeOfReplacedTable(reply.status())) return reply;
+  ARROW_ASSIGN_OR_RAISE(const auto current, warehouse.Open(caller, Right::kWrite, call.table));
+  return current == known ? reply : CommitTo(current, call, deletes, make_rows);
 }
 
 Result<HttpReply> UpsertRows(const TableCall& call) {

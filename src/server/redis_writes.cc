@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "server/redis_session.h"
+#include "server/text_rows.h"
 #include "util/text.h"
 
 namespace tarn::server {
@@ -50,7 +51,7 @@ class RedisSession::Writes {
           places.push_back(&placed.edit);
         }
       }
-      const Status admitted = room.ok() ? Apply(*tables_[table], own) : room;
+      const Status admitted = room.ok() ? ApplyToCurrent(*tables_[table], own) : room;
       for (size_t i = 0; i < own.size(); ++i) {
         *places[i] = own[i];
         places[i]->outcome &= admitted;
@@ -111,6 +112,17 @@ class RedisSession::Writes {
       bytes += kBytesPerEdit + std::min(tables_[placed.table]->row_bytes(), kBytesPerEdit);
     }
     return session_.run_memory_.Add(bytes);
+  }
+
+  // Once more if the table has just been replaced.
+  Status ApplyToCurrent(ServedTable& table, std::span<TextEdit> edits) const {
+    ARROW_RETURN_NOT_OK(Apply(table, edits));
+    if (edits.empty() || !std::ranges::all_of(edits, MayBeOfReplacedTable, &TextEdit::outcome)) {
+      return Status::OK();
+    }
+    const Result<ServedTablePtr> current =
+        session_.state_.warehouse.Open(session_.caller_, Right::kWrite, table.name());
+    return current.ok() && current->get() != &table ? Apply(**current, edits) : Status::OK();
   }
 
   Status Apply(ServedTable& table, std::span<TextEdit> edits) const {

@@ -74,15 +74,27 @@ std::optional<Cell> PlainCell(const arrow::DataType& type, std::string_view key)
 
 Result<bool> RowFinder::Find(std::span<const std::string_view> keys, Lookup::Wait wait) {
   table_ = last_table_.lock();
-  if (table_ && !table_->retired() && granted_at_ == caller_.grants_version()) {
-    if (!table_->is_dormant()) {
-      table_->NoteUse();
-      return FindInAttached(keys, wait);
-    }
-  } else {
+  if (!table_ || table_->retired() || granted_at_ != caller_.grants_version()) {
     ARROW_ASSIGN_OR_RAISE(const bool attached, Attach(wait));
     if (!attached) return false;
-    if (!table_->is_dormant()) return FindInAttached(keys, wait);
+  }
+  // The name may have come to mean another table, or the keys other columns.
+  const auto find_anew = [&](const Status& cause) -> Result<bool> {
+    if (wait != Lookup::Wait::kYes) return false;
+    ARROW_RETURN_NOT_OK(state_.warehouse.Open(caller_, Right::kRead, name_));
+    ARROW_RETURN_NOT_OK(Attach(wait));
+    // A key that was refused has not reached the lookup, which would thus never refresh.
+    if (Is(cause, ErrorKind::kInvalid)) ARROW_RETURN_NOT_OK(lookup_->Refresh());
+    return FindInAttached(keys, wait);
+  };
+  if (!table_->is_dormant()) {
+    table_->NoteUse();
+    Result<bool> answered = FindInAttached(keys, wait);
+    if (answered.ok()) return answered;
+    const bool key_may_change = table_->is_logical() || !options_.by.empty();
+    const bool may_be_stale = Is(answered.status(), ErrorKind::kNotFound) ||
+                              (key_may_change && Is(answered.status(), ErrorKind::kInvalid));
+    return may_be_stale ? find_anew(answered.status()) : answered;
   }
   // The lookup's own refresh shows whether the table was dropped or replaced while it was dormant.
   // Asking the catalog first would cost a request, and would stall while storage is out of reach.
@@ -94,10 +106,7 @@ Result<bool> RowFinder::Find(std::span<const std::string_view> keys, Lookup::Wai
     table_->NoteUse();
     return answered;
   }
-  if (Is(answered.status(), ErrorKind::kIo)) return answered;
-  ARROW_RETURN_NOT_OK(state_.warehouse.Open(caller_, Right::kRead, name_));
-  ARROW_RETURN_NOT_OK(Attach(wait));
-  return FindInAttached(keys, wait);
+  return Is(answered.status(), ErrorKind::kIo) ? answered : find_anew(answered.status());
 }
 
 const ServedTable* RowFinder::KnownTable() {

@@ -30,4 +30,9 @@ Result<BatchPtr> RowsOfJsonLines(const TableDefinition& table, std::string_view 
 /// `rows` with each BIGINT, at any depth, as text: JavaScript rounds numbers past 2^53.
 Result<BatchPtr> WithIntegersAsText(const BatchPtr& rows);
 
+/// Whether a write that failed so has stored nothing, and may suit a newer table of the same name.
+inline bool MayBeOfReplacedTable(const Status& failure) {
+  return Is(failure, ErrorKind::kNotFound) || Is(failure, ErrorKind::kInvalid);
+}
+
 }  // namespace tarn::server

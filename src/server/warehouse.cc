@@ -143,13 +143,15 @@ Result<ServedTablePtr> Warehouse::Open(const Caller& caller, Right right, std::s
   ARROW_RETURN_NOT_OK(caller.CheckGivenName(right, name));
   // Before it is resolved, so that a sweep does not close it meanwhile.
   if (const ServedTablePtr known = Find(name)) known->used_at_ = SteadyNow();
-  ARROW_ASSIGN_OR_RAISE(ServedTablePtr table, Resolve(name));
+  ServedTablePtr table;
+  const Status resolved = Resolve(name).Value(&table);
   if (!table) {
-    // A grant for the folder `a.b` must not tell whether there is an `a.db/b`.
+    // A grant for the folder `a.b` must not tell whether there is an `a.db/b`, nor one for
+    // `*_public` what `secret` is when it is asked for `secret#a_public`.
     const size_t mark = std::min(name.find('#'), name.size());
     const std::string folder = FolderCatalog::FolderForNew(name.substr(0, mark));
     ARROW_RETURN_NOT_OK(caller.Check(right, folder + std::string(name.substr(mark)), folder));
-    return NotFound("the warehouse has no table {}", Quote(name));
+    return resolved & NotFound("the warehouse has no table {}", Quote(name));
   }
   ARROW_RETURN_NOT_OK(table->Check(caller, right));
   table->use_ = ServedTable::Use::kChecked;

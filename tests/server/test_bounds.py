@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 import redis
-from pyarrow import flight
+from pyarrow import flight, parquet
 
 import remote_storage as wire
 from delaying_proxy import delaying_proxy
@@ -102,6 +102,23 @@ def test_making_an_index_stops_when_its_client_leaves(tarn, minio, bucket, serve
         server.logged("the client has left")
         assert len(proxy.requests) - before < 180, "all 100 files are read twice, in over 20 s"
         server.close()
+
+
+def test_stalled_flight_scans_give_way_to_one_that_needs_their_memory(tarn, serve):
+    rows = pa.table({"k": range(2_000_000), "s": pa.repeat("x" * 20, 2_000_000)})
+    parquet.write_table(rows, tarn.folder / "rows.parquet")
+    tarn("import", "lake/t", "rows.parquet", "--key", "k")
+    server = serve("--max-message", "4mb", "--max-request-memory", "64mb")
+    narrow = [("grpc.http2.bdp_probe", 0)]  # Else a client's window may grow to take a whole scan.
+    client = flight.connect(f"grpc://127.0.0.1:{server.flight}", generic_options=narrow)
+    patient = flight.FlightCallOptions(timeout=120)
+    stalled = [client.do_get(flight.Ticket("t"), patient) for _ in range(2)]
+    assert server.flight_client().do_get(flight.Ticket("t"), patient).read_all().num_rows == len(
+        rows
+    )
+    server.logged("ended a call that has stalled")
+    with pytest.raises(flight.FlightUnavailableError, match="was not read"):
+        [stream.read_all() for stream in stalled]
 
 
 def test_clients_without_a_token_keep_nobody_out(planes, serve, configure):

@@ -11,7 +11,7 @@ from http.client import HTTPConnection, IncompleteRead
 import pytest
 
 import peers
-from servers import wait_until
+from servers import request, wait_until
 
 ORDERS = "/v1/tables/orders"
 BIG = 2**63 - 1
@@ -101,6 +101,17 @@ def test_looks_up_by_key_prefix_and_column_and_in_the_past(orders):
     orders.call(f"{ORDERS}/rows/1,1", method="DELETE")
     assert get("1?by=cust&columns=id") == [{"id": 2}]
     assert get("1,1?at=1")["item"] == "pen"
+
+
+def test_each_reply_ends_its_line(orders):
+    follow(orders, "consumer=c&until_end=true").read()
+    for path, body in (
+        ("rows/1,1", None),
+        ("lookup", b'{"keys": ["1,1"]}'),
+        ("acknowledge?consumer=c&snapshot=1", b"{}"),
+    ):
+        status, reply = request(orders.http, f"{ORDERS}/{path}", body)
+        assert (status, reply[-2:]) == (200, b"}\n")
 
 
 def test_looks_up_a_batch(orders):

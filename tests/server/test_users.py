@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 import signal
 import socket
 from http.client import HTTPConnection, IncompleteRead
@@ -237,7 +238,8 @@ def test_a_logical_table_is_granted_by_its_physical_one_or_by_both_names(tarn, s
     server = serve(configure(u=(patterns, patterns)))
     client = server.as_user("u")
     assert client.exists("m#x:1", "t_public:1") == 2
-    for table in ("m#y", "secret#a_public", "secret#b.db/t", "secret#absent_public"):
+    tarn("import", "lake/plain", "-", "--key", "k", stdin=ROW)
+    for table in ("m#y", "secret#a_public", "secret#b.db/t", "secret#no_public", "plain#a_public"):
         for command in ("GET", "DEL"):
             with pytest.raises(redis.exceptions.NoPermissionError):
                 client.execute_command(command, f"{table}:1")
@@ -255,6 +257,18 @@ def test_a_logical_table_is_granted_by_its_physical_one_or_by_both_names(tarn, s
             list(calls.list_flights(physical, as_user("u")))
     for catalog in ("/paimon/v1/tarn/databases", "/iceberg/v1/namespaces"):
         assert server.call(f"{catalog}/default/tables/m", user="u")[0] == 403
+
+
+def test_the_name_of_a_branch_does_not_earn_it_a_grant(tarn, serve, configure):
+    tarn("import", "lake/secret", "-", "--key", "k", stdin=ROW)
+    table = tarn.folder / "lake/secret"
+    for part in ("schema", "snapshot"):
+        shutil.copytree(table / part, table / "branch/branch-a_public" / part)
+    server = serve(configure(u=(["*_public"], []), v=(["secret$branch_*"], [])))
+    for name in ("secret$branch_a_public", "secret/branch/branch-a_public"):
+        path = f"/v1/tables/{name}/rows/1"
+        assert [server.call(path, user=it)[0] for it in ("u", "admin")] == [403, 200]
+    assert server.call("/v1/tables/secret$branch_a_public/rows/1", user="v")[0] == 200
 
 
 def test_only_a_writer_of_all_tables_points_one_elsewhere(tarn, serve, configure):
