@@ -33,7 +33,9 @@ Result<TextDecoder> TextDecoder::Make(std::string_view encoding) {
   TextDecoder decoder;
   encoding = TrimSpaces(encoding);
   // Files that are called latin1 nearly always use the characters that Windows added to it.
-  if (EqualsFoldingCase(encoding, "latin1")) encoding = "Windows-1252";
+  if (EqualsFoldingCase(encoding, "latin1") || EqualsFoldingCase(encoding, "cp1252")) {
+    encoding = "Windows-1252";
+  }
   if (!encoding.empty()) ARROW_RETURN_NOT_OK(decoder.Use(encoding));
   return decoder;
 }
@@ -86,6 +88,13 @@ Status TextDecoder::ReadByteOrderMark(std::string_view start) {
     return Use(encoding);
   }
   if (start.substr(0, 2).find('\0') == std::string_view::npos) return Status::OK();
+  // Without a mark, UTF-16 shows by the zero in each of its first two letters.
+  std::string zeros;
+  for (const char byte : start.substr(0, 4)) zeros += byte == '\0' ? '0' : 'x';
+  if (zeros == "x0x0" || zeros == "0x0x") {
+    notice_ = zeros == "x0x0" ? "UTF-16LE" : "UTF-16BE";
+    return Use(notice_);
+  }
   return Invalid("it starts with a zero byte; if it is text, pass --encoding utf-16le or the like");
 }
 

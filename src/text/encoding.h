@@ -11,9 +11,10 @@ namespace tarn {
 
 /// Decodes one text, piece by piece. For one thread at a time.
 ///
-/// The encoding is the one that is named, else that of the byte-order mark, else UTF-8, or
-/// Windows-1252 if the first character outside ASCII is not UTF-8. What is invalid in the encoding
-/// comes out as invalid UTF-8, so that the caller, who knows the line, can report it.
+/// The encoding is the one that is named, else that of the byte-order mark, else UTF-16 if its
+/// zeros show it, else UTF-8, or Windows-1252 if the first character outside ASCII is not UTF-8.
+/// What is invalid in the encoding comes out as invalid UTF-8, so that the caller, who knows the
+/// line, can report it.
 class TextDecoder {
  public:
   /// `encoding` is any name that iconv knows, or empty.

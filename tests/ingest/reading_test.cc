@@ -68,6 +68,7 @@ TEST_F(ReadingTest, EveryOrdinaryFormGivesTheSameRowsAndSaysWhatItFound) {
       {"\xEF\xBB\xBF" + clean, "byte-order mark"},
       {"\xFF\xFE" + Utf16(wide, false), "UTF-16"},
       {"\xFE\xFF" + Utf16(wide, true), "UTF-16"},
+      {Utf16(wide, false), "UTF-16"},
       {"id,name,size\n1,Zo\xEB \x80,1.5\n2,,20\n", "Windows-1252"},
       {"Stock, by size\n\n" + clean, "header on line 3"},
       {"Stock,,\n,,\n" + clean, "header on line 3"},
@@ -261,7 +262,7 @@ TEST_F(ReadingTest, AFaultIsReportedWhereItIs) {
       {"a\né\n\xE9\n", "line 3 is not valid UTF-8"},
       {"é,\xE9\n1,2\n", "line 1 is not valid UTF-8"},
       {"a\nb\n\x81\n", "line 3 is not valid Windows-1252"},
-      {Utf16(u"a,b\n1,2\n", false), "pass --encoding utf-16le"},
+      {Utf16(u"a€,b\n1,2\n", false), "pass --encoding utf-16le"},
       {"\xFF\xFE"
        "a\0\n\0b"s,
        "cut short"},

@@ -28,11 +28,14 @@ TEST(EncodingTest, GivesTheSameTextHoweverTheBytesAreCut) {
       {"Shift_JIS", "\x93\x8C\x8B\x9E", "東京"},
       {"windows-1258", "Hanoi", "Hanoi"},  // Its last letter waits for an accent.
       {"Latin1", "5 \x80", "5 €"},
+      {"cp1252", "\x81\x80", "\u0081€"},
       {"utf8", "\xEF\xBB\xBFZoë", "Zoë"},
       {"", "plain 😀 é", "plain 😀 é"},
       {"", "plain caf\xE9", "plain café"},
       {"", "\xE9t\xE9 \x80\n", "été €\n"},
       {"", "\xFF\xFEz\0\x3D\xD8\0\xDE"s, "z😀"},
+      {"", "i\0d\0\xE9\0"s, "idé"},
+      {"", "\0i\0d\0\xE9"s, "idé"},
       {"", "\0\0\xFE\xFF\0\0\0z"s, "z"},
       {"", "", ""}};
   for (const auto& [encoding, bytes, text] : cases) {
