@@ -84,10 +84,10 @@ Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
   auto refuse = is_for_paimon ? PaimonCatalog::Error : JsonError;
   if (IsForIceberg(request.path)) refuse = IcebergError;
   const bool is_probe = request.path == "/health" || request.path == "/ready";
-  if (request.caller.user() == nullptr && !is_probe) {
-    return refuse(401, request.header("Authorization").empty()
-                           ? "send the token, as 'Authorization: Bearer' or as a password"
-                           : "the token is not one that the server knows");
+  const bool has_token = !request.header("Authorization").empty();
+  if (request.caller.user() == nullptr && (has_token || !is_probe)) {
+    return refuse(401, has_token ? "the token is not one that the server knows"
+                                 : "send the token, as 'Authorization: Bearer' or as a password");
   }
   const bool is_open = state_.users.is_open();
   if (is_open && NamesAnotherHost(request)) {
@@ -99,7 +99,8 @@ Result<HttpReply> HttpRoutes::Route(const HttpRequest& request) {
   if (is_for_paimon) return paimon_.Answer(request);
   if (IsForIceberg(request.path)) return AnswerIceberg(state_, request);
   if (request.path.starts_with(kTablesPath)) return AnswerAboutTable(state_, request);
-  ARROW_RETURN_NOT_OK(ParseQuery(request.query, ""));
+  // Browsers, probes and scrapers add parameters of their own to the other pages.
+  if (request.path.starts_with("/v1/")) ARROW_RETURN_NOT_OK(ParseQuery(request.query, ""));
   if (std::string_view rest = request.path; absl::ConsumePrefix(&rest, "/v1/prometheus/")) {
     const bool write = absl::ConsumeSuffix(&rest, "/write");
     if (write || absl::ConsumeSuffix(&rest, "/read")) {

@@ -27,6 +27,7 @@ def test_rows_health_and_metrics(tarn, server):
     assert server.get("/health")[0] == 200
     metrics = server.get("/metrics")[1].decode()
     assert 'tarn_lookup_misses_total{table="planes"} 1\n' in metrics
+    assert [server.get(f"{path}?_=1")[0] for path in ("/", "/health", "/metrics")] == [200] * 3
     assert server.get("/health", Host="elsewhere.invalid")[0] == 403
 
 
@@ -38,7 +39,7 @@ def test_the_token_guards_every_door(tarn, planes, serve):
     (tarn.folder / "token").write_text("s3cret\n")
     server = serve("--token-file", "token")
     assert server.get("/health")[0] == 200
-    for path in ("/", "/metrics", "/v1/tables/planes/rows/N1"):
+    for path in ("/", "/health", "/ready", "/metrics", "/v1/tables/planes/rows/N1"):
         assert server.get(path, Authorization="Bearer wrong")[0] == 401
         assert server.get(path, Authorization="Bearer s3cret")[0] == 200
     assert server.write(b"")[0] == 401
