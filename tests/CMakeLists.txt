@@ -29,7 +29,7 @@ set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
 add_custom_target(tarn_tests)
 add_dependencies(tarn_tests simulation-test)
 foreach(layer IN ITEMS util storage text format table lookup stream services engine logical catalog
-                       ingest metrics)
+                       ingest metrics compatibility)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
     set(top metrics)
@@ -37,6 +37,9 @@ foreach(layer IN ITEMS util storage text format table lookup stream services eng
       set(top ${layer})
     endif()
     add_executable(${layer}-test ${sources})
+    if(layer STREQUAL compatibility)
+      target_link_libraries(${layer}-test PRIVATE tarn_mirror)
+    endif()
     target_link_libraries(${layer}-test PRIVATE tarn_test_support tarn_${top} GTest::gtest_main)
     target_precompile_headers(${layer}-test REUSE_FROM tarn_test_precompiled)
     add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1)

@@ -10,7 +10,7 @@ namespace tarn {
 namespace {
 
 constexpr RecordFormat kPositionFormat{"tarn planner position", 1};
-constexpr RecordFormat kShelfFormat{"tarn planner file", 1};
+constexpr RecordFormat kShelfFormat{"tarn planner shelf", 1};  // As 0.1 stored it.
 
 constexpr size_t kMaxLeftoversInRecord = 256;
 constexpr int64_t kLeftoversPerFile = 4096;
