@@ -59,6 +59,11 @@ test-mirror: tarn ## Kill a mirror KILLS times, by default 200, and restart its 
 test-catalog: tarn python ## Make COMMITS commits, by default 10000, by three engines through the REST catalog
 	TARN_CATALOG_COMMITS=$(or $(COMMITS),10000) $(BIN)/python -m pytest -s tests/interop/flink/test_catalog.py -k three_engines
 
+.PHONY: test-release
+test-release: env ## Run release 0.1's own tests, from git's history, against this build
+	$(call build,release,build,tarn-cli tarn-server tarn-python tarn-c)
+	$(BIN)/python tools/release_tests.py $(ARGS)
+
 .PHONY: test-zones
 test-zones: tarn python ## Run the tests beside Java in three time zones, with Tarn in another
 	set -e; ours=America/Los_Angeles; for theirs in UTC Asia/Shanghai America/Los_Angeles; do \
