@@ -246,27 +246,32 @@ void FileHistory::DeleteStray(int64_t id) const {
 
 // For a file of ours whose parent has gone, or never was, though the boundary has not passed it.
 Result<bool> FileHistory::CountsWithoutParent(const Snapshot& snapshot) const {
-  // If the folder was renamed, the file either went with it or has made the old folder again.
-  ARROW_ASSIGN_OR_RAISE(const bool is_there, IsLocal(root_) ? HasSchema(snapshot.schema_id) : true);
-  if (!is_there) {
-    DeleteStray(snapshot.id);
-    return NotFound("the table was renamed or dropped at that moment");
-  }
+  ARROW_ASSIGN_OR_RAISE(
+      const bool has_manifests,
+      Exists(*runtime_.storage, Format("{}/manifest/{}", table_root(), snapshot.delta.name)));
   ARROW_ASSIGN_OR_RAISE(const auto ids, ListFiles());
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr child, ReadFile(snapshot.id + 1));
   ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(snapshot.id));
+  const bool is_last = !child && (ids.empty() || ids.back() <= snapshot.id);
   const std::optional<bool> counts = [&]() -> std::optional<bool> {
     if (const auto recorded = boundary.Recorded(snapshot)) return recorded;
     if (boundary.oldest_id() > snapshot.id) return std::nullopt;
-    if (!child) return ids.empty() || ids.back() != snapshot.id ? std::optional<bool>() : true;
+    if (!child) {
+      return has_manifests && !ids.empty() && ids.back() == snapshot.id ? true
+                                                                        : std::optional<bool>();
+    }
     if (const auto follows = Follows(*child, snapshot)) return follows;
     // Another engine's snapshot does not say what it follows.
     if (child->total_records - child->delta_records != snapshot.total_records) return false;
     return snapshot.id == 1 ? true : std::optional<bool>();
   }();
-  const bool is_cut_off = !child && !ids.empty() && ids.back() > snapshot.id;
-  if (counts ? !*counts : is_cut_off) DeleteStray(snapshot.id);
+  if (!has_manifests || (counts ? !*counts : !child && !is_last)) {
+    // If the file went with its folder, another table's may now have the name.
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, ReadFile(snapshot.id));
+    if (stored && stored->delta.name == snapshot.delta.name) DeleteStray(snapshot.id);
+  }
   if (counts) return *counts;
+  if (is_last && !has_manifests) return NotFound("the table was renamed or dropped at that moment");
   return Expired("another engine has expired the snapshots around it");
 }
 
@@ -282,7 +287,10 @@ Result<bool> FileHistory::Counts(const Snapshot& snapshot, Creation creation,
         ReadHint(*runtime_.storage, SnapshotDirectory() + "/EARLIEST") > snapshot.id) {
       return Status::OK();
     }
-    return HasFile(snapshot.id - 1).Value(&has_parent);
+    // A table that has taken the place of this one may have as many snapshots.
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr parent, ReadFile(snapshot.id - 1));
+    has_parent = parent && Follows(snapshot, *parent) != false;
+    return Status::OK();
   };
   ARROW_RETURN_NOT_OK(RunTogether(*requests_, look_for_parent,
                                   [&] { return BoundaryFor(snapshot.id).Value(&boundary); }));
@@ -385,7 +393,7 @@ Status FileHistory::AddTag(std::string_view name, const Snapshot& snapshot) cons
   // Cleaners remove a snapshot or tag first and then look for tags. So either they see this one,
   // or it is seen here that nothing keeps its files.
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr retained, Find(snapshot.id));
-  if (retained) return Status::OK();
+  if (retained && retained->delta.name == snapshot.delta.name) return Status::OK();
   ARROW_ASSIGN_OR_RAISE(const auto tags, Tags());
   for (const Tag& tag : tags) {
     if (tag.name != name && tag.snapshot->delta.name == snapshot.delta.name) return Status::OK();

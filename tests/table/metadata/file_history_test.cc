@@ -15,18 +15,21 @@ using testing::ElementsAre;
 constexpr const char* kRoot = "s3://lake/t";
 constexpr int64_t kStartMs = 1'700'000'000'000;
 
-Snapshot SnapshotNumber(int64_t id, const std::string& user = "first") {
-  return {.id = id,
-          .base = {Format("base-{}-{}", user, id)},
-          .delta = {Format("delta-{}-{}", user, id)},
-          .commit_user = user,
-          .time_ms = kStartMs + (id * 1000),
-          .total_records = id,
-          .delta_records = 1};
-}
-
 class FileHistoryTest : public testing::Test {
  protected:
+  // Its delta list is stored, as before any commit.
+  Snapshot SnapshotNumber(int64_t id, const std::string& user = "first") {
+    const std::string delta = Format("delta-{}-{}", user, id);
+    Put("manifest/" + delta, "");
+    return {.id = id,
+            .base = {Format("base-{}-{}", user, id)},
+            .delta = {delta},
+            .commit_user = user,
+            .time_ms = kStartMs + (id * 1000),
+            .total_records = id,
+            .delta_records = 1};
+  }
+
   void PublishRange(int64_t first, int64_t last) {
     for (int64_t id = first; id <= last; ++id) {
       Snapshot snapshot = SnapshotNumber(id);
@@ -278,6 +281,7 @@ TEST_F(FileHistoryTest, KeepsTags) {
   ASSERT_OK(history_.AddTag("b", SnapshotNumber(1)));
   ASSERT_OK(history_.AddTag("a", SnapshotNumber(3)));
   EXPECT_ERROR(history_.AddTag("a", SnapshotNumber(2)), kAlreadyExists, "'a'");
+  EXPECT_ERROR(history_.AddTag("c", SnapshotNumber(2, "undone")), kExpired, "snapshot 2");
   EXPECT_ERROR(history_.AddTag("x/y", SnapshotNumber(2)), kInvalid, "slashes");
   ExpireBelow(3);
   EXPECT_ERROR(history_.AddTag("late", SnapshotNumber(2)), kExpired, "snapshot 2");
