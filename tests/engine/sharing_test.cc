@@ -34,6 +34,22 @@ class SharingTest : public TableFixture {
                              {"snapshot.num-retained.max", "1"}};
 };
 
+TEST_F(SharingTest, APositionIsFoundHoweverLongAgoAnotherEngineCommittedAfterIt) {
+  ASSERT_OK(Create({}, {}));
+  const auto apply_first_change = [&] {
+    const auto writer = Must(Other()->NewWriter({.position = SourcePosition{"log", "1"}}));
+    Must(writer->Write(Rows(R"([[1, 1, "source"]])"), {}));
+    return writer->Commit();
+  };
+  ASSERT_OK(apply_first_change());
+  Job().Append(Rows(R"([[2, 2, "job"]])"));
+  clock->Sleep(hours(24 * 30));
+  EXPECT_ERROR(apply_first_change(), kConflict, "is at '1'");
+  ASSERT_OK(Upsert(R"([[3, 3, "later"]])"));
+  EXPECT_THAT(Must(Other()->Positions()),
+              ElementsAre(testing::Field(&SourcePosition::offset, "1")));
+}
+
 TEST_F(SharingTest, WritesRowsOnlyWhereTheJobsMemoryDoesNotMatter) {
   const std::vector<std::pair<Settings, std::string>> cases = {
       {{}, "later updates could lose"},

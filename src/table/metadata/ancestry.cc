@@ -115,8 +115,8 @@ class AncestryWalk {
       return false;
     }
     AddFence(OrphanFenceOf(snapshot));  // Tarn's catalog passes it on.
-    if (snapshot->time_ms < oldest_ms_) return false;
-    ARROW_RETURN_NOT_OK(AddCommit(*snapshot));
+    // Jobs are forgotten in time, but a position holds however old it is.
+    if (snapshot->time_ms >= oldest_ms_) ARROW_RETURN_NOT_OK(AddCommit(*snapshot));
     return true;
   }
 
