@@ -178,7 +178,7 @@ TEST_F(CrossPartitionTest, UnderOtherMergeEnginesARowStaysWhereItBegan) {
 TEST_F(CrossPartitionTest, AKeyThatARivalPlacesMeanwhileIsMovedAndNotDoubled) {
   for (const WriteOptions& options :
        {WriteOptions(), {.patch = true}, {.sync = true, .where = "n = 1"}}) {
-    ASSERT_OK(CreateMoving());
+    ASSERT_OK(CreateMoving({{"commit.max-retries", "1"}}));  // Placing it again is no second loss.
     const auto rivals = BeforeEach(StorageOp::kCreate, "/manifest/manifest-list", 1, [&](int) {
       Must(Other()->Upsert(Rows(R"([[1, 2, "rival"], [2, 2, "rival"]])")));
     });

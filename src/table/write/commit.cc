@@ -201,8 +201,7 @@ class Committer {
     if (request_.needs_latest_schema && layout->schema.id != view_.layout->schema.id) {
       return Invalid("{} has been altered", view_.store->root());
     }
-    return request_.kind != CommitKind::kCompact ? CheckRowsStillFit(*view_.layout, *layout)
-                                                 : Status::OK();
+    return CheckRowsStillFit(*view_.layout, *layout);
   }
 
   // Rule 10.

@@ -141,7 +141,9 @@ Status CommitRace::Lose(const Status& reason) {
   last_attempt_ms_ = std::clamp<int64_t>(now_ms - attempt_began_ms_, 0, kLongestLeaseMs);
   attempt_began_ms_ = now_ms;
   if (!Is(reason, ErrorKind::kConflict)) is_head_stale_ = true;
-  if (++losses_ <= view_.options().Number("commit.max-retries")) return Status::OK();
+  const int64_t most_losses = view_.options().Number("commit.max-retries");
+  if (losses_ > most_losses) return reason;  // An inner loop has given up, and says so.
+  if (++losses_ <= most_losses) return Status::OK();
   return Conflict("gave up after losing {} races to commit to {} (see commit.max-retries): {}",
                   losses_, view_.store->root(), reason.message());
 }

@@ -236,13 +236,13 @@ Status EditWriter::Judge(const SnapshotPtr& snapshot, Changes& indexes) {
   order_of_parts_.clear();
   Parts none;
   ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, snapshot));
-  const bool keeps_files = attempts_ > 1 && ancestry.orphan_fence.id <= parts_began_at_;
+  ARROW_RETURN_NOT_OK(CheckCallersConditions(snapshot));
+  ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
+  const bool keeps_files =
+      attempts_ > 1 && same_buckets && ancestry.orphan_fence.id <= parts_began_at_;
   Parts& old = keeps_files ? unused_parts_ : none;
   if (old.empty()) parts_began_at_ = parts_hold_at_ = IdOf(snapshot);
 
-  ARROW_RETURN_NOT_OK(CheckCallersConditions(snapshot));
-  ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
-  if (!same_buckets) return Conflict("another writer has placed these keys in other buckets");
   ARROW_ASSIGN_OR_RAISE(const EditPlan plan, PlanEdit(input(), snapshot));
   ARROW_RETURN_NOT_OK(CheckPlan(plan));
   replaces_files_ = plan.replaces_files;

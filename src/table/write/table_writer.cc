@@ -156,8 +156,7 @@ Result<SnapshotPtr> TableWriter::Attempt(CommitRace& race) {
 Status TableWriter::WriteData(const SnapshotPtr& snapshot, bool has_rivals, CommitRace& race) {
   const WriteOptions& options = setup_.options;
   ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
-  if (!same_buckets) return Conflict("another writer has placed these keys in other buckets");
-  if (data_) {
+  if (data_ && same_buckets) {
     ARROW_ASSIGN_OR_RAISE(const bool still_wins, DataStillWins(snapshot));
     if (still_wins) return Status::OK();
   }

@@ -16,6 +16,13 @@
 #include "util/parallel.h"
 
 namespace tarn {
+namespace {
+
+Status BucketsHaveChanged() {
+  return Conflict("another writer has placed these keys in other buckets");
+}
+
+}  // namespace
 
 BatchStream Observed(BatchStream rows,
                      absl::AnyInvocable<void(const arrow::RecordBatch&)> observe) {
@@ -104,22 +111,29 @@ Result<bool> WriteBuffer::PlaceAt(const SnapshotPtr& snapshot) {
   }
   ARROW_ASSIGN_OR_RAISE(const bool agrees, router_->CatchUp(snapshot));
   placed_at_ = agrees ? std::optional(IdOf(snapshot)) : std::nullopt;
-  return agrees && holds.ok();
+  if (!agrees) return BucketsHaveChanged();
+  return holds.ok();
 }
 
 Result<bool> WriteBuffer::CatchUp(const SnapshotPtr& snapshot) {
   if (unplaced_ && unplaced_->RowsIn(0) > 0) return PlaceAt(snapshot);
-  ARROW_ASSIGN_OR_RAISE(const bool agrees, router_->CatchUp(snapshot));
-  if (agrees) return true;
-  const size_t buckets = router_->size();
-  const std::unique_ptr<Sorter> sorted = std::move(sorter_);
-  Reset();
-  for (uint32_t number = 0; number < buckets; ++number) {
-    BatchStream rows = sorted->Sorted(number);
-    ARROW_RETURN_NOT_OK(ForEachBatch(rows, [&](const BatchPtr& batch) { return Add(batch); }));
+  // Rows are routed by the last snapshot seen, which may be later than this one.
+  for (const bool is_first : {true, false}) {
+    ARROW_ASSIGN_OR_RAISE(const bool agrees, router_->CatchUp(snapshot));
+    if (agrees) return is_first;
+    const size_t buckets = router_->size();
+    const std::unique_ptr<Sorter> sorted = std::move(sorter_);
+    Reset();
+    for (uint32_t number = 0; number < buckets; ++number) {
+      BatchStream rows = sorted->Sorted(number);
+      const Status added = ForEachBatch(rows, [&](const BatchPtr& batch) { return Add(batch); });
+      // The buffer now lacks rows, so this must not pass for a lost race, which is tried again.
+      if (Is(added, ErrorKind::kNotFound)) return IoError("{}", added.message());
+      ARROW_RETURN_NOT_OK(added);
+    }
+    ARROW_RETURN_NOT_OK(Finish());
   }
-  ARROW_RETURN_NOT_OK(Finish());
-  return false;
+  return BucketsHaveChanged();
 }
 
 Status WriteBuffer::Write(const Flush& flush, Changes& changes, CommitSummary& summary) {

@@ -45,6 +45,43 @@ TEST_F(CommitTest, AWriterThatStallsUntilItsSnapshotIdHasExpiredCommitsAgain) {
   EXPECT_THAT(Scan(), ElementsAre("1|1|x", "2|2|x", "3|3|x", "4|4|x"));
 }
 
+TEST_F(CommitTest, AWriterThatStallsWhileItsTableIsReplacedLeavesTheNewOneAlone) {
+  for (const bool has_landed : {false, true}) {
+    for (const char* folder : {"/lake/", "s3://lake/"}) {
+      for (const auto [old_commits, new_commits] : {std::pair(0, 0), {2, 0}, {2, 2}, {2, 3}}) {
+        root = Format("{}{}-{}-{}", folder, has_landed, old_commits, new_commits);
+        SCOPED_TRACE(root);
+        ASSERT_OK(Create({{"write-only", "true"}}));
+        for (int key = 0; key < old_commits; ++key) Must(table->Upsert(Many(key, 1, 1, "old")));
+        const auto replace = [&](const StorageCall& call) {
+          if (call.op != StorageOp::kPutIfAbsent) return Status::OK();
+          Must(Table::Drop(root, On(memory)));
+          clock->Sleep(std::chrono::seconds(1));
+          const auto fresh = Must(Table::Create(root, {schema, {"k"}}, On(memory)));
+          for (int key = 0; key < new_commits; ++key) Must(fresh->Upsert(Many(key, 1, 1, "new")));
+          fresh->WaitForUpkeep();
+          return Status::OK();
+        };
+        has_landed ? spy->After(replace) : spy->Before(replace);
+        const Status written = Upsert(R"([[9, 9, "stalled"]])").status();
+        EXPECT_TRUE(has_landed || !written.ok());
+        spy->Reset();
+        EXPECT_EQ(Other()->LatestSnapshot().ValueOr(-1), new_commits);
+        EXPECT_EQ(Other()->Count({.where = "s = 'new'"}).ValueOr(-1), new_commits);
+      }
+    }
+  }
+}
+
+TEST_F(CommitTest, GivingUpIsSaidOnce) {
+  ASSERT_OK(Create({{"commit.max-retries", "1"}, {"write-only", "true"}}, {}));
+  BeforeEach(StorageOp::kPutIfAbsent, "/snapshot/", 9,
+             [&](int key) { Must(Other()->Upsert(Many(key, 1, 1, "rival"))); });
+  EXPECT_EQ(Upsert(R"([[9, 9, "x"]])").status().message(),
+            "gave up after losing 2 races to commit to /lake/t (see commit.max-retries): another "
+            "commit came first");
+}
+
 TEST_F(CommitTest, ASecondSmallWriteReadsNothingThatItKnows) {
   root = kRemoteRoot;
   for (const char* buckets : {"1", "-1"}) {
@@ -72,6 +109,29 @@ TEST_F(CommitTest, AWriteFromMemoryNoticesWhatOthersHaveDone) {
   EXPECT_THAT(Scan(), UnorderedElementsAre("1|3|c", "2|2|b", "3|2|b", "4|3|c"));
   ASSERT_OK(other->Alter({.drop = {"s"}}));
   EXPECT_ERROR(Upsert(R"([[1, 4, "d"]])"), kInvalid, "'s'");
+}
+
+TEST_F(CommitTest, NoRowIsLostIfIndexesGoMissingWhileRowsChangeBuckets) {
+  for (int nth = 0, reads = 1; nth < reads; ++nth) {
+    SCOPED_TRACE(nth);
+    root += 't';
+    ASSERT_OK(
+        Create({{"bucket", "-1"}, {"dynamic-bucket.target-row-num", "1"}, {"write-only", "true"}}));
+    const auto writer = Must(table->NewWriter({}));
+    ASSERT_OK(writer->Write(Many(1, 2, 1, "ours"), {}));
+    ASSERT_OK(Other()->Upsert(Many(2, 1, 1, "rival")));
+    reads = 0;
+    spy->Before([&](const StorageCall& call) {  // As beside another engine's expiry.
+      const bool reads_index = (call.op == StorageOp::kOpen || call.op == StorageOp::kRead) &&
+                               call.path.find("/index/") != std::string::npos;
+      if (!reads_index || ++reads <= nth || reads > nth + 2) return Status::OK();
+      Must(Other()->Upsert(Many(2, 1, 1, "rival")));
+      return NotFound("{} does not exist", call.path);
+    });
+    const bool is_acknowledged = writer->Commit().ok();
+    spy->Reset();
+    EXPECT_EQ(Must(table->Count({.where = "s = 'ours'"})), is_acknowledged ? 2 : 0);
+  }
 }
 
 TEST_F(CommitTest, AKeptHashIndexIsDroppedOnceItsKeysHaveChangedBuckets) {
