@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "services/cold_tier.h"
+#include "services/orphans.h"
 #include "storage/request_pool.h"
 #include "table/metadata/boundary.h"
 #include "table/metadata/lineage.h"
@@ -29,7 +30,10 @@ Status CheckBareName(std::string_view name) {
 class NewFiles {
  public:
   NewFiles(const TableLocation& table, const SnapshotPtr& previous, const Snapshot& next)
-      : table_(table), previous_(previous), next_(next), fence_(OrphanFenceOf(previous)) {}
+      : table_(table),
+        previous_(previous),
+        next_(next),
+        fence_(IsTarns(next) ? OrphanFence() : OrphanFenceOf(previous)) {}
 
   Status AddThoseInSnapshot() {
     ARROW_RETURN_NOT_OK(Add("manifest", next_.base.name));
@@ -56,16 +60,18 @@ class NewFiles {
   Status CheckAndSync() const {
     Storage& storage = *table_.runtime.storage;
     const auto requests = RequestPool(table_.runtime, table_.root());
+    std::vector<std::string> old(must_be_there_.size());
     ARROW_RETURN_NOT_OK(ParallelFor(*requests, must_be_there_.size(), [&](size_t i) -> Status {
       ARROW_ASSIGN_OR_RAISE(const FileInfo file, storage.Stat(must_be_there_[i]));
-      if (fence_.id == 0 || next_.kind != CommitKind::kAppend ||
-          file.modified_ms > fence_.modified_ms) {
-        return Status::OK();
-      }
-      return Invalid("{} has waited past tarn.orphans.grace, and is taken for an orphan",
-                     file.path);
+      if (fence_.id != 0 && file.modified_ms <= fence_.modified_ms) old[i] = file.path;
+      return Status::OK();
     }));
-    return storage.Sync(paths_);
+    std::erase(old, "");
+    if (!old.empty() && store_ != nullptr) {  // The commit may restore an earlier snapshot's files.
+      ARROW_ASSIGN_OR_RAISE(old, OrphansAmong(*store_, std::move(old)));
+    }
+    if (old.empty()) return storage.Sync(paths_);
+    return Invalid("{} has waited past tarn.orphans.grace, and is taken for an orphan", old[0]);
   }
 
  private:
@@ -76,8 +82,13 @@ class NewFiles {
 
   Status Add(std::string_view folder, std::string_view name) {
     ARROW_RETURN_NOT_OK(CheckBareName(name));
-    paths_.push_back(Format("{}/{}/{}", table_.root(), folder, name));
+    AddPath(Format("{}/{}/{}", table_.root(), folder, name));
     return Status::OK();
+  }
+
+  void AddPath(std::string path, bool may_be_old = true) {
+    if (fence_.id != 0 && may_be_old) must_be_there_.push_back(path);
+    paths_.push_back(std::move(path));
   }
 
   // The server reads what a manifest names, and deletes it in the end. Of a cold folder that is not
@@ -102,12 +113,12 @@ class NewFiles {
   // Engines note a file's time in their own zone.
   bool MayBeBehindFence(const DataFileMeta& file) const {
     constexpr int64_t kWidestZoneMs = int64_t{14} * 3600 * 1000;
-    return fence_.id != 0 &&
-           file.creation_time_ms.value_or(0) <= fence_.modified_ms + kWidestZoneMs;
+    return file.creation_time_ms.value_or(0) <= fence_.modified_ms + kWidestZoneMs;
   }
 
   Status AddDataFiles(TableStore& store, const Layout& layout, const ManifestListRef& list) {
     ARROW_ASSIGN_OR_RAISE(const auto manifests, store.manifests().ReadList(list));
+    std::set<std::string> removed;  // A file that is then added again only changes level.
     for (const ManifestMeta& manifest : manifests) {
       ARROW_RETURN_NOT_OK(Add("manifest", manifest.name));
       const auto add = [&](const ManifestEntry& entry) -> Status {
@@ -116,13 +127,15 @@ class NewFiles {
             entry.bucket.bucket >= 0) {
           bucket_counts_[entry.bucket.partition] = entry.total_buckets;
         }
+        if (entry.kind == EntryKind::kDelete) removed.insert(entry.file->name);
         if (entry.kind != EntryKind::kAdd || entry.file->external_path) return Status::OK();
         ARROW_ASSIGN_OR_RAISE(const std::string path, layout.PathOf(entry.bucket, *entry.file));
-        paths_.push_back(path);
-        if (MayBeBehindFence(*entry.file)) must_be_there_.push_back(path);
+        const bool may_be_old =
+            MayBeBehindFence(*entry.file) && !removed.contains(entry.file->name);
+        AddPath(path, may_be_old);
         for (const std::string& extra : entry.file->extra_files) {
           ARROW_RETURN_NOT_OK(CheckBareName(extra));
-          paths_.push_back(Format("{}/{}", ParentOf(path), extra));
+          AddPath(Format("{}/{}", ParentOf(path), extra), may_be_old);
         }
         return Status::OK();
       };
@@ -175,7 +188,8 @@ class NewFiles {
     for (const IndexFilePtr& file : *files) {
       ARROW_RETURN_NOT_OK(CheckPlace(file->name, file->external_path));
       if (known.contains(file->name) || file->external_path || file->is_global) continue;
-      ARROW_ASSIGN_OR_RAISE(paths_.emplace_back(), layout.PathOf(*file));
+      ARROW_ASSIGN_OR_RAISE(std::string path, layout.PathOf(*file));
+      AddPath(std::move(path));
     }
     return Status::OK();
   }
@@ -183,8 +197,8 @@ class NewFiles {
   const TableLocation& table_;
   const SnapshotPtr& previous_;
   const Snapshot& next_;
-  const OrphanFence fence_;
-  TableStore* store_ = nullptr;                   // Set while manifests are read.
+  const OrphanFence fence_;      // None for Tarn's own writers, which heed it themselves.
+  TableStore* store_ = nullptr;  // Null for a table that Tarn cannot read.
   std::map<std::string, int32_t> bucket_counts_;  // Of the new files, by partition.
   std::vector<std::string> paths_;
   std::vector<std::string> must_be_there_;  // Those of them that storage is asked about.

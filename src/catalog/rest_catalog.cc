@@ -166,7 +166,7 @@ Result<std::optional<CatalogEntry>> RestCatalog::Find(std::string_view name) con
   const auto tokens = settings_.find("data-token.enabled");
   if (!IsLocal(root) && !table.is_external && tokens != settings_.end() &&
       absl::EqualsIgnoreCase(tokens->second, "true")) {
-    ARROW_ASSIGN_OR_RAISE(runtime.storage, StorageWithToken(table, settings_, runtime_));
+    ARROW_ASSIGN_OR_RAISE(runtime.storage, StorageWithToken(table, root, settings_, runtime_));
   }
   const std::string whole = Format("{}.{}", identifier.database, identifier.table);
   return CatalogEntry{

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
 #include "storage/router.h"
@@ -13,47 +14,72 @@
 namespace tarn {
 namespace {
 
-// Engines spell one setting as s3.access-key, fs.s3a.access.key or fs.s3.accessKeyId. `names` are
-// without the prefix, in lower case and without punctuation.
-std::string S3Setting(const OptionMap& settings, std::initializer_list<std::string_view> names) {
-  for (const auto& [key, value] : settings) {
-    std::string_view rest = absl::StripPrefix(key, "fs.");
-    if (!absl::ConsumePrefix(&rest, "s3.") && !absl::ConsumePrefix(&rest, "s3a.")) continue;
-    const std::string name =
-        absl::AsciiStrToLower(absl::StrReplaceAll(rest, {{".", ""}, {"-", ""}}));
-    if (std::ranges::count(names, name) > 0) return value;
+// The settings for one kind of store. Engines spell one as s3.access-key, fs.s3a.access.key or
+// fs.oss.accessKeyId, so each is known by its name without prefix, case or punctuation.
+class StoreSettings {
+ public:
+  StoreSettings(const OptionMap& all, bool for_oss) {
+    for (const auto& [key, value] : all) {
+      const std::pair<std::string_view, std::string_view> parts =
+          absl::StrSplit(absl::StripPrefix(key, "fs."), absl::MaxSplits('.', 1));
+      if (for_oss ? parts.first != "oss" : parts.first != "s3" && parts.first != "s3a") continue;
+      const std::string name =
+          absl::AsciiStrToLower(absl::StrReplaceAll(parts.second, {{".", ""}, {"-", ""}}));
+      values_[name] = value;
+      if (absl::StrContains(name, "encryption") && !value.empty()) refused_ = key;
+    }
   }
-  return "";
-}
+
+  std::string Get(std::initializer_list<const char*> names) const {
+    for (const char* name : names) {
+      if (const auto found = values_.find(name); found != values_.end()) return found->second;
+    }
+    return "";
+  }
+
+  // Files would be stored otherwise than the catalog wants.
+  Status Check() const {
+    if (refused_.empty()) return Status::OK();
+    return Unsupported("Tarn cannot honour {}; make that the bucket's default", Quote(refused_));
+  }
+
+ private:
+  OptionMap values_;
+  std::string refused_;
+};
 
 struct StorageToken {
-  OptionMap settings;
+  StoreSettings settings;
+  bool is_for_oss = false;
   S3Credentials credentials;
   int64_t renew_at_ms = 0;
 };
 
-Result<StorageToken> FetchStorageToken(const RestTable& table, Clock& clock) {
+// If the token has keys for both kinds of store, `prefers_oss` decides.
+Result<StorageToken> FetchStorageToken(const RestTable& table, bool prefers_oss, Clock& clock) {
   constexpr int64_t kShortestUseMs = 1000;
   const RestReply reply = table.client->Get(table.path + "/token");
   ARROW_RETURN_NOT_OK(reply.status);
-  StorageToken token;
+  OptionMap all;
   int64_t expires_ms = 0;
   JsonFields fields(reply.body);
-  fields.Required("token", token.settings);
+  fields.Required("token", all);
   fields.Required("expiresAtMillis", expires_ms);
   ARROW_RETURN_NOT_OK(At("the storage token of " + table.client->uri(), fields.status()));
-  token.credentials = {
-      S3Setting(token.settings, {"accesskey", "accesskeyid"}),
-      S3Setting(token.settings, {"secretkey", "secretaccesskey", "accesskeysecret"}),
-      S3Setting(token.settings, {"sessiontoken", "securitytoken"})};
-  if (token.credentials.access_key.empty() || token.credentials.secret_key.empty()) {
-    return Unsupported("the storage token of {} has no s3.access-key and s3.secret-key",
-                       table.client->uri());
-  }
   const int64_t now_ms = clock.NowMs();
-  token.renew_at_ms =
-      now_ms + std::max(kShortestUseMs, (std::max(expires_ms, now_ms) - now_ms) / 2);
-  return token;
+  const int64_t use_ms = std::max(kShortestUseMs, (std::max(expires_ms, now_ms) - now_ms) / 2);
+  for (const bool for_oss : {prefers_oss, !prefers_oss}) {
+    const StoreSettings settings(all, for_oss);
+    const S3Credentials keys{settings.Get({"accesskey", "accesskeyid"}),
+                             settings.Get({"secretkey", "secretaccesskey", "accesskeysecret"}),
+                             settings.Get({"sessiontoken", "securitytoken"})};
+    if (keys.access_key.empty() || keys.secret_key.empty()) continue;
+    return StorageToken{settings, for_oss, keys, now_ms + use_ms};
+  }
+  return Unsupported(
+      "the storage token of {} has neither s3.access-key and s3.secret-key, nor fs.oss.accessKeyId "
+      "and fs.oss.accessKeySecret",
+      table.client->uri());
 }
 
 // Thread-safe.
@@ -68,7 +94,8 @@ class RenewedToken {
     const MutexLock lock(state.mutex);
     if (!state.token) state.token = first_;
     if (clock_->NowMs() >= state.token->renew_at_ms) {
-      const Status fetched = FetchStorageToken(table_, *clock_).Value(&*state.token);
+      const Status fetched =
+          FetchStorageToken(table_, first_.is_for_oss, *clock_).Value(&*state.token);
       if (!fetched.ok()) {
         LogWarning(Format("cannot renew a storage token: {}", fetched.message()));
         state.token->renew_at_ms = clock_->NowMs() + kRetryMs;
@@ -91,12 +118,16 @@ class RenewedToken {
 
 }  // namespace
 
-Result<std::shared_ptr<Storage>> StorageWithToken(const RestTable& table, const OptionMap& settings,
+Result<std::shared_ptr<Storage>> StorageWithToken(const RestTable& table, std::string_view root,
+                                                  const OptionMap& settings,
                                                   const Runtime& runtime) {
-  ARROW_ASSIGN_OR_RAISE(const StorageToken token, FetchStorageToken(table, *runtime.clock));
-  const auto setting = [&](std::initializer_list<std::string_view> names) {
-    const std::string own = S3Setting(token.settings, names);
-    return own.empty() ? S3Setting(settings, names) : own;
+  ARROW_ASSIGN_OR_RAISE(const StorageToken token,
+                        FetchStorageToken(table, root.starts_with("oss:"), *runtime.clock));
+  const StoreSettings catalogs(settings, token.is_for_oss);
+  ARROW_RETURN_NOT_OK(At(table.client->uri(), token.settings.Check() & catalogs.Check()));
+  const auto setting = [&](std::initializer_list<const char*> names) {
+    const std::string own = token.settings.Get(names);
+    return own.empty() ? catalogs.Get(names) : own;
   };
   S3Options options = S3Options::FromEnvironment();
   options.endpoint = setting({"endpoint"});
@@ -104,6 +135,9 @@ Result<std::shared_ptr<Storage>> StorageWithToken(const RestTable& table, const 
     options.endpoint.insert(0, "https://");
   }
   options.region = setting({"region", "endpointregion"});
+  if (const std::string by_path = setting({"pathstyleaccess"}); !by_path.empty()) {
+    options.addressing_style = absl::EqualsIgnoreCase(by_path, "true") ? "path" : "virtual";
+  }
   options.current_credentials = [renewed = std::make_shared<RenewedToken>(
                                      table, runtime.clock, token)] { return renewed->Current(); };
   return RouteByScheme(runtime.storage, MakeS3Storage(std::move(options)));

@@ -8,9 +8,11 @@
 
 namespace tarn {
 
-/// The runtime's storage for local paths, and S3 under the table's storage token, which it renews
-/// when half of its life is over. `settings` are the catalog's, and may name the endpoint.
-Result<std::shared_ptr<Storage>> StorageWithToken(const RestTable& table, const OptionMap& settings,
+/// The runtime's storage for local paths, and S3 or OSS under the storage token of the table at
+/// `root`, which it renews when half of its life is over. `settings` are the catalog's, and may
+/// name the endpoint.
+Result<std::shared_ptr<Storage>> StorageWithToken(const RestTable& table, std::string_view root,
+                                                  const OptionMap& settings,
                                                   const Runtime& runtime);
 
 }  // namespace tarn

@@ -16,7 +16,6 @@
 #include "storage/path.h"
 #include "stream/follow.h"
 #include "table/metadata/branch.h"
-#include "table/metadata/half_expired.h"
 #include "table/schema/defaults.h"
 #include "table/schema/iceberg_rules.h"
 #include "table/schema/schema_change.h"
@@ -181,26 +180,18 @@ std::shared_ptr<Maintenance> StoredTable::maintenance() const {
 }
 
 Result<TagInfo> StoredTable::AddTag(std::string_view name, std::string_view at) {
-  if (RollbackOfTag(name)) return Invalid("names such as {} are Tarn's own", Quote(name));
   if (ParseInt(name))
     return Invalid("tag {} would read as a snapshot id: add a letter", Quote(name));
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, store_->history().Resolve(at));
   if (!snapshot) return NotFound("{} has no snapshot to tag: nothing was written yet", uri());
-  if (!at.empty()) {
-    ARROW_ASSIGN_OR_RAISE(const HalfExpired damaged, FindHalfExpired(*store_));
-    if (snapshot->id >= damaged.first && snapshot->id < damaged.end)
-      return Expired("{}", damaged.ToString());
-  }
   ARROW_RETURN_NOT_OK(tarn::AddTag(view, name, *snapshot));
   return TagInfo{std::string(name), InfoOf(*snapshot)};
 }
 
 Status StoredTable::RemoveTag(std::string_view name) {
   ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store_));
-  if (!RollbackOfTag(name)) return tarn::RemoveTag(view, name);
-  return Invalid("tag {} keeps the files that a rollback restored; expiry removes it in time",
-                 Quote(name));
+  return tarn::RemoveTag(view, name);
 }
 
 Status Table::MarkJobStopped(std::string_view /*commit_user*/) {

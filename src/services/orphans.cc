@@ -229,6 +229,13 @@ Result<std::vector<std::string>> FindOrphans(const TableView& view, int64_t newe
 
 }  // namespace
 
+Result<std::vector<std::string>> OrphansAmong(TableStore& store, std::vector<std::string> paths) {
+  Mentions mentions(store);
+  ARROW_RETURN_NOT_OK(mentions.Update());
+  std::erase_if(paths, [&](const std::string& path) { return mentions.Has(BaseName(path)); });
+  return paths;
+}
+
 Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending, bool dry_run,
                      const std::stop_token& stop, ServiceReport& report) {
   const int64_t newest_ms =

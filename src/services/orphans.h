@@ -9,6 +9,8 @@
 
 #include <span>
 #include <stop_token>
+#include <string>
+#include <vector>
 
 #include "table/metadata/store.h"
 #include "tarn/maintenance.h"
@@ -22,5 +24,8 @@ Status RemoveOrphans(const TableView& view, std::span<const PendingPlan> pending
 Status RemoveOrphansAsOf(const TableView& view, int64_t newest_ms,
                          std::span<const PendingPlan> pending, bool dry_run,
                          const std::stop_token& stop, ServiceReport& report);
+
+/// Those of `paths` that no snapshot, tag or branch needs. It reads the whole history.
+Result<std::vector<std::string>> OrphansAmong(TableStore& store, std::vector<std::string> paths);
 
 }  // namespace tarn

@@ -7,6 +7,7 @@
 #include "format/json.h"
 #include "services/expiry.h"
 #include "services/iceberg.h"
+#include "services/rollback.h"
 #include "services/strategy.h"
 #include "services/tag_periods.h"
 #include "services/upkeep.h"
@@ -174,6 +175,14 @@ class TagKeeper {
 Status AddTag(const TableView& view, std::string_view name, Snapshot snapshot,
               std::optional<std::chrono::milliseconds> lifetime) {
   ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kTag));
+  if (RollbackOfTag(name)) return Invalid("names such as {} are Tarn's own", Quote(name));
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().Latest());
+  if (snapshot.id < IdOf(latest)) {
+    ARROW_ASSIGN_OR_RAISE(const HalfExpired damaged, FindHalfExpired(*view.store));
+    if (snapshot.id >= damaged.first && snapshot.id < damaged.end) {
+      return Expired("{}", damaged.ToString());
+    }
+  }
   if (!lifetime && view.options().Has(kTagLifetimeOption)) {
     lifetime = view.options().Duration(kTagLifetimeOption);
   }
@@ -188,6 +197,10 @@ Status AddTag(const TableView& view, std::string_view name, Snapshot snapshot,
 
 Status RemoveTag(const TableView& view, std::string_view name) {
   ARROW_RETURN_NOT_OK(CheckOptionsAllow(*view.layout, Operation::kTag));
+  if (RollbackOfTag(name)) {
+    return Invalid("tag {} keeps the files that a rollback restored; expiry removes it in time",
+                   Quote(name));
+  }
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, view.store->history().RemoveTag(name));
   // The fence stops a publisher that has seen the tag from listing it later.
   Status status = PublishIceberg(view.store, {.fence = true});

@@ -3,12 +3,35 @@
 
 #include "support/other_engine.h"
 #include "support/table_fixture.h"
+#include "table/metadata/lineage.h"
 #include "table/write/commit.h"
 
 namespace tarn {
 namespace {
 
-class ClientCommitTest : public TableFixture {};
+class ClientCommitTest : public TableFixture {
+ protected:
+  // Has the client make a snapshot, which is taken out again and sent to the catalog.
+  Result<bool> Send(OtherEngine& client, const Changes& changes,
+                    CommitKind kind = CommitKind::kAppend) const {
+    const auto store = Must(TableStore::Open(root, On(memory)));
+    const int64_t id = Must(store->history().Latest())->id + 1;
+    client.Commit(changes, kind);
+    const std::string path = kSnapshotFiles.Path(root, id);
+    const Snapshot sent = Must(ParseSnapshot(Must(memory->Read(path))));
+    Must(memory->Delete(path));
+    return ClientCommits().Publish(store->location(), store, sent, std::nullopt);
+  }
+
+  // As a cleaning of orphans does before it deletes them.
+  void FenceAllFilesSoFar() const {
+    const TableView view = Must(CurrentView(Must(TableStore::Open(root, On(memory)))));
+    Must(Commit(
+        view, {},
+        {.kind = CommitKind::kCompact, .properties = {OrphanFenceProperty(clock->NowMs())}}));
+    clock->Sleep(std::chrono::seconds(1));
+  }
+};
 
 TEST_F(ClientCommitTest, MayNotNameAFileOutsideItsTable) {
   for (const char* folder : {"/lake/", "s3://lake/"}) {
@@ -48,16 +71,41 @@ TEST_F(ClientCommitTest, MayNotAddRowsThatWerePlacedBeforeARescale) {
   OtherEngine client(root, On(memory));
   const Changes prepared = client.Write(Many(0, 9, 1, "new"), 100);
   ASSERT_OK(table->Rescale(4, {}));
+  EXPECT_ERROR(Send(client, prepared), kInvalid, "placed in 1 bucket, but their partition has 4");
+}
 
-  // The client's snapshot, taken out again so that it can be sent.
-  const auto store = Must(TableStore::Open(root, On(memory)));
-  const SnapshotPtr base = Must(store->history().Latest());
-  client.Commit(prepared);
-  const std::string path = kSnapshotFiles.Path(root, base->id + 1);
-  const Snapshot sent = Must(ParseSnapshot(Must(memory->Read(path))));
-  ASSERT_OK(memory->Delete(path));
-  EXPECT_ERROR(ClientCommits().Publish(store->location(), store, sent, std::nullopt), kInvalid,
-               "placed in 1 bucket, but their partition has 4");
+TEST_F(ClientCommitTest, OfNoKindMayAddAFileThatACleaningMayBeTaking) {
+  ASSERT_OK(Create({{"write-only", "true"}}, {}));
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  OtherEngine client(root, On(memory));
+  const Changes stale = client.Write(Rows(R"([[2, 2, "stale"]])"), 0);
+  FenceAllFilesSoFar();
+  for (const auto kind : {CommitKind::kAppend, CommitKind::kCompact, CommitKind::kOverwrite}) {
+    EXPECT_ERROR(Send(client, stale, kind), kInvalid, "taken for an orphan");
+    EXPECT_TRUE(Must(Send(client, client.Write(Rows(R"([[3, 3, "fresh"]])"), 0), kind)));
+  }
+}
+
+TEST_F(ClientCommitTest, MayMoveOrRestoreAnOldFileThatTheTableKeeps) {
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  OtherEngine client(root, On(memory));
+  const Changes written = client.Write(Rows(R"([[1, 1, "a"]])"), 0);
+  client.Commit(written);
+  FenceAllFilesSoFar();
+
+  ManifestEntry removed = written.entries.front();
+  removed.kind = EntryKind::kDelete;
+  ManifestEntry moved = written.entries.front();
+  DataFileMeta file = *moved.file;
+  file.level = 5;
+  moved.file = std::make_shared<DataFileMeta>(file);
+  EXPECT_TRUE(Must(Send(client, {.entries = {removed, moved}}, CommitKind::kCompact)));
+  removed.file = moved.file;
+  EXPECT_TRUE(Must(Send(client, {.entries = {removed}}, CommitKind::kOverwrite)));
+  file.level = 4;
+  moved.file = std::make_shared<DataFileMeta>(file);
+  EXPECT_TRUE(Must(Send(client, {.entries = {moved}}, CommitKind::kOverwrite)));
+  EXPECT_THAT(Scan(), testing::ElementsAre("1|1|a"));
 }
 
 }  // namespace

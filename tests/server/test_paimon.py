@@ -339,6 +339,20 @@ def test_a_rollback_is_a_commit_on_the_snapshot_that_it_names(tarn, catalog):
     assert catalog(f"{ORDERS}/snapshot")["snapshot"]["snapshot"]["id"] == 4
 
 
+def test_tags_over_rest_keep_to_the_commands_rules(tarn, catalog):
+    table, tags = tarn.folder / "lake/shop.db/orders", f"{ORDERS}/tags"
+    tarn("import", table, "-", stdin="k,v\n2,b\n")
+    tarn("rollback", table, "--to", "1")
+    (own,) = catalog(tags)["tags"]
+    assert "rollback" in catalog(f"{tags}/{own}", method="DELETE", status=400)["message"]
+    catalog(tags, {"tagName": "tarn-rollback-1-0123456789abcdef"}, status=400)
+
+    second = json.loads((table / "snapshot/snapshot-2").read_text())
+    (table / "manifest" / second["deltaManifestList"]).unlink()
+    catalog(tags, {"tagName": "half", "snapshotId": 2}, status=404)
+    assert catalog(tags)["tags"] == [own]
+
+
 def test_a_rollback_does_not_round_what_it_brings_back(tarn, catalog):
     table = "lake/shop.db/big"
     tarn("import", table, "-", "--key", "k", stdin=f"k,n\n1,{2**53 + 1}\n")
@@ -469,6 +483,27 @@ def test_storage_tokens_are_used_and_renewed(tarn, bucket, minio, serve, relay, 
     follower = tarn.start("follow", table, stdout=subprocess.DEVNULL)
     wait_until(lambda: sum(path.endswith("/token") for path, _ in seen) >= 2)
     assert follower.poll() is None
+
+
+def test_a_storage_token_may_be_for_oss(tarn, bucket, minio, serve, relay):
+    lake = f"{bucket}/lake".replace("s3:", "oss:")
+    tarn("import", f"{lake}/log", "-", stdin="n\n1\n")
+    token = {"fs.oss.accessKeyId": minio.access_key, "fs.oss.accessKeySecret": minio.secret_key}
+    token |= {"fs.oss.endpoint": minio.endpoint, "s3.access-key": "for", "s3.secret-key": "another"}
+
+    def answer(request, forward):
+        if request.path.endswith("/config"):
+            return 200, forward()[1] | {"defaults": {"data-token.enabled": "true"}}
+        if request.path.endswith("/token"):
+            return 200, {"token": token, "expiresAtMillis": 2**62}
+        return forward()
+
+    uri, _ = relay(Catalog(serve("--maintain-every=off", warehouse=lake)), answer)
+    tarn.env |= {"AWS_ACCESS_KEY_ID": "nobody", "AWS_SECRET_ACCESS_KEY": "nothing"}
+    tarn("import", f"{uri}/log", "-", stdin="n\n2\n")
+    assert tarn.count(f"{uri}/log") == 2
+    token["fs.oss.server-side-encryption"] = "KMS"
+    assert "fs.oss.server-side-encryption" in tarn.error("scan", f"{uri}/log")
 
 
 def test_the_client_checks_the_certificate(tarn, catalog, serve):
