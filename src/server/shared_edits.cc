@@ -189,7 +189,7 @@ void SharedEdits::Apply(ServedTable& table, std::span<TextEdit> edits) {
     constexpr SteadyTime::duration kLongestWait = std::chrono::milliseconds(20);
     const SteadyTime now = SteadyNow();
     expected_ = group.size() + waiting_.size();
-    expected_until_ = now + std::min((now - started) / 4, kLongestWait);
+    expected_until_ = now + std::min((now - started) / 2, kLongestWait);
     committing_ = false;
     changed_.notify_all();
   };
