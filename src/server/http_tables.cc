@@ -70,10 +70,7 @@ class RowsReply {
     reply.headers.emplace_back("Tarn-Snapshot", std::to_string(snapshot()));
     return reply;
   }
-  HttpReply Finish() {
-    Append("\n");
-    return Finish({200, kJsonType, std::string(json_.view())});
-  }
+  HttpReply Finish() const { return Finish({200, kJsonType, std::string(json_.view())}); }
 
  private:
   Status Select(const std::vector<std::string>& columns) {
@@ -120,7 +117,7 @@ Result<HttpReply> GetRow(const TableCall& call) {
         404, Format("{} has no row with the key {}", Quote(call.table), Quote(call.key))));
   }
   ARROW_RETURN_NOT_OK(reply.AppendAnswer(0));
-  return reply.Finish();
+  return reply.Finish();  // With no line end, since clients of release 0.1 compare these bytes.
 }
 
 Result<HttpReply> LookUpRows(const TableCall& call) {
@@ -149,7 +146,7 @@ Result<HttpReply> LookUpRows(const TableCall& call) {
     if (key > 0) reply.Append(",");
     ARROW_RETURN_NOT_OK(reply.AppendAnswer(key));
   }
-  reply.Append("]}");
+  reply.Append("]}\n");
   return reply.Finish();
 }
 

@@ -103,10 +103,9 @@ def test_looks_up_by_key_prefix_and_column_and_in_the_past(orders):
     assert get("1,1?at=1")["item"] == "pen"
 
 
-def test_each_reply_ends_its_line(orders):
+def test_the_replies_to_posts_end_their_line(orders):
     follow(orders, "consumer=c&until_end=true").read()
     for path, body in (
-        ("rows/1,1", None),
         ("lookup", b'{"keys": ["1,1"]}'),
         ("acknowledge?consumer=c&snapshot=1", b"{}"),
     ):
