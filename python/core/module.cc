@@ -5,6 +5,7 @@
 #include "table/schema/members.h"
 #include "tarn/logical.h"
 #include "tarn/stream.h"
+#include "util/mutex.h"
 
 namespace tarn::python {
 namespace {
@@ -12,7 +13,24 @@ namespace {
 using Names = std::vector<std::string>;
 using Settings = std::map<std::string, std::string>;
 using WriterHandle = Handle<Writer>;
-using StreamHandle = Handle<ChangeStream>;
+
+// A ChangeStream is for one thread at a time, and Python's calls run without the GIL.
+struct SharedStream {
+  explicit SharedStream(std::unique_ptr<ChangeStream> opened) : stream(std::move(opened)) {}
+
+  Result<ChangeBatch> Next(std::chrono::milliseconds timeout) {
+    const MutexLock lock(mutex);
+    return stream->Next(timeout);
+  }
+  Status Acknowledge() {
+    const MutexLock lock(mutex);
+    return stream->Acknowledge();
+  }
+
+  const std::unique_ptr<ChangeStream> stream;
+  Mutex mutex;
+};
+using StreamHandle = Handle<SharedStream>;
 
 std::vector<RowKind> KindsFor(const BatchPtr& rows, bool deletes) {
   return std::vector(deletes ? rows->num_rows() : 0, RowKind::kDelete);
@@ -160,7 +178,7 @@ void BindFollowing(nb::module_& module, nb::class_<TableHandle>& table) {
   nb::class_<StreamHandle>(module, "ChangeStream")
       .def("schema",
            [](const StreamHandle& self) {
-             return ToPython(Checked(WithChangeColumns(*self->schema())));
+             return ToPython(Checked(WithChangeColumns(*self->stream->schema())));
            })
       .def("next",
            [](const StreamHandle& self, int64_t timeout_ms) {
@@ -173,7 +191,7 @@ void BindFollowing(nb::module_& module, nb::class_<TableHandle>& table) {
       .def("acknowledge",
            [](const StreamHandle& self) { Released([&] { return self->Acknowledge(); }); })
       .def("cancel", [](const StreamHandle& self) {
-        if (!self.IsInherited()) self->Cancel();
+        if (!self.IsInherited()) self->stream->Cancel();
       });
 
   table
@@ -181,8 +199,9 @@ void BindFollowing(nb::module_& module, nb::class_<TableHandle>& table) {
            [](const TableHandle& self, const std::string& from, const std::string& consumer,
               int mode, bool until_end) {
              const FollowOptions options{from, consumer, static_cast<ChangeMode>(mode), until_end};
-             return StreamHandle(Released([&] { return self->Follow(options); }),
-                                 "stream of changes");
+             return StreamHandle(
+                 std::make_shared<SharedStream>(Released([&] { return self->Follow(options); })),
+                 "stream of changes");
            })
       .def("consumers",
            [](const TableHandle& self) {

@@ -94,6 +94,7 @@ class TableStream final : public ChangeStream {
     if (options_.consumer.empty()) return Status::OK();
     const int64_t now_ms = view_.runtime().clock->NowMs();
     if (stored_ == delivered_ && !LooksIdle(now_ms)) return Status::OK();
+    ARROW_RETURN_NOT_OK(CheckIsSameTable());  // Else the file would take up the table's name.
     ARROW_RETURN_NOT_OK(StoreConsumer(*view_.store, options_.consumer, delivered_));
     stored_ = delivered_;
     stored_ms_ = now_ms;
@@ -157,6 +158,8 @@ class TableStream final : public ChangeStream {
   }
 
   Status OpenStep() {
+    // Otherwise FindStep() has recognised the snapshot before.
+    if (!step_.previous || delivered_.anchor.empty()) ARROW_RETURN_NOT_OK(CheckIsSameTable());
     ARROW_RETURN_NOT_OK(FollowSchema());
     ARROW_ASSIGN_OR_RAISE(step_.view, ViewForPast(step_.view, step_.snapshot));
     ARROW_ASSIGN_OR_RAISE(ChangeParts parts, Plan());
@@ -230,6 +233,15 @@ class TableStream final : public ChangeStream {
       return outcome;
     }
     return Expired("{}: {}", arrow::ToStatus(outcome).message(), half.ToString());
+  }
+
+  Status CheckIsSameTable() const {
+    Status same = view_.store->CheckIsSameTable(*view_.layout);
+    if (!Is(same, ErrorKind::kNotFound)) return same;
+    return Conflict(
+        "{} was dropped or renamed while it was followed; to reload, empty your copy and open it "
+        "again",
+        view_.store->root());
   }
 
   Status RolledBack() const {

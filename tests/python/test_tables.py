@@ -4,6 +4,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 
 import duckdb
@@ -235,3 +236,14 @@ def test_the_example_of_sql_engines(root):
     names = {}
     exec((root / "docs/iceberg.md").read_text().split("```python\n")[1].split("```")[0], names)
     assert names["table"].count() == 2
+
+
+def test_threads_that_share_a_stream_get_each_change_once(tmp_path):
+    table = tarn.create(tmp_path / "t", {"n": "INT"}, options={"write-only": True})
+    for number in range(20):
+        table.upsert({"n": [number]})
+    for _ in range(5):
+        changes = table.follow(start=1, until_end=True)
+        with ThreadPoolExecutor(4) as threads:
+            parts = list(threads.map(list, [changes] * 4))
+        assert sorted(batch["n"][0].as_py() for part in parts for batch in part) == list(range(20))

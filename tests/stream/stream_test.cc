@@ -451,6 +451,20 @@ TEST_F(StreamTest, NoticesARollbackEvenAcrossARestart) {
   EXPECT_ERROR(table->Follow({.consumer = "c"}), kConflict, "reset the consumer 'c'");
 }
 
+TEST_F(StreamTest, NeitherReadsNorWritesWhereItsTableWasDropped) {
+  const auto table = Hot();
+  Replica waiting(*table, {});
+  Must(table->Upsert(Rows(0, 1, "a")));
+  const auto consumer = Must(table->Follow({.consumer = "c"}));
+  Must(consumer->Next());
+  Must(Table::Drop(kTable, runtime_));
+  EXPECT_ERROR(consumer->Acknowledge(), kConflict, "dropped");
+  const auto another = Hot({{"commit.max-retries", "9"}});
+  EXPECT_THAT(Must(another->consumers()->List()), IsEmpty());
+  Must(another->Upsert(Rows(1, 2, "b")));
+  EXPECT_ERROR(waiting.CatchUp(), kConflict, "dropped");
+}
+
 TEST_F(StreamTest, StopsAtAChangeOfColumnsUnlessItFollowsARangeOfKeys) {
   const auto table = Hot();
   Replica replica(*table, {.consumer = "c"});
