@@ -330,6 +330,8 @@ class Table:
         """
         if min(cache_bytes or 0, memory_bytes or 0) < 0:
             raise ValueError("a cache's budget cannot be negative")
+        if (refresh_interval or 0) < 0:
+            raise ValueError("refresh_interval cannot be negative")
         refresh_ms = -1 if refresh_interval is None else round(refresh_interval * 1000)
         query = (names(columns), when(at), where, names(by), full_cache, refresh_ms)
         disk, heap = (-1 if budget is None else budget for budget in (cache_bytes, memory_bytes))

@@ -5,7 +5,7 @@
 
 #include "c/calls.h"
 #include "c/values.h"
-#include "util/text.h"
+#include "lookup/given_keys.h"
 
 struct tarn_lookup {
   std::shared_ptr<tarn::Lookup> lookup;
@@ -57,13 +57,7 @@ Status MakeRows(Result<LookupResult> outcome, tarn_rows** out) {
 
 Result<arrow::ArrayVector> ImportKeys(const Lookup& lookup, ArrowSchema* schema, ArrowArray* keys) {
   ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ImportBatch(schema, keys));
-  arrow::ArrayVector columns;
-  for (const std::string& name : lookup.key_schema()->field_names()) {
-    if (columns.emplace_back(batch->GetColumnByName(name)) != nullptr) continue;
-    return Invalid("the keys need one column named {}, and have: {}", Quote(name),
-                   JoinNames(batch->schema()->field_names()));
-  }
-  return columns;
+  return KeysByName(*lookup.key_schema(), *batch);
 }
 
 // Hands the outcome of FindAsync() to a C callback, in the form that `make` gives it.

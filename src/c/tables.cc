@@ -154,6 +154,7 @@ tarn_error* tarn_table_delete(tarn_table* table, ArrowSchema* schema, ArrowArray
   const Given given_keys(keys);
   return Call(__func__, {table, schema, keys}, [&]() -> Status {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ImportBatch(schema, keys));
+    ARROW_RETURN_NOT_OK(batch->ValidateFull());  // A delete is stored as a row too.
     return Report(table->table->Delete(batch), snapshot);
   });
 }

@@ -274,7 +274,9 @@ Status Table::Drop(std::string_view uri, const Runtime& runtime) {
   // Once the table is gone, no purge would find its rows there.
   if (const Status cleared = ClearCache(root, runtime).status(); !cleared.ok())
     LogWarning(cleared.message());
-  return DeleteTable(root, runtime);
+  Status deleted = DeleteTable(root, runtime);
+  CommitSignal::Of(root)->Count();  // So that this process's lookups stop at once.
+  return deleted;
 }
 
 void FinishUpkeep() { BackgroundUpkeep::WaitForAll(""); }

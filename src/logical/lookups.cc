@@ -3,6 +3,7 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "format/cast_text.h"
@@ -44,7 +45,7 @@ Status KeepMatches(std::span<const uint32_t> kept, LookupResult& result) {
   }
   if (old_keys.empty()) result.key_of_row.clear();
   const SchemaPtr schema = result.rows->schema();
-  return TakeMatches(result.rows, rows, schema, result);
+  return TakeMatches(std::array{result.rows}, rows, schema, result);
 }
 
 // Turns keys into stored ones, and stored rows into answers, under one descriptor. Immutable.

@@ -227,9 +227,8 @@ class BatchProbe {
 
   // Storage is asked only when no key can go on without it, so that its reads are made together.
   Status ResolveDeferred() {
-    ARROW_ASSIGN_OR_RAISE(SoughtKeys sought, SoughtKeys::Of(format_, plan_.sort_key.Of(columns_),
-                                                            static_cast<int64_t>(size_)));
-    FileProbe& probe = file_probe_.emplace(context_, std::move(sought));
+    FileProbe& probe =
+        file_probe_.emplace(context_, SoughtKeys(format_, plan_.sort_key.Of(columns_), keys_));
     std::vector<Question> waiting;
     std::vector<uint32_t> resumed;
     while (!deferred_.empty() || (may_wait_ && !waiting.empty())) {

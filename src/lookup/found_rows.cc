@@ -196,14 +196,14 @@ Result<LookupResult> FoundRows::Finish(std::vector<uint32_t> pending) {
       .pending = std::move(pending)};
 }
 
-Status TakeMatches(BatchPtr candidates, std::span<const RowRef> rows, const SchemaPtr& schema,
-                   LookupResult& result) {
+Status TakeMatches(std::span<const BatchPtr> candidates, std::span<const RowRef> rows,
+                   const SchemaPtr& schema, LookupResult& result) {
   arrow::BooleanBuilder found;
   for (const RowRef& row : rows) ARROW_RETURN_NOT_OK(found.Append(!row.is_null()));
   ARROW_RETURN_NOT_OK(found.Finish(&result.found));
   arrow::ArrayVector columns(schema->num_fields());
   for (int column = 0; column < std::ssize(columns); ++column) {
-    ARROW_ASSIGN_OR_RAISE(columns[column], GatherColumn({&candidates, 1}, column, rows));
+    ARROW_ASSIGN_OR_RAISE(columns[column], GatherColumn(candidates, column, rows));
   }
   result.rows = arrow::RecordBatch::Make(schema, std::ssize(rows), std::move(columns));
   return Status::OK();

@@ -65,7 +65,7 @@ class FoundRows {
 
 /// Sets the result's `rows` and `found` to the chosen rows of `candidates`, whose first columns are
 /// those of `schema`. A null RowRef is a miss.
-Status TakeMatches(BatchPtr candidates, std::span<const RowRef> rows, const SchemaPtr& schema,
-                   LookupResult& result);
+Status TakeMatches(std::span<const BatchPtr> candidates, std::span<const RowRef> rows,
+                   const SchemaPtr& schema, LookupResult& result);
 
 }  // namespace tarn

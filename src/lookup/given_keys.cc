@@ -1,6 +1,7 @@
 #include "lookup/given_keys.h"
 
 #include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
 #include <arrow/type.h>
 
 #include <limits>
@@ -40,6 +41,17 @@ Result<arrow::ArrayVector> CastKeys(std::span<const Field> fields, std::span<con
     cast.push_back(*std::move(converted));
   }
   return cast;
+}
+
+Result<arrow::ArrayVector> KeysByName(const arrow::Schema& key_schema,
+                                      const arrow::RecordBatch& keys) {
+  arrow::ArrayVector columns;
+  for (const auto& field : key_schema.fields()) {
+    if (columns.emplace_back(keys.GetColumnByName(field->name())) != nullptr) continue;
+    return Invalid("the keys need one column named {}, and have: {}", Quote(field->name()),
+                   JoinNames(keys.schema()->field_names()));
+  }
+  return columns;
 }
 
 Result<arrow::ArrayVector> BatchOfKey(const arrow::Schema& key_schema, std::span<const Cell> key) {

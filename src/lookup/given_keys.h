@@ -15,6 +15,10 @@ namespace tarn {
 Result<arrow::ArrayVector> CastKeys(std::span<const Field> fields, std::span<const int> key,
                                     const arrow::ArrayVector& keys);
 
+/// The columns of `keys` that `key_schema` names, in its order.
+Result<arrow::ArrayVector> KeysByName(const arrow::Schema& key_schema,
+                                      const arrow::RecordBatch& keys);
+
 /// One key as a batch. A value that does not fit becomes null.
 Result<arrow::ArrayVector> BatchOfKey(const arrow::Schema& key_schema, std::span<const Cell> key);
 

@@ -5,7 +5,7 @@
 #include <arrow/type.h>
 
 #include "lookup/cells.h"
-#include "util/text.h"
+#include "lookup/given_keys.h"
 
 namespace tarn {
 namespace {
@@ -26,13 +26,7 @@ Result<Lookup::MaybeRow> RowIfFound(const Result<Lookup::Outcome>& outcome, Look
 }  // namespace
 
 Result<LookupResult> Lookup::Find(const arrow::RecordBatch& keys) {
-  const std::vector<std::string> names = key_schema()->field_names();
-  arrow::ArrayVector columns;
-  for (const std::string& name : names) {
-    if (columns.emplace_back(keys.GetColumnByName(name)) != nullptr) continue;
-    return Invalid("the keys need one column named {}, and have: {}", Quote(name),
-                   JoinNames(keys.schema()->field_names()));
-  }
+  ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector columns, KeysByName(*key_schema(), keys));
   return Find(columns);
 }
 

@@ -11,24 +11,13 @@
 namespace tarn {
 namespace {
 
-Result<int64_t> BudgetOf(const TableView& view, const LookupOptions& options) {
-  constexpr std::string_view kOption = "lookup.cache-max-disk-size";
-  if (options.cache_bytes) {
-    if (*options.cache_bytes < 0) return Invalid("the cache's size cannot be negative");
-    return *options.cache_bytes;
-  }
-  if (view.options().Has(kOption)) return view.options().Number(kOption);
-  return DefaultCacheBudget(view.runtime());
-}
-
-Result<int64_t> MemoryOf(const TableView& view, const LookupOptions& options) {
-  constexpr std::string_view kOption = "lookup.cache-max-memory-size";
-  if (options.memory_bytes) {
-    if (*options.memory_bytes < 0) return Invalid("the cache's memory cannot be negative");
-    return *options.memory_bytes;
-  }
-  if (view.options().Has(kOption)) return view.options().Number(kOption);
-  return MemoryBudget::DefaultBytes();
+// The budget that the caller has given, else the table's `option`, else the default.
+Result<int64_t> BudgetOf(const TableView& view, std::optional<int64_t> given,
+                         std::string_view option,
+                         const std::function<Result<int64_t>()>& find_default) {
+  if (given && *given < 0) return Invalid("the cache's budget cannot be negative");
+  if (given) return *given;
+  return view.options().Has(option) ? view.options().Number(option) : find_default();
 }
 
 // Floats are left to the index, in which -0.0 equals 0.0.
@@ -132,9 +121,13 @@ Result<PlanPtr> LookupPlan::Make(TableView view, const LookupOptions& options) {
   auto plan = std::make_shared<LookupPlan>();
   plan->view = std::move(view);
   const Layout& layout = plan->layout();
-  ARROW_ASSIGN_OR_RAISE(const int64_t budget, BudgetOf(plan->view, options));
+  ARROW_ASSIGN_OR_RAISE(const int64_t budget,
+                        BudgetOf(plan->view, options.cache_bytes, "lookup.cache-max-disk-size",
+                                 [&] { return DefaultCacheBudget(plan->view.runtime()); }));
   plan->directory = std::make_shared<CacheDirectory>(plan->view.runtime(), layout.root, budget);
-  ARROW_ASSIGN_OR_RAISE(const int64_t memory, MemoryOf(plan->view, options));
+  ARROW_ASSIGN_OR_RAISE(const int64_t memory,
+                        BudgetOf(plan->view, options.memory_bytes, "lookup.cache-max-memory-size",
+                                 MemoryBudget::DefaultBytes));
   plan->memory = MemoryBudget(memory);
   plan->follows = options.at.empty();
   if (plan->follows) ARROW_RETURN_NOT_OK(CheckOptionsAllow(layout, Operation::kReadLatest));

@@ -245,7 +245,7 @@ class TableLookup final : public ScopedLookup {
     ARROW_ASSIGN_OR_RAISE(const Filter scope,
                           Filter::Bind(scope_.keys, plan.layout().schema.fields));
     const int64_t since_ms = plan.directory->NowMs();
-    return version->LoadAll([&](std::span<const NamedPartition> partitions) -> Status {
+    ARROW_RETURN_NOT_OK(version->LoadAll([&](std::span<const NamedPartition> partitions) -> Status {
       std::vector<ServedFile> files;
       for (const auto& [name, partition] : partitions) {
         for (const ServedFile* file : partition->Files()) {
@@ -257,7 +257,10 @@ class TableLookup final : public ScopedLookup {
       for (const auto& [name, partition] : partitions)
         partition->probe_sets[0]->LearnAllHints(plan);
       return Status::OK();
-    });
+    }));
+    if (plan.layout().cross_partition && plan.all_partitions)
+      version->partition_index().LearnAllHints(plan);
+    return Status::OK();
   }
 
   std::shared_ptr<Executor> io_executor() const override { return location_.runtime.io_executor; }

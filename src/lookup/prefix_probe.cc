@@ -1,9 +1,12 @@
 #include "lookup/prefix_probe.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "format/binary_row.h"
 #include "lookup/epoch.h"
@@ -16,9 +19,10 @@ namespace {
 
 class PrefixProbe {
  public:
-  // `keys` holds the table's columns `key`.
+  // `keys` holds the table's columns `key`. With `follows_hints`, a key that has a hint is sought
+  // in that partition alone.
   PrefixProbe(const ProbeContext& context, const Columns& key, const arrow::ArrayVector& keys,
-              const LookupPlan::Projection& output)
+              const LookupPlan::Projection& output, bool follows_hints = false)
       : context_(context),
         plan_(context.version.plan()),
         layout_(plan_.layout()),
@@ -26,7 +30,8 @@ class PrefixProbe {
         key_(key),
         output_(output),
         keys_(keys),
-        size_(static_cast<uint32_t>(keys.front()->length())) {}
+        size_(static_cast<uint32_t>(keys.front()->length())),
+        follows_hints_(follows_hints) {}
 
   Result<LookupResult> Run() {
     const auto in_key = [&](int column) { return IsGiven({&column, 1}); };
@@ -43,12 +48,15 @@ class PrefixProbe {
     }
     ARROW_ASSIGN_OR_RAISE(const arrow::ArrayVector primary_keys, PrimaryKeys());
     ARROW_ASSIGN_OR_RAISE(LookupResult result, Merge(primary_keys));
-    ARROW_RETURN_NOT_OK(key_ == plan_.primary_key ? KeepOneMatch(primary_keys, result)
+    ARROW_RETURN_NOT_OK(key_ == plan_.primary_key ? KeepOneMatch(probe.keys(), primary_keys, result)
                                                   : KeepMatches(primary_keys, result));
     result.pending = std::move(pending_);
     result.snapshot = context_.version.snapshot_id();
     return result;
   }
+
+  // After Run(): the keys that were not where their hints said, rising.
+  const std::vector<uint32_t>& misled() const { return misled_; }
 
  private:
   // Where a question's file is.
@@ -78,16 +86,17 @@ class PrefixProbe {
 
   Status FindPartitions() {
     if (plan_.all_partitions && !IsGiven(layout_.partition_key)) {
-      for (auto& [name, partition] : context_.version.Loaded()) {
-        routes_.distinct.push_back(std::move(name));
-        partitions_.push_back(loaded_.emplace_back(std::move(partition)).get());
-      }
-      in_every_partition_ = true;
+      index_ = &context_.version.partition_index();
+      names_ = index_->names();
+      partitions_ = index_->partitions();
       return Status::OK();
     }
     routes_ = PartitionsOf(layout_, Given(layout_.partition_key));
-    return context_.version.FindAll(routes_.distinct, context_.may_wait() ? &loaded_ : nullptr)
-        .Value(&partitions_);
+    ARROW_ASSIGN_OR_RAISE(routed_, context_.version.FindAll(
+                                       routes_.distinct, context_.may_wait() ? &loaded_ : nullptr));
+    names_ = routes_.distinct;
+    partitions_ = routed_;
+    return Status::OK();
   }
 
   // Makes the questions for some keys from `first` on, and returns where those end. A key may have
@@ -116,13 +125,18 @@ class PrefixProbe {
       }
     };
     unloaded_.resize(size_);
+    std::vector<uint32_t> covering;
     uint32_t key = first;
     for (; key < size_ && questions_.size() < kEnoughQuestions; ++key) {
       if (std::ranges::any_of(keys_, [key](const ArrayPtr& it) { return it->IsNull(key); }))
         continue;
       const uint32_t own = routes_.of_row.empty() ? 0 : routes_.of_row[key];
-      if (in_every_partition_) {
-        for (uint32_t each = 0; each < partitions_.size(); ++each) ask_partition(key, each);
+      if (const auto hint = follows_hints_ ? FindHint(sought, key) : std::nullopt) {
+        misled_.push_back(key);  // Until it is found.
+        ask_partition(key, *hint);
+      } else if (index_ != nullptr) {
+        index_->FindCovering(sought[key], covering);
+        for (const uint32_t place : covering) ask_partition(key, place);
       } else if (partitions_[own] != nullptr) {
         ask_partition(key, own);
       } else {
@@ -130,6 +144,13 @@ class PrefixProbe {
       }
     }
     return key;
+  }
+
+  std::optional<uint32_t> FindHint(const SoughtKeys& sought, uint32_t key) const {
+    constexpr uint32_t kKeysAhead = 8;
+    if (index_ == nullptr || index_->hints() == nullptr) return std::nullopt;
+    if (key + kKeysAhead < size_) index_->hints()->Prefetch(sought[key + kKeysAhead].hash);
+    return index_->FindHint(sought[key].hash);
   }
 
   int Compare(const char* left, const char* right) const {
@@ -218,7 +239,7 @@ class PrefixProbe {
     for (size_t index = 0; const auto [partition, end] : candidates_) {
       if (partition != RowRef::kNowhere) {
         encoded[index] = format_.KeyOf(versions_[end - 1].row, buffers[index]);
-        bytes += std::ssize(encoded[index]) + std::ssize(routes_.distinct[partition]);
+        bytes += std::ssize(encoded[index]) + std::ssize(names_[partition]);
       }
       ++index;
     }
@@ -228,15 +249,17 @@ class PrefixProbe {
     const std::vector<Type>& types = plan_.partition_key.types;
     if (layout_.sort_key.size() < plan_.primary_key.size()) {
       std::vector<std::vector<Value>> values(types.size());
-      for (const std::string& name : routes_.distinct) {
-        ARROW_ASSIGN_OR_RAISE(Row row, DecodeRow(types, name));
-        for (size_t part = 0; part < types.size(); ++part)
-          values[part].push_back(std::move(row[part]));
-      }
+      absl::flat_hash_map<uint32_t, RowRef> decoded = {{RowRef::kNowhere, RowRef()}};
       std::vector<RowRef> rows;
       rows.reserve(candidates_.size());
       for (const auto [partition, end] : candidates_) {
-        rows.push_back(partition == RowRef::kNowhere ? RowRef() : RowRef{0, partition});
+        const RowRef next{0, static_cast<uint32_t>(values.front().size())};
+        const auto [known, is_new] = decoded.try_emplace(partition, next);
+        rows.push_back(known->second);
+        if (!is_new) continue;
+        ARROW_ASSIGN_OR_RAISE(Row row, DecodeRow(types, names_[partition]));
+        for (size_t part = 0; part < types.size(); ++part)
+          values[part].push_back(std::move(row[part]));
       }
       for (size_t part = 0; part < types.size(); ++part) {
         Type type = types[part];
@@ -270,18 +293,18 @@ class PrefixProbe {
   // Drops the candidates that proved deleted or filtered out, but for one of a key that has no
   // other.
   Status KeepMatches(const arrow::ArrayVector& primary_keys, LookupResult& result) {
-    if (result.found->false_count() == keys_without_rows_ && !in_every_partition_) {
+    if (result.found->false_count() == keys_without_rows_ && index_ == nullptr) {
       result.key_of_row = std::move(key_of_candidate_);
       return Status::OK();
     }
-    const EncodedKeys order = in_every_partition_ ? EncodedKeys::Of(primary_keys) : EncodedKeys();
+    const EncodedKeys order = index_ != nullptr ? EncodedKeys::Of(primary_keys) : EncodedKeys();
     std::vector<RowRef> rows;
     for (uint32_t key = 0, next = 0; key < size_; ++key) {
       const size_t first = rows.size();
       for (; next < candidates_.size() && key_of_candidate_[next] == key; ++next) {
         if (result.found->Value(next)) rows.push_back({0, next});
       }
-      if (in_every_partition_) {
+      if (index_ != nullptr) {
         std::ranges::sort(std::span(rows).subspan(first), [&](RowRef left, RowRef right) {
           return order.Compare(left.row, order, right.row) < 0;
         });
@@ -289,15 +312,17 @@ class PrefixProbe {
       if (rows.size() == first) rows.emplace_back();
       result.key_of_row.resize(rows.size(), key);
     }
-    return TakeMatches(result.rows, rows, output_.schema, result);
+    return TakeMatches(std::array{result.rows}, rows, output_.schema, result);
   }
 
-  // For whole keys. Should another engine have left a key in two partitions, the choice is stable.
-  Status KeepOneMatch(const arrow::ArrayVector& primary_keys, LookupResult& result) const {
+  // For whole keys. Should another engine have left a key in two partitions, the choice among those
+  // that were asked is stable.
+  Status KeepOneMatch(const SoughtKeys& sought, const arrow::ArrayVector& primary_keys,
+                      LookupResult& result) {
     const EncodedKeys stored = EncodedKeys::Of(primary_keys);
     const EncodedKeys given = EncodedKeys::Of(keys_);
     const auto place_of = [&](uint32_t it) -> const std::string& {
-      return routes_.distinct[candidates_[it].partition];
+      return names_[candidates_[it].partition];
     };
     std::vector<RowRef> rows(size_);
     for (uint32_t next = 0; next < candidates_.size(); ++next) {
@@ -305,7 +330,16 @@ class PrefixProbe {
       if (!result.found->Value(next) || stored.Compare(next, given, key) != 0) continue;
       if (rows[key].is_null() || place_of(next) > place_of(rows[key].row)) rows[key] = {0, next};
     }
-    return TakeMatches(result.rows, rows, output_.schema, result);
+    if (index_ != nullptr && index_->hints() != nullptr) {
+      for (uint32_t key = 0; key < size_; ++key) {
+        if (rows[key].is_null() || std::ranges::binary_search(misled_, key)) continue;
+        index_->LearnHint(sought[key].hash, candidates_[rows[key].row].partition);
+      }
+      std::erase_if(misled_, [&](uint32_t key) {
+        return !rows[key].is_null() || std::ranges::binary_search(pending_, key);
+      });
+    }
+    return TakeMatches(std::array{result.rows}, rows, output_.schema, result);
   }
 
   const ReadPin pin_;
@@ -317,13 +351,17 @@ class PrefixProbe {
   const LookupPlan::Projection& output_;
   const arrow::ArrayVector& keys_;
   const uint32_t size_;
+  const bool follows_hints_;
 
+  // Keys find their partitions in the index, or else by their routes.
+  const PartitionIndex* index_ = nullptr;
   RowPartitions routes_;
-  bool in_every_partition_ = false;
-  std::vector<const Partition*> partitions_;  // For each of `routes_`; null if it is not loaded.
+  std::vector<const Partition*> routed_;
   std::vector<PartitionPtr> loaded_;
-  std::vector<int32_t> bucket_hashes_;  // For each key, if keys tell their buckets.
-  std::vector<bool> unloaded_;          // For each key.
+  std::span<const std::string> names_;
+  std::span<const Partition* const> partitions_;  // For each name; null if it is not loaded.
+  std::vector<int32_t> bucket_hashes_;            // For each key, if keys tell their buckets.
+  std::vector<bool> unloaded_;                    // For each key.
 
   std::vector<FileProbe::Question> questions_;  // By key, partition and run.
   std::vector<Place> places_;                   // For each question.
@@ -332,6 +370,7 @@ class PrefixProbe {
   std::vector<uint32_t> key_of_candidate_;
   int64_t keys_without_rows_ = 0;
   std::vector<uint32_t> pending_;
+  std::vector<uint32_t> misled_;
 };
 
 }  // namespace
@@ -344,7 +383,32 @@ Result<LookupResult> ProbePrefixes(const ProbeContext& context, const arrow::Arr
 Result<LookupResult> ProbeEveryPartition(const ProbeContext& context,
                                          const arrow::ArrayVector& keys,
                                          const LookupPlan::Projection& output) {
-  return PrefixProbe(context, context.version.plan().primary_key, keys, output).Run();
+  const Columns& key = context.version.plan().primary_key;
+  PrefixProbe hinted(context, key, keys, output, /*follows_hints=*/true);
+  ARROW_ASSIGN_OR_RAISE(LookupResult result, hinted.Run());
+  const std::vector<uint32_t>& misled = hinted.misled();
+  if (misled.empty()) return result;
+
+  std::vector<RowRef> rows;
+  rows.reserve(keys.front()->length());
+  for (const uint32_t row : misled) rows.push_back({0, row});
+  arrow::ArrayVector again = keys;
+  for (ArrayPtr& column : again) {
+    ARROW_ASSIGN_OR_RAISE(column, Gather({&column, 1}, rows));
+  }
+  ARROW_ASSIGN_OR_RAISE(const LookupResult rest, PrefixProbe(context, key, again, output).Run());
+
+  rows.assign(keys.front()->length(), RowRef());
+  for (uint32_t row = 0; row < rows.size(); ++row) {
+    if (result.found->Value(row)) rows[row] = {0, row};
+  }
+  for (uint32_t row = 0; row < misled.size(); ++row) {
+    if (rest.found->Value(row)) rows[misled[row]] = {1, row};
+  }
+  for (const uint32_t row : rest.pending) result.pending.push_back(misled[row]);
+  std::ranges::sort(result.pending);
+  ARROW_RETURN_NOT_OK(TakeMatches(std::array{result.rows, rest.rows}, rows, output.schema, result));
+  return result;
 }
 
 }  // namespace tarn

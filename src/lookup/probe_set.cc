@@ -102,7 +102,10 @@ class ShardMaker {
 };
 
 void AddHints(const LookupPlan& plan, const ProbeSet* earlier, ProbeSet& set) {
-  if (set.buckets.size() < 2 || set.buckets.front()->id.bucket < 0 || plan.by_prefix) return;
+  if (set.buckets.size() < 2 || set.buckets.front()->id.bucket < 0 || plan.by_prefix ||
+      plan.layout().cross_partition) {
+    return;
+  }
   int64_t rows = 0;
   for (const ServedFile& file : set.files) rows += file.meta->rows;
   const int32_t last = set.buckets.back()->id.bucket;
@@ -110,7 +113,7 @@ void AddHints(const LookupPlan& plan, const ProbeSet* earlier, ProbeSet& set) {
   set.hints = inherits ? earlier->hints : BucketHints::Make(rows, last, plan.memory);
   if (set.hints == nullptr) return;
   set.hinted_runs = set.runs;
-  set.hinted_starts.assign(set.hints->bucket_numbers(), set.first_run());
+  set.hinted_starts.assign(set.hints->numbers(), set.first_run());
   for (ProbeRun& run : std::views::reverse(set.hinted_runs)) {
     run.next_bucket = set.first_run();
     set.hinted_starts[run.files.front().bucket->bucket] = &run;
@@ -132,6 +135,12 @@ size_t ShardCount(const Layout& layout, std::span<const BucketPtr> buckets) {
 
 bool ServedFile::IsDeleted(uint32_t position) const {
   return deleted->rows.contains(uint64_t{position});
+}
+
+void ServedFile::VisitHashes(const RowFormat& format,
+                             absl::FunctionRef<void(uint64_t)> visit) const {
+  const ReadPin pin;
+  if (const LookupFile* rows = cached->Use(/*may_wait=*/true)) rows->VisitHashes(format, visit);
 }
 
 const ServedFile* ProbeRun::FileAmongTies(std::string_view key, size_t first) const {
@@ -178,11 +187,7 @@ std::vector<const ServedFile*> ProbeSet::Files() const {
 void ProbeSet::LearnAllHints(const LookupPlan& plan) const {
   if (hints == nullptr) return;
   for (const ServedFile& file : files) {
-    const ReadPin pin;
-    if (const LookupFile* rows = file.cached->Use(/*may_wait=*/true)) {
-      rows->VisitHashes(plan.format,
-                        [&](uint64_t hash) { hints->Learn(hash, file.bucket->bucket); });
-    }
+    file.VisitHashes(plan.format, [&](uint64_t hash) { hints->Learn(hash, file.bucket->bucket); });
   }
 }
 

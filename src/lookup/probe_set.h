@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "lookup/bucket_hints.h"
 #include "lookup/cached_file.h"
+#include "lookup/hints.h"
 #include "lookup/lookup_plan.h"
 #include "table/read/bucket.h"
 
@@ -29,6 +29,9 @@ struct ServedFile {
     return deleted != nullptr && IsDeleted(format.PositionOf(row));
   }
   bool IsDeleted(uint32_t position) const;
+
+  /// Calls `visit` with each key's hash, if the lookup file is in memory.
+  void VisitHashes(const RowFormat& format, absl::FunctionRef<void(uint64_t)> visit) const;
 };
 
 struct ProbeSet;

@@ -8,6 +8,7 @@
 #include "storage/path.h"
 #include "util/log.h"
 #include "util/packed.h"
+#include "util/text.h"
 
 namespace tarn {
 namespace {
@@ -42,12 +43,6 @@ Executor& RefreshExecutor(const Runtime& runtime) {
 bool SameCommit(const Snapshot& left, const Snapshot& right) {
   return left.id == right.id && left.delta.name == right.delta.name &&
          left.time_ms == right.time_ms;
-}
-
-// Whether a refresh failed because the table no longer suits the lookup, as when a column that it
-// returns is gone. That does not pass as an outage does, so the old version must not serve on.
-bool TableHasOutgrownLookup(const Status& refresh) {
-  return Is(refresh, ErrorKind::kInvalid) || Is(refresh, ErrorKind::kUnsupported);
 }
 
 // The refreshers that scopes share. Thread-safe.
@@ -139,6 +134,12 @@ Refresher::~Refresher() {
   Reclaim();
 }
 
+// That does not pass as an outage does, so the old version must not serve on.
+bool Refresher::IsLasting(const Status& failure) const {
+  return Is(failure, ErrorKind::kInvalid) || Is(failure, ErrorKind::kUnsupported) ||
+         (Is(failure, ErrorKind::kNotFound) && table_is_gone_);
+}
+
 Status Refresher::Start() {
   const MutexLock lock(mutex_);
   const int64_t started_ns = NowNs();
@@ -171,7 +172,7 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   }
   // A write that was acknowledged here is worth any wait.
   const int64_t deadline_ns = deadline_ns_;
-  while (deadline_ns > 0 && commits <= seen_commits_ && !TableHasOutgrownLookup(failure())) {
+  while (deadline_ns > 0 && commits <= seen_commits_ && !IsLasting(failure())) {
     StartInBackground();
     const MutexLock lock(status_mutex_);
     if (in_background_ && NowNs() - background_since_ns_ >= deadline_ns) overdue_ = true;
@@ -185,7 +186,7 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   if (!is_due()) return true;
   const Status status = RefreshLocked();
   // The old version may serve on, unless it is known to lack a write that was acknowledged here.
-  if (!status.ok() && (commits > seen_commits_ || TableHasOutgrownLookup(status))) return status;
+  if (!status.ok() && (commits > seen_commits_ || IsLasting(status))) return status;
   return true;
 }
 
@@ -266,7 +267,7 @@ void Refresher::RecordRefresh(int64_t started_ns, const Status& outcome) {
   if (outcome.ok()) confirmed_ns_ = started_ns;
   // A failure may have been slow, and must not be followed by the next at once.
   const int64_t from_ns = outcome.ok() ? started_ns : NowNs();
-  const bool stays_due = TableHasOutgrownLookup(outcome);
+  const bool stays_due = IsLasting(outcome);
   due_ns_ = stays_due ? 0 : from_ns + interval_ns;
   early_ns_ = stays_due ? 0 : from_ns + interval_ns / 2;
 }
@@ -284,12 +285,20 @@ Result<bool> Refresher::ContinuesHistory(const SnapshotPtr& latest) const {
 // For a history or a schema that does not continue the one served. The table is opened again,
 // since it may even be another one in the same place.
 Result<Advanced> Refresher::Reload() {
-  ARROW_ASSIGN_OR_RAISE(auto reopened, TableStore::Open(store_->location()));
-  ARROW_ASSIGN_OR_RAISE(PinnedView latest, ViewAt(std::move(reopened), ""));
+  const auto reopened = TableStore::Open(store_->location());
+  table_is_gone_ = Is(reopened.status(), ErrorKind::kNotFound);
+  ARROW_RETURN_NOT_OK(reopened);
+  ARROW_ASSIGN_OR_RAISE(PinnedView latest, ViewAt(*reopened, ""));
   latest_known_ = IdOf(latest.snapshot);
   PlanPtr plan = owner_->shared_plan();
   if (ToJson(latest.view.layout->schema) != ToJson(plan->layout().schema)) {
     ARROW_ASSIGN_OR_RAISE(plan, LookupPlan::Make(std::move(latest.view), options_));
+  }
+  // Callers give a key's columns by position, so their values would be taken for other columns'.
+  const std::vector<std::string> key = plan->key_schema->field_names();
+  if (const auto before = owner_->plan().key_schema->field_names(); key != before) {
+    return Invalid("the table was made anew with the key {}, not {}; open it again",
+                   Quote(JoinNames(key)), Quote(JoinNames(before)));
   }
   return ReloadAt(*owner_, std::move(plan), std::move(latest.snapshot));
 }
@@ -299,6 +308,7 @@ Status Refresher::MoveToLatest(int64_t bytes_to_build) {
   Result<PinnedView> pinned = ViewAt(plan.view.store, "");
   const bool dropped = Is(pinned.status(), ErrorKind::kNotFound);
   if (!dropped) ARROW_RETURN_NOT_OK(pinned);
+  if (!dropped) table_is_gone_ = false;
   PinnedView latest = std::move(pinned).ValueOr(PinnedView());
   latest_known_ = IdOf(latest.snapshot);
   ARROW_ASSIGN_OR_RAISE(const bool continues, ContinuesHistory(latest.snapshot));

@@ -89,6 +89,10 @@ class Refresher {
            seen_commits_.load(std::memory_order_acquire);
   }
 
+  // Whether a refresh failed because the table is gone or no longer suits the lookup, as when a
+  // column that it returns was dropped.
+  bool IsLasting(const Status& failure) const;
+
   Status Start() TARN_EXCLUDES(mutex_);
   void StartInBackground() TARN_EXCLUDES(status_mutex_);
   bool AwaitBackground(int64_t most_ns) TARN_REQUIRES(status_mutex_);
@@ -132,6 +136,7 @@ class Refresher {
   int64_t confirmed_ns_ TARN_GUARDED_BY(status_mutex_) = 0;
   int64_t failures_ TARN_GUARDED_BY(status_mutex_) = 0;
   std::atomic<int64_t> in_use_until_ns_{0};
+  std::atomic<bool> table_is_gone_{false};  // As Reload() last found.
   std::atomic<int64_t> refreshes_{0};
   std::atomic<int64_t> latest_known_{0};
   std::atomic<int64_t> earlier_evictions_{0};  // Under plans that have been replaced.

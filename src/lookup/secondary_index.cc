@@ -127,7 +127,7 @@ Result<LookupResult> Verify(const LookupPlan& plan, const EncodedKeys& keys,
     if (rows.size() == first) rows.emplace_back();
     result.key_of_row.resize(rows.size(), key);
   }
-  ARROW_RETURN_NOT_OK(TakeMatches(candidates.rows, rows, plan.output.schema, result));
+  ARROW_RETURN_NOT_OK(TakeMatches({&candidates.rows, 1}, rows, plan.output.schema, result));
   return result;
 }
 

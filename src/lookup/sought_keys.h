@@ -56,6 +56,9 @@ class SoughtKeys {
   /// `columns` are the sort key's, or the first of those, or none, and have `size` rows.
   static Result<SoughtKeys> Of(const RowFormat& format, arrow::ArrayVector columns, int64_t size);
 
+  /// For a caller that has the `encoded` form of the `columns` already.
+  SoughtKeys(const RowFormat& format, arrow::ArrayVector columns, EncodedKeys encoded);
+
   const arrow::ArrayVector& columns() const { return columns_; }
   bool are_prefixes() const { return are_prefixes_; }
 

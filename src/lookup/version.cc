@@ -15,6 +15,7 @@ Version::Version(const Version& earlier, SnapshotPtr snapshot)
   partitions_with_stand_ins = earlier.partitions_with_stand_ins;
   const MutexLock lock(earlier.mutex_);
   owners_ = earlier.owners_;
+  hints_ = earlier.hints_;
   for (size_t map = 0; map < kMaps; ++map) {
     maps_[map].store(owners_[map].get(), std::memory_order_relaxed);
   }
@@ -118,6 +119,15 @@ Status Version::LoadAll(const std::function<Status(std::span<const NamedPartitio
     Insert(partitions, false);
     return visit(partitions);
   });
+}
+
+const PartitionIndex& Version::partition_index() const {
+  std::call_once(indexed_, [this] {
+    std::vector<NamedPartition> all = Loaded();
+    const MutexLock lock(mutex_);
+    hints_ = partition_index_.emplace(*plan_, std::move(all), std::move(hints_)).hints();
+  });
+  return *partition_index_;  // NOLINT(bugprone-unchecked-optional-access): set just above.
 }
 
 std::vector<NamedPartition> Version::Loaded() const {

@@ -7,6 +7,8 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,14 +16,13 @@
 #include <vector>
 
 #include "lookup/lookup_plan.h"
+#include "lookup/partition_index.h"
 #include "lookup/probe_set.h"
 #include "util/mutex.h"
 
 namespace tarn {
 
 class SecondaryIndex;
-
-using NamedPartition = std::pair<std::string, PartitionPtr>;
 
 /// Thread-safe. What it holds never changes, but it loads a partition only when asked for it, and
 /// with a partial cache may forget one again.
@@ -53,6 +54,9 @@ class Version {
 
   std::vector<NamedPartition> Loaded() const TARN_EXCLUDES(mutex_);
 
+  /// For a plan with `all_partitions`. It is made on first need, and Put() must not follow.
+  const PartitionIndex& partition_index() const TARN_EXCLUDES(mutex_);
+
   // For the thread that makes the version, before it shares it.
   void Put(std::span<NamedPartition> partitions) { Insert(partitions, true); }
   std::shared_ptr<const SecondaryIndex> index;
@@ -76,6 +80,9 @@ class Version {
   mutable std::array<std::atomic<const Map*>, kMaps> maps_{};
   mutable Mutex mutex_;
   mutable std::array<std::shared_ptr<const Map>, kMaps> owners_ TARN_GUARDED_BY(mutex_);
+  mutable std::once_flag indexed_;
+  mutable std::optional<PartitionIndex> partition_index_;
+  mutable std::shared_ptr<PartitionHints> hints_ TARN_GUARDED_BY(mutex_);  // For the next version.
 };
 
 }  // namespace tarn

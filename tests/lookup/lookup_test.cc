@@ -432,6 +432,52 @@ TEST_F(LookupTest, RecoversWhenItsFilesExpireOrTheTableIsMadeAgain) {
   EXPECT_EQ(Ask(*lookup, Keys{1, 2}), (Strings{"-", "2|0|b-2"}));
 }
 
+TEST_F(LookupTest, GivesNoRowOfADroppedTableAndTakesNoOtherKey) {
+  const auto table = Create();
+  Must(table->Upsert(Rows({1, 10})));
+  const auto here = WarmLookup(table, {.refresh_interval = kNever});
+  const auto elsewhere =
+      WarmLookup(AsAnotherProcess(), {.refresh_interval = std::chrono::milliseconds(0)});
+  Must(Table::Drop(table->uri(), runtime_));
+  for (const auto& lookup : {here, elsewhere})
+    EXPECT_ERROR(lookup->Find({Column({1})}), kNotFound, "");
+
+  Must(Create({.schema = Schema(), .key = {"g"}}, "t")->Upsert(Rows({10})));
+  for (const auto& lookup : {here, elsewhere}) {
+    EXPECT_ERROR(lookup->Find({Column({1})}), kInvalid, "with the key 'g', not 'k'");
+  }
+}
+
+TEST_F(LookupTest, AKeyWithoutItsPartitionIsSoughtFirstWhereItLastWas) {
+  // Each of ten partitions has keys from the whole range.
+  const auto rows_in = [](const Keys& keys, int64_t shift) {
+    Keys groups;
+    for (const int64_t key : keys) groups.push_back((key + shift) % 10);
+    return Must(Rows(keys)->SetColumn(1, Schema()->field(1), Column(groups)));
+  };
+  const auto table = Create(
+      {.schema = Schema(), .key = {"k"}, .partition_by = {"g"}, .options = {{"bucket", "-1"}}},
+      "t");
+  Must(table->Upsert(rows_in(Range(0, 100), 0)));
+  const auto warm = WarmLookup(table);
+  const auto cold = Must(Must(Table::Open(table->uri(), {.cache_directory = lake_ / "other"}))
+                             ->NewLookup({.cache_bytes = 0, .memory_bytes = 1 << 20}));
+  EXPECT_EQ(Ask(*cold, Keys{55}), (Strings{"55|5|a-55"}));
+  Keys both_ends = Range(0, 10);
+  std::ranges::copy(Range(90, 100), std::back_inserter(both_ends));
+  Must(table->Upsert(rows_in(both_ends, 0)));
+  const int64_t reads = cold->stats().cold_reads;
+  EXPECT_EQ(Ask(*cold, Keys{55}), (Strings{"55|5|a-55"}));
+  EXPECT_EQ(cold->stats().cold_reads - reads, 1);  // The one new file in its partition.
+
+  Must(table->Upsert(rows_in({55, 56}, 3)));
+  Must(table->Delete(KeyRows({57})));
+  for (const auto& lookup : {warm, cold, warm, cold}) {
+    EXPECT_EQ(Ask(*lookup, Keys{54, 55, 57, 100, 56, 58}),
+              (Strings{"54|4|a-54", "55|8|a-55", "-", "-", "56|9|a-56", "58|8|a-58"}));
+  }
+}
+
 TEST_F(LookupTest, WorksInAForkedChild) {
   const auto table = Create({{"bucket", "2"}});
   Must(table->Upsert(Rows(Range(0, 100))));
