@@ -138,16 +138,14 @@ Status ReadRecords(std::string_view bytes, int64_t count, const AvroType& type,
 }
 
 Status AppendBlock(std::string_view records, int64_t count, std::string& file) {
-  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> kContext(
-      ZSTD_createCCtx(), ZSTD_freeCCtx);
   if (records.size() >= kMaxBlockBytes) {
     return Invalid("a manifest entry takes more than {} MiB", kMaxBlockBytes >> 20);
   }
-  ZSTD_CCtx_setParameter(kContext.get(), ZSTD_c_compressionLevel, kZstdLevel);
-  ZSTD_CCtx_setParameter(kContext.get(), ZSTD_c_checksumFlag, 1);
+  ZSTD_CCtx* context = CompressionContext(kZstdLevel);
+  ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
   std::string frame(ZSTD_compressBound(records.size()), '\0');
   const size_t size =
-      ZSTD_compress2(kContext.get(), frame.data(), frame.size(), records.data(), records.size());
+      ZSTD_compress2(context, frame.data(), frame.size(), records.data(), records.size());
   if (ZSTD_isError(size) != 0) return IoError("zstd failed: {}", ZSTD_getErrorName(size));
   AppendAvroLong(count, file);
   AppendAvroBytes({frame.data(), size}, file);

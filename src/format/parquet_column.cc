@@ -47,6 +47,11 @@ bool SameValues(const arrow::DataType& stored, const arrow::DataType& wanted) {
   return stored.Equals(wanted);
 }
 
+bool IsFlat(const parquet::ColumnDescriptor& descriptor) {
+  return descriptor.max_repetition_level() == 0 &&
+         descriptor.schema_node()->parent()->parent() == nullptr;
+}
+
 std::optional<Int128> FromBigEndian(std::string_view bytes) {
   if (bytes.empty() || bytes.size() > sizeof(Int128)) return std::nullopt;
   Int128 value = (bytes[0] & 0x80) != 0 ? -1 : 0;
@@ -198,9 +203,15 @@ void ParquetColumn::CollectLeaves(std::vector<ParquetColumn*>& leaves) {
 void ParquetColumn::SetPages(std::unique_ptr<parquet::PageReader> pages, RowRanges rows,
                              bool by_dictionary) {
   const parquet::ColumnDescriptor& descriptor = *records_->descr();
-  if (by_dictionary && SameValues(*stored_->field->type(), *type_) &&
-      DictionaryColumn::CanRead(descriptor, *type_)) {
-    dictionary_ = DictionaryColumn::Make(descriptor, type_, std::move(pages));
+  const parquet::Type::type physical = descriptor.physical_type();
+  const bool is_text = physical == parquet::Type::BYTE_ARRAY && arrow::is_binary_like(type_->id());
+  const bool is_number = physical == parquet::Type::INT32 || physical == parquet::Type::INT64 ||
+                         physical == parquet::Type::FLOAT || physical == parquet::Type::DOUBLE;
+  if ((is_text || (is_number && by_dictionary)) && IsFlat(descriptor) &&
+      SameValues(*stored_->field->type(), *type_)) {
+    auto reader = parquet::ColumnReader::Make(&descriptor, std::move(pages));
+    flat_ = by_dictionary ? MakeDictionaryColumn(reader, type_)
+                          : MakeTextColumn(std::move(reader), type_);
   } else {
     records_->SetPageReader(std::move(pages));
   }
@@ -219,7 +230,7 @@ Result<ArrayPtr> ParquetColumn::Read(const RowRanges& spans, int64_t rows) {
 }
 
 Status ParquetColumn::Decode(const RowRanges& spans, int64_t rows) {
-  if (!dictionary_) records_->Reserve(rows);
+  if (!flat_) records_->Reserve(rows);
   for (const RowRange& span : spans) {
     int64_t skipped = 0;
     for (; paged_rows_[paged_at_].end <= span.begin; ++paged_at_) {
@@ -227,10 +238,9 @@ Status ParquetColumn::Decode(const RowRanges& spans, int64_t rows) {
     }
     skipped += span.begin - std::exchange(paged_rows_[paged_at_].begin, span.end);
     const int64_t wanted = span.end - span.begin;
-    const bool is_whole = dictionary_
-                              ? dictionary_->Decode(skipped, wanted)
-                              : (skipped == 0 || records_->SkipRecords(skipped) == skipped) &&
-                                    records_->ReadRecords(wanted) == wanted;
+    const bool is_whole = flat_ ? flat_->Decode(skipped, wanted)
+                                : (skipped == 0 || records_->SkipRecords(skipped) == skipped) &&
+                                      records_->ReadRecords(wanted) == wanted;
     if (!is_whole) return Corrupt("column {} ends before its row group does", Quote(field_.name));
   }
   return Status::OK();
@@ -282,7 +292,7 @@ Result<ArrayPtr> ParquetColumn::AssembleNested() {
 }
 
 Result<ArrayPtr> ParquetColumn::TakeLeaf() {
-  if (dictionary_) return dictionary_->Take();
+  if (flat_) return flat_->Take();
   const DataTypePtr& stored = stored_->field->type();
   const parquet::Type::type physical = records_->descr()->physical_type();
   const bool as_wanted = physical == parquet::Type::INT96 || SameValues(*stored, *type_);

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "format/data_file_parts.h"
-#include "format/parquet_dictionary.h"
+#include "format/parquet_flat_column.h"
 
 namespace tarn {
 
@@ -45,8 +45,8 @@ class ParquetColumn {
   // Leaves only. The reader sees the chosen pages as if no others existed.
   std::shared_ptr<arrow::DataType> type_;
   std::shared_ptr<parquet::internal::RecordReader> records_;
-  std::unique_ptr<DictionaryColumn> dictionary_;  // If it is there, it reads in place of that.
-  RowRanges paged_rows_;  // Entry `paged_at_` starts at the reader's next row.
+  std::unique_ptr<FlatColumn> flat_;  // If it is there, it reads in place of that.
+  RowRanges paged_rows_;              // Entry `paged_at_` starts at the reader's next row.
   size_t paged_at_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "format/parquet_dictionary.h"
+// A column of indexes into a dictionary, which is converted to Arrow's form once.
 
 #include <arrow/array/data.h>
 #include <arrow/array/util.h>
@@ -11,6 +11,8 @@
 #include <cstring>
 #include <limits>
 #include <optional>
+
+#include "format/parquet_flat_column.h"
 
 namespace tarn {
 namespace {
@@ -88,7 +90,7 @@ class TextEntries {
 };
 
 template <typename Physical, typename Entries>
-class TypedDictionaryColumn final : public DictionaryColumn {
+class TypedDictionaryColumn final : public FlatColumn {
  public:
   TypedDictionaryColumn(std::shared_ptr<parquet::ColumnReader> reader,
                         std::shared_ptr<arrow::DataType> type)
@@ -106,7 +108,8 @@ class TypedDictionaryColumn final : public DictionaryColumn {
       int64_t values = 0;
       const int64_t rows = reader_->ReadBatchWithDictionary(
           end - rows_, &levels_[rows_], nullptr, &indexes_[values_], &values, &dictionary, &size);
-      if (rows == 0 || values != ValuesIn(std::span(levels_).subspan(rows_, rows))) return false;
+      if (rows == 0 || values != ValuesIn(*reader_, std::span(levels_).subspan(rows_, rows)))
+        return false;
       if (!entries_) {
         entries_.emplace(std::span(dictionary, size));
         size_ = size;
@@ -136,11 +139,6 @@ class TypedDictionaryColumn final : public DictionaryColumn {
  private:
   using Stored = Physical::c_type;
 
-  int64_t ValuesIn(std::span<const int16_t> levels) const {
-    const bool is_required = reader_->descr()->max_definition_level() == 0;
-    return is_required ? std::ssize(levels) : std::ranges::count(levels, 1);
-  }
-
   // Moves each index to its row, and gives the validity bitmap.
   Result<BufferPtr> MakeRoomForNulls(int64_t rows, int64_t values) {
     ARROW_ASSIGN_OR_RAISE(BufferPtr validity, arrow::AllocateEmptyBitmap(rows));
@@ -169,32 +167,13 @@ using NumberColumn = TypedDictionaryColumn<Physical, NumberEntries<Number>>;
 
 }  // namespace
 
-bool DictionaryColumn::CanRead(const parquet::ColumnDescriptor& descriptor,
-                               const arrow::DataType& type) {
-  if (descriptor.max_repetition_level() > 0 || descriptor.path()->ToDotVector().size() > 1) {
-    return false;
-  }
-  switch (descriptor.physical_type()) {
-    case parquet::Type::INT32:
-    case parquet::Type::INT64:
-    case parquet::Type::FLOAT:
-    case parquet::Type::DOUBLE:
-      return true;
-    case parquet::Type::BYTE_ARRAY:
-      return arrow::is_binary_like(type.id());
-    default:
-      return false;
-  }
-}
-
-std::unique_ptr<DictionaryColumn> DictionaryColumn::Make(
-    const parquet::ColumnDescriptor& descriptor, const std::shared_ptr<arrow::DataType>& type,
-    std::unique_ptr<parquet::PageReader> pages) {
+std::unique_ptr<FlatColumn> MakeDictionaryColumn(
+    const std::shared_ptr<parquet::ColumnReader>& reader,
+    const std::shared_ptr<arrow::DataType>& type) {
   using parquet::Int32Type;
   using parquet::Int64Type;
-  const auto reader = parquet::ColumnReader::Make(&descriptor, std::move(pages));
   const int bits = type->bit_width();
-  switch (descriptor.physical_type()) {
+  switch (reader->type()) {
     case parquet::Type::INT32:
       if (bits == 8) return std::make_unique<NumberColumn<Int32Type, int8_t>>(reader, type);
       if (bits == 16) return std::make_unique<NumberColumn<Int32Type, int16_t>>(reader, type);

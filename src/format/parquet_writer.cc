@@ -21,6 +21,7 @@
 #include <numeric>
 
 #include "format/data_file_parts.h"
+#include "format/parquet_flat_file.h"
 #include "util/parallel.h"
 #include "util/text.h"
 
@@ -173,7 +174,7 @@ class ParquetWriter final : public DataFileWriter {
         ARROW_ASSIGN_OR_RAISE(column_bytes.emplace_back(),
                               arrow::util::ReferencedBufferSize(*column));
       }
-      if (!writer_) ARROW_RETURN_NOT_OK(Start(batch.get(), column_bytes));
+      if (!flat_ && !nested_) ARROW_RETURN_NOT_OK(Start(batch.get(), column_bytes));
       const int64_t bytes = std::reduce(column_bytes.begin(), column_bytes.end());
       const int64_t slices = 1 + (bytes / std::min(kSliceBytes, options_.row_group_bytes));
       const int64_t step = 1 + (batch->num_rows() / slices);
@@ -188,11 +189,15 @@ class ParquetWriter final : public DataFileWriter {
 
   Result<int64_t> Close() override {
     ARROW_RETURN_NOT_OK(CatchErrors(ErrorKind::kIo, [&] {
-      if (!writer_) ARROW_RETURN_NOT_OK(Start(nullptr, {}));
-      if (!has_nan_) {
-        file_->AddKeyValueMetadata(arrow::key_value_metadata({std::string(kNoNanKey)}, {"true"}));
+      if (!flat_ && !nested_) ARROW_RETURN_NOT_OK(Start(nullptr, {}));
+      const auto notes =
+          has_nan_ ? nullptr : arrow::key_value_metadata({std::string(kNoNanKey)}, {"true"});
+      if (flat_) {
+        flat_->Close(notes);
+        return Status::OK();
       }
-      return writer_->Close();
+      ARROW_RETURN_NOT_OK(nested_->AddKeyValueMetadata(notes));
+      return nested_->Close();
     }));
     ARROW_ASSIGN_OR_RAISE(const int64_t size, sink_->Tell());
     ARROW_RETURN_NOT_OK(sink_->Close());
@@ -238,35 +243,37 @@ class ParquetWriter final : public DataFileWriter {
     std::shared_ptr<parquet::SchemaDescriptor> descriptor;
     ARROW_RETURN_NOT_OK(parquet::arrow::ToParquetSchema(stored.get(), *properties,
                                                         *arrow_properties_, &descriptor));
-    auto file = parquet::ParquetFileWriter::Open(
-        sink_, std::static_pointer_cast<parquet::schema::GroupNode>(descriptor->schema_root()),
-        properties);
-    file_ = file.get();
+    if (std::ranges::any_of(columns_, [](const Field& it) { return it.type.is_nested(); })) {
+      auto file = parquet::ParquetFileWriter::Open(
+          sink_, std::static_pointer_cast<parquet::schema::GroupNode>(descriptor->schema_root()),
+          properties);
+      return parquet::arrow::FileWriter::Make(arrow::default_memory_pool(), std::move(file), stored,
+                                              arrow_properties_, &nested_);
+    }
     widest_first_.resize(columns_.size());
     std::iota(widest_first_.begin(), widest_first_.end(), 0);
     if (first != nullptr) {
       std::ranges::stable_sort(widest_first_, std::greater<>(),
                                [&](int i) { return column_bytes[i]; });
     }
-    is_flat_ = std::ranges::none_of(columns_, [](const Field& it) { return it.type.is_nested(); });
-    return parquet::arrow::FileWriter::Make(arrow::default_memory_pool(), std::move(file), stored,
-                                            arrow_properties_, &writer_);
+    flat_ = std::make_unique<FlatParquetFile>(sink_, descriptor, properties);
+    return Status::OK();
   }
 
   Status WriteSlice(const arrow::RecordBatch& slice) {
     if (group_rows_ == 0 || group_rows_ + slice.num_rows() > kRowGroupRows ||
         group_bytes_ >= options_.row_group_bytes) {
-      if (is_flat_) {
-        group_ = file_->AppendBufferedRowGroup();
+      if (flat_) {
+        flat_->StartRowGroup();
       } else {
-        ARROW_RETURN_NOT_OK(writer_->NewBufferedRowGroup());
+        ARROW_RETURN_NOT_OK(nested_->NewBufferedRowGroup());
       }
       ARROW_ASSIGN_OR_RAISE(flushed_bytes_, sink_->Tell());
       group_rows_ = 0;
       group_bytes_ = 0;
     }
     group_rows_ += slice.num_rows();
-    return is_flat_ ? WriteFlat(slice) : WriteNested(slice);
+    return flat_ ? WriteFlat(slice) : WriteNested(slice);
   }
 
   Status WriteFlat(const arrow::RecordBatch& slice) {
@@ -277,9 +284,11 @@ class ParquetWriter final : public DataFileWriter {
           const int i = widest_first_[turn];
           return CatchErrors(ErrorKind::kIo, [&] { return WriteColumn(i, *arrays[i]); });
         }));
-    group_bytes_ = group_->total_compressed_bytes() + group_->total_compressed_bytes_written();
+    group_bytes_ = 0;
     for (int i = 0; i < slice.num_columns(); ++i) {
-      group_bytes_ += group_->column(i)->estimated_buffered_value_bytes() / kAssumedCompression;
+      const parquet::ColumnWriter& chunk = flat_->column(i);
+      group_bytes_ += chunk.total_compressed_bytes() + chunk.total_compressed_bytes_written() +
+                      (chunk.estimated_buffered_value_bytes() / kAssumedCompression);
     }
     return Status::OK();
   }
@@ -294,8 +303,8 @@ class ParquetWriter final : public DataFileWriter {
           [&](int64_t start, int64_t length) { std::fill_n(&levels[start], length, 1); });
     }
     parquet::ArrowWriteContext context(arrow::default_memory_pool(), arrow_properties_.get());
-    return group_->column(column)->WriteArrow(nullable ? levels.data() : nullptr, nullptr,
-                                              array.length(), array, &context, nullable);
+    return flat_->column(column).WriteArrow(nullable ? levels.data() : nullptr, nullptr,
+                                            array.length(), array, &context, nullable);
   }
 
   // Only the library's file writer can shred nested values. It would use Arrow's own threads
@@ -303,11 +312,11 @@ class ParquetWriter final : public DataFileWriter {
   Status WriteNested(const arrow::RecordBatch& slice) {
     ARROW_ASSIGN_OR_RAISE(const int64_t bytes, arrow::util::ReferencedBufferSize(slice));
     group_bytes_ += bytes / kAssumedCompression;
-    const SchemaPtr stored = writer_->schema();
+    const SchemaPtr stored = nested_->schema();
     arrow::ArrayDataVector columns = slice.column_data();
     for (int i = 0; i < slice.num_columns(); ++i)
       columns[i] = AsStored(*columns[i], *stored->field(i));
-    return writer_->WriteRecordBatch(
+    return nested_->WriteRecordBatch(
         *arrow::RecordBatch::Make(stored, slice.num_rows(), std::move(columns)));
   }
 
@@ -321,11 +330,9 @@ class ParquetWriter final : public DataFileWriter {
   const std::shared_ptr<Executor> executor_;
 
   std::shared_ptr<parquet::ArrowWriterProperties> arrow_properties_;
-  std::unique_ptr<parquet::arrow::FileWriter> writer_;
-  parquet::ParquetFileWriter* file_ = nullptr;  // Owned by `writer_`.
-  parquet::RowGroupWriter* group_ = nullptr;    // Owned by `file_`; for flat files.
-  std::vector<int> widest_first_;               // So that no thread ends on a long column alone.
-  bool is_flat_ = true;
+  std::unique_ptr<FlatParquetFile> flat_;  // One of these two, from Start() on.
+  std::unique_ptr<parquet::arrow::FileWriter> nested_;
+  std::vector<int> widest_first_;  // So that no thread ends on a long column alone.
   bool has_nan_ = false;
   int64_t flushed_bytes_ = 0;
   int64_t group_bytes_ = 0;

@@ -21,7 +21,7 @@ using Sources = std::span<const ArrayPtr>;
 using Rows = std::span<const RowRef>;
 
 // Rows of a sort are scattered, so each is asked for this many rows before it is copied.
-constexpr size_t kPrefetchDistance = 16;
+constexpr size_t kPrefetchDistance = 64;
 
 // Bit i is that of rows[i] in the sources' buffer number `buffer`; an absent buffer is all ones.
 Result<BufferPtr> GatherBits(Sources sources, int buffer, Rows rows) {

@@ -398,6 +398,37 @@ TEST(ParquetTest, ExpandsDictionariesInBothKindsOfPage) {
   }
 }
 
+TEST(ParquetTest, ReadsTextInEveryEncodingAndKindOfPage) {
+  const auto fields = FieldsOf("a SMALLINT, b STRING, c STRING, d BIGINT");
+  const BatchPtr rows = RepeatingRows(fields, 12000);
+  const RowRanges ranges = {{3, 4}, {900, 5200}, {11990, 12000}};
+  std::vector<RowRef> picks;
+  for (const auto [begin, end] : ranges) {
+    for (auto row = static_cast<uint32_t>(begin); row < end; ++row) picks.push_back({0, row});
+  }
+  using parquet::Encoding;
+  for (const auto encoding : {Encoding::PLAIN, Encoding::DELTA_LENGTH_BYTE_ARRAY,
+                              Encoding::DELTA_BYTE_ARRAY, Encoding::RLE_DICTIONARY}) {
+    for (const bool is_newer : {false, true}) {
+      parquet::WriterProperties::Builder properties;
+      properties.data_pagesize(500)->write_batch_size(7)->dictionary_pagesize_limit(1000);
+      if (encoding != Encoding::RLE_DICTIONARY) {
+        properties.disable_dictionary()->encoding("b", encoding)->encoding("c", encoding);
+      }
+      if (is_newer) {
+        properties.data_page_version(parquet::ParquetDataPageVersion::V2);
+      } else {
+        properties.disable_write_page_index();
+      }
+      parquet::ArrowWriterProperties::Builder plain;
+      const auto reader = Must(Open(WrittenByArrow(rows, properties, plain), "parquet"));
+      const BatchPtr read = Must(ReadRows(*reader, fields, ranges));
+      EXPECT_OK(read->ValidateFull());
+      EXPECT_TRUE(read->Equals(*Picked(rows, picks))) << encoding << ' ' << is_newer;
+    }
+  }
+}
+
 TEST(ParquetTest, RefusesAnIndexOutsideItsDictionary) {
   const auto fields = FieldsOf("a STRING");
   const ArrayPtr words =

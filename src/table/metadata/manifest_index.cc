@@ -124,8 +124,8 @@ class IndexWriter {
   Status EndPage() {
     if (std::exchange(page_entries_, 0) == 0) return Status::OK();
     std::string stored(ZSTD_compressBound(page_.size()), '\0');
-    const size_t size = ZSTD_compressCCtx(context_.get(), stored.data(), stored.size(),
-                                          page_.data(), page_.size(), /*compressionLevel=*/-1);
+    const size_t size = ZSTD_compress2(CompressionContext(/*level=*/-1), stored.data(),
+                                       stored.size(), page_.data(), page_.size());
     if (ZSTD_isError(size) != 0) return IoError("cannot compress: {}", ZSTD_getErrorName(size));
     stored.resize(size);
     PackBytes(std::exchange(hashes_, {}), directory_);
@@ -148,7 +148,6 @@ class IndexWriter {
     return Status::OK();
   }
 
-  std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context_{ZSTD_createCCtx(), ZSTD_freeCCtx};
   std::string root_;
   std::string chunks_;
   // The chunk and the page being filled.
