@@ -1,5 +1,7 @@
 #include "format/manifest.h"
 
+#include <algorithm>
+
 #include "format/avro_file.h"
 #include "format/avro_orc.h"
 #include "format/avro_record.h"
@@ -228,6 +230,32 @@ Status VisitManifest(std::string_view bytes, absl::FunctionRef<Status(ManifestEn
   return FormatOf<ManifestEntry>().Read(bytes, [&](AvroReader& reader, const AvroType& type) {
     ManifestEntry entry;
     ARROW_RETURN_NOT_OK(ReadItem(reader, type, entry));
+    return visit(std::move(entry));
+  });
+}
+
+Status SiftManifest(std::string_view bytes, WantsPartition wanted,
+                    absl::FunctionRef<Status(ManifestEntry)> visit) {
+  const auto& format = FormatOf<ManifestEntry>();
+  const auto& fields = format.record().children;
+  const int32_t position = std::ranges::find(fields, "_PARTITION", &AvroType::name)->position;
+  return format.Read(bytes, [&](AvroReader& reader, const AvroType& type) -> Status {
+    AvroReader again = reader;
+    std::string_view partition;
+    const bool is_there = ReadPresence(reader, type);
+    for (const AvroType& field : type.children) {
+      if (!is_there || !ReadPresence(reader, field)) continue;
+      if (field.position == position) {
+        partition = reader.Bytes();
+      } else {
+        SkipAvroValue(reader, field);
+      }
+    }
+    if (!reader.ok()) return Corrupt("an entry is damaged: {}", reader.problem());
+    ARROW_ASSIGN_OR_RAISE(const bool keep, wanted(partition));
+    if (!keep) return Status::OK();
+    ManifestEntry entry;
+    ARROW_RETURN_NOT_OK(ReadItem(again, type, entry));
     return visit(std::move(entry));
   });
 }

@@ -27,6 +27,12 @@ Result<std::string> EncodeManifest(std::span<const ManifestEntry> entries,
 /// a damaged file may have given some entries by then.
 Status VisitManifest(std::string_view bytes, absl::FunctionRef<Status(ManifestEntry)> visit);
 
+/// The same for only the entries whose partition is `wanted`. The others are stepped over, which
+/// takes a fraction of the time. `wanted` is asked once for each entry.
+using WantsPartition = absl::FunctionRef<Result<bool>(std::string_view partition)>;
+Status SiftManifest(std::string_view bytes, WantsPartition wanted,
+                    absl::FunctionRef<Status(ManifestEntry)> visit);
+
 /// Entries end to end, as in a block of EncodeManifest() before compression: no schema, no
 /// checksum. Whoever stores them needs a version, which changes when ManifestEntry gains a field.
 void AppendBareEntry(const ManifestEntry& entry, std::string& out);

@@ -109,7 +109,11 @@ Status ManifestReader::Visit(const ManifestMeta& manifest,
   entries_decoded_ += count;
   ARROW_RETURN_NOT_OK(visited);
   ARROW_RETURN_NOT_OK(At(PathOf(manifest.name), decoded));
-  // An Avro file that is cut between two blocks is still well formed.
+  return CheckCount(manifest, count);
+}
+
+// An Avro file that is cut between two blocks is still well formed.
+Status ManifestReader::CheckCount(const ManifestMeta& manifest, int64_t count) const {
   if (count < EntryCount(manifest)) {
     return Corrupt("{}: holds {} entries, where its list promises {}", PathOf(manifest.name), count,
                    EntryCount(manifest));
@@ -135,6 +139,14 @@ Result<ManifestReader::IndexPtr> ManifestReader::IndexInMemory(const ManifestMet
   return index;
 }
 
+Result<ManifestReader::IndexPtr> ManifestReader::ExistingIndex(const ManifestMeta& manifest) {
+  if (IndexPtr known = indexes_.Get(manifest.name)) return known;
+  ARROW_ASSIGN_OR_RAISE(IndexPtr stored,
+                        ManifestIndex::Open(runtime_, IndexPathOf(manifest), manifest));
+  indexes_.Put(manifest.name, stored, stored->memory_bytes());
+  return stored;
+}
+
 Result<ManifestReader::Source> ManifestReader::Open(const ManifestMeta& manifest) {
   if (auto groups = manifests_.Get(manifest.name)) return Source{&manifest, std::move(groups)};
   if (!NeedsIndex(manifest)) {
@@ -147,15 +159,10 @@ Result<ManifestReader::Source> ManifestReader::Open(const ManifestMeta& manifest
                           At(PathOf(manifest.name), GroupByPartition(types_, std::move(entries))));
     return Source{&manifest, Remember(manifest, std::move(groups))};
   }
-  Source source{.manifest = &manifest, .index = indexes_.Get(manifest.name)};
-  if (source.index) return source;
-  if (auto stored = ManifestIndex::Open(runtime_, IndexPathOf(manifest), manifest); stored.ok()) {
-    source.index = *std::move(stored);
-    indexes_.Put(manifest.name, source.index, source.index->memory_bytes());
-  } else {
-    ARROW_ASSIGN_OR_RAISE(source.index, IndexInMemory(manifest, stored.status()));
-  }
-  return source;
+  Result<IndexPtr> index = ExistingIndex(manifest);
+  if (!index.ok()) index = IndexInMemory(manifest, index.status());
+  ARROW_RETURN_NOT_OK(index);
+  return Source{.manifest = &manifest, .index = *std::move(index)};
 }
 
 void ManifestReader::CountDecoded(const Groups& groups) {
@@ -164,9 +171,51 @@ void ManifestReader::CountDecoded(const Groups& groups) {
   entries_decoded_ += count;
 }
 
-Status ManifestReader::FindInIndex(const Source& source, std::span<const std::string> keys,
+// One item for each key, as from an index.
+Result<ManifestReader::Groups> ManifestReader::Sift(const ManifestMeta& manifest,
+                                                    std::span<const std::string> keys) {
+  ARROW_ASSIGN_OR_RAISE(const std::string bytes, ReadFile(manifest.name));
+  ++manifests_read_;
+  Groups groups;
+  for (const std::string& key : keys) groups.push_back({.key = key});
+  auto group = groups.end();
+  int64_t count = 0;
+  const auto wanted = [&](std::string_view partition) -> Result<bool> {
+    ++count;
+    ARROW_ASSIGN_OR_RAISE(const std::string key, PartitionOrderKey(types_, partition));
+    group = std::ranges::lower_bound(groups, key, {}, &PartitionEntries::key);
+    return group != groups.end() && group->key == key;
+  };
+  const Status sifted = SiftManifest(bytes, wanted, [&](ManifestEntry entry) {
+    group->entries.push_back(std::move(entry));
+    return Status::OK();
+  });
+  entries_decoded_ += count;
+  ARROW_RETURN_NOT_OK(At(PathOf(manifest.name), sifted));
+  ARROW_RETURN_NOT_OK(CheckCount(manifest, count));
+  return groups;
+}
+
+// Building an index takes several times as long as sifting, so it waits for a second search.
+Result<ManifestReader::Groups> ManifestReader::SearchLarge(const ManifestMeta& manifest,
+                                                           std::span<const std::string> keys) {
+  const Result<IndexPtr> index = ExistingIndex(manifest);
+  if (!index.ok() && !sifted_.Get(manifest.name)) {
+    sifted_.Put(manifest.name, std::make_shared<const bool>(true), sizeof(bool));
+    return Sift(manifest, keys);
+  }
+  Result<Groups> found = index.ok() ? (*index)->Find(keys) : index.status();
+  if (!found.ok() && !(index.ok() && (*index)->in_memory())) {
+    ARROW_ASSIGN_OR_RAISE(const IndexPtr rebuilt, IndexInMemory(manifest, found.status()));
+    found = rebuilt->Find(keys);
+  }
+  if (found.ok()) CountDecoded(*found);
+  return found;
+}
+
+Status ManifestReader::FindInLarge(const ManifestMeta& manifest, std::span<const std::string> keys,
                                    std::vector<ManifestEntry>& entries) {
-  const std::string& name = source.manifest->name;
+  const std::string& name = manifest.name;
   const bool use_cache = keys.size() <= kMaxCachedKeys;
   std::vector<std::string> unknown;
   if (use_cache) {
@@ -181,16 +230,10 @@ Status ManifestReader::FindInIndex(const Source& source, std::span<const std::st
     if (unknown.empty()) return Status::OK();
     keys = unknown;
   }
-  Result<Groups> found = source.index->Find(keys);
-  if (!found.ok() && !source.index->in_memory()) {
-    ARROW_ASSIGN_OR_RAISE(const IndexPtr rebuilt, IndexInMemory(*source.manifest, found.status()));
-    found = rebuilt->Find(keys);
-  }
-  ARROW_RETURN_NOT_OK(found);
-  CountDecoded(*found);
-  for (PartitionEntries& group : *found) {
+  ARROW_ASSIGN_OR_RAISE(Groups found, SearchLarge(manifest, keys));
+  for (PartitionEntries& group : found) {
     Append(group.entries, entries);
-    if (!use_cache || group.entries.empty()) continue;
+    if (!use_cache) continue;
     const int64_t bytes = BytesOf(group.entries);
     found_.Put(name + group.key,
                std::make_shared<const std::vector<ManifestEntry>>(std::move(group.entries)), bytes);
@@ -200,12 +243,16 @@ Status ManifestReader::FindInIndex(const Source& source, std::span<const std::st
 
 Status ManifestReader::Find(const ManifestMeta& manifest, std::span<const std::string> keys,
                             std::vector<ManifestEntry>& entries) {
-  ARROW_ASSIGN_OR_RAISE(const Source source, Open(manifest));
-  if (source.index) return FindInIndex(source, keys, entries);
-  auto group = source.groups->begin();
+  std::shared_ptr<const Groups> groups = manifests_.Get(manifest.name);
+  if (!groups && NeedsIndex(manifest)) return FindInLarge(manifest, keys, entries);
+  if (!groups) {
+    ARROW_ASSIGN_OR_RAISE(const Source source, Open(manifest));
+    groups = source.groups;
+  }
+  auto group = groups->begin();
   for (const std::string& key : keys) {
-    group = std::ranges::lower_bound(group, source.groups->end(), key, {}, &PartitionEntries::key);
-    if (group == source.groups->end()) break;
+    group = std::ranges::lower_bound(group, groups->end(), key, {}, &PartitionEntries::key);
+    if (group == groups->end()) break;
     if (group->key == key) Append(group->entries, entries);
   }
   return Status::OK();
@@ -238,14 +285,8 @@ Status ManifestReader::Read(Source& source, PartitionRange range,
 Result<bool> ManifestReader::StoreIndex(const ManifestMeta& manifest) {
   if (!NeedsIndex(manifest)) return false;
   // An index in memory stands in for a file that was missing or damaged.
-  const IndexPtr known = indexes_.Get(manifest.name);
-  if (known && !known->in_memory()) return false;
-  if (!known) {
-    if (auto stored = ManifestIndex::Open(runtime_, IndexPathOf(manifest), manifest); stored.ok()) {
-      indexes_.Put(manifest.name, *stored, (*stored)->memory_bytes());
-      return false;
-    }
-  }
+  if (const auto index = ExistingIndex(manifest); index.ok() && !(*index)->in_memory())
+    return false;
   ARROW_ASSIGN_OR_RAISE(const std::string bytes, BuildIndex(manifest));
   ARROW_RETURN_NOT_OK(
       runtime_.storage->Put(IndexPathOf(manifest), bytes, Storage::Durability::kHint));

@@ -73,7 +73,11 @@ class ManifestReader {
   Result<std::string> ReadFile(const std::string& name) const;
   Result<std::string> BuildIndex(const ManifestMeta& manifest);
   Result<IndexPtr> IndexInMemory(const ManifestMeta& manifest, const Status& why);
-  Status FindInIndex(const Source& source, std::span<const std::string> keys,
+  Result<IndexPtr> ExistingIndex(const ManifestMeta& manifest);
+  Status CheckCount(const ManifestMeta& manifest, int64_t count) const;
+  Result<Groups> Sift(const ManifestMeta& manifest, std::span<const std::string> keys);
+  Result<Groups> SearchLarge(const ManifestMeta& manifest, std::span<const std::string> keys);
+  Status FindInLarge(const ManifestMeta& manifest, std::span<const std::string> keys,
                      std::vector<ManifestEntry>& entries);
   void CountDecoded(const Groups& groups);
 
@@ -85,6 +89,7 @@ class ManifestReader {
   BoundedCache<Groups> manifests_{32 << 20};
   BoundedCache<ManifestIndex> indexes_{128 << 20};
   BoundedCache<std::vector<ManifestEntry>> found_{16 << 20};  // By manifest name and key.
+  BoundedCache<bool> sifted_{1 << 20};  // The manifests that had their one Sift().
   std::atomic<int64_t> manifests_read_ = 0;
   std::atomic<int64_t> entries_decoded_ = 0;
 };

@@ -183,6 +183,23 @@ TEST_F(ManifestStoreTest, IndexesTheUnsortedManifestsOfOtherEngines) {
   EXPECT_THAT(AllLive(is_seven), ElementsAre("a7", "b7"));
 }
 
+TEST_F(ManifestStoreTest, SiftsAManifestWithoutAnIndexOnceAndThenIndexesItInMemory) {
+  CommitAsAnotherEngine(OneFileEach(600, "a"));
+  Restart();
+  for (int again = 0; again < 2; ++again) {
+    EXPECT_THAT(Live({Partition(599), Partition(5), Partition(700)}), ElementsAre("a5", "a599"));
+    EXPECT_EQ(store_->reads().manifests, 1);
+  }
+  for (int partition = 6; partition < 9; ++partition) {
+    EXPECT_THAT(Live({Partition(partition)}), ElementsAre(Format("a{}", partition)));
+    EXPECT_EQ(store_->reads().manifests, 2);
+  }
+
+  Put(store_->PathOf(manifests_[0].name), Must(EncodeManifest(OneFileEach(599, "a"))));
+  Restart();
+  EXPECT_ERROR(store_->LiveFiles(snapshot_, std::vector{Partition(0)}), kCorrupt, "promises 600");
+}
+
 TEST_F(ManifestStoreTest, ADamagedIndexCostsOnlyTime) {
   Commit(OneFileEach(600, "a"));
   Commit(OneFileEach(600, "b"));
