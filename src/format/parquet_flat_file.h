@@ -1,5 +1,5 @@
 // A Parquet file of flat columns, put together from the library's column, page and footer writers.
-// The library's own file writer offers no way to compress pages differently; see parquet_zstd.h.
+// The library's own file writer offers no say in how pages are compressed and held.
 #pragma once
 
 #include <parquet/column_writer.h>
@@ -39,6 +39,7 @@ class FlatParquetFile {
   const std::unique_ptr<parquet::FileMetaDataBuilder> footer_;
   const std::unique_ptr<parquet::PageIndexBuilder> index_;
   parquet::RowGroupMetaDataBuilder* group_ = nullptr;  // Owned by `footer_`.
+  int64_t plain_bytes_ = 0;  // Of its chunks that are in the file, before compression.
   std::vector<std::shared_ptr<parquet::ColumnWriter>> chunks_;
 };
 

@@ -68,52 +68,20 @@ class ZstdPages final : public parquet::PageReader {
   std::shared_ptr<arrow::ResizableBuffer> bytes_;  // Of the current page.
 };
 
-class ZstdPageWriter final : public parquet::PageWriter {
- public:
-  ZstdPageWriter(std::unique_ptr<parquet::PageWriter> stored, int level, int shortest_match)
-      : stored_(std::move(stored)), level_(level), shortest_match_(shortest_match) {}
-
-  void Compress(const arrow::Buffer& plain, arrow::ResizableBuffer* out) override {
-    ZSTD_CCtx* context = CompressionContext(level_);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, shortest_match_);
-    const auto room = static_cast<int64_t>(ZSTD_compressBound(plain.size()));
-    ThrowIfError(out->Resize(room, /*shrink_to_fit=*/false));
-    const size_t size =
-        ZSTD_compress2(context, out->mutable_data(), room, plain.data(), plain.size());
-    if (ZSTD_isError(size) != 0) {
-      ThrowIfError(IoError("cannot compress a page: {}", ZSTD_getErrorName(size)));
-    }
-    ThrowIfError(out->Resize(static_cast<int64_t>(size), /*shrink_to_fit=*/false));
-  }
-
-  bool has_compressor() override { return true; }
-  int64_t WriteDataPage(const parquet::DataPage& page) override {
-    return stored_->WriteDataPage(page);
-  }
-  int64_t WriteDictionaryPage(const parquet::DictionaryPage& page) override {
-    return stored_->WriteDictionaryPage(page);
-  }
-  int64_t total_compressed_bytes_written() const override {
-    return stored_->total_compressed_bytes_written();
-  }
-  void Close(bool has_dictionary, bool fallback) override {
-    stored_->Close(has_dictionary, fallback);
-  }
-
- private:
-  const std::unique_ptr<parquet::PageWriter> stored_;
-  const int level_;
-  const int shortest_match_;  // 0 leaves it to the level.
-};
-
 }  // namespace
 
-std::unique_ptr<parquet::PageWriter> CompressZstd(std::unique_ptr<parquet::PageWriter> stored,
-                                                  int level, bool is_text) {
+Status CompressZstd(const arrow::Buffer& page, int level, bool is_text,
+                    arrow::ResizableBuffer& out) {
+  ZSTD_CCtx* context = CompressionContext(level);
   // Level 1 takes matches of 7 bytes in large inputs and of 5 in small pages. There a string's
   // length and first letter would match at every value, which for hashes and UUIDs doubles the time
   // to write, and adds half to the time to read, to save 7 %.
-  return std::make_unique<ZstdPageWriter>(std::move(stored), level, is_text && level == 1 ? 7 : 0);
+  if (is_text && level == 1) ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, 7);
+  const auto room = static_cast<int64_t>(ZSTD_compressBound(page.size()));
+  ARROW_RETURN_NOT_OK(out.Resize(room, /*shrink_to_fit=*/false));
+  const size_t size = ZSTD_compress2(context, out.mutable_data(), room, page.data(), page.size());
+  if (ZSTD_isError(size) != 0) return IoError("zstd failed: {}", ZSTD_getErrorName(size));
+  return out.Resize(static_cast<int64_t>(size), /*shrink_to_fit=*/false);
 }
 
 std::unique_ptr<parquet::PageReader> DecompressZstd(std::unique_ptr<parquet::PageReader> stored) {

@@ -3,9 +3,10 @@
 #pragma once
 
 #include <parquet/column_reader.h>
-#include <parquet/column_writer.h>
 
 #include <memory>
+
+#include "util/status.h"
 
 namespace tarn {
 
@@ -13,9 +14,8 @@ namespace tarn {
 /// throws as the library's readers do.
 std::unique_ptr<parquet::PageReader> DecompressZstd(std::unique_ptr<parquet::PageReader> stored);
 
-/// `stored` was opened for zstd, and is left only the dictionary to compress. `is_text` says that
-/// the pages hold strings themselves. The result throws as the library's writers do.
-std::unique_ptr<parquet::PageWriter> CompressZstd(std::unique_ptr<parquet::PageWriter> stored,
-                                                  int level, bool is_text);
+/// `is_text` says that the page holds strings themselves, and not their numbers in a dictionary.
+Status CompressZstd(const arrow::Buffer& page, int level, bool is_text,
+                    arrow::ResizableBuffer& out);
 
 }  // namespace tarn

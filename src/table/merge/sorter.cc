@@ -43,7 +43,8 @@ class Run {
   int64_t held_bytes() const { return held_bytes_; }
   bool empty() const { return held_bytes_ == 0; }
 
-  Status Sort(std::span<const int> key, Executor& executor) {
+  // `space` is only worked in. Fresh memory costs as much as the sort, so the caller keeps it.
+  Status Sort(std::span<const int> key, Executor& executor, std::vector<SortEntry>& space) {
     const size_t rows = groups_.size();
     chunk_rows_ = std::clamp<size_t>(kChunkBytes * rows / (data_bytes_ + 1), 1, kLongestSlice);
     starts_.resize(size_t{std::ranges::max(groups_)} + 2);
@@ -51,7 +52,11 @@ class Run {
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
 
     std::vector<EncodedKeys> keys(batches_.size());
-    std::vector<SortEntry> entries(rows);
+    if (const size_t needed = key.empty() ? rows : 2 * rows; space.size() < needed) {
+      space = std::vector<SortEntry>();  // So that the two are never held at once.
+      space.resize(needed);
+    }
+    const std::span<SortEntry> entries = std::span(space).first(rows);
     std::vector<uint32_t> cursors = starts_;
     auto group = groups_.begin();
     for (uint32_t source = 0; source < batches_.size(); ++source) {
@@ -63,11 +68,10 @@ class Run {
     }
     groups_ = std::vector<uint32_t>();
     if (!key.empty()) {
-      std::vector<SortEntry> scratch(rows);
+      const std::span<SortEntry> scratch = std::span(space).subspan(rows);
       ARROW_RETURN_NOT_OK(ParallelFor(executor, starts_.size() - 1, [&](size_t i) {
         const size_t size = starts_[i + 1] - starts_[i];
-        SortByKey(std::span(entries).subspan(starts_[i], size),
-                  std::span(scratch).subspan(starts_[i], size), keys);
+        SortByKey(entries.subspan(starts_[i], size), scratch.subspan(starts_[i], size), keys);
         return Status::OK();
       }));
     }
@@ -151,7 +155,8 @@ struct Sorter::State {
 
   std::unique_ptr<SpillFile> file;
   std::vector<std::unique_ptr<Run>> runs;  // The last one is being filled.
-  Task spilling;                           // Of the one before; declared last, so it ends first.
+  std::vector<SortEntry> space;            // For the sorts of `spilling`.
+  Task spilling;  // Of the last run but one; declared last, so it ends first.
 
   Status StartSpill() {
     ARROW_RETURN_NOT_OK(spilling.Wait());
@@ -159,7 +164,7 @@ struct Sorter::State {
       ARROW_ASSIGN_OR_RAISE(file, SpillFile::Create(runtime.cache_directory, schema));
     }
     spilling = Task(*runtime.executor, [this, run = runs.back().get()] {
-      ARROW_RETURN_NOT_OK(run->Sort(key, *runtime.executor));
+      ARROW_RETURN_NOT_OK(run->Sort(key, *runtime.executor, space));
       return run->Spill(*file, *runtime.executor);
     });
     runs.push_back(std::make_unique<Run>());
@@ -193,8 +198,12 @@ Status Sorter::Add(BatchPtr batch, std::span<const uint32_t> groups) {
 
 Status Sorter::Finish() {
   Run& last = *state_->runs.back();
-  if (!last.empty()) ARROW_RETURN_NOT_OK(last.Sort(state_->key, *state_->runtime.executor));
-  return state_->spilling.Wait();
+  if (std::vector<SortEntry> space; !last.empty()) {
+    ARROW_RETURN_NOT_OK(last.Sort(state_->key, *state_->runtime.executor, space));
+  }
+  ARROW_RETURN_NOT_OK(state_->spilling.Wait());
+  state_->space = std::vector<SortEntry>();
+  return Status::OK();
 }
 
 int64_t Sorter::RowsIn(uint32_t group) const {

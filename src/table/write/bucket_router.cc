@@ -93,7 +93,7 @@ Result<std::vector<uint32_t>> BucketRouter::Route(std::span<const ArrayPtr> part
   ARROW_RETURN_NOT_OK(CheckOptionsAllow(layout, Operation::kHashKeys));
 
   std::vector<int32_t> hashes(bucket_key[0]->length());
-  HashRows(layout.TypesOf(layout.bucket_key), bucket_key, hashes);
+  if (chosen.empty()) HashRows(layout.TypesOf(layout.bucket_key), bucket_key, hashes);
   std::vector<uint32_t> slots(hashes.size());
   for (size_t row = 0; row < hashes.size(); ++row) {
     const uint32_t number = numbers[rows.of_row.empty() ? 0 : rows.of_row[row]];
