@@ -52,6 +52,7 @@ class NewFiles {
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store.LayoutOf(next_.schema_id));
     ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, next_.delta));
     ARROW_RETURN_NOT_OK(CheckBucketCounts(store.manifests()));
+    ARROW_RETURN_NOT_OK(CheckRemovedFilesAreLive(store.manifests()));
     if (next_.changelog) ARROW_RETURN_NOT_OK(AddDataFiles(store, *layout, *next_.changelog));
     ARROW_RETURN_NOT_OK(AddMergedManifests(store.manifests()));
     return has_new_indexes() ? AddIndexFiles(store.manifests(), *layout) : Status::OK();
@@ -156,6 +157,32 @@ class NewFiles {
       if (entry.bucket.bucket < 0 || entry.total_buckets == count) continue;
       return Invalid("the rows were placed in {}, but their partition has {}; write them again",
                      Counted(count, "bucket"), entry.total_buckets);
+    }
+    return Status::OK();
+  }
+
+  // A client that tries again may read only the deltas since its last try, and a rollback's need
+  // not show all that it did. The rows of a file that the client has merged would count twice.
+  Status CheckRemovedFilesAreLive(ManifestStore& manifests) const {
+    if (IsTarns(next_)) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const auto listed, manifests.ReadList(next_.delta));
+    if (std::ranges::none_of(listed, &ManifestMeta::deleted_files)) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const auto delta, manifests.ReadEntries(next_.delta));
+    std::set<std::string> partitions;
+    std::set<std::string> known;  // By identity.
+    for (const ManifestEntry& entry : delta) {
+      if (entry.kind == EntryKind::kAdd) known.insert(IdentityOf(entry.bucket, *entry.file));
+      if (entry.kind == EntryKind::kDelete) partitions.insert(entry.bucket.partition);
+    }
+    if (previous_) {
+      ARROW_ASSIGN_OR_RAISE(
+          const auto live,
+          manifests.LiveFiles(*previous_, std::vector(partitions.begin(), partitions.end())));
+      for (const ManifestEntry& entry : live) known.insert(IdentityOf(entry.bucket, *entry.file));
+    }
+    for (const ManifestEntry& entry : delta) {
+      if (known.contains(IdentityOf(entry.bucket, *entry.file))) continue;
+      return Invalid("another commit has removed or moved {}", Quote(entry.file->name));
     }
     return Status::OK();
   }

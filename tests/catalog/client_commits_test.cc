@@ -74,6 +74,30 @@ TEST_F(ClientCommitTest, MayNotAddRowsThatWerePlacedBeforeARescale) {
   EXPECT_ERROR(Send(client, prepared), kInvalid, "placed in 1 bucket, but their partition has 4");
 }
 
+TEST_F(ClientCommitTest, MayNotRemoveAFileThatARollbackHasMoved) {
+  ASSERT_OK(Create({{"write-only", "true"},
+                    {"merge-engine", "aggregation"},
+                    {"fields.n.aggregate-function", "sum"}}));
+  OtherEngine client(root, On(memory));
+  client.is_batch = true;
+  const Changes written = client.Write(Rows(R"([[1, 1, "a"]])"), 0);
+  client.Commit(written);
+  ManifestEntry low = written.entries.front();
+  ManifestEntry high = low;
+  low.kind = EntryKind::kDelete;
+  DataFileMeta file = *high.file;
+  file.level = 5;
+  high.file = std::make_shared<DataFileMeta>(file);
+  client.Commit({.entries = {low, high}}, CommitKind::kCompact);
+
+  Changes rewrite = client.Write(Rows(R"([[1, 1, "a"]])"), 0);
+  high.kind = EntryKind::kDelete;
+  rewrite.entries.push_back(high);
+  ASSERT_OK(table->Rollback("1", {}));  // Its delta is empty.
+  EXPECT_ERROR(Send(client, rewrite, CommitKind::kCompact), kInvalid, "removed or moved");
+  EXPECT_THAT(Scan(), testing::ElementsAre("1|1|a"));
+}
+
 TEST_F(ClientCommitTest, OfNoKindMayAddAFileThatACleaningMayBeTaking) {
   ASSERT_OK(Create({{"write-only", "true"}}, {}));
   ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
