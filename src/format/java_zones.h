@@ -24,7 +24,7 @@ class JavaZones {
     int64_t offset = 0;
   };
 
-  /// `name` is like `Asia/Shanghai` or `GMT+08:00`. kUnsupported if this machine lacks it.
+  /// `name` is as for ParseTimeZone().
   static Result<JavaZones> Named(std::string_view name);
 
   /// Every zone that had these offsets. There is at least one sample.
