@@ -6,6 +6,7 @@
 
 #include "ingest/change_batch.h"
 #include "ingest/earlier_rows.h"
+#include "table/schema/defaults.h"
 
 namespace tarn::ingest {
 namespace {
@@ -18,7 +19,8 @@ Result<LayoutPtr> VisibleLayout(const Table& table) {
                      .options = std::move(definition.options)};
   for (const auto& field : definition.schema->fields()) {
     ARROW_ASSIGN_OR_RAISE(Type type, FromArrow(*field));
-    schema.Add({.name = field->name(), .type = std::move(type)});
+    schema.Add(
+        {.name = field->name(), .type = std::move(type), .default_value = DefaultNotedIn(*field)});
   }
   return Layout::Make(table.uri(), std::move(schema));
 }

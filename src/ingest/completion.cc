@@ -14,6 +14,7 @@
 #include "ingest/change_batch.h"
 #include "ingest/earlier_rows.h"
 #include "table/merge/keys.h"
+#include "table/schema/defaults.h"
 #include "table/schema/merge_rules.h"
 #include "util/text.h"
 
@@ -70,6 +71,13 @@ class GivenChanges {
       if (columns[column]) continue;
       ARROW_ASSIGN_OR_RAISE(columns[column],
                             arrow::MakeArrayOfNull(fields.back()->type(), changes.num_rows()));
+      // As in a plain write, the only key columns that take a default are the partition's.
+      if (std::ranges::count(layout.sort_key, column) > 0) continue;
+      const auto is_insert = [&](uint32_t row) {
+        return given.batch_.kinds()[row] == RowKind::kInsert;
+      };
+      ARROW_ASSIGN_OR_RAISE(
+          columns[column], FillInDefault(layout.schema.fields[column], columns[column], is_insert));
     }
     given.rows_ = arrow::RecordBatch::Make(arrow::schema(std::move(fields)), changes.num_rows(),
                                            std::move(columns));

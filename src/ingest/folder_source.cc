@@ -1,5 +1,6 @@
 #include "ingest/folder_source.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <arrow/array/util.h>
 #include <arrow/scalar.h>
@@ -23,10 +24,16 @@ struct FolderValue {
   std::optional<std::string> text;
 };
 
+struct FolderFile {
+  int64_t size = 0;
+  std::vector<FolderValue> values;
+};
+
 // The files of a table format also hold deleted rows and old versions.
 bool IsTableMetadata(std::string_view relative) {
-  return relative.starts_with("_delta_log/") || relative.starts_with(".hoodie/") ||
-         relative.starts_with("schema/schema-") || relative.ends_with(".metadata.json");
+  const std::string path = Format("/{}", relative);
+  return absl::StrContains(path, "/_delta_log/") || absl::StrContains(path, "/.hoodie/") ||
+         absl::StrContains(path, "/schema/schema-") || path.ends_with(".metadata.json");
 }
 
 // The values in the names of a file's folders; nothing if the file is to be left out.
@@ -63,7 +70,7 @@ AddedColumn ConstantColumn(const FolderValue& value, Type type) {
 
 Result<std::vector<SourcePtr>> OpenFolder(const std::string& folder, const std::string& root,
                                           const SettingsPtr& settings) {
-  std::map<std::string, std::vector<FolderValue>> files;
+  std::map<std::string, FolderFile> files;
   ARROW_RETURN_NOT_OK(settings->runtime.storage->Walk(root, [&](const FileInfo& file) {
     const std::string relative = file.path.substr(root.size() + 1);
     if (IsTableMetadata(relative)) {
@@ -73,27 +80,28 @@ Result<std::vector<SourcePtr>> OpenFolder(const std::string& folder, const std::
           folder, Quote(relative));
     }
     auto values = ValuesInPath(relative);
-    if (values && file.size > 0) files.emplace(relative, *std::move(values));
+    if (values && file.size > 0) files[relative] = {file.size, *std::move(values)};
     return Status::OK();
   }));
   if (files.empty()) return NotFound("{}: no such file, nor a folder with files to import", folder);
 
   std::map<std::string, Type> types;
-  for (const auto& [file, values] : files) {
-    for (const auto& [column, text] : values) {
+  for (const auto& [relative, file] : files) {
+    for (const auto& [column, text] : file.values) {
       if (!text) continue;
       const Type own = TypeOfFolderValue(*text);
       if (Type& all = types.try_emplace(column, own).first->second; all != own) all = TextType();
     }
   }
   std::vector<SourcePtr> sources;
-  for (const auto& [file, values] : files) {
+  for (const auto& [relative, file] : files) {
     std::vector<AddedColumn> added;
-    for (const FolderValue& value : values) {
+    for (const FolderValue& value : file.values) {
       added.push_back(
           ConstantColumn(value, types.try_emplace(value.column, TextType()).first->second));
     }
-    ARROW_ASSIGN_OR_RAISE(SourcePtr source, OpenSource(Format("{}/{}", root, file), settings));
+    ARROW_ASSIGN_OR_RAISE(SourcePtr source,
+                          OpenSource(Format("{}/{}", root, relative), settings, file.size));
     sources.push_back(WithColumns(std::move(source), std::move(added), {}, settings));
   }
   return sources;
@@ -103,6 +111,7 @@ Result<std::vector<SourcePtr>> OpenFolder(const std::string& folder, const std::
 
 Result<std::vector<SourcePtr>> OpenFileOrFolder(const std::string& path,
                                                 const SettingsPtr& settings) {
+  std::optional<int64_t> size;
   if (const Result<std::string> root = NormalizeLocation(path); root.ok() && path != "-") {
     const Result<FileInfo> info = settings->runtime.storage->Stat(*root);
     // An object store has no folders, only files under a prefix.
@@ -110,8 +119,9 @@ Result<std::vector<SourcePtr>> OpenFileOrFolder(const std::string& path,
                   : !IsLocal(*root) && Is(info.status(), ErrorKind::kNotFound)) {
       return OpenFolder(path, *root, settings);
     }
+    if (info.ok()) size = info->size;
   }
-  ARROW_ASSIGN_OR_RAISE(SourcePtr source, OpenSource(path, settings));
+  ARROW_ASSIGN_OR_RAISE(SourcePtr source, OpenSource(path, settings, size));
   return std::vector{std::move(source)};
 }
 

@@ -232,8 +232,10 @@ Result<Notation> ChooseNotation(const Profile& profile, const Type& type, const 
     ARROW_ASSIGN_OR_RAISE(notation.date_order, ChooseOrder(profile.dates, context));
   } else if (IsNumeric(type)) {
     const Result<char> mark = ChooseMark(profile, context);
-    // In a column of integers 1,234 has one reading.
-    if (!mark.ok() && (!IsInteger(type) || profile.point.most_scale > 0)) return mark.status();
+    // In a column of integers 1,234 has one reading. Among semicolons, 1,000 may well be one.
+    const bool has_one_reading = IsInteger(type) && profile.point.most_scale == 0 &&
+                                 (context.separator != ';' || profile.comma.Has(kNotWhole));
+    if (!mark.ok() && !has_one_reading) return mark.status();
     notation.decimal = mark.ValueOr('.');
   }
   return notation;

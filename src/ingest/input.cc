@@ -95,7 +95,8 @@ Result<bool> TextStream::ReadMore(size_t bytes, std::string& out) {
 
 int64_t TextStream::stored_bytes_read() const { return stored_->Tell().ValueOr(0); }
 
-Result<Input> Input::Open(const std::string& file, const Settings& settings) {
+Result<Input> Input::Open(const std::string& file, const Settings& settings,
+                          std::optional<int64_t> size) {
   Input input;
   input.encoding_ = settings.options.encoding;
   ARROW_ASSIGN_OR_RAISE(std::optional<Pipe> pipe, Pipe::Open(file));
@@ -108,13 +109,15 @@ Result<Input> Input::Open(const std::string& file, const Settings& settings) {
     input.name_ = file;
     input.storage_ = settings.runtime.storage;
     ARROW_ASSIGN_OR_RAISE(input.path_, NormalizeLocation(file));
-    const Result<FileInfo> info = input.storage_->Stat(input.path_);
+    const Result<FileInfo> info =
+        size ? FileInfo{.size = *size} : input.storage_->Stat(input.path_);
     if (Is(info.status(), ErrorKind::kNotFound)) return NotFound("{}: no such file", file);
     ARROW_RETURN_NOT_OK(info);
     if (info->is_directory) return Invalid("{} is a folder; name the files in it", file);
     input.size_ = info->size;
   }
-  ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(4));
+  ARROW_ASSIGN_OR_RAISE(const std::string start, input.Peek(kSignatureBytes));
+  input.signature_ = start;
   input.compression_ = settings.compression == Compression::kDetect ? DetectCompression(start)
                                                                     : settings.compression;
   return input;
@@ -146,6 +149,9 @@ Result<std::shared_ptr<arrow::io::InputStream>> Input::Unpack(
 }
 
 Result<std::string> Input::Peek(size_t bytes) const {
+  if (signature_ && compression_ == Compression::kNone && bytes <= kSignatureBytes) {
+    return signature_->substr(0, bytes);
+  }
   ARROW_ASSIGN_OR_RAISE(const FilePtr file, OpenStored());
   ARROW_ASSIGN_OR_RAISE(const auto stored, arrow::io::RandomAccessFile::GetStream(file, 0, size_));
   ARROW_ASSIGN_OR_RAISE(const auto unpacked, Unpack(stored));

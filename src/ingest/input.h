@@ -4,6 +4,7 @@
 #include <arrow/io/type_fwd.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "ingest/settings.h"
@@ -11,6 +12,9 @@
 #include "text/encoding.h"
 
 namespace tarn::ingest {
+
+/// How much of its start shows a file's format.
+inline constexpr size_t kSignatureBytes = 16;
 
 /// A text from its start, unpacked and decoded.
 class TextStream {
@@ -35,8 +39,9 @@ class TextStream {
 /// between readings, so an import may have any number of files.
 class Input {
  public:
-  /// Reads a pipe to its end first.
-  static Result<Input> Open(const std::string& file, const Settings& settings);
+  /// Reads a pipe to its end first. `size` is that of a file which the caller has just seen.
+  static Result<Input> Open(const std::string& file, const Settings& settings,
+                            std::optional<int64_t> size = std::nullopt);
   /// For text that has been decoded already.
   static Input FromText(std::string name, std::string text);
 
@@ -61,6 +66,7 @@ class Input {
   std::shared_ptr<Storage> storage_;
   std::shared_ptr<arrow::io::RandomAccessFile> held_;  // Instead of the two above.
   int64_t size_ = 0;
+  std::optional<std::string> signature_;  // The first kSignatureBytes, as they are stored.
   Compression compression_ = Compression::kNone;
   std::string encoding_;  // Empty unless it was named.
 };

@@ -77,6 +77,7 @@ void Observe(const LocalNumber& number, NumberShape& shape) {
   note(kTrailingZero, number.fraction.ends_with('0'));
   const bool is_negative_zero = number.negative && number.whole == "0";
   note(kNotPointZero, number.fraction != "0" || number.whole.empty() || is_negative_zero);
+  note(kNotWhole, scale > 0 && number.fraction.find_first_not_of('0') != std::string_view::npos);
   note(kGrouped, number.grouped);
   note(kExponent, has_exponent);
   note(kLikeACode, has_exponent && number.exponent >= 0 && whole_digits > 1);

@@ -58,6 +58,7 @@ struct NumberShape {
     kBeyondDouble = 128,
     kLikeACode = 256,     ///< As 12E3 is: programs print one digit before an exponent.
     kNotPointZero = 512,  ///< Anything but a whole number with `.0` after it.
+    kNotWhole = 1024,     ///< A digit other than 0 follows the mark.
   };
 
   void Merge(const NumberShape& later);

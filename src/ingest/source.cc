@@ -31,8 +31,9 @@ Result<SourcePtr> OpenInput(const Input& input, const SettingsPtr& settings) {
 
 }  // namespace
 
-Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& settings) {
-  ARROW_ASSIGN_OR_RAISE(const Input input, Input::Open(file, *settings));
+Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& settings,
+                             std::optional<int64_t> size) {
+  ARROW_ASSIGN_OR_RAISE(const Input input, Input::Open(file, *settings, size));
   return At(input.name(), OpenInput(input, settings));
 }
 

@@ -63,10 +63,9 @@ using SourcePtr = std::shared_ptr<Source>;
 using SettingsPtr = std::shared_ptr<const Settings>;
 
 /// Finds the format. A text is read through once, to check its syntax and learn its types.
-Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& settings);
-
-/// How much of its start shows a file's format.
-inline constexpr size_t kSignatureBytes = 16;
+/// `size` is as for Input::Open().
+Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& settings,
+                             std::optional<int64_t> size = std::nullopt);
 
 /// The format of a file that starts with `start`: kParquet, kArrow, or kDetect for any text.
 /// Fails for formats that are known and not read.

@@ -12,6 +12,7 @@
 #include "ingest/debezium_values.h"
 #include "ingest/infer.h"
 #include "ingest/rejects.h"
+#include "table/schema/defaults.h"
 #include "util/parallel.h"
 #include "util/text.h"
 
@@ -286,7 +287,7 @@ class TextSource final : public Source {
     return target.use == Target::Use::kProbe ? ForProbing(notation) : notation;
   }
 
-  // The next five run on any thread.
+  // The next six run on any thread.
 
   template <typename T, typename Work>
   Result<BlockParts<T>> WorkOn(Block block, bool rejects, const Work& work) const {
@@ -299,6 +300,15 @@ class TextSource final : public Source {
     ARROW_RETURN_NOT_OK(rejects ? WorkAroundBadRecords(block, format_, add).Value(&done.rejected)
                                 : add(std::move(block)));
     return done;
+  }
+
+  // A new row that omits a column is like one from a file without that column.
+  bool TakesDefault(const Grid& grid, const Target& target, const TextCell& cell,
+                    uint32_t row) const {
+    return cell.kind == CellKind::kAbsent &&
+           (grid.kinds.empty() || grid.kinds[row] == RowKind::kInsert) &&
+           (target.use == Target::Use::kValue ||
+            FindName(settings_->partition_by, target.field.name));
   }
 
   // Whether a change may have no value here, though the column needs one.
@@ -379,6 +389,11 @@ class TextSource final : public Source {
       cells.resize(rows);
       ARROW_ASSIGN_OR_RAISE(ArrayPtr array,
                             Convert({cells, grid.lines}, targets[i].field, notations[i], arena));
+      const auto takes_default = [&](uint32_t row) {
+        return TakesDefault(grid, targets[i], cells[row], row);
+      };
+      ARROW_ASSIGN_OR_RAISE(array,
+                            FillInDefault(targets[i].field, std::move(array), takes_default));
       const auto is_excused = [&](int64_t row) {
         return IsExcused(grid, targets[i], cells[row], row);
       };

@@ -79,6 +79,17 @@ def test_a_folder_gives_the_columns_in_its_names(tarn, tmp_path):
     ]
     assert "the key is null" in tarn.error("import", "u", tmp_path / "in", "--key", "region")
     assert "holds a table" in tarn.error("import", "u", "t")
+    (tmp_path / "in/year=7/_delta_log").mkdir(parents=True)
+    (tmp_path / "in/year=7/_delta_log/0.json").write_text("{}")
+    assert "holds a table" in tarn.error("import", "u", "in")
+
+
+def test_three_zeros_after_a_comma_are_not_guessed_to_be_thousands(tarn):
+    tarn("import", "t", "-", "--key=id", stdin="id;qty\n1;5\n")
+    assert "--decimal" in tarn.error("import", "t", "-", stdin="id;qty\n1;2,000\n")
+    tarn("import", "t", "-", "--decimal=comma", stdin="id;qty\n1;2,000\n")
+    tarn("import", "t", "-", stdin="id;qty\n2;2,000\n3;2,500\n")
+    assert [row["qty"] for row in tarn.rows("scan", "t")] == [2, 2000, 2500]
 
 
 def test_lists_in_a_comma_separated_file_stay_text(tarn, tmp_path):

@@ -76,3 +76,18 @@ def test_a_placeholder_among_plain_rows_is_stored_only_on_request(tarn):
     assert f"line 2: '{WITHHELD}' is Debezium's placeholder" in error
     tarn("import", "t", "-", "--key=id", "--format=jsonl", stdin=rows)
     assert tarn.rows("scan", "t") == [{"id": 1, "note": WITHHELD}]
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda row: event("c", after=row)], ids=["rows", "feed"])
+def test_a_new_row_that_omits_a_column_gets_its_default(tarn, wrap):
+    tarn("import", "t", "-", "--key=id", "--type=n=INT NOT NULL", stdin="id,n\n")
+    path = tarn.folder / "t/schema/schema-0"
+    schema = json.loads(path.read_text())
+    schema["fields"][1]["defaultValue"] = "7"
+    path.write_text(json.dumps(schema))
+
+    tarn("import", "t", "-", stdin=lines(wrap({"id": 1})))
+    tarn("import", "t", "-", stdin=lines(wrap({"id": 2}), wrap({"id": 3, "n": 0})))
+    tarn("import", "t", "-", stdin=lines(event("u", after={"id": 3})))
+    assert [row["n"] for row in tarn.rows("scan", "t")] == [7, 7, 0]
+    assert "NOT NULL" in tarn.error("import", "t", "-", stdin=lines(wrap({"id": 4, "n": None})))

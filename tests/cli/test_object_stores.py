@@ -124,3 +124,22 @@ def test_oss_paths_go_to_the_configured_endpoint(tarn, bucket, minio):
     tarn("check", table)
     tarn("drop", table, "--yes")
     assert minio.objects(bucket) == []
+
+
+@pytest.mark.parametrize("path", ["in/rows.csv", "in"])
+def test_an_import_asks_for_a_files_size_at_most_once(tarn, bucket, proxy, minio, path):
+    asked = []
+
+    def note(request):
+        if request.path.endswith("rows.csv"):
+            asked.append(request.method)
+        return request.forward()
+
+    with minio.filesystem().open_output_stream(
+        f"{bucket.removeprefix('s3://')}/in/rows.csv"
+    ) as out:
+        out.write(ROWS.encode())
+    proxy.answer = note
+    tarn("import", "t", f"{bucket}/{path}")
+    assert tarn.count("t") == 1
+    assert asked.count("HEAD") == (1 if path.endswith(".csv") else 0)

@@ -11,9 +11,11 @@
 #include <arrow/util/key_value_metadata.h>
 
 #include <algorithm>
+#include <array>
 
 #include "format/cast.h"
 #include "format/cast_text.h"
+#include "util/gather.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -136,6 +138,21 @@ Result<ArrayPtr> DefaultOf(const Field& field) {
     text = text.substr(1, text.size() - 2);
   }
   return At("the default of column " + Quote(field.name), ParseLiteral(field.type, text));
+}
+
+Result<ArrayPtr> FillInDefault(const Field& field, ArrayPtr values,
+                               absl::FunctionRef<bool(uint32_t row)> takes) {
+  if (!field.default_value) return values;
+  std::vector<RowRef> rows(values->length());
+  bool is_needed = false;
+  for (uint32_t row = 0; row < rows.size(); ++row) {
+    const bool is_filled = values->IsNull(row) && takes(row);
+    rows[row] = is_filled ? RowRef{1, 0} : RowRef{0, row};
+    is_needed |= is_filled;
+  }
+  if (!is_needed) return values;
+  ARROW_ASSIGN_OR_RAISE(ArrayPtr one, DefaultOf(field));
+  return Gather(std::array{std::move(values), std::move(one)}, rows);
 }
 
 SchemaPtr SchemaWithDefaults(const Layout& layout) {

@@ -2,6 +2,8 @@
 // that are stored already keep their nulls.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <optional>
 #include <string>
 
@@ -12,6 +14,10 @@ namespace tarn {
 /// One row: the default of a column that has one, as Java reads its text. kUnsupported, naming the
 /// column, where Tarn might read that otherwise.
 Result<ArrayPtr> DefaultOf(const Field& field);
+
+/// `values`, with the column's default, if it has one, in place of each null that `takes` it.
+Result<ArrayPtr> FillInDefault(const Field& field, ArrayPtr values,
+                               absl::FunctionRef<bool(uint32_t row)> takes);
 
 /// The table's Arrow schema, with the text of each default in its field's metadata.
 SchemaPtr SchemaWithDefaults(const Layout& layout);

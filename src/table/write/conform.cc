@@ -36,17 +36,9 @@ Result<ArrayPtr> CastColumn(const ArrayPtr& given, const Layout& layout, int col
 // it. And as in Java, a null that is given for a NOT NULL column stays, to be refused.
 Result<ArrayPtr> WithDefault(const Field& field, ArrayPtr values, bool is_given,
                              std::span<const RowKind> kinds) {
-  if (!field.default_value || (is_given && !field.type.nullable)) return values;
-  std::vector<RowRef> rows(values->length());
-  bool is_needed = false;
-  for (uint32_t row = 0; row < rows.size(); ++row) {
-    const bool takes = values->IsNull(row) && (is_given || kinds[row] != RowKind::kDelete);
-    rows[row] = takes ? RowRef{1, 0} : RowRef{0, row};
-    is_needed |= takes;
-  }
-  if (!is_needed) return values;
-  ARROW_ASSIGN_OR_RAISE(ArrayPtr one, DefaultOf(field));
-  return Gather(std::array{std::move(values), std::move(one)}, rows);
+  if (is_given && !field.type.nullable) return values;
+  return FillInDefault(field, std::move(values),
+                       [&](uint32_t row) { return is_given || kinds[row] != RowKind::kDelete; });
 }
 
 Status CheckMergeable(const Layout& layout, std::span<const ArrayPtr> columns) {
