@@ -86,7 +86,7 @@ class LogFollower {
         return Status::OK();
       case Message::kBegin:
         in_transaction_ = true;
-        transaction_ = message.lsn;
+        transaction_ = {message.lsn, message.commit_time_ms};
         return Status::OK();
       case Message::kCommit:
         in_transaction_ = false;
@@ -105,12 +105,14 @@ class LogFollower {
     }
   }
 
-  // Null unless the table is mirrored and lacks the current transaction.
+  // For a change to a table. Null unless that is mirrored and lacks the current transaction.
   Followed* Taker(Oid oid) {
     const auto found = tables_.find(oid);
     if (found == tables_.end()) return nullptr;
-    const Replica& replica = *found->second.replica;
-    return replica.is_stale() || transaction_ < replica.stored() ? nullptr : &found->second;
+    Replica& replica = *found->second.replica;
+    if (replica.is_stale()) return nullptr;
+    replica.NoteChange(transaction_);
+    return transaction_.lsn < replica.stored() ? nullptr : &found->second;
   }
 
   // A partition is announced right after the table that its changes are given as.
@@ -125,7 +127,9 @@ class LogFollower {
     }
     if (previous == nullptr) return Status::OK();
     const SourceTable& source = previous->replica->latest();
-    if (!source.is_partitioned || Taker(source.oid) == nullptr) return Status::OK();
+    const bool is_taken =
+        !previous->replica->is_stale() && transaction_.lsn >= previous->replica->stored();
+    if (!source.is_partitioned || !is_taken) return Status::OK();
     if (!source.HasPartition(message.table)) ARROW_RETURN_NOT_OK(Compare(*previous));
     if (source.HasPartition(message.table)) return Status::OK();
     return MarkStale(*previous, "a partition was removed");
@@ -172,6 +176,15 @@ class LogFollower {
     return HeldBytes() > kMostHeldBytes
                ? ForEachLive([](Replica& it) { return it.changes().Spill(); })
                : Status::OK();
+  }
+
+  // Between transactions, before anything is stored or acknowledged.
+  Status FlushAll() {
+    for (auto& [oid, table] : tables_) {
+      ARROW_RETURN_NOT_OK(table.replica->has_diverged(reached_) ? MarkStale(table, kGoneBack)
+                                                                : Flush(table));
+    }
+    return Status::OK();
   }
 
   int64_t HeldBytes() const {
@@ -223,7 +236,7 @@ class LogFollower {
 
   Status Commit() {
     const int64_t start_ms = SteadyMs();
-    for (auto& [oid, table] : tables_) ARROW_RETURN_NOT_OK(Flush(table));
+    ARROW_RETURN_NOT_OK(FlushAll());
     const int64_t time_ms = ReachedMs();
     const auto commit = [&](Replica& replica) {
       return replica.has_work(reached_) ? replica.Commit(reached_, time_ms) : Status::OK();
@@ -249,7 +262,7 @@ class LogFollower {
                             slot_.connection().QueryRow("SELECT pg_current_wal_flush_lsn()"));
       probes_.push_back({ParseLsn(row[0]).value_or(0), now_ms});
     }
-    for (auto& [oid, table] : tables_) ARROW_RETURN_NOT_OK(Flush(table));
+    ARROW_RETURN_NOT_OK(FlushAll());
     const int64_t time_ms = ReachedMs();
     ARROW_RETURN_NOT_OK(ForEachLive([&](Replica& replica) {
       if (!replica.changes().empty()) return Status::OK();
@@ -277,7 +290,7 @@ class LogFollower {
   Followed* announced_ = nullptr;  // By the last message.
 
   bool in_transaction_ = false;
-  Lsn transaction_ = 0;  // Where its commit record starts.
+  LastTaken transaction_;
   Lsn reached_;
   int64_t reached_ms_ = 0;
   std::deque<Probe> probes_;

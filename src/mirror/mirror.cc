@@ -115,11 +115,14 @@ class MirrorRun {
   }
 
   Status Round() {
-    if (!slot_) {
+    if (slot_) {
+      ARROW_RETURN_NOT_OK(slot_->Refresh());
+    } else {
       ARROW_ASSIGN_OR_RAISE(slot_, ClaimSlot(options_, warehouse_, *runtime_.clock));
     }
     Slot& slot = *slot_;
-    const Replica::Setup setup{options_, runtime_, slot.server(), slot.name()};
+    const Replica::Setup setup{
+        options_, runtime_, slot.server(), slot.name(), slot.server_started_ms(), is_first_round_};
     ARROW_RETURN_NOT_OK(slot.CheckMayReplicate());
     ARROW_ASSIGN_OR_RAISE(const std::vector<SourceTable> tables, DescribeAll(slot));
     std::vector<std::unique_ptr<Replica>> replicas;
@@ -127,25 +130,22 @@ class MirrorRun {
       ARROW_ASSIGN_OR_RAISE(replicas.emplace_back(), Replica::Open(setup, names_[i], paths_[i]));
       ARROW_RETURN_NOT_OK(replicas.back()->CheckCanHold(tables[i]));
     }
+    is_first_round_ = false;
     ARROW_ASSIGN_OR_RAISE(const auto removed, slot.Publish(names_, tables));
     for (const std::string& name : removed) {
       options_.on_notice(Format("{} is not in --tables, and is no longer mirrored.", name));
     }
     ARROW_RETURN_NOT_OK(DescribeAll(slot));
     ARROW_RETURN_NOT_OK(NoteEnd(slot));
-    // As after a restore from a disk's snapshot, which brings back the slot too.
+    // Once a restored source's log is long enough, LastTaken shows it instead.
     const bool has_gone_back = std::ranges::any_of(
         replicas, [&](const auto& it) { return it->stored() > descriptions_.back().seen_at; });
     for (size_t i = 0; i < replicas.size(); ++i) {
       Replica& replica = *replicas[i];
-      if (has_gone_back) {
-        ARROW_RETURN_NOT_OK(replica.MarkStale("the source has gone back to an earlier state"));
-      }
+      if (has_gone_back) ARROW_RETURN_NOT_OK(replica.MarkStale(kGoneBack));
       // Else a table without a key whose rows keep changing would be copied without end.
       if (copied_.erase(names_[i]) > 0) descriptions_[i].table.SetEdits(replica.oldest().edits);
-      if (!slot.confirmed() || replica.stored() < *slot.confirmed()) {
-        ARROW_RETURN_NOT_OK(replica.MarkStale("the source no longer has the log that it needs"));
-      }
+      ARROW_RETURN_NOT_OK(replica.ExpectLogFrom(slot.confirmed()));
       ARROW_RETURN_NOT_OK(replica.Follow(descriptions_[i]));
     }
     if (std::ranges::any_of(replicas, &Replica::is_stale)) return CopyStale(slot, replicas, setup);
@@ -195,6 +195,7 @@ class MirrorRun {
   std::set<TableName> copied_;  // By the last round.
   std::optional<Slot> slot_;
   std::optional<Lsn> end_;
+  bool is_first_round_ = true;
   bool is_done_ = false;
   std::string failure_;
   int64_t failed_ms_ = 0;

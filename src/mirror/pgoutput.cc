@@ -32,6 +32,8 @@ class MessageReader {
     return ok_ ? LoadBig<T>(bytes.data()) : 0;
   }
 
+  int64_t TimeMs() { return (static_cast<int64_t>(Number<uint64_t>()) / 1000) + kPostgresEpochMs; }
+
   char Tag() {
     const std::string_view byte = Bytes(1);
     return ok_ ? byte[0] : '\0';
@@ -97,14 +99,14 @@ void ReadOutput(MessageReader& in, Message& message) {
     case 'B':
       message.kind = Message::kBegin;
       message.lsn = in.Number<Lsn>();
-      in.Bytes(12);  // The time and the transaction's id.
+      message.commit_time_ms = in.TimeMs();
+      in.Number<uint32_t>();  // The transaction's id.
       return;
     case 'C':
       message.kind = Message::kCommit;
       in.Bytes(9);  // Flags, and where the record starts.
       message.lsn = in.Number<Lsn>();
-      message.commit_time_ms =
-          (static_cast<int64_t>(in.Number<uint64_t>()) / 1000) + kPostgresEpochMs;
+      message.commit_time_ms = in.TimeMs();
       return;
     case 'R':
       return ReadRelation(in, message);

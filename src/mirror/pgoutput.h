@@ -48,7 +48,7 @@ struct Message {
   Kind kind = kOther;
   /// kBegin: where the commit record starts. kCommit and kKeepalive: what has been reached.
   Lsn lsn = 0;
-  int64_t commit_time_ms = 0;  ///< Since 1970.
+  int64_t commit_time_ms = 0;  ///< kBegin and kCommit. Since 1970.
   bool wants_reply = false;
   Oid table = 0;
   std::vector<LoggedColumn> columns;

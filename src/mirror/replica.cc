@@ -1,6 +1,5 @@
 #include "mirror/replica.h"
 
-#include <absl/strings/str_split.h>
 #include <arrow/type.h>
 
 #include <algorithm>
@@ -19,7 +18,6 @@
 namespace tarn::mirror {
 namespace {
 
-// Its state is the name of the copy that the rows come from, and on a second line oldest().
 constexpr const char* kPositionName = "postgresql";
 
 TableStore& StoreOf(const Table& table) { return *static_cast<const StoredTable&>(table).store(); }
@@ -59,7 +57,6 @@ Result<std::unique_ptr<Replica>> Replica::Open(const Setup& setup, TableName nam
 }
 
 Status Replica::Load() {
-  ARROW_RETURN_NOT_OK(CheckHasOptions(*table_, setup_.options.table_options));
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
   ARROW_ASSIGN_OR_RAISE(const std::vector<SourcePosition> positions, table_->Positions());
   for (const SourcePosition& position : positions) {
@@ -71,11 +68,19 @@ Status Replica::Load() {
     ARROW_ASSIGN_OR_RAISE(binding_, Binding::Parse(option->second));
   }
   ARROW_RETURN_NOT_OK(CheckMayTakeOver(is_bound));
-  const std::pair<std::string, std::string> state =
-      absl::StrSplit(position_.state, absl::MaxSplits('\n', 1));
-  if (binding_.copy.empty() || binding_.copy != state.first) return Status::OK();
-
-  ARROW_ASSIGN_OR_RAISE(oldest_, SourceTable::Parse(state.second));
+  ARROW_RETURN_NOT_OK(CheckGivenOptions(is_bound));
+  if (binding_.copy.empty()) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(PositionState state, PositionState::Parse(position_.state));
+  if (binding_.copy != state.copy) {
+    ARROW_ASSIGN_OR_RAISE(const int64_t latest, table_->LatestSnapshot());
+    if (latest == 0) return Status::OK();
+    SayWhyCopying(state.copy.empty() ? "it has lost its place in the log, as by a rollback"
+                                     : "its last copy did not finish");
+    return Status::OK();
+  }
+  oldest_ = std::move(state.oldest);
+  field_ids_ = std::move(state.field_ids);
+  last_ = state.last;
   ARROW_ASSIGN_OR_RAISE(const CaughtUp reached, CaughtUpFrom(StoreOf(*table_), position_));
   stored_ = ParseLsn(reached.offset).value_or(0);
   stored_ms_ = reached.time_ms;
@@ -100,6 +105,27 @@ Status Replica::CheckMayTakeOver(bool is_bound) const {
   return Invalid("it has rows that no mirror wrote; rename or drop it, or use another warehouse");
 }
 
+// Once a table is mirrored its options are its user's to change, as by a rescale.
+Status Replica::CheckGivenOptions(bool is_bound) const {
+  if (!setup_.is_first_round) return Status::OK();
+  Status status = CheckHasOptions(*table_, setup_.options.table_options);
+  if (!is_bound || !Is(status, ErrorKind::kInvalid)) return status;
+  setup_.options.on_notice(Format("-o is only for new tables: {}.", status.message()));
+  return Status::OK();
+}
+
+// A column that was dropped and added again looks the same, but lacks its values. Reads nothing.
+std::optional<std::string> Replica::WhyColumnIsAnother() const {
+  const LayoutPtr layout = StoreOf(*table_).LastSeenLayout();
+  for (const auto& [number, name] : binding_.names) {
+    const auto id = field_ids_.find(number);
+    const auto field = std::ranges::find(layout->schema.fields, name, &Field::name);
+    if (id == field_ids_.end() || field == layout->schema.fields.end()) continue;
+    if (field->id != id->second) return Format("column {} was replaced in its mirror", Quote(name));
+  }
+  return std::nullopt;
+}
+
 // Opening the replica again mends what this finds, unless the table has gone.
 Status Replica::CheckNotDisturbed() const {
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
@@ -108,6 +134,7 @@ Status Replica::CheckNotDisturbed() const {
     if (field && FromArrow(*field).ValueOr(Type()) == types_.at(number)) continue;
     return Conflict("{}: its column {} was altered", path_, Quote(name));
   }
+  if (const auto why = WhyColumnIsAnother()) return Conflict("{}: {}", path_, *why);
   ARROW_ASSIGN_OR_RAISE(const std::vector<SourcePosition> positions, table_->Positions());
   const auto stored = std::ranges::find(positions, kPositionName, &SourcePosition::name);
   if (stored != positions.end() && stored->offset == position_.offset) return Status::OK();
@@ -121,9 +148,13 @@ Status Replica::CheckCanHold(const SourceTable& source) const {
   return At(name_.text(), CheckCanMirrorInto(path_, definition));
 }
 
+void Replica::SayWhyCopying(std::string_view why) const {
+  setup_.options.on_notice(Format("{} will be copied again: {}.", name_.text(), why));
+}
+
 Status Replica::MarkStale(std::string_view why) {
   if (std::exchange(is_stale_, true)) return Status::OK();
-  setup_.options.on_notice(Format("{} will be copied again: {}.", name_.text(), why));
+  SayWhyCopying(why);
   changes_.reset();
   binding_.copy.clear();
   return table_->Alter({.set_options = {{Binding::kOption, binding_.ToJson()}}});
@@ -133,6 +164,7 @@ Status Replica::Follow(const Description& now) {
   if (is_stale_ || now.table.json == latest_.json) return Status::OK();
   if (const auto why = WhyCopyAgain(oldest_, now.table)) return MarkStale(*why);
   ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
+  if (const auto why = WhyColumnIsAnother()) return MarkStale(*why);
   ARROW_ASSIGN_OR_RAISE(Reshaping plan, PlanReshaping(definition, binding_, now.table));
   if (!plan.loss.empty()) return MarkStale(plan.loss);
   if (ChangesColumns(plan.change)) {
@@ -155,14 +187,27 @@ Status Replica::Bind(const SourceTable& source, SchemaChange change) {
   ARROW_ASSIGN_OR_RAISE(TableDefinition definition, table_->Definition());
   change.set_options[Binding::kOption] = binding_.ToJson();
   if (ChangesColumns(change) || definition.options[Binding::kOption] != binding_.ToJson()) {
-    ARROW_RETURN_NOT_OK(At(path_, table_->Alter(change)));
+    const Status altered = table_->Alter(change);
+    if (Is(altered, ErrorKind::kInvalid) || Is(altered, ErrorKind::kUnsupported)) {
+      return Invalid(
+          "{} cannot take the columns of {}: {}; rename or drop the table, and the mirror makes a "
+          "new one",
+          path_, name_.text(), altered.message());
+    }
+    ARROW_RETURN_NOT_OK(At(path_, altered));
     ARROW_ASSIGN_OR_RAISE(definition, table_->Definition());
   }
   types_.clear();
+  field_ids_.clear();
+  const LayoutPtr layout = StoreOf(*table_).LastSeenLayout();
   for (const auto& [number, name] : binding_.names) {
     const auto field = definition.schema->GetFieldByName(name);
-    if (!field) return Conflict("{} was altered meanwhile", path_);
+    const auto stored = std::ranges::find(layout->schema.fields, name, &Field::name);
+    if (!field || stored == layout->schema.fields.end()) {
+      return Conflict("{} was altered meanwhile", path_);
+    }
     ARROW_ASSIGN_OR_RAISE(types_[number], FromArrow(*field));
+    field_ids_[number] = stored->id;
   }
   latest_ = source;
   return Status::OK();
@@ -220,6 +265,7 @@ Result<std::unique_ptr<Writer>> Replica::BeginCopy(const SourceTable& source, Ls
                                                    int64_t time_ms) {
   if (binding_.table != source.oid) binding_.as_text.clear();
   binding_.copy = NewUuid(*setup_.runtime.random);
+  last_ = {snapshot, setup_.server_started_ms, /*is_copy=*/true};
   Reshaping plan;
   if (table_) {
     ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table_->Definition());
@@ -248,7 +294,35 @@ Result<std::unique_ptr<Writer>> Replica::BeginCopy(const SourceTable& source, Ls
 }
 
 SourcePosition Replica::PositionAt(Lsn reached, int64_t time_ms, const SourceTable& oldest) const {
-  return {kPositionName, LsnText(reached), time_ms, binding_.copy + '\n' + oldest.json};
+  return {kPositionName, LsnText(reached), time_ms,
+          PositionState{binding_.copy, oldest, field_ids_, last_}.ToText()};
+}
+
+Status Replica::ExpectLogFrom(std::optional<Lsn> start) {
+  if (!start || stored_ < *start)
+    return MarkStale("the source no longer has the log that it needs");
+  if (!last_) return Status::OK();
+  awaits_last_ = !last_->is_copy && *start <= last_->lsn;
+  // A copy is not in the log, so nothing there would show that it has been undone.
+  if (last_->is_copy && *start < last_->lsn && last_->time_ms != setup_.server_started_ms) {
+    return MarkStale("the source was restarted or restored just after the last copy");
+  }
+  return Status::OK();
+}
+
+void Replica::NoteChange(const LastTaken& transaction) {
+  if (transaction.lsn >= stored_) {
+    has_met_another_ |= awaits_last_;
+    last_ = transaction;
+  } else if (transaction == last_) {
+    awaits_last_ = false;
+  } else if (last_ && transaction.lsn >= last_->lsn) {
+    has_met_another_ = true;
+  }
+}
+
+bool Replica::has_diverged(Lsn reached) const {
+  return has_met_another_ || (awaits_last_ && last_ && reached > last_->lsn);
 }
 
 bool Replica::has_work(Lsn reached) const {
@@ -285,7 +359,8 @@ Status Replica::Commit(Lsn reached, int64_t time_ms) {
   ARROW_RETURN_NOT_OK(At(path_, status));
   position_ = position;
   stored_ = reached;
-  return Status::OK();
+  const auto why = WhyColumnIsAnother();
+  return why ? Conflict("{}: {}", path_, *why) : Status::OK();
 }
 
 Status Replica::NoteReached(Lsn reached, int64_t time_ms) {

@@ -22,6 +22,8 @@ class Replica {
     const Runtime& runtime;
     std::string server;
     std::string slot;
+    int64_t server_started_ms = 0;
+    bool is_first_round = false;
   };
 
   /// The table need not exist. It is refused if it holds other rows than this source's.
@@ -56,6 +58,15 @@ class Replica {
 
   // Following
 
+  /// The source will send its log from `start` on. Marks it stale if that cannot make it right.
+  Status ExpectLogFrom(std::optional<Lsn> start);
+
+  /// The log has a change to the table in this transaction.
+  void NoteChange(const LastTaken& transaction);
+
+  /// Whether the log up to `reached` is another than the table has taken.
+  bool has_diverged(Lsn reached) const;
+
   /// Its batches name each column by its number at the source.
   ingest::ChangeWriter& changes() { return *changes_; }
   bool has_work(Lsn reached) const;
@@ -73,7 +84,10 @@ class Replica {
 
   Status Load();
   Status CheckMayTakeOver(bool is_bound) const;
+  Status CheckGivenOptions(bool is_bound) const;
+  std::optional<std::string> WhyColumnIsAnother() const;
   Status CheckNotDisturbed() const;
+  void SayWhyCopying(std::string_view why) const;
   Result<std::string> WhatReplacingLoses(const TableDefinition& table) const;
   Status Bind(const SourceTable& source, SchemaChange change);
   Status Create(const SourceTable& source, TableDefinition settings);
@@ -87,7 +101,11 @@ class Replica {
   std::optional<ingest::ChangeWriter> changes_;
   Binding binding_;
   std::map<int, Type> types_;
-  SourcePosition position_;  // Of its last commit. The offset is empty if there was none.
+  std::map<int, int> field_ids_;
+  std::optional<LastTaken> last_;
+  bool awaits_last_ = false;      // The source should send that transaction again.
+  bool has_met_another_ = false;  // It has sent a transaction that the table should have had.
+  SourcePosition position_;       // Of its last commit. The offset is empty if there was none.
   bool is_stale_ = true;
   Lsn stored_ = 0;
   int64_t stored_ms_ = 0;  // It has what the source had committed by then.
@@ -95,5 +113,7 @@ class Replica {
   SourceTable latest_;
   std::optional<Description> next_oldest_;  // Once the log has reached where it was seen.
 };
+
+inline constexpr std::string_view kGoneBack = "the source has gone back to an earlier state";
 
 }  // namespace tarn::mirror

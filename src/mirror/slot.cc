@@ -43,9 +43,11 @@ Result<Slot> Slot::Claim(Connection connection, const std::string& name,
       const auto row,
       slot.connection_.QueryRow(
           Format("SELECT system_identifier, 'tarn_' || left(encode(sha256(convert_to("
-                 "current_database() || ' {}', 'UTF8')), 'hex'), 16) FROM pg_control_system()",
+                 "current_database() || ' {}', 'UTF8')), 'hex'), 16), (1000 * "
+                 "extract(epoch FROM pg_postmaster_start_time()))::int8 FROM pg_control_system()",
                  absl::BytesToHexString(warehouse))));
   slot.server_ = row[0];
+  slot.server_started_ms_ = ParseInt(row[2]).value_or(0);
   slot.name_ = name.empty() ? row[1] : name;
   // The source takes a moment to notice that a mirror has died.
   for (int tries = 0; tries < 60; ++tries) {
@@ -62,6 +64,12 @@ Result<bool> Slot::TryClaim() {
                         connection_.QueryRow(Format(
                             "SELECT pg_try_advisory_lock(hashtextextended('tarn {}', 0))", name_)));
   if (locked[0] != "t") return false;
+  return ReadState();
+}
+
+Result<bool> Slot::ReadState() {
+  confirmed_.reset();
+  has_lost_log_ = false;
   ARROW_ASSIGN_OR_RAISE(
       const Connection::Rows rows,
       connection_.Query(Format(
@@ -73,10 +81,9 @@ Result<bool> Slot::TryClaim() {
     return Invalid("the slot {} serves another database or program; name another with --slot",
                    name_);
   }
-  if (rows[0][0] == "t") return false;
   confirmed_ = ParseLsn(rows[0][1]).value_or(0);
   has_lost_log_ = rows[0][2] == "lost" || confirmed_ == 0;
-  return true;
+  return rows[0][0] != "t";
 }
 
 Status Slot::CheckMayReplicate() {

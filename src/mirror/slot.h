@@ -22,6 +22,7 @@ class Slot {
   const std::string& name() const { return name_; }
   const std::string& server() const { return server_; }  ///< Its system identifier.
   Connection& connection() { return connection_; }       ///< For queries.
+  int64_t server_started_ms() const { return server_started_ms_; }
 
   /// If a setting or a right is missing, the error has the statement that mends that.
   Status CheckMayReplicate();
@@ -33,6 +34,9 @@ class Slot {
 
   /// From where the source will send its log. Nothing if the slot does not exist.
   std::optional<Lsn> confirmed() const { return confirmed_; }
+
+  /// Reads confirmed() again, which following the log has moved.
+  Status Refresh() { return ReadState().status(); }
 
   /// Begins a transaction that sees the database as of the place that it returns. That creates the
   /// slot or, if it exists, one that ends with the connection.
@@ -48,6 +52,7 @@ class Slot {
   explicit Slot(Connection connection) : connection_(std::move(connection)) {}
 
   Result<bool> TryClaim();
+  Result<bool> ReadState();  // Says whether the slot is idle.
   Status DropSlot();
   Result<std::string> StatementsToPublish(bool has_key, std::span<const TableName> names,
                                           std::span<const SourceTable> tables,
@@ -56,6 +61,7 @@ class Slot {
   Connection connection_;
   std::string name_;
   std::string server_;
+  int64_t server_started_ms_ = 0;
   std::optional<Lsn> confirmed_;
   bool has_lost_log_ = false;
 };

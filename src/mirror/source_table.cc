@@ -1,5 +1,7 @@
 #include "mirror/source_table.h"
 
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 
 #include "format/json.h"
@@ -158,6 +160,27 @@ std::string Binding::ToJson() const {
   return Json{{"server", server}, {"slot", slot},     {"table", table},
               {"copy", copy},     {"columns", names}, {"as-text", as_text}}
       .dump();
+}
+
+Result<PositionState> PositionState::Parse(std::string_view text) try {
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  PositionState state{.copy = lines[0]};
+  if (lines.size() < 2) return PositionState();
+  ARROW_ASSIGN_OR_RAISE(state.oldest, SourceTable::Parse(lines[1]));
+  if (lines.size() < 3) return state;
+  const Json object = Json::parse(lines[2]);
+  object.at("fields").get_to(state.field_ids);
+  const Json& last = object.at("last");
+  if (!last.is_null()) state.last = {last.at(0), last.at(1), last.at(2)};
+  return state;
+} catch (const Json::exception&) {
+  return Corrupt("the mirror's position cannot be read");
+}
+
+std::string PositionState::ToText() const {
+  const Json object{{"fields", field_ids},
+                    {"last", last ? Json{last->lsn, last->time_ms, last->is_copy} : Json()}};
+  return Format("{}\n{}\n{}", copy, oldest.json, object.dump());
 }
 
 }  // namespace tarn::mirror

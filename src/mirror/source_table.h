@@ -92,4 +92,27 @@ struct Binding {
   std::set<int> as_text;             ///< Those that had a value which their type cannot hold.
 };
 
+/// The last thing that a table took from its source. A source that is restored from a snapshot of
+/// its disk has its slot too, and then writes another log at the same places. But the slot has gone
+/// back with it, so the source sends that log, and this shows whether it is the same.
+struct LastTaken {
+  bool operator==(const LastTaken&) const = default;
+
+  Lsn lsn = 0;          ///< Of a transaction's commit record, or a copy's snapshot.
+  int64_t time_ms = 0;  ///< When that committed or, for a copy, when the source was started.
+  bool is_copy = false;
+};
+
+/// What a commit stores beside its place in the log.
+struct PositionState {
+  /// Empty for an empty text.
+  static Result<PositionState> Parse(std::string_view text);
+  std::string ToText() const;
+
+  std::string copy;              ///< Names the copy that the rows come from.
+  SourceTable oldest;            ///< No change to come is older.
+  std::map<int, int> field_ids;  ///< Of the table's column for each source column's number.
+  std::optional<LastTaken> last;
+};
+
 }  // namespace tarn::mirror

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import subprocess
 import threading
 import time
@@ -72,7 +73,11 @@ def test_every_table_equals_its_source(mirror, source, database_server, tarn):
         loader.join()
     said += mirror.catch_up(",".join(TABLES))
 
-    assert "pgbench_history will be copied again" not in said
+    # Until it has taken a change, a copy has nothing to hide.
+    assert set(re.findall("pgbench_history will be copied again: (.*)", said)) <= {
+        "the source was restarted or restored just after the last copy.",
+        "its last copy did not finish.",
+    }
     for table in TABLES:
         found, wanted = mirror.rows(table), mirror.source_rows(table)
         for row in found + wanted:

@@ -52,7 +52,9 @@ def test_the_position_outlives_upkeep_and_other_writers(mirror, source, tarn):
     assert [row["v"] for row in mirror.rows()] == [1, 2, 3, 9]
 
 
-@pytest.mark.parametrize("mishap", ["backup", "rollback", "slot", "publication", "column"])
+@pytest.mark.parametrize(
+    "mishap", ["backup", "rollback", "slot", "publication", "column", "other column"]
+)
 def test_what_breaks_the_chain_is_mended_by_a_copy(mirror, source, tarn, mishap):
     source.sql(ONE)
     mirror.catch_up()
@@ -67,23 +69,28 @@ def test_what_breaks_the_chain_is_mended_by_a_copy(mirror, source, tarn, mishap)
         tarn("rollback", TABLE, "--to", "1")
     elif mishap == "column":
         tarn("alter", TABLE, "--drop", "v")
+    elif mishap == "other column":
+        tarn("alter", TABLE, "--drop", "v", "--add", "v:STRING")
     elif mishap == "slot":
         source.sql(f"SELECT pg_drop_replication_slot('{slot}')")
     else:
         source.sql(f"DROP PUBLICATION {slot}")
     source.sql("INSERT INTO t VALUES (3, 'c')")
-    assert "Copied" in mirror.catch_up()
+    assert "will be copied again: " in mirror.catch_up()
     assert mirror.rows() == mirror.source_rows()
 
 
-@pytest.mark.parametrize("mishap", [("rollback", "--to=1"), ("alter", "--drop=v")])
+@pytest.mark.parametrize(
+    "mishap",
+    [("rollback", "--to=1"), ("alter", "--drop=v"), ("alter", "--drop=v", "--add=v:STRING")],
+)
 @pytest.mark.parametrize("then", ["", "INSERT INTO t VALUES (3, 'c')"], ids=["idle", "busy"])
 def test_a_running_mirror_mends_its_table(mirror, source, tarn, mishap, then):
     source.sql(ONE)
     mirror.start()
     source.sql("INSERT INTO t VALUES (2, 'b')")
     mirror.await_equal()
-    tarn(mishap[0], TABLE, mishap[1])
+    tarn(mishap[0], TABLE, *mishap[1:])
     source.sql(then)
     mirror.await_equal()
 
@@ -96,23 +103,47 @@ def test_an_idle_mirror_notices_that_its_table_has_gone(mirror, source, tarn, wa
     wait_until(lambda: process.poll() == 2 or mirror.log.read_text().count("Copied") == 2)
 
 
+def test_the_options_that_made_a_table_may_change(mirror, source, tarn):
+    source.sql(ONE)
+    mirror.catch_up("t", "-o", "bucket=2")
+    tarn("rescale", TABLE, "--buckets", "3")
+    tarn("purge", TABLE, "--yes")
+    source.sql("INSERT INTO t VALUES (2, 'b')")
+    said = mirror.catch_up("t", "-o", "bucket=2")
+    assert "-o is only for new tables" in said
+    assert "Copied" not in said
+    assert mirror.rows() == mirror.source_rows()
+
+
 def test_a_source_that_is_restored_with_its_slot_is_copied_again(tarn):
-    with postgres.running() as server:
-        source, backup = server.create("shop"), server.data.with_name("backup")
-        words = ["mirror", source.url, "lake", "--tables", "t", "--until-end"]
-        source.sql(ONE)
+    names = ["undone", "missed", "copied", "same"]
+    with postgres.running(autovacuum="off") as server:
+        source = server.create("shop")
+        words = ["mirror", source.url, "lake", "--until-end", "--tables", ",".join(names)]
+        padding = "SELECT pg_logical_emit_message(true, 'padding', repeat('x', {}));"
+        source.sql("".join(f"CREATE TABLE {name} (id serial PRIMARY KEY);" for name in names))
         tarn(*words)
-        server.stop()
-        subprocess.run(["cp", "-a", server.data, backup], check=True)
-        server.start()
-        source.sql("SELECT pg_switch_wal(); INSERT INTO t VALUES (2, 'undone')")
-        tarn(*words)
-        server.stop()
-        server.data = backup
-        server.start()
-        source.sql("INSERT INTO t VALUES (3, 'c')")
-        assert "gone back to an earlier state" in tarn(*words).stderr
-        assert tarn.rows("scan", TABLE) == source.rows("t")
+        for passes_old_place in (True, False):
+            source.sql("".join(f"INSERT INTO {name} DEFAULT VALUES;" for name in names))
+            server.stop()
+            backup = server.data.with_name(f"backup-{passes_old_place}")
+            subprocess.run(["cp", "-a", server.data, backup], check=True)
+            server.start()
+            tarn(*words)
+            source.sql("INSERT INTO undone VALUES (-1); INSERT INTO copied VALUES (-1)")
+            source.sql(padding.format(500_000))
+            tarn("alter", "lake/public.db/copied", "--reset", "tarn.mirror.source")
+            tarn(*words)
+            server.stop()
+            server.data = backup
+            server.start()
+            source.sql("INSERT INTO missed DEFAULT VALUES")
+            source.sql(padding.format(2_000_000 if passes_old_place else 1))
+            said = tarn(*words).stderr
+            assert "gone back to an earlier state" in said
+            assert ("Copied public.same" not in said) == passes_old_place
+            for name in names:
+                assert tarn.rows("scan", f"lake/public.db/{name}") == source.rows(name), name
 
 
 def test_a_running_mirror(mirror, source, database_server, tarn, wait_until):
