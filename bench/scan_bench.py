@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -25,8 +26,15 @@ def compare(case: str, table: tarn.Table, live: int, clause: str) -> None:
     paths, columns = rig.paths_of(table), table.schema.names
     query = f"SELECT {', '.join(columns)} FROM read_parquet({paths}) {clause}"
 
-    def read_file(path: str) -> int:
+    def read_file(path: str | Path) -> int:
         return count(pq.ParquetFile(path).iter_batches(columns=columns, use_threads=False))
+
+    def rewritten(number: int, path: str) -> Path:
+        """With pyarrow's large pages, which it reads faster than Tarn's small ones."""
+        copy = rig.fresh(f"large-pages-{number}.parquet")
+        rows = pq.read_table(path, columns=columns)
+        pq.write_table(rows, copy, compression="zstd", use_dictionary=["category", "day"])
+        return copy
 
     measure(case, "tarn", lambda: count(table.scan()), live)
     measure(
@@ -34,6 +42,8 @@ def compare(case: str, table: tarn.Table, live: int, clause: str) -> None:
     )
     with ThreadPoolExecutor(rig.THREADS) as pool:
         measure(case, "plain-read", lambda: sum(pool.map(read_file, paths)), ROWS)
+        copies = [rewritten(*file) for file in enumerate(paths)]
+        measure(case, "plain-read-large-pages", lambda: sum(pool.map(read_file, copies)), ROWS)
 
 
 duckdb.sql("SET preserve_insertion_order = false")
