@@ -1,13 +1,11 @@
 """The wheel in a plain virtual environment, beside what PyPI gives today."""
 
-import subprocess
-
 import pytest
 
-from dist import plain_python
-from peers import CACHE, ENV
+from peers import CACHE
 
 from .main_job import run_main_job
+from .venvs import install
 
 SCRIPT = """
 import os, sys, {}
@@ -42,18 +40,8 @@ print(error or None, table.get(1)["k"])
 # Each Python before 3.12 has a module of its own, and the later ones share one.
 @pytest.fixture(scope="module", params=["3.10", "3.11", "3.13"])
 def installed(request, package, tmp_path_factory):
-    python, venv = plain_python(request.param), tmp_path_factory.mktemp("venv")
-    env = {name: value for name, value in ENV.items() if name != "PYTHONPATH"}
-    subprocess.run([python / "bin" / "python", "-m", "venv", venv], env=env, check=True)
-    pip = [
-        venv / "bin" / "pip",
-        "install",
-        "--quiet",
-        "--no-compile",
-        "--disable-pip-version-check",
-    ]
-    subprocess.run([*pip, package("tarn-{}-*.whl"), "duckdb", "polars"], env=env, check=True)
-    return python, venv
+    venv = tmp_path_factory.mktemp("venv")
+    return install(request.param, venv, package("tarn-{}-*.whl"), "duckdb", "polars"), venv
 
 
 @pytest.fixture
