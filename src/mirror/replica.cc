@@ -9,9 +9,12 @@
 #include "engine/table.h"
 #include "format/cast_text.h"
 #include "mirror/reshape.h"
+#include "services/iceberg.h"
 #include "table/metadata/source_positions.h"
 #include "table/schema/schema_change.h"
+#include "table/write/lift_all.h"
 #include "tarn/stream.h"
+#include "util/log.h"
 #include "util/random.h"
 #include "util/text.h"
 
@@ -25,6 +28,21 @@ TableStore& StoreOf(const Table& table) { return *static_cast<const StoredTable&
 bool ChangesColumns(const SchemaChange& change) {
   return !change.drop.empty() || !change.rename.empty() || !change.widen.empty() ||
          !change.add.empty();
+}
+
+// A run may have ended between a commit and the steps that show it, and no other commit need come.
+Status ShowCommittedRows(const Table& table) {
+  const std::shared_ptr<TableStore>& store = static_cast<const StoredTable&>(table).store();
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
+  const Layout& layout = *view.layout;
+  if (layout.hides_level0 || (layout.lifts_level0 && !layout.options.Flag("write-only"))) {
+    ARROW_ASSIGN_OR_RAISE(const int64_t latest, table.LatestSnapshot());
+    const Status lifted = LiftLevel0(view, latest).status();
+    if (layout.hides_level0) ARROW_RETURN_NOT_OK(lifted);
+    if (!lifted.ok()) LogWarning(lifted.message());  // Only the changelog is late.
+  }
+  ShowInIceberg(store);
+  return Status::OK();
 }
 
 // Only then does each change leave the row as the source has it.
@@ -86,7 +104,7 @@ Status Replica::Load() {
   stored_ms_ = reached.time_ms;
   changes_.emplace(table_, setup_.runtime);
   is_stale_ = false;
-  return Status::OK();
+  return ShowCommittedRows(*table_);
 }
 
 Status Replica::CheckMayTakeOver(bool is_bound) const {

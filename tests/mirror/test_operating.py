@@ -1,5 +1,6 @@
 """Setting a mirror up, its place in the log, and what it leaves at the source."""
 
+import json
 import re
 import shutil
 import signal
@@ -101,6 +102,27 @@ def test_an_idle_mirror_notices_that_its_table_has_gone(mirror, source, tarn, wa
     (tarn.folder / TABLE).rename(tarn.folder / "gone")
     # If that breaks a write, it starts afresh instead of stopping.
     wait_until(lambda: process.poll() == 2 or mirror.log.read_text().count("Copied") == 2)
+
+
+def test_rows_that_a_killed_mirror_left_hidden_are_shown(mirror, source, tarn):
+    source.sql(ONE)
+    mirror.catch_up("t", "-o", "tarn.iceberg=true")
+    table = tarn.folder / TABLE
+    shutil.copytree(table / "metadata", tarn.folder / "metadata")
+    source.sql("INSERT INTO t VALUES (2, 'b')")
+    mirror.catch_up()
+    # As if it had died between the commit and the steps that show its rows.
+    (table / "snapshot/snapshot-4").unlink()
+    (table / "snapshot/LATEST").unlink()
+    shutil.rmtree(table / "metadata")
+    (tarn.folder / "metadata").rename(table / "metadata")
+    assert len(mirror.rows()) == 1
+
+    assert "Copied" not in mirror.catch_up()
+    assert mirror.rows() == mirror.source_rows()
+    version = (table / "metadata/version-hint.text").read_text().strip()
+    shown = json.loads((table / f"metadata/v{version}.metadata.json").read_text())
+    assert shown["snapshots"][-1]["summary"]["total-records"] == "2"
 
 
 def test_the_options_that_made_a_table_may_change(mirror, source, tarn):
