@@ -374,6 +374,9 @@ TEST(Since02Test, AMirrorsPlaceInItsSource) {
     ASSERT_OK(replica->Follow({SourceOfNotes()}));
     ASSERT_FALSE(replica->is_stale()) << "it would be copied again";
     EXPECT_EQ(replica->stored(), 200);
+    const auto state = Must(mirror::PositionState::Parse(Must(table.Positions()).at(0).state));
+    EXPECT_EQ(state.field_ids, (std::map<int, int>{{1, 0}, {2, 1}, {3, 2}}));
+    EXPECT_EQ(state.last, (mirror::LastTaken{.lsn = 100, .is_copy = true}));
     ASSERT_OK(replica->Commit(300, 3000));
     ASSERT_OK(table.Upsert(Notes(R"([[1, 2, "by hand"]])")));
     EXPECT_EQ(open(runtime, table.uri())->stored(), 300);
