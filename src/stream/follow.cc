@@ -13,6 +13,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 
 #include "stream/position.h"
 #include "stream/snapshot_changes.h"
@@ -44,6 +45,17 @@ bool StartsWithColumnsOf(const Layout& layout, const Layout& start) {
   };
   const std::vector<Field>& wanted = start.schema.fields;
   return std::ranges::mismatch(wanted, layout.schema.fields, same).in1 == wanted.end();
+}
+
+// The columns of `start`, read as `later` says: the table may have gained deletion vectors, say.
+Result<LayoutPtr> WithOptionsOf(const Layout& later, const Layout& start) {
+  const auto is_of_columns = [](const auto& option) { return option.first.starts_with("fields."); };
+  TableSchema schema = start.schema;
+  std::erase_if(schema.options, std::not_fn(is_of_columns));
+  for (const auto& option : later.schema.options) {
+    if (!is_of_columns(option)) schema.options.insert(option);
+  }
+  return Layout::Make(start.root, std::move(schema), start.branch);
 }
 
 Result<BatchPtr> NextChanges(BatchStream& stream) {
@@ -187,8 +199,12 @@ class TableStream final : public ChangeStream {
     if (step_.snapshot->schema_id <= view_.layout->schema.id) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, view_.store->LayoutOf(step_.snapshot->schema_id));
     const bool only_added = StartsWithColumnsOf(*layout, *view_.layout);
-    if (only_added && (options_.skip_added_columns || !scope_.keeps_all())) return Status::OK();
-    if (!only_added || layout->all_columns != view_.layout->all_columns) {
+    const bool same_columns = only_added && layout->all_columns == view_.layout->all_columns;
+    if (!same_columns && only_added && (options_.skip_added_columns || !scope_.keeps_all())) {
+      if (layout->schema.options == view_.layout->schema.options) return Status::OK();
+      return WithOptionsOf(*layout, *view_.layout).Value(&step_.view.layout);
+    }
+    if (!same_columns) {
       return Conflict("the columns of {} changed at snapshot {}; follow it again {} to go on",
                       view_.store->root(), step_.snapshot->id,
                       options_.consumer.empty() ? "from that snapshot" : "as the same consumer");

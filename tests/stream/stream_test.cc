@@ -465,6 +465,26 @@ TEST_F(StreamTest, NeitherReadsNorWritesWhereItsTableWasDropped) {
   EXPECT_ERROR(waiting.CatchUp(), kConflict, "dropped");
 }
 
+TEST_F(StreamTest, TakesNewOptionsThoughItSkipsAddedColumns) {
+  const auto table = Hot({{"bucket", "1"}});
+  Must(table->Upsert(Rows(0, 4, "a")));
+  Replica replica(*table, {.mode = ChangeMode::kDiff, .skip_added_columns = true});
+  EXPECT_THAT(replica.Rows(), SizeIs(4));
+  Must(table->Alter({.add = {arrow::field("w", arrow::int32())}}));
+  Must(table->Alter({.set_options = {{"tarn.iceberg", "true"}}}));  // It brings deletion vectors.
+  const int64_t good = Must(table->Upsert(Rows(1, 3, "b")));
+  Must(table->Delete(Must(Rows(0, 2, "")->SelectColumns({0}))));
+  Must(table->Upsert(Rows(0, 1, "c")));
+  EXPECT_THAT(replica.Rows(), ElementsAre("0|c", "2|b", "3|a"));
+  Must(table->DeleteWhere({.where = "k = 3"}));
+  Must(table->Rollback(std::to_string(good), {}));
+  EXPECT_THAT(replica.Rows(), ElementsAre("0|a", "1|b", "2|b", "3|a"));
+  Must(table->Rescale(2, {}));
+  Must(table->Delete(Must(Rows(0, 2, "")->SelectColumns({0}))));
+  Must(table->Upsert(Rows(0, 1, "d")));
+  EXPECT_THAT(replica.Rows(), ElementsAre("0|d", "2|b", "3|a"));
+}
+
 TEST_F(StreamTest, StopsAtAChangeOfColumnsUnlessItFollowsARangeOfKeys) {
   const auto table = Hot();
   Replica replica(*table, {.consumer = "c"});
