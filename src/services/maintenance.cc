@@ -231,12 +231,13 @@ class TableMaintenance final : public Maintenance {
         return Invalid("a result belongs to plan {}, and not to this one", envelope.attempt.id);
       }
       ARROW_ASSIGN_OR_RAISE(Changes changes, ParseChanges(envelope.payload));
-      ARROW_ASSIGN_OR_RAISE(const bool is_whole, FilesAreThere(strategy->view(), changes));
-      if (is_whole) {
-        all.push_back(std::move(changes));
-      } else {
+      const Status found = CheckFilesAreThere(strategy->view(), changes);
+      if (Is(found, ErrorKind::kNotFound)) {
         ++report.tasks_conflicted;
+        continue;
       }
+      ARROW_RETURN_NOT_OK(found);
+      all.push_back(std::move(changes));
     }
     CommitTasks(*strategy, first.attempt, all, report);
     ARROW_RETURN_NOT_OK(report.error);

@@ -16,6 +16,7 @@
 #include "table/read/diff.h"
 #include "table/read/scan.h"
 #include "table/read/sections.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/schema/merge_rules.h"
 #include "table/write/compaction.h"
 #include "table/write/conform.h"
@@ -269,6 +270,11 @@ class Rescaler {
   Result<SnapshotPtr> SettledHead() {
     for (const bool may_settle : {true, false}) {
       ARROW_ASSIGN_OR_RAISE(const PinnedView head, ViewAt(view_.store, ""));
+      // Files that were merged for a table without deletion vectors are of no use once it has them.
+      if (head.view.layout->deletion_vectors != view_.layout->deletion_vectors ||
+          AwaitsDeletionVectors(*head.view.layout) != AwaitsDeletionVectors(*view_.layout)) {
+        caught_up_ = nullptr;
+      }
       view_ = head.view;
       const int32_t level = SettledLevel(*view_.layout);
       if (level == 0) return head.snapshot;

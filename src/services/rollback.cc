@@ -16,7 +16,6 @@
 #include "table/schema/iceberg_rules.h"
 #include "table/write/lift_all.h"
 #include "util/log.h"
-#include "util/parallel.h"
 #include "util/text.h"
 
 namespace tarn {
@@ -63,13 +62,15 @@ Status RemoveRollbackTag(const TableView& view, const std::string& name) {
 
 class Rollback {
  public:
-  Rollback(const TableView& view, const SnapshotPtr& target, bool dry_run,
-           std::optional<int64_t> from)
-      : view_(view), store_(*view.store), target_(target), dry_run_(dry_run), from_(from) {}
+  Rollback(TableView view, const SnapshotPtr& target, bool dry_run, std::optional<int64_t> from)
+      : view_(std::move(view)),
+        store_(*view_.store),
+        target_(target),
+        dry_run_(dry_run),
+        from_(from) {}
 
   Result<RollbackSummary> Run() {
     ARROW_RETURN_NOT_OK(BlameExpiry(view_, target_, ReadTarget()));
-    ARROW_RETURN_NOT_OK(CheckTargetFits());
     const Result<SnapshotPtr> committed =
         CommitDraft(view_, [&](const PinnedView& head, Changes& changes, CommitRequest& request) {
           return Draft(head, changes, request);
@@ -115,6 +116,10 @@ class Rollback {
   Result<bool> Draft(const PinnedView& head, Changes& changes, CommitRequest& request) {
     const int64_t id = head.snapshot->id;
     if (from_ && id != *from_) return Invalid("the latest snapshot is {}, not {}", id, *from_);
+    view_ = head.view;  // The table may have been altered while an attempt lost.
+    if (std::exchange(fitted_schema_, view_.layout->schema.id) != view_.layout->schema.id) {
+      ARROW_RETURN_NOT_OK(CheckTargetFits());
+    }
     summary_ = {.snapshot = id, .restored_snapshot = target_->id, .previous_snapshot = id};
     ARROW_ASSIGN_OR_RAISE(auto live, AllLiveFiles(store_, *head.snapshot));
     const int64_t lowered = LowerFiles(live, files_);
@@ -135,7 +140,13 @@ class Rollback {
     // The name is ours alone, so if it is taken, that was by a request which was sent twice.
     if (Is(tagged, ErrorKind::kAlreadyExists)) return IoError("{}", tagged.message());
     ARROW_RETURN_NOT_OK(tagged);
-    ARROW_RETURN_NOT_OK(CheckRestoredFilesAreThere(changes));
+    // Java's expiry deletes a snapshot's files before the snapshot, and may be killed in between.
+    const Status found = CheckFilesAreThere(view_, changes);
+    if (Is(found, ErrorKind::kNotFound)) {
+      return Expired("snapshot {} lacks a file, and cannot be restored: {}", target_->id,
+                     found.message());
+    }
+    ARROW_RETURN_NOT_OK(found);
     request.kind = CommitKind::kOverwrite;
     request.properties = {ReplacementProperty(id + 1), DropsPositionsProperty()};
     if (lowered > 0) request.properties[kChangesBaseProperty] = "true";
@@ -147,28 +158,12 @@ class Rollback {
     return true;
   }
 
-  // Java's expiry deletes a snapshot's files before the snapshot, and may be killed in between.
-  Status CheckRestoredFilesAreThere(const Changes& changes) const {
-    std::vector<std::string> paths;
-    for (const ManifestEntry& entry : changes.entries) {
-      if (entry.kind != EntryKind::kAdd) continue;
-      ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view_.layout->PathOf(entry.bucket, *entry.file));
-    }
-    for (const IndexChange& change : changes.indexes) {
-      for (const IndexFilePtr& index : change.after) {
-        ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view_.layout->PathOf(*index));
-      }
-    }
-    Status found = ParallelFor(*store_.requests(), paths.size(),
-                               [&](size_t i) { return store_.storage().Stat(paths[i]).status(); });
-    if (!Is(found, ErrorKind::kNotFound)) return found;
-    return Expired("snapshot {} lacks a file, and cannot be restored: {}", target_->id,
-                   found.message());
-  }
-
   Status LiftHiddenRows() {
     const auto is_level0 = [](const ManifestEntry& entry) { return entry.file->level == 0; };
-    if (dry_run_ || !view_.layout->hides_level0 || std::ranges::none_of(files_, is_level0)) {
+    // A table that is being switched to Iceberg is about to hide it.
+    const Layout& layout = *view_.layout;
+    const bool is_hidden = layout.hides_level0 || (layout.keyed() && HasIceberg(layout));
+    if (dry_run_ || !is_hidden || std::ranges::none_of(files_, is_level0)) {
       return Status::OK();
     }
     const Result<int64_t> lifted = LiftLevel0(view_, summary_.snapshot);
@@ -181,13 +176,14 @@ class Rollback {
     return Status::OK();
   }
 
-  const TableView& view_;
+  TableView view_;
   TableStore& store_;
   const SnapshotPtr& target_;
   const bool dry_run_;
   const std::optional<int64_t> from_;
   std::vector<ManifestEntry> files_;  // The target's, like the next.
   std::shared_ptr<const std::vector<IndexFilePtr>> indexes_;
+  int64_t fitted_schema_ = -1;
   std::vector<std::string> tags_;  // One for each attempt.
   RollbackSummary summary_;
 };

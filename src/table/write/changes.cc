@@ -5,6 +5,7 @@
 #include "table/write/commit.h"
 #include "util/log.h"
 #include "util/packed.h"
+#include "util/parallel.h"
 
 namespace tarn {
 namespace {
@@ -103,7 +104,7 @@ Result<Changes> ParseChanges(std::string_view bytes) {
   return changes;
 }
 
-Result<bool> FilesAreThere(const TableView& view, const Changes& changes) {
+Status CheckFilesAreThere(const TableView& view, const Changes& changes) {
   std::vector<std::string> paths;
   for (const auto* entries : {&changes.entries, &changes.changelog}) {
     for (const ManifestEntry& entry : *entries) {
@@ -116,12 +117,8 @@ Result<bool> FilesAreThere(const TableView& view, const Changes& changes) {
       ARROW_ASSIGN_OR_RAISE(paths.emplace_back(), view.layout->PathOf(*file));
     }
   }
-  for (const std::string& path : paths) {
-    const Status status = view.store->storage().Stat(path).status();
-    if (Is(status, ErrorKind::kNotFound)) return false;
-    ARROW_RETURN_NOT_OK(status);
-  }
-  return true;
+  return ParallelFor(*view.store->requests(), paths.size(),
+                     [&](size_t i) { return view.store->storage().Stat(paths[i]).status(); });
 }
 
 Status VisitCreated(const TableView& view, const Changes& changes,

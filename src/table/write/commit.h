@@ -76,8 +76,9 @@ Status Spill(const TableView& view, Changes more, Changes& changes);
 Result<std::string> SealChanges(const TableView& view, const Changes& changes);
 Result<Changes> ParseChanges(std::string_view bytes);
 
-/// Sealed changes may wait for longer than orphans are spared. Their files are then gone.
-Result<bool> FilesAreThere(const TableView& view, const Changes& changes);
+/// kNotFound, naming one, if files that the changes add are gone: as when they were sealed, and
+/// have waited for longer than orphans are spared.
+Status CheckFilesAreThere(const TableView& view, const Changes& changes);
 
 /// Calls `visit` with the path of every file written for the changes.
 Status VisitCreated(const TableView& view, const Changes& changes,

@@ -80,20 +80,21 @@ class PreparedCommit {
       const Status status = committed.status();
       if (!IsLostRace(status) && !Is(status, ErrorKind::kNotFound)) return committed;
       ARROW_ASSIGN_OR_RAISE(const bool is_final, IsStillLatest(history_, latest));
-      if (is_final && Is(status, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(CheckFilesAreThere());
+      if (is_final && Is(status, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(CheckNotCleaned());
       if (is_final) return status;
       ARROW_RETURN_NOT_OK(race_.Lose(status));
     }
   }
 
-  Status CheckFilesAreThere() const {
-    ARROW_ASSIGN_OR_RAISE(const bool is_whole, FilesAreThere(view_, changes_));
-    return is_whole ? Status::OK()
-                    : Conflict("prepared files are gone: they waited past tarn.orphans.grace");
+  Status CheckNotCleaned() const {
+    Status found = CheckFilesAreThere(view_, changes_);
+    if (!Is(found, ErrorKind::kNotFound)) return found;
+    return Conflict("prepared files are gone: they waited past tarn.orphans.grace: {}",
+                    found.message());
   }
 
   Result<SnapshotPtr> Attempt(const SnapshotPtr& latest, bool first) {
-    if (first) ARROW_RETURN_NOT_OK(CheckFilesAreThere());
+    if (first) ARROW_RETURN_NOT_OK(CheckNotCleaned());
     ARROW_RETURN_NOT_OK(OutrankLiveFiles(latest));
     Status refusal;
     const auto precondition = [&](const SnapshotPtr& previous) {
