@@ -38,8 +38,7 @@ Result<CopySummary> CopyWithMetadata(const std::shared_ptr<TableStore>& source,
   ARROW_ASSIGN_OR_RAISE(const auto physical, logical::Physical::On(source));
   ARROW_RETURN_NOT_OK(CopySnapshot(physical->metadata().store(), logical::MetadataRoot(root),
                                    {.stop = options.stop}));
-  ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, source->LatestLayout());
-  ARROW_RETURN_NOT_OK(CopySchemas(*source, root, layout->schema.id));
+  ARROW_RETURN_NOT_OK(CopyLaterSchemas(*source, root));
   return summary;
 }
 

@@ -5,6 +5,7 @@
 
 #include "services/offload_copy.h"
 #include "services/restate.h"
+#include "services/strategy.h"
 #include "storage/path.h"
 #include "table/metadata/cold_name.h"
 #include "table/metadata/lineage.h"
@@ -46,9 +47,36 @@ Status PlanDataFile(const Layout& source, ManifestEntry entry, CopyPlan& plan) {
   return Status::OK();
 }
 
-Result<CopyPlan> PlanCopy(const PinnedView& source, const TableLocation& target) {
+// The time in its schemas is all that tells a table from another that had the same path. With the
+// original's, the copy would there take that one's cold files, and its open handles, for its own.
+// Nor may it put its new files among those of the original.
+TableSchema SchemaOfCopy(TableSchema schema, int64_t now_ms) {
+  schema.time_ms = std::max(now_ms, TimeAfter(schema.time_ms, std::chrono::milliseconds(1)));
+  std::erase_if(schema.options, [](const auto& option) {
+    return option.first.starts_with("data-file.external-paths");
+  });
+  return schema;
+}
+
+Status CopySchemas(const TableStore& source, const TableLocation& target, int64_t first_id,
+                   int64_t last_id, int64_t now_ms) {
+  for (int64_t id = first_id; id <= last_id; ++id) {
+    ARROW_ASSIGN_OR_RAISE(const std::string original, source.history().ReadSchema(id));
+    ARROW_ASSIGN_OR_RAISE(TableSchema schema,
+                          At(kSchemaFiles.Path(source.root(), id), ParseSchema(original)));
+    const std::string json = ToJson(SchemaOfCopy(std::move(schema), now_ms));
+    ARROW_ASSIGN_OR_RAISE(const bool added, target.history->AddSchema(id, json));
+    if (added) continue;
+    ARROW_ASSIGN_OR_RAISE(const std::string stored, target.history->ReadSchema(id));
+    if (stored != json) return AlreadyExists("{} is already a table", target.root());
+  }
+  return Status::OK();
+}
+
+Result<CopyPlan> PlanCopy(const PinnedView& source, const TableLocation& target, int64_t now_ms) {
   const Layout& layout = *source.view.layout;
-  ARROW_ASSIGN_OR_RAISE(const LayoutPtr moved, Layout::Make(target.root(), layout.schema));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr moved,
+                        Layout::Make(target.root(), SchemaOfCopy(layout.schema, now_ms)));
   ARROW_RETURN_NOT_OK(moved->writable);
   CopyPlan plan{.view = {std::make_shared<TableStore>(target, moved), moved},
                 .summary = {.snapshot = IdOf(source.snapshot)}};
@@ -122,34 +150,24 @@ Status CommitCopy(CopyPlan& plan, std::set<std::string> surplus) {
   return plan.view.layout->hides_level0 ? LiftLevel0(plan.view, id).status() : Status::OK();
 }
 
-// The copy must not put its new files among those of the original.
-Status ForgetDataPaths(const TableView& copy) {
-  if (copy.layout->data_paths.empty()) return Status::OK();
-  TableSchema schema = copy.layout->schema;
-  ++schema.id;
-  std::erase_if(schema.options, [](const auto& option) {
-    return option.first.starts_with("data-file.external-paths");
-  });
-  return copy.store->AddSchema(schema);
-}
-
 }  // namespace
 
 Result<CopySummary> CopySnapshot(const std::shared_ptr<TableStore>& source, const std::string& root,
                                  const CopyOptions& options) {
   ARROW_ASSIGN_OR_RAISE(const TableLocation target,
                         TableLocation::OfFolder(root, source->location().runtime));
+  const int64_t now_ms = source->runtime().clock->NowMs();
   std::set<std::string> copied;
   for (int tried = 1;; ++tried) {
     ARROW_ASSIGN_OR_RAISE(const PinnedView pinned, ViewAt(source, options.at));
-    Result<CopyPlan> plan = PlanCopy(pinned, target);
+    Result<CopyPlan> plan = PlanCopy(pinned, target, now_ms);
     Status status = plan.status();
     if (status.ok() && options.dry_run) return plan->summary;
-    if (status.ok()) status = CopySchemas(*source, root, pinned.view.layout->schema.id);
+    if (status.ok())
+      status = CopySchemas(*source, target, 0, pinned.view.layout->schema.id, now_ms);
     if (status.ok()) status = CopyNewFiles(*plan, options.stop, copied);
     if (status.ok()) {
       ARROW_RETURN_NOT_OK(CommitCopy(*plan, std::move(copied)));
-      ARROW_RETURN_NOT_OK(ForgetDataPaths(plan->view));
       return plan->summary;
     }
     status = BlameExpiry(pinned.view, pinned.snapshot, status);
@@ -161,17 +179,13 @@ Result<CopySummary> CopySnapshot(const std::shared_ptr<TableStore>& source, cons
   }
 }
 
-Status CopySchemas(const TableStore& source, const std::string& root, int64_t last_id) {
+Status CopyLaterSchemas(TableStore& source, const std::string& root) {
   ARROW_ASSIGN_OR_RAISE(const TableLocation target,
                         TableLocation::OfFolder(root, source.location().runtime));
-  for (int64_t id = 0; id <= last_id; ++id) {
-    ARROW_ASSIGN_OR_RAISE(const std::string json, source.history().ReadSchema(id));
-    ARROW_ASSIGN_OR_RAISE(const bool added, target.history->AddSchema(id, json));
-    if (added) continue;
-    ARROW_ASSIGN_OR_RAISE(const std::string stored, target.history->ReadSchema(id));
-    if (stored != json) return AlreadyExists("{} is already a table", root);
-  }
-  return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const auto copied, kSchemaFiles.ListNumbers(source.storage(), root));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr latest, source.LatestLayout());
+  return CopySchemas(source, target, std::ssize(copied), latest->schema.id,
+                     source.runtime().clock->NowMs());
 }
 
 }  // namespace tarn

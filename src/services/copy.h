@@ -15,7 +15,7 @@ namespace tarn {
 Result<CopySummary> CopySnapshot(const std::shared_ptr<TableStore>& source, const std::string& root,
                                  const CopyOptions& options);
 
-/// Stores the schemas up to `last_id` that the table at `root` lacks.
-Status CopySchemas(const TableStore& source, const std::string& root, int64_t last_id);
+/// Gives the copy at `root` the schemas that are newer than its snapshot.
+Status CopyLaterSchemas(TableStore& source, const std::string& root);
 
 }  // namespace tarn

@@ -321,14 +321,13 @@ void ShowInIceberg(const std::shared_ptr<TableStore>& store, const IcebergReques
 }
 
 void ShowMovedInIceberg(TableStore& source, const std::string& root) {
-  if (!HasIceberg(*source.LastSeenLayout())) return;
   const auto moved = TableStore::Open(root, source.location().runtime);
   iceberg::WarnIfNotShown(root, moved.ok() ? PublishIceberg(*moved) : moved.status());
 }
 
 Result<std::optional<IcebergStatus>> IcebergStatusOf(const std::shared_ptr<TableStore>& store) {
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, store->LatestLayout());
-  if (!HasIceberg(*layout)) return std::nullopt;
+  if (!HasIceberg(*layout) || !layout->branch.empty()) return std::nullopt;
   const iceberg::Folder folder(store);
   ARROW_ASSIGN_OR_RAISE(const iceberg::Head head, folder.ReadHead());
   IcebergStatus status;

@@ -1,6 +1,7 @@
 """rollback, rescale, purge, copy, rename and list, and members of nested columns."""
 
 import json
+import shutil
 import threading
 from pathlib import Path
 
@@ -277,3 +278,11 @@ def test_a_purge_clears_the_cache_of_every_path_to_the_table(tarn, tmp_path):
     tarn("delete", "real/t", "--where", "id = 1")
     tarn("purge", "real/t", "--yes")
     assert list(cache.rglob("*.lookup")) == []
+
+
+def test_info_advises_no_maintenance_on_a_branch(tarn):
+    tarn("import", "t", "-", "--key", "id", "-o", "tarn.iceberg=true", stdin="id\n1\n")
+    for part in ("schema", "snapshot"):
+        shutil.copytree(tarn.folder / "t" / part, tarn.folder / "t/branch/branch-b" / part)
+    assert "no lag" in tarn("info", "t").stdout
+    assert "tarn maintain" not in tarn("info", "t$branch_b").stdout

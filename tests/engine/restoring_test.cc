@@ -143,6 +143,33 @@ TEST_F(RestoringTest, RollbackKeepsTodaysColumnsUnlessTheyWouldRound) {
   EXPECT_THAT(Scan(), ElementsAre("1|2"));
 }
 
+TEST_F(RestoringTest, ARollbackThatLosesToASwitchToIcebergIsRefused) {
+  LoadBadly();
+  BeforeEach(StorageOp::kPutIfAbsent, "snapshot-", 1,
+             [&](int) { EXPECT_OK(Other()->Alter({.set_options = {{"tarn.iceberg", "true"}}})); });
+  EXPECT_ERROR(table->Rollback("2", {}), kUnsupported, "from before tarn.iceberg");
+  EXPECT_THAT(Scan(), ElementsAre("1|1|good", "2|0|bad", "3|0|bad"));
+}
+
+TEST_F(RestoringTest, ARollbackNamesAFileThatItsSnapshotLacks) {
+  LoadBadly();
+  const std::string name = Must(table->Files("1")).at(0).name;
+  ASSERT_OK(memory->Delete(root + "/bucket-0/" + name));
+  EXPECT_ERROR(table->Rollback("1", {}), kExpired, name);
+}
+
+TEST_F(RestoringTest, ARescaleThatLosesToASwitchToIcebergHidesNoRow) {
+  ASSERT_OK(Create({{"write-only", "true"}}));
+  ASSERT_OK(Upsert(R"([[1, 1, "old"], [2, 2, "old"]])"));
+  const auto count = BeforeEach(StorageOp::kPutIfAbsent, "snapshot-", 2, [&](int round) {
+    EXPECT_OK(round == 0 ? Other()->Upsert(Rows(R"([[1, 1, "new"]])")).status()
+                         : Other()->Alter({.set_options = {{"tarn.iceberg", "true"}}}));
+  });
+  ASSERT_OK(table->Rescale(3, {}));
+  EXPECT_EQ(*count, 2);
+  EXPECT_THAT(Scan(), UnorderedElementsAre("1|1|new", "2|2|old"));
+}
+
 TEST_F(RestoringTest, RescaleTakesInLaterWritesWithoutStartingAgain) {
   ASSERT_OK(Create({{"bucket", "2"}, {"write-only", "true"}}));
   ASSERT_OK(table->Upsert(Many(0, 1000, 1, "old")));
@@ -259,6 +286,48 @@ TEST_F(RestoringTest, ACopyKeepsTheDeletionVectorsOfColdFilesThroughAnotherOfflo
   ASSERT_OK(table->maintenance()->Run({.only = {Service::kOffload}}));
   EXPECT_EQ(Must(table->Summarize()).cold_files, 1);
   EXPECT_EQ(Scan().size(), 99);
+}
+
+TEST_F(RestoringTest, ACopyAtTheOriginalsOldPathLeavesItsColdFilesAlone) {
+  LoadBadly({{"tarn.offload.path", "s3://cold/tier"}});
+  ASSERT_EQ(Must(table->Summarize()).cold_files, 1);
+  for (const auto& [path, bytes] : memory->Files()) {
+    if (!path.starts_with(root)) continue;
+    ASSERT_OK(memory->PutIfAbsent("/moved" + path, Must(memory->Read(path))));
+    ASSERT_OK(memory->Delete(path));
+  }
+  ASSERT_OK(CopyTable("/moved" + root, root, {}, On(memory)));
+  ASSERT_OK(Other()->Purge({}));
+  ASSERT_OK(Table::Drop(root, On(memory)));
+  table = Must(Table::Open("/moved" + root, On(memory)));
+  EXPECT_THAT(Scan(), ElementsAre("1|1|good", "2|0|bad", "3|0|bad"));
+}
+
+TEST_F(RestoringTest, AHandleDoesNotTakeARestoredBackupForItsOwnTable) {
+  LoadBadly();
+  ASSERT_OK(CopyTable(root, "/backup/t", {}, On(memory)));
+  ASSERT_OK(Table::Drop(root, On(memory)));
+  ASSERT_OK(CopyTable("/backup/t", root, {}, On(memory)));
+  EXPECT_ERROR(Upsert(R"([[4, 4, "late"]])"), kNotFound, "dropped since it was opened");
+}
+
+TEST_F(RestoringTest, ACopyOfLogicalTablesHasAllTheirSchemasAndNoExternalPath) {
+  table = Must(CreateTable(root + "#acme", {schema, {"k"}}, On(spy)));
+  ASSERT_OK(Other()->Alter({.set_options = {{"data-file.external-paths", "s3://data/t"}}}));
+  const int64_t first = Must(Upsert(R"([[1, 10, "a"]])"));
+  ASSERT_OK(table->Alter({.add = {arrow::field("x", arrow::float64())}}));
+  ASSERT_OK(CopyTable(root, "/backup/t", {.at = std::to_string(first)}, On(memory)));
+  const auto copy = Must(Table::Open("/backup/t", On(memory)));
+  EXPECT_FALSE(Must(copy->Definition()).options.contains("data-file.external-paths"));
+  EXPECT_EQ(Must(Must(OpenTable("/backup/t#acme", On(memory)))->Count({})), 1);
+}
+
+TEST_F(RestoringTest, ACopyFromWhenTheTableHadIcebergIsShownThere) {
+  ASSERT_OK(Create({{"tarn.iceberg", "true"}}));
+  const int64_t shown = Must(Upsert(R"([[1, 1, "a"]])"));
+  ASSERT_OK(table->Alter({.set_options = {{"tarn.iceberg", "false"}}}));
+  ASSERT_OK(CopyTable(root, "/backup/t", {.at = std::to_string(shown)}, On(memory)));
+  EXPECT_OK(memory->Stat("/backup/t/metadata/version-hint.text"));
 }
 
 TEST_F(RestoringTest, AWidenedLogicalFieldReadsRowsFromBeforeAndAfter) {
