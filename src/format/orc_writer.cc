@@ -45,7 +45,7 @@ Result<orc::CompressionKind> OrcCodecNamed(const std::string& name) {
   if (name == "snappy") return orc::CompressionKind_SNAPPY;
   if (name == "zlib") return orc::CompressionKind_ZLIB;
   if (name == "lz4") return orc::CompressionKind_LZ4;
-  if (name == "none") return orc::CompressionKind_NONE;
+  if (name == "none" || name == "uncompressed") return orc::CompressionKind_NONE;
   return Unsupported(
       "file.compression {} is not supported for ORC; use zstd, snappy, zlib, lz4 or none",
       Quote(name));
@@ -304,6 +304,9 @@ Result<std::unique_ptr<DataFileWriter>> OpenOrcWriter(SinkPtr sink, std::span<co
   ARROW_RETURN_NOT_OK(CatchErrors(ErrorKind::kIo, [&] {
     orc::WriterOptions settings;
     settings.setCompression(codec).setStripeSize(options.row_group_bytes);
+    if (codec == orc::CompressionKind_ZSTD && options.zstd_level > 1) {
+      settings.setCompressionStrategy(orc::CompressionStrategy_COMPRESSION);  // Level 3, not 1.
+    }
     settings.setDictionaryKeySizeThreshold(0.8);
     writer = std::make_unique<OrcWriter>(std::move(sink), columns, settings, options.legacy_zoned);
     return Status::OK();

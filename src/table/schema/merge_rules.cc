@@ -192,6 +192,8 @@ Status ReadColumns(const Layout& layout, MergeRules& rules) {
           Quote(field.name), field.name);
     }
   }
+  // Even outside the key: a row's partition is where it lies, whatever a function would make of it.
+  for (const int column : layout.partition_key) rules.columns[column] = {.function = kKey};
   return Status::OK();
 }
 

@@ -45,13 +45,15 @@ bool Contains(const auto& range, const auto& item) {
   return std::ranges::find(range, item) != std::ranges::end(range);
 }
 
-// `fields.COLUMNS.NAME` as its columns and its name; no columns for any other option.
+// `fields.COLUMNS.NAME` as its columns and its name; no columns for any other option. Only a
+// sequence group has several, so elsewhere a comma is part of a column's name.
 std::pair<std::vector<std::string>, std::string> SplitFieldOption(std::string_view option) {
   constexpr std::string_view kPrefix = "fields.";
   const size_t dot = option.rfind('.');
   if (!option.starts_with(kPrefix) || dot < kPrefix.size()) return {};
-  return {SplitList(option.substr(kPrefix.size(), dot - kPrefix.size())),
-          std::string(option.substr(dot + 1))};
+  const std::string columns(option.substr(kPrefix.size(), dot - kPrefix.size()));
+  const std::string name(option.substr(dot + 1));
+  return {name == "sequence-group" ? SplitList(columns) : std::vector{columns}, name};
 }
 
 Status CheckName(const TableSchema& schema, const std::string& name) {
@@ -96,8 +98,20 @@ Status SetOptions(const OptionMap& given, TableSchema& schema) {
                                                     : Status::OK();
 }
 
+// Parquet and ORC each have their own name for deflate.
+Status CheckCodecSuitsFormat(const Options& options) {
+  const std::string& codec = options.Text("file.compression");
+  const bool is_orc = options.Text("file.format") == "orc";
+  if (codec != (is_orc ? "gzip" : "zlib")) return Status::OK();
+  return Invalid("file.compression={} needs file.format={}; use {}", codec,
+                 is_orc ? "parquet" : "orc", is_orc ? "zlib" : "gzip");
+}
+
 // Whether an option would have any effect on this kind of table.
 Status CheckApplies(const Layout& layout, const std::string& name) {
+  if (name == "file.format" || name == "file.compression") {
+    return CheckCodecSuitsFormat(layout.options);
+  }
   const auto [columns, suffix] = SplitFieldOption(name);
   if (!columns.empty()) ARROW_RETURN_NOT_OK(At("option " + name, layout.Resolve(columns)));
   if (name.ends_with("aggregate-function") || suffix.starts_with("nested-"))
@@ -196,6 +210,12 @@ Status RenameInOptions(const std::string& from, const std::string& to, OptionMap
     const bool in_name = Contains(columns, from);
     if (to.empty() && (in_value || (lists && in_name))) {
       return Invalid("cannot drop column {}: option {} names it", Quote(from), name);
+    }
+    if (lists && (in_value || in_name) && SplitList(to) != std::vector{to}) {
+      return Invalid(
+          "cannot rename column {} to {}: option {} lists it, so its name can have no comma, and "
+          "no space at either end",
+          Quote(from), Quote(to), name);
     }
     if (in_value) value = renamed(SplitList(value));
     if (in_name && to.empty()) continue;

@@ -1,0 +1,74 @@
+"""Options that meet a table's layout or its schema changes."""
+
+import random
+
+import pytest
+
+import tarn
+
+SUMMING = {"merge-engine": "aggregation", "fields.v.aggregate-function": "sum"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"merge-engine": "aggregation", "fields.default-aggregate-function": "sum"},
+        {"merge-engine": "partial-update", "fields.order.sequence-group": "part"},
+    ],
+)
+def test_merging_leaves_a_partition_column_outside_the_key_alone(options):
+    columns = dict.fromkeys(("k", "part", "order"), "INT")
+    table = tarn.create("t", columns, "k", partition_by="part", options=options)
+    row = {"k": 1, "part": 2, "order": None}
+    table.upsert([row])
+    table.upsert([row])
+    assert table.scan("part = 2").to_pylist() == [row]
+    assert table.get(1) == row
+
+
+@pytest.mark.parametrize("name", ["v,w", " w", "a.b"])
+def test_a_column_keeps_its_function_through_any_name(name):
+    table = tarn.create("t", dict.fromkeys("kvw", "INT"), "k", options=SUMMING)
+    for _ in range(2):
+        table.upsert({"k": [1], "v": [5], "w": [0]})
+    table.alter(rename={"v": name})
+    table.alter(drop="w")
+    table.alter(rename={name: "total"})
+    assert table.scan().to_pylist() == [{"k": 1, "total": 10}]
+
+
+@pytest.mark.parametrize("name", ["v,w", " w"])
+def test_a_listed_column_cannot_take_a_name_that_a_list_would_misread(name):
+    table = tarn.create("t", dict.fromkeys("ksvw", "INT"), "k", options={"sequence.field": "s"})
+    with pytest.raises(tarn.InvalidError, match=r"option sequence\.field lists it"):
+        table.alter(rename={"s": name})
+
+
+def test_only_a_sequence_group_is_an_option_of_several_columns():
+    options = {"merge-engine": "aggregation", "fields.v,w.aggregate-function": "sum"}
+    with pytest.raises(tarn.InvalidError, match="no column 'v,w'"):
+        tarn.create("t", dict.fromkeys("kvw", "INT"), "k", options=options)
+
+
+def test_a_codec_that_the_format_lacks_is_refused_before_any_write():
+    with pytest.raises(tarn.InvalidError, match=r"zlib needs file\.format=orc"):
+        tarn.create("t", {"k": "INT"}, options={"file.compression": "zlib"})
+    table = tarn.create("t", {"k": "INT"}, options={"file.compression": "gzip"})
+    with pytest.raises(tarn.InvalidError, match=r"gzip needs file\.format=parquet"):
+        table.alter(options={"file.format": "orc"})
+    table.alter(options={"file.format": "orc", "file.compression": "zlib"})
+    table.upsert({"k": [1]})
+    assert table.count() == 1
+
+
+def test_orc_honours_a_higher_zstd_level():
+    draw = random.Random(1)
+    words = [draw.randbytes(3).hex() for _ in range(2000)]
+    rows = {"text": [" ".join(draw.choices(words, k=8)) for _ in range(4000)]}
+    sizes = []
+    for level in (1, 3):
+        options = {"file.format": "orc", "file.compression.zstd-level": level}
+        table = tarn.create(f"t{level}", {"text": "STRING"}, options=options)
+        table.upsert(rows)
+        sizes.append(table.files()[0]["bytes"])
+    assert sizes[1] < sizes[0]
