@@ -24,6 +24,11 @@ namespace {
 // A table whose columns keep changing is tried this often.
 constexpr int kMostAlterations = 5;
 
+// Whether a delete by key can be an ordinary write of -D rows, completed by a lookup.
+bool DeletesByWriting(const Layout& layout) {
+  return DeleteRemovesRow(layout) && !RowMayHideItsOrder(layout);
+}
+
 class EditingWriter final : public Writer {
  public:
   EditingWriter(std::shared_ptr<Writes> writes, TableView view, RowEdit edit, WriterSetup setup)
@@ -146,7 +151,7 @@ Result<std::optional<RowEdit::Kind>> EditKindOf(const Layout& layout, const Writ
     return Invalid("an append table has no key to {} by", options.patch ? "patch" : "delete");
   }
   if (options.patch) return RowEdit::kPatch;
-  if (options.delete_keys && !DeleteRemovesRow(layout)) return RowEdit::kDeleteKeys;
+  if (options.delete_keys && !DeletesByWriting(layout)) return RowEdit::kDeleteKeys;
   if (!options.sync) return std::nullopt;
   if (layout.newest_version_wins && !layout.options.Has("rowkind.field")) return RowEdit::kSync;
   return Unsupported(
@@ -258,13 +263,13 @@ Result<std::unique_ptr<Writer>> StoredTable::NewWriter(const WriteOptions& optio
 Result<int64_t> StoredTable::Delete(const BatchPtr& keys) {
   if (!keys) return Table::Delete(keys);
   const std::vector kinds(keys->num_rows(), RowKind::kDelete);
-  const auto needs_rewrite = [&] {
+  const auto needs_edit = [&] {
     const LayoutPtr layout = store_->LastSeenLayout();
-    return !DeleteRemovesRow(*layout) && AreKeysToDelete(*layout, *keys, kinds);
+    return !DeletesByWriting(*layout) && AreKeysToDelete(*layout, *keys, kinds);
   };
-  if (!needs_rewrite()) {
+  if (!needs_edit()) {
     Result<int64_t> snapshot = Table::Delete(keys);
-    if (!needs_rewrite()) return snapshot;  // Else the write has found the table altered.
+    if (!needs_edit()) return snapshot;  // Else the write has found the table altered.
   }
   return RepeatIfAltered(
              [&] { return WriteInOneCommit(*this, {.delete_keys = true}, keys, kinds); })

@@ -72,3 +72,18 @@ def test_orc_honours_a_higher_zstd_level():
         table.upsert(rows)
         sizes.append(table.files()[0]["bytes"])
     assert sizes[1] < sizes[0]
+
+
+@pytest.mark.parametrize("engine", ["aggregation", "partial-update"])
+@pytest.mark.parametrize("which", [{"keys": [1, 3]}, {"where": "k <> 2"}])
+def test_a_delete_is_as_new_as_a_stored_retraction(engine, which):
+    options = {"merge-engine": engine, f"{engine}.remove-record-on-delete": True}
+    options |= {"sequence.field": "s", "rowkind.field": "op", "write-only": True}
+    table = tarn.create("t", {"k": "INT", "s": "INT", "op": "STRING"}, "k", options=options)
+    table.upsert({"k": [1, 2], "s": [5, 5], "op": ["+I", "+I"]})
+    table.upsert({"k": [1], "s": [6], "op": ["-U"]})
+    assert table.count() == 2
+    table.delete(**which)
+    assert table.scan(columns="k").to_pylist() == [{"k": 2}]
+    table.upsert({"k": [1], "s": [4], "op": ["+I"]})  # Too late.
+    assert table.get(1) is None

@@ -66,6 +66,7 @@ Result<std::vector<Bucket>> SectionsThatMayMatch(const TableView& view, const Bu
 bool VersionsSuffice(const Layout& layout, const RowEdit& edit) {
   switch (edit.kind) {
     case RowEdit::kDelete:
+    case RowEdit::kDeleteKeys:
       return DeleteRemovesRow(layout);
     case RowEdit::kUpdate:
       return layout.keyed() && layout.engine == MergeEngine::kDeduplicate &&

@@ -37,11 +37,14 @@ class VersionMaker {
  private:
   bool LogsInput() const { return layout_.producer == ChangelogProducer::kInput; }
 
-  // The stored rows that meet the condition, in key order. The batches start with `wanted`.
+  // The stored rows that meet the condition or have the given keys, in key order. The batches start
+  // with `wanted`.
   Result<BatchStream> MeantRows(const Columns& wanted) const {
     const RowCondition& condition = input_.edit.condition;
     const Columns columns = Union(wanted, condition.columns());
-    if (suspects_ == nullptr) {
+    const bool by_key = input_.edit.by_key();
+    if (by_key && !bucket_.number) return StreamOf({});
+    if (!by_key && suspects_ == nullptr) {
       return condition.Apply(ConcatStreams(bucket_.sections.size(),
                                            [this, columns, &condition](size_t i) {
                                              return ReadBucket(view_, bucket_.sections[i], columns,
@@ -52,7 +55,10 @@ class VersionMaker {
     ARROW_ASSIGN_OR_RAISE(Merger merger, Merger::Make(view_.layout, columns));
     ARROW_ASSIGN_OR_RAISE(KeyReader reader,
                           KeyReader::Make(view_, bucket_.stored, std::move(merger)));
-    ARROW_ASSIGN_OR_RAISE(BatchStream keys, KeysInFiles(view_, bucket_.stored.id, *suspects_));
+    ARROW_ASSIGN_OR_RAISE(BatchStream keys,
+                          by_key
+                              ? KeysOfGroups(input_.given.Groups(*bucket_.number), layout_.sort_key)
+                              : KeysInFiles(view_, bucket_.stored.id, *suspects_));
     BatchStream rows =
         MapStream(std::move(keys), [reader = std::move(reader)](const BatchPtr& some) mutable {
           return reader.FindRows(*some).Map([](const Merged& found) { return found.rows; });
@@ -72,6 +78,24 @@ class VersionMaker {
     return Numbered(layout_, std::move(conformed), part_.sequence);
   }
 
+  // For each of `rows` its key's newest version, of any kind. Both start with `columns`.
+  Result<BatchStream> NewestVersions(BatchStream rows, const Columns& columns) const {
+    auto deduplicating = std::make_shared<Layout>(layout_);
+    deduplicating->engine = MergeEngine::kDeduplicate;
+    deduplicating->mergeable = Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const Merger merger, Merger::Make(std::move(deduplicating), columns));
+    ARROW_ASSIGN_OR_RAISE(KeyReader reader, KeyReader::Make(view_, bucket_.stored, merger));
+    return MapStream(
+        std::move(rows),
+        [merger, key = PositionsIn(columns, layout_.sort_key),
+         reader = std::move(reader)](const BatchPtr& batch) mutable -> Result<BatchPtr> {
+          ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, batch->SelectColumns(key));
+          ARROW_ASSIGN_OR_RAISE(KeyReader::Found found, reader.FindVersions(*keys));
+          return merger.Fold(std::move(found.groups), Merger::Retractions::kKeep)
+              .Map([](const Merged& newest) { return newest.rows; });
+        });
+  }
+
   Result<BatchStream> Deletes() const {
     // The readers of an input changelog need the values. But where columns merge, the key's next
     // row would be built on them.
@@ -80,6 +104,9 @@ class VersionMaker {
                                       : Union(Union(layout_.primary_key, layout_.partition_key),
                                               layout_.sequence_fields);
     ARROW_ASSIGN_OR_RAISE(BatchStream rows, MeantRows(kept));
+    if (RowMayHideItsOrder(layout_)) {
+      ARROW_ASSIGN_OR_RAISE(rows, NewestVersions(std::move(rows), kept));
+    }
     rows = MapStream(std::move(rows), [this, kept](const BatchPtr& batch) -> Result<BatchPtr> {
       part_.counts.deleted += batch->num_rows();
       ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, batch->SelectColumns(PositionsIn(kept, kept)));

@@ -34,6 +34,10 @@ bool DeleteRemovesRow(const Layout& layout) {
          (layout.engine == MergeEngine::kDeduplicate || rules->delete_removes_row);
 }
 
+bool RowMayHideItsOrder(const Layout& layout) {
+  return layout.engine != MergeEngine::kDeduplicate && !layout.sequence_fields.empty();
+}
+
 int64_t EditedBucket::HighestSequence() const {
   int64_t highest = -1;
   for (const FilePtr& file : stored.files) highest = std::max(highest, file->max_sequence);

@@ -62,6 +62,10 @@ struct RowEdit {
 /// Whether a -D that has a row's key and sequence fields removes that row.
 bool DeleteRemovesRow(const Layout& layout);
 
+/// Whether a row may show lower sequence fields than its newest version has, as it does after a -U.
+/// A -D must then take that version's.
+bool RowMayHideItsOrder(const Layout& layout);
+
 /// What does not change from one attempt to the next.
 struct EditInput {
   const TableView& view;
