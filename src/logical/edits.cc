@@ -9,6 +9,7 @@
 #include "logical/rows.h"
 #include "logical/tables.h"
 #include "table/filter/predicate.h"
+#include "table/write/edit_writer.h"
 
 namespace tarn::logical {
 
@@ -52,6 +53,18 @@ Result<RowEdit> TranslateLogicalEdit(const DescriptorPtr& table, TableView& view
     }
   }
   return edit;
+}
+
+Status CheckEditFits(Physical& physical, const Descriptor& table, bool reads_tags) {
+  ARROW_ASSIGN_OR_RAISE(const DescriptorPtr now, physical.Current({table.name, table.id}));
+  bool fits = !reads_tags || now->tags.size() == table.tags.size();
+  for (const Place& place : now->places) {
+    for (const std::string& earlier : place.earlier_slots) {
+      fits &= std::ranges::count(table.places, earlier, &Place::slot) == 0;
+    }
+  }
+  if (fits) return Status::OK();
+  return EditWriter::AlterationOf(Format("{}#{}", physical.store()->root(), table.name));
 }
 
 }  // namespace tarn::logical

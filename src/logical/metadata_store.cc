@@ -293,8 +293,9 @@ Status MetadataStore::Commit(Transaction& transaction) {
   ARROW_ASSIGN_OR_RAISE(const auto writer,
                         table_->NewWriter({.if_unchanged_since = IdOf(transaction.snapshot_)}));
   ARROW_RETURN_NOT_OK(writer->Write(rows, transaction.kinds_));
-  ARROW_ASSIGN_OR_RAISE(const TableLocks::Guard guard,
-                        locks_.Lock(transaction.changed_ids_, TableLocks::Mode::kExclusive));
+  const auto guard = locks_.Lock(transaction.changed_ids_, TableLocks::Mode::kExclusive);
+  // A lock goes once another process's drop is noticed, so the metadata has moved on.
+  if (!guard.ok()) return Conflict("{}", guard.status().message());
   ARROW_ASSIGN_OR_RAISE(const CommitSummary commit, writer->Commit());
   for (const DescriptorPtr& table : transaction.put_) locks_.Register(table->id);
   for (const LogicalTableInfo& table : transaction.removed_) locks_.Remove(table.id);

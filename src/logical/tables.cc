@@ -117,8 +117,11 @@ DescriptorPtr WithOptionalFields(Descriptor table) {
 class LogicalWriter final : public Writer {
  public:
   LogicalWriter(std::shared_ptr<Physical> physical, DescriptorPtr table,
-                std::unique_ptr<Writer> writer)
-      : physical_(std::move(physical)), table_(std::move(table)), writer_(std::move(writer)) {}
+                std::unique_ptr<Writer> writer, bool patches)
+      : physical_(std::move(physical)),
+        table_(std::move(table)),
+        writer_(std::move(writer)),
+        patches_(patches) {}
 
   Status Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr encoded, Encode(*table_, rows, kinds));
@@ -126,7 +129,9 @@ class LogicalWriter final : public Writer {
   }
 
   Result<CommitSummary> Commit() override {
-    ARROW_RETURN_NOT_OK(physical_->Current({table_->name, table_->id}));
+    // The edit checks only the descriptor that it read itself, which may be later than this one.
+    ARROW_RETURN_NOT_OK(patches_ ? CheckEditFits(*physical_, *table_, /*reads_tags=*/false)
+                                 : physical_->Current({table_->name, table_->id}).status());
     return writer_->Commit();
   }
 
@@ -136,6 +141,7 @@ class LogicalWriter final : public Writer {
   const std::shared_ptr<Physical> physical_;
   const DescriptorPtr table_;
   const std::unique_ptr<Writer> writer_;
+  const bool patches_;
 };
 
 // One table's range of the physical keys, with rows translated on their way in and out.
@@ -166,7 +172,8 @@ class LogicalTable final : public PhysicalTable {
     ARROW_ASSIGN_OR_RAISE(DescriptorPtr table, physical()->Current(info_));
     ARROW_ASSIGN_OR_RAISE(auto writer, StoredTable::NewWriter(options));
     if (options.patch) table = WithOptionalFields(*table);
-    return std::make_unique<LogicalWriter>(physical(), std::move(table), std::move(writer));
+    return std::make_unique<LogicalWriter>(physical(), std::move(table), std::move(writer),
+                                           options.patch);
   }
 
   Result<CommitSummary> CommitPrepared(std::span<const std::string> prepared) override {
@@ -218,7 +225,13 @@ class LogicalTable final : public PhysicalTable {
   Result<RowEdit> TranslateEdit(TableView& view, const Predicate& predicate,
                                 const std::string& where, const BatchPtr& values) const override {
     ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical()->Current(info_));
-    return TranslateLogicalEdit(table, view, predicate, where, values);
+    ARROW_ASSIGN_OR_RAISE(RowEdit edit,
+                          TranslateLogicalEdit(table, view, predicate, where, values));
+    edit.check_columns = [physical = physical(), table,
+                          reads_tags = edit.condition.test != nullptr] {
+      return CheckEditFits(*physical, *table, reads_tags);
+    };
+    return edit;
   }
 
   const LogicalTableInfo info_;

@@ -18,6 +18,10 @@ Result<RowEdit> TranslateLogicalEdit(const DescriptorPtr& table, TableView& view
                                      const Predicate& predicate, const std::string& where,
                                      const BatchPtr& values);
 
+/// For an edit that was worked out under `table`. Fails if the table is gone, or if rows may since
+/// have a value in a slot, or with `reads_tags` a tag, that the edit does not know.
+Status CheckEditFits(Physical& physical, const Descriptor& table, bool reads_tags);
+
 /// A filter on physical rows: those whose key starts with these encoded tags.
 Filter KeysStartingWith(const std::string& tags);
 

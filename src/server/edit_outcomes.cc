@@ -33,6 +33,8 @@ uint32_t EditOutcomes::Keep(size_t column, const ArrayPtr& values) {
 
 Status EditOutcomes::AddProbe(Lookup& lookup, std::span<TextEdit> edits,
                               const arrow::RecordBatch& given) {
+  // First, since a logical table may gain a label that `given` lacks at any moment.
+  const auto key_width = static_cast<size_t>(lookup.key_schema()->num_fields());
   ARROW_ASSIGN_OR_RAISE(const LookupResult stored, lookup.Find(given));
   const int64_t bytes = BytesOf(*stored.rows);
   if (stored.found->true_count() > 0) table_.NoteRowBytes(bytes / stored.rows->num_rows());
@@ -62,7 +64,6 @@ Status EditOutcomes::AddProbe(Lookup& lookup, std::span<TextEdit> edits,
   };
   const std::vector<Source> before = sources_of(*stored.rows);
   const std::vector<Source> named = sources_of(given);
-  const auto key_width = static_cast<size_t>(lookup.key_schema()->num_fields());
   std::vector<ColumnPrinter> key_parts;
   for (size_t i = 0; i < key_width; ++i) key_parts.emplace_back(*named[i].values);
 

@@ -69,3 +69,22 @@ def test_if_snapshot_loses_no_increment(vectors):
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(count_up, [8, 8, 8]))
     assert rows(tarn.open("t")) == [(1, 24)]
+
+
+@pytest.mark.parametrize("way", ["patch", "sync"])
+def test_an_edit_of_a_logical_table_is_refused_once_a_field_was_widened(tmp_path, way):
+    # The other table has the wider slot already, so the physical columns do not change.
+    tarn.create(f"{tmp_path}/p#other", {"id": "INT", "v": "BIGINT"}, key="id")
+    table = tarn.create(f"{tmp_path}/p#t", {"id": "INT", "v": "INT"}, key="id")
+    given = pa.record_batch({"id": [1], "v": [3]})
+
+    def batches():
+        yield given
+        table.alter(widen={"v": "BIGINT"})
+        table.upsert({"id": [1, 2], "v": [2, 2]})
+
+    edit = table.patch if way == "patch" else lambda rows: table.sync(rows, where="v < 9")
+    with pytest.raises(tarn.ConflictError, match="write again"):
+        edit(pa.RecordBatchReader.from_batches(given.schema, batches()))
+    edit(given)
+    assert rows(table) == ([(1, 3), (2, 2)] if way == "patch" else [(1, 3)])

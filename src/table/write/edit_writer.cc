@@ -95,6 +95,10 @@ bool EditWriter::IsAlteration(const Status& status) {
   return Is(status, ErrorKind::kConflict) && status.message().ends_with(kColumnsAltered);
 }
 
+Status EditWriter::AlterationOf(std::string_view table) {
+  return Conflict("{}: {}", table, kColumnsAltered);
+}
+
 bool EditWriter::IsLong() const {
   constexpr int64_t kRowsOfALongPatch = 64 << 10;
   return edit_.kind != RowEdit::kPatch || rows_in_ >= kRowsOfALongPatch;
@@ -227,8 +231,7 @@ Status EditWriter::CheckPlan(const EditPlan& plan) {
   // Copied under an older schema than their own, rows would lose the columns added since.
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr newest, view_.store->LayoutOf(newest_schema));
   refused_ = newest->schema.fields != layout.schema.fields;
-  if (!refused_) return Status::OK();
-  return Conflict("{}: {}", layout.root, kColumnsAltered);
+  return refused_ ? AlterationOf(layout.root) : Status::OK();
 }
 
 Status EditWriter::Judge(const SnapshotPtr& snapshot, Changes& indexes) {
@@ -237,6 +240,9 @@ Status EditWriter::Judge(const SnapshotPtr& snapshot, Changes& indexes) {
   Parts none;
   ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, snapshot));
   ARROW_RETURN_NOT_OK(CheckCallersConditions(snapshot));
+  const Status columns = edit_.check_columns ? edit_.check_columns() : Status::OK();
+  refused_ = Is(columns, ErrorKind::kConflict);
+  ARROW_RETURN_NOT_OK(columns);
   ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
   const bool keeps_files =
       attempts_ > 1 && same_buckets && ancestry.orphan_fence.id <= parts_began_at_;

@@ -34,6 +34,7 @@ class EditWriter {
   /// Whether Commit() gave this kConflict because the table has gained or changed columns. The same
   /// edit may then succeed under the new ones.
   static bool IsAlteration(const Status& status);
+  static Status AlterationOf(std::string_view table);
 
  private:
   using Parts = std::map<std::string, EditPart>;  // By what they were made from.

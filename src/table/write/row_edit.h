@@ -51,6 +51,8 @@ struct RowEdit {
   std::vector<BucketId> buckets;
   /// The columns that a patch must leave with a value, under the names that its user knows.
   std::map<int, std::string> required;
+  /// If set, it is asked once each attempt has its snapshot, and a failure ends the edit.
+  std::function<Status()> check_columns;
   bool needs_rows = false;  ///< Without given rows it changes nothing.
   bool truncates = false;   ///< A kOverwrite replaces the other partitions too.
   bool dry_run = false;
