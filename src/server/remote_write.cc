@@ -142,6 +142,8 @@ class WriteDecoder {
     int names = 0;
     int64_t bytes = sizeof(Sample);
     std::erase_if(labels_, [&](const Label& label) {
+      // Version 2 has each name once, and the batch has it for each series.
+      if (version2_) out_.row_bytes += std::ssize(label.name) + kBytesPerItem;
       bytes += std::ssize(label.value) + 1;
       if (label.name != kMetricNameLabel) return false;
       metric = label.value;

@@ -63,6 +63,18 @@ def test_an_answer_past_the_limit_is_refused_and_the_next_is_served(wide, serve)
     wait_until(lambda: server.metric("tarn_request_memory_bytes") == 0)
 
 
+@pytest.mark.parametrize("count, length", [(1, 1000), (500, 1)])
+def test_label_names_that_a_remote_write_repeats_count_each_time(serve, count, length):
+    server = serve("--max-message", "4mb")
+    names = [f"{i:03}".ljust(1000 * length, "x") for i in range(1000 // length)]
+    symbols = b"".join(wire.field(4, text) for text in ["", "__name__", "up", *names])
+    labels = b"".join(wire.varint(3 + i) + b"\0" for i in range(len(names))) * length
+    one = wire.field(5, wire.field(1, b"\1\2" + labels) + wire.sample_fields([(1, 1)]))
+    version = {"Content-Type": "application/x-protobuf;proto=io.prometheus.write.v2.Request"}
+    assert server.write(symbols + one * count, **version)[0] == 413
+    assert highest_mb(server.process.pid) < 300
+
+
 @pytest.mark.parametrize("key", ["kind,k", "k"])
 def test_a_key_with_very_many_matches_is_refused_before_they_are_read(tarn, serve, key):
     rows = "".join(f"{k},{'few' if k < 3 else 'many'},{k:01000}\n" for k in range(100_000))
