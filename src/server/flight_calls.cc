@@ -224,6 +224,9 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
     memory.TryResize(writer ? std::min(memory.bytes(), served->WriteBufferBytes()) : 0);
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ReceiveBatch(state, peer, memory));
     if (batch || writer) ARROW_RETURN_NOT_OK(CheckStillServed(*served, peer.caller, Right::kWrite));
+    if ((batch || writer) && SteadyNow() > state.streams_write_until.load()) {
+      return Cancelled("the server is stopping; send again what it has not acknowledged");
+    }
     if (!batch) break;
     if (request.atomic && !writer) ARROW_RETURN_NOT_OK(open_writer(*batch));
     const SteadyTime started = SteadyNow();

@@ -130,6 +130,7 @@ Status Serve(std::span<const std::string> words) {
 
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) Reload(state, words);
   sigdelset(&signals, SIGHUP);
+  state.streams_write_until = SteadyNow() + kDrainTime / 2;
   state.draining = true;
   background_tasks.RequestStop();
   Announce(state, "Stopping once the requests under way are answered.");

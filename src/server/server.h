@@ -47,6 +47,8 @@ struct ServerState {
   ByProtocol<std::atomic<int>> ports;  ///< Those that were bound.
   std::atomic<bool> warm{false};       ///< Once every table of --warm is.
   std::atomic<bool> draining{false};
+  /// A commit that began later could be cut short, and its client would take it for failed.
+  std::atomic<SteadyTime> streams_write_until{SteadyTime::max()};
 };
 
 /// How long requests under way may take to finish once the server is told to stop.

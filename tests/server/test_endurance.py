@@ -102,6 +102,22 @@ def test_sigterm_lets_a_write_under_way_finish(tarn, server):
     assert tarn.count("lake/planes") == 5
 
 
+def test_sigterm_ends_a_long_stream_of_writes_between_two_batches(tarn, server):
+    descriptor = flight.FlightDescriptor.for_path("planes")
+    writer, replies = server.flight_client().do_put(descriptor, pa.schema({"tailnum": pa.string()}))
+    acknowledged = 0
+    with pytest.raises(flight.FlightUnavailableError, match="stopping"), writer:
+        while True:
+            writer.write_batch(pa.record_batch({"tailnum": [f"late{acknowledged}"]}))
+            if replies.read() is None:
+                break
+            if (acknowledged := acknowledged + 1) == 1:
+                server.process.send_signal(signal.SIGTERM)
+            time.sleep(0.1)
+    assert server.process.wait(30) == 0
+    assert tarn.count("lake/planes") == 3 + acknowledged
+
+
 def test_a_soak_gives_right_answers_in_flat_memory(tarn, serve):
     counters, stop = make_counters(tarn, "lake"), threading.Event()
     server = serve("--maintain-every", "100ms")
