@@ -1,5 +1,7 @@
 #include "lookup/refresher.h"
 
+#include <arrow/type.h>
+
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -43,6 +45,29 @@ Executor& RefreshExecutor(const Runtime& runtime) {
 bool SameCommit(const Snapshot& left, const Snapshot& right) {
   return left.id == right.id && left.delta.name == right.delta.name &&
          left.time_ms == right.time_ms;
+}
+
+// Callers give a key's columns by position, and times as numbers in their column's unit. A
+// successor with another key would take them for other values.
+Status CheckTakesSameKeys(const LookupPlan& successor, const LookupPlan& before) {
+  const arrow::Schema& key = *successor.key_schema;
+  if (key.field_names() != before.key_schema->field_names()) {
+    return Invalid("the table was made anew with the key {}, not {}; open it again",
+                   Quote(JoinNames(key.field_names())),
+                   Quote(JoinNames(before.key_schema->field_names())));
+  }
+  for (int part = 0; part < key.num_fields(); ++part) {
+    if (key.field(part)->type()->Equals(before.key_schema->field(part)->type())) continue;
+    return Invalid("the table was made anew with another type for {}; open it again",
+                   Quote(key.field(part)->name()));
+  }
+  return Status::OK();
+}
+
+// This process's commits, as far as they can change what a lookup answers.
+const std::atomic<uint64_t>& CommitsThatMatter(const TableStore& store, bool any) {
+  static constinit const std::atomic<uint64_t> kNone{0};
+  return any ? store.commit_signal().count() : kNone;
 }
 
 // The refreshers that scopes share. Thread-safe.
@@ -118,8 +143,8 @@ Result<std::shared_ptr<Refresher>> Refresher::OpenShared(
 
 Refresher::Refresher(std::shared_ptr<TableStore> store, const LookupOptions& options,
                      std::shared_ptr<TableStore> metadata)
-    : follows_(options.at.empty() || metadata != nullptr),
-      commits_(store->commit_signal().count()),
+    : follows_(options.at.empty()),
+      commits_(CommitsThatMatter(*store, follows_ || metadata != nullptr)),
       own_timer_(store->runtime().timer == Timer::System() ? nullptr
                                                            : store->runtime().timer.get()),
       store_(std::move(store)),
@@ -132,12 +157,6 @@ Refresher::~Refresher() {
   loader_.Close();
   tasks_.Close();
   Reclaim();
-}
-
-// That does not pass as an outage does, so the old version must not serve on.
-bool Refresher::IsLasting(const Status& failure) const {
-  return Is(failure, ErrorKind::kInvalid) || Is(failure, ErrorKind::kUnsupported) ||
-         (Is(failure, ErrorKind::kNotFound) && table_is_gone_);
 }
 
 Status Refresher::Start() {
@@ -172,7 +191,7 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   }
   // A write that was acknowledged here is worth any wait.
   const int64_t deadline_ns = deadline_ns_;
-  while (deadline_ns > 0 && commits <= seen_commits_ && !IsLasting(failure())) {
+  while (deadline_ns > 0 && commits <= seen_commits_ && !is_void_) {
     StartInBackground();
     const MutexLock lock(status_mutex_);
     if (in_background_ && NowNs() - background_since_ns_ >= deadline_ns) overdue_ = true;
@@ -186,7 +205,7 @@ Result<bool> Refresher::CatchUp(Lookup::Wait wait) {
   if (!is_due()) return true;
   const Status status = RefreshLocked();
   // The old version may serve on, unless it is known to lack a write that was acknowledged here.
-  if (!status.ok() && (commits > seen_commits_ || IsLasting(status))) return status;
+  if (!status.ok() && (commits > seen_commits_ || is_void_)) return status;
   return true;
 }
 
@@ -229,7 +248,6 @@ Result<bool> Refresher::SettleDoubt(Lookup::Wait wait) {
 }
 
 Status Refresher::Refresh() {
-  if (!follows_) return Status::OK();
   const MutexLock lock(mutex_);
   return RefreshLocked();
 }
@@ -237,7 +255,7 @@ Status Refresher::Refresh() {
 Status Refresher::RefreshLocked() {
   const int64_t started_ns = NowNs();
   const uint64_t commits = commits_.load();
-  Status status = options_.at.empty() ? MoveToLatest(0) : Status::OK();
+  Status status = follows_ ? MoveToLatest(0) : CheckIsSameTable();
   status &= CheckMetadata();  // Also after a failure: it is how a scope learns of a drop.
   status = At(Format("cannot refresh lookups in {}", store_->root()), status);
   if (status.ok()) seen_commits_ = commits;
@@ -252,6 +270,13 @@ Status Refresher::CheckMetadata() {
   return Status::OK();
 }
 
+Status Refresher::CheckIsSameTable() {
+  const TableView& view = owner_->plan().view;
+  Status same = view.store->CheckIsSameTable(*view.layout);
+  if (Is(same, ErrorKind::kNotFound)) is_void_ = true;
+  return same;
+}
+
 void Refresher::RecordRefresh(int64_t started_ns, const Status& outcome) {
   const int64_t interval_ns = IntervalNs(owner_->plan().layout(), options_);
   // A simulated timer has no waits in real time.
@@ -262,14 +287,15 @@ void Refresher::RecordRefresh(int64_t started_ns, const Status& outcome) {
   const MutexLock lock(status_mutex_);
   if (!outcome.ok() && failure_.ok()) LogWarning(outcome.message());
   failure_ = outcome;
-  failing_ = !outcome.ok() && options_.at.empty();  // A miss in a fixed snapshot stays true.
+  failing_ = !outcome.ok();
+  is_void_ = Is(outcome, ErrorKind::kInvalid) || Is(outcome, ErrorKind::kUnsupported) ||
+             (is_void_ && !outcome.ok());
   failures_ += outcome.ok() ? 0 : 1;
   if (outcome.ok()) confirmed_ns_ = started_ns;
   // A failure may have been slow, and must not be followed by the next at once.
   const int64_t from_ns = outcome.ok() ? started_ns : NowNs();
-  const bool stays_due = IsLasting(outcome);
-  due_ns_ = stays_due ? 0 : from_ns + interval_ns;
-  early_ns_ = stays_due ? 0 : from_ns + interval_ns / 2;
+  due_ns_ = is_void_ ? 0 : from_ns + interval_ns;
+  early_ns_ = is_void_ ? 0 : from_ns + interval_ns / 2;
 }
 
 Result<bool> Refresher::ContinuesHistory(const SnapshotPtr& latest) const {
@@ -286,7 +312,7 @@ Result<bool> Refresher::ContinuesHistory(const SnapshotPtr& latest) const {
 // since it may even be another one in the same place.
 Result<Advanced> Refresher::Reload() {
   const auto reopened = TableStore::Open(store_->location());
-  table_is_gone_ = Is(reopened.status(), ErrorKind::kNotFound);
+  if (Is(reopened.status(), ErrorKind::kNotFound)) is_void_ = true;
   ARROW_RETURN_NOT_OK(reopened);
   ARROW_ASSIGN_OR_RAISE(PinnedView latest, ViewAt(*reopened, ""));
   latest_known_ = IdOf(latest.snapshot);
@@ -294,11 +320,9 @@ Result<Advanced> Refresher::Reload() {
   if (ToJson(latest.view.layout->schema) != ToJson(plan->layout().schema)) {
     ARROW_ASSIGN_OR_RAISE(plan, LookupPlan::Make(std::move(latest.view), options_));
   }
-  // Callers give a key's columns by position, so their values would be taken for other columns'.
-  const std::vector<std::string> key = plan->key_schema->field_names();
-  if (const auto before = owner_->plan().key_schema->field_names(); key != before) {
-    return Invalid("the table was made anew with the key {}, not {}; open it again",
-                   Quote(JoinNames(key)), Quote(JoinNames(before)));
+  if (const Status fits = CheckTakesSameKeys(*plan, owner_->plan()); !fits.ok()) {
+    const Status same = CheckIsSameTable();  // If so, the columns were only renamed or widened.
+    ARROW_RETURN_NOT_OK(Is(same, ErrorKind::kNotFound) ? fits : same);
   }
   return ReloadAt(*owner_, std::move(plan), std::move(latest.snapshot));
 }
@@ -308,7 +332,7 @@ Status Refresher::MoveToLatest(int64_t bytes_to_build) {
   Result<PinnedView> pinned = ViewAt(plan.view.store, "");
   const bool dropped = Is(pinned.status(), ErrorKind::kNotFound);
   if (!dropped) ARROW_RETURN_NOT_OK(pinned);
-  if (!dropped) table_is_gone_ = false;
+  if (dropped) is_void_ = true;
   PinnedView latest = std::move(pinned).ValueOr(PinnedView());
   latest_known_ = IdOf(latest.snapshot);
   ARROW_ASSIGN_OR_RAISE(const bool continues, ContinuesHistory(latest.snapshot));
@@ -401,7 +425,7 @@ void Refresher::AddTo(LookupStats& stats) const {
   stats.snapshot_lag = std::max<int64_t>(latest_known_ - stats.snapshot, 0);
   const MutexLock lock(status_mutex_);
   stats.failed_refreshes = failures_;
-  stats.refresh_age_ms = options_.at.empty() ? (NowNs() - confirmed_ns_) / kNsPerMs : 0;
+  stats.refresh_age_ms = follows_ ? (NowNs() - confirmed_ns_) / kNsPerMs : 0;
   stats.refresh_error = failure_;
 }
 

@@ -7,6 +7,8 @@
 //
 // Where storage may hang, a call waits for a refresh only until a deadline. The refresh is then
 // *overdue*: the old version serves on, and only a miss must wait longer.
+//
+// For a lookup that stays at one snapshot, a refresh only checks that the table is still there.
 #pragma once
 
 #include <atomic>
@@ -51,7 +53,7 @@ class Refresher {
 
   /// If not, call CatchUp() before Current().
   bool IsFresh() const {
-    return !follows_ || (!MissesOwnCommit() && NowNs() < early_ns_.load(std::memory_order_acquire));
+    return !MissesOwnCommit() && NowNs() < early_ns_.load(std::memory_order_acquire);
   }
 
   /// Whether Current() may be used now; never false with Wait::kYes.
@@ -64,7 +66,8 @@ class Refresher {
 
   /// Whether a miss cannot be trusted, since the last refresh failed or this one is overdue.
   bool doubts_misses() const {
-    return failing_.load(std::memory_order_acquire) || overdue_.load(std::memory_order_acquire);
+    return (failing_.load(std::memory_order_acquire) || overdue_.load(std::memory_order_acquire)) &&
+           follows_;  // A miss in a fixed snapshot stays true.
   }
 
   /// For a caller that has such a miss: the last refresh's failure, else waits for the overdue one
@@ -89,14 +92,11 @@ class Refresher {
            seen_commits_.load(std::memory_order_acquire);
   }
 
-  // Whether a refresh failed because the table is gone or no longer suits the lookup, as when a
-  // column that it returns was dropped.
-  bool IsLasting(const Status& failure) const;
-
   Status Start() TARN_EXCLUDES(mutex_);
   void StartInBackground() TARN_EXCLUDES(status_mutex_);
   bool AwaitBackground(int64_t most_ns) TARN_REQUIRES(status_mutex_);
   Status CheckMetadata();
+  Status CheckIsSameTable() TARN_REQUIRES(mutex_);
   Status RefreshLocked() TARN_REQUIRES(mutex_);
   Status MoveToLatest(int64_t bytes_to_build) TARN_REQUIRES(mutex_);
   Result<bool> ContinuesHistory(const SnapshotPtr& latest) const TARN_REQUIRES(mutex_);
@@ -109,7 +109,7 @@ class Refresher {
   void EndFinishedStandIns() TARN_EXCLUDES(mutex_);
 
   // Read by every call, and written once per refresh.
-  const bool follows_;  // The rows, or at least the metadata.
+  const bool follows_;
   std::atomic<bool> failing_{false};
   std::atomic<bool> overdue_{false};
   std::atomic<bool> in_background_{false};  // Written under status_mutex_, like the last.
@@ -136,7 +136,9 @@ class Refresher {
   int64_t confirmed_ns_ TARN_GUARDED_BY(status_mutex_) = 0;
   int64_t failures_ TARN_GUARDED_BY(status_mutex_) = 0;
   std::atomic<int64_t> in_use_until_ns_{0};
-  std::atomic<bool> table_is_gone_{false};  // As Reload() last found.
+  // Set once the table is gone or no longer suits the lookup, as when a column that it returns was
+  // dropped. Until a refresh succeeds the old version must not serve, even in an outage.
+  std::atomic<bool> is_void_{false};
   std::atomic<int64_t> refreshes_{0};
   std::atomic<int64_t> latest_known_{0};
   std::atomic<int64_t> earlier_evictions_{0};  // Under plans that have been replaced.

@@ -60,7 +60,6 @@ class SoughtKeys {
   SoughtKeys(const RowFormat& format, arrow::ArrayVector columns, EncodedKeys encoded);
 
   const arrow::ArrayVector& columns() const { return columns_; }
-  bool are_prefixes() const { return are_prefixes_; }
 
   SoughtKey operator[](size_t key) const {
     return {short_keys_.empty()

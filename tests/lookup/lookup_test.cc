@@ -446,6 +446,52 @@ TEST_F(LookupTest, GivesNoRowOfADroppedTableAndTakesNoOtherKey) {
   for (const auto& lookup : {here, elsewhere}) {
     EXPECT_ERROR(lookup->Find({Column({1})}), kInvalid, "with the key 'g', not 'k'");
   }
+
+  Must(Table::Drop(table->uri(), runtime_));
+  const auto times = Must(Schema()->SetField(0, arrow::field("k", arrow::date32())));
+  Create({.schema = times, .key = {"k"}}, "t");
+  EXPECT_ERROR(here->Find({Column({1})}), kInvalid, "another type for 'k'");
+}
+
+TEST_F(LookupTest, NeitherAPinNorAnOutageBringsADroppedTableBack) {
+  const auto table = Create();
+  Must(table->Upsert(Rows({1})));
+  std::filesystem::create_directory_symlink(lake_ / "t", lake_ / "link");  // As another process.
+  const std::chrono::milliseconds always(0);
+  const auto following =
+      WarmLookup(Must(Table::Open(lake_ / "link", runtime_)), {.refresh_interval = always});
+  const auto pinned = WarmLookup(table, {.at = "1", .refresh_interval = always});
+  const auto lazy = WarmLookup(table, {.at = "1", .refresh_interval = kNever});
+  Must(table->Upsert(Rows({2})));
+  const auto unplugged = [](const StorageCall&) { return IoError("unplugged"); };
+  spy_->Before(unplugged);
+  for (const auto& lookup : {pinned, lazy})
+    EXPECT_EQ(Ask(*lookup, Keys{1, 2}), (Strings{"1|0|a-1", "-"}));
+  EXPECT_EQ(lazy->stats().failed_refreshes, 0);  // A commit does not make it ask.
+  spy_->Before(nullptr);
+
+  Must(Table::Drop(table->uri(), runtime_));
+  EXPECT_ERROR(pinned->Find({Column({1})}), kNotFound, "dropped");
+  EXPECT_ERROR(following->Find({Column({1})}), kNotFound, "");
+  spy_->Before(unplugged);
+  for (const auto& lookup : {following, pinned})
+    EXPECT_ERROR(lookup->Find({Column({1})}), kIo, "unplugged");
+  spy_->Before(nullptr);
+
+  Must(Create({{"bucket", "3"}})->Upsert(Rows({1}, "b")));
+  EXPECT_TRUE(FindsAll(*following, {1}, "b"));
+  EXPECT_ERROR(pinned->Find({Column({1})}), kNotFound, "dropped");
+  EXPECT_ERROR(table->NewLookup({.at = "1"}), kNotFound, "dropped");
+  EXPECT_ERROR(table->Count({.at = "1"}), kNotFound, "dropped");
+}
+
+TEST_F(LookupTest, GoesOnWhenAKeyColumnIsRenamed) {
+  const auto table = Create();
+  Must(table->Upsert(Rows({1})));
+  const auto lookup = WarmLookup(table);
+  Must(table->Alter({.rename = {{"k", "id"}}}));
+  EXPECT_EQ(Ask(*lookup, Keys{1, 2}), (Strings{"1|0|a-1", "-"}));
+  EXPECT_EQ(lookup->key_schema()->field_names(), Strings{"id"});
 }
 
 TEST_F(LookupTest, AKeyWithoutItsPartitionIsSoughtFirstWhereItLastWas) {

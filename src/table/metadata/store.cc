@@ -178,9 +178,11 @@ Result<TableView> CurrentView(std::shared_ptr<TableStore> store) {
 Result<PinnedView> ViewAt(std::shared_ptr<TableStore> store, std::string_view when) {
   // The snapshot first, so that the schema is at least as new as any of its files.
   ARROW_ASSIGN_OR_RAISE(SnapshotPtr snapshot, store->history().Resolve(when));
-  ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, when.empty() || !snapshot
-                                              ? store->LatestLayout()
-                                              : store->LayoutOf(snapshot->schema_id));
+  const bool is_past = !when.empty() && snapshot;
+  // The snapshot may be of a table that has taken this one's place, with other schemas.
+  if (is_past) ARROW_RETURN_NOT_OK(store->CheckIsSameTable(*store->LastSeenLayout()));
+  ARROW_ASSIGN_OR_RAISE(LayoutPtr layout,
+                        is_past ? store->LayoutOf(snapshot->schema_id) : store->LatestLayout());
   return PinnedView{{std::move(store), std::move(layout)}, std::move(snapshot)};
 }
 
