@@ -9,7 +9,7 @@
 #include "services/cold_tier.h"
 #include "services/orphans.h"
 #include "storage/request_pool.h"
-#include "table/metadata/boundary.h"
+#include "table/metadata/file_history.h"
 #include "table/metadata/lineage.h"
 #include "table/write/commit_race.h"
 #include "util/log.h"
@@ -249,14 +249,18 @@ Status CheckAndSyncFiles(const TableLocation& table, TableStore* store, const Sn
 
 // For a snapshot whose id is taken: whether it was this commit that took it.
 Result<bool> HasLanded(const TableLocation& table, const Snapshot& snapshot) {
-  const Result<SnapshotPtr> stored = table.history->Get(snapshot.id);
-  // Publishing an expired id changes nothing, and tells which commit had it.
-  if (Is(stored.status(), ErrorKind::kExpired)) return table.history->Publish(snapshot);
-  ARROW_RETURN_NOT_OK(stored);
-  if (FingerprintOf(**stored) != FingerprintOf(snapshot)) return false;
+  Result<bool> landed = FileHistory(table.root(), table.runtime).HasLanded(snapshot);
+  if (Is(landed.status(), ErrorKind::kNotFound)) {
+    Status missing = table.history->Get(snapshot.id).status();
+    if (Is(missing, ErrorKind::kCorrupt)) return missing;
+    return OutcomeUnknown("cannot tell whether snapshot {} of {} was committed: it has expired",
+                          snapshot.id, table.root());
+  }
+  if (!landed.ValueOr(false)) return landed;
   // The server that took the first request may have died before this.
-  ARROW_RETURN_NOT_OK(
-      table.runtime.storage->Sync(std::array{kSnapshotFiles.Path(table.root(), snapshot.id)}));
+  const Status synced =
+      table.runtime.storage->Sync(std::array{kSnapshotFiles.Path(table.root(), snapshot.id)});
+  if (!Is(synced, ErrorKind::kNotFound)) ARROW_RETURN_NOT_OK(synced);
   return true;
 }
 

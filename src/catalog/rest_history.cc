@@ -51,15 +51,6 @@ Result<Json> RestHistory::StatisticsOf(const Snapshot& snapshot) const {
   return Result<Json>(std::move(statistics));
 }
 
-// An error unless some commit is known to have the snapshot's id.
-Result<bool> RestHistory::IsStored(const Snapshot& snapshot) const {
-  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, Find(snapshot.id));
-  if (stored) return FingerprintOf(*stored) == FingerprintOf(snapshot);
-  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(snapshot.id));
-  if (const auto recorded = boundary.Recorded(snapshot)) return *recorded;
-  return NotFound("there is no snapshot {}", snapshot.id);
-}
-
 Result<bool> RestHistory::Publish(const Snapshot& snapshot) const {
   if (table_.is_external) return FileHistory::Publish(snapshot);
   SnapshotPtr parent = Remembered();
@@ -79,14 +70,14 @@ Result<bool> RestHistory::Publish(const Snapshot& snapshot) const {
   if (success == nullptr || *success != true) {
     const bool is_refused = success != nullptr && *success == false;
     const bool is_in_doubt = reply.is_in_doubt || (reply.status.ok() && !is_refused);
-    if (!is_in_doubt && !is_refused) return reply.status;
-    // Most catalogs take a request that comes again, even from a proxy, for a lost race.
-    const Result<bool> is_stored = IsStored(snapshot);
-    if (!is_stored.ok() && (is_in_doubt || !Is(is_stored.status(), ErrorKind::kNotFound))) {
+    // Most catalogs refuse a request that comes again, even from a proxy, in one way or another.
+    const Result<bool> landed = HasLanded(snapshot);
+    if (!landed.ok() && (is_in_doubt || !Is(landed.status(), ErrorKind::kNotFound))) {
       return OutcomeUnknown("cannot tell whether snapshot {} of {} was committed: {}", snapshot.id,
-                            root(), (reply.status & is_stored.status()).message());
+                            root(), (reply.status & landed.status()).message());
     }
-    if (!is_stored.ValueOr(false)) return false;
+    if (!landed.ok() && !is_refused) return reply.status;
+    if (!landed.ValueOr(false)) return false;
   }
   Remember(std::make_shared<const Snapshot>(snapshot), nullptr);
   return true;

@@ -32,7 +32,6 @@ class RestHistory final : public FileHistory {
 
  private:
   Result<Json> StatisticsOf(const Snapshot& snapshot) const;
-  Result<bool> IsStored(const Snapshot& snapshot) const;
 
   const RestTable table_;
   const Runtime runtime_;

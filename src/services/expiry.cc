@@ -201,7 +201,7 @@ Status ExpireOnce(const TableView& view, int64_t limit, bool dry_run, ServiceRep
     Status status = ExpireRange(view, from, to, *latest, report);
     if (Is(status, ErrorKind::kNotFound)) {
       ARROW_ASSIGN_OR_RAISE(const HalfExpired half, FindHalfExpired(*view.store));
-      if (half.first != from || half.end <= to) return status;
+      if (half.first != from || half.end <= to) return status & RemoveSpentRollbackTags(view);
       if (half.end > needed) return WaitIfHalfExpired(view, status, "expiry", report);
       to = half.end;
       kept = std::max(kept, to);
@@ -252,6 +252,7 @@ Status WaitIfHalfExpired(const TableView& view, const Status& failure, std::stri
 
 Status FinishExpiries(const TableView& view, ServiceReport& report) {
   Storage& storage = view.store->storage();
+  ARROW_RETURN_NOT_OK(RemoveSpentRollbackTags(view));
   ARROW_ASSIGN_OR_RAISE(const auto notes, storage.List(NoteDirectory(view)));
   for (const FileInfo& note : notes) {
     if (note.is_directory || BaseName(note.path).starts_with('.')) continue;
@@ -270,7 +271,7 @@ Status FinishExpiries(const TableView& view, ServiceReport& report) {
     }
     ARROW_RETURN_NOT_OK(storage.Delete(note.path));
   }
-  return RemoveSpentRollbackTags(view);
+  return Status::OK();
 }
 
 Status DeleteUntagged(const TableView& view, const Snapshot& snapshot) {

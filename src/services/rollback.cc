@@ -22,6 +22,7 @@ namespace tarn {
 namespace {
 
 constexpr std::string_view kRollbackTagPrefix = "tarn-rollback-";
+constexpr const char* kRollbackTagProperty = "tarn.rollback-tag";
 
 // Adds an entry of `kind` for each of `files` that `others` lacks, and returns how many.
 int64_t AddFilesOnlyIn(std::span<const ManifestEntry> files, std::span<const ManifestEntry> others,
@@ -137,8 +138,6 @@ class Rollback {
     if (Is(tagged, ErrorKind::kExpired)) {
       return Expired("snapshot {} expired before it could be restored", target_->id);
     }
-    // The name is ours alone, so if it is taken, that was by a request which was sent twice.
-    if (Is(tagged, ErrorKind::kAlreadyExists)) return IoError("{}", tagged.message());
     ARROW_RETURN_NOT_OK(tagged);
     // Java's expiry deletes a snapshot's files before the snapshot, and may be killed in between.
     const Status found = CheckFilesAreThere(view_, changes);
@@ -149,6 +148,7 @@ class Rollback {
     ARROW_RETURN_NOT_OK(found);
     request.kind = CommitKind::kOverwrite;
     request.properties = {ReplacementProperty(id + 1), DropsPositionsProperty()};
+    request.properties[kRollbackTagProperty] = tags_.back();
     if (lowered > 0) request.properties[kChangesBaseProperty] = "true";
     ARROW_ASSIGN_OR_RAISE(
         auto base, store_.manifests().WriteManifests(
@@ -188,6 +188,18 @@ class Rollback {
   RollbackSummary summary_;
 };
 
+// Whether the tag's request landed only after its attempt had ended and its files had expired.
+Result<bool> HasLandedTooLate(TableStore& store, const Tag& tag, int64_t rollback) {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, store.history().Find(rollback));
+  if (snapshot) {
+    const auto own = snapshot->properties.find(kRollbackTagProperty);
+    if (own != snapshot->properties.end() && own->second == tag.name) return false;
+  }
+  const Status read = AllLiveFiles(store, *tag.snapshot).status() &
+                      store.manifests().IndexFiles(*tag.snapshot).status();
+  return Is(read, ErrorKind::kNotFound);
+}
+
 }  // namespace
 
 Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& target, bool dry_run,
@@ -209,7 +221,10 @@ Status RemoveSpentRollbackTags(const TableView& view) {
     const std::optional<int64_t> rollback = RollbackOfTag(tag.name);
     if (!rollback) continue;
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr earliest, history.Earliest());
-    if (IdOf(earliest) >= *rollback) ARROW_RETURN_NOT_OK(RemoveRollbackTag(view, tag.name));
+    ARROW_ASSIGN_OR_RAISE(const bool is_spent, IdOf(earliest) >= *rollback
+                                                   ? true
+                                                   : HasLandedTooLate(*view.store, tag, *rollback));
+    if (is_spent) ARROW_RETURN_NOT_OK(RemoveRollbackTag(view, tag.name));
   }
   return Status::OK();
 }

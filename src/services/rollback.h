@@ -26,7 +26,8 @@ Result<RollbackSummary> RollBack(const TableView& view, const SnapshotPtr& targe
 /// The N in a tag of rule 2; nothing for any other tag.
 std::optional<int64_t> RollbackOfTag(std::string_view name);
 
-/// Removes the tags of rule 2 that have served, and the files that only they kept.
+/// Removes the tags of rule 2 that have served, and the files that only they kept. Also those of
+/// failed attempts that lack their files, and would stop all cleaning.
 Status RemoveSpentRollbackTags(const TableView& view);
 
 }  // namespace tarn

@@ -65,6 +65,33 @@ TEST_F(ClientCommitTest, MayNotNameAFileOutsideItsTable) {
   }
 }
 
+TEST_F(ClientCommitTest, ARequestForAnIdThatAnotherEngineHasExpiredIsNeverTakenForLanded) {
+  ASSERT_OK(Create({{"write-only", "true"}}, {}));
+  ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+  OtherEngine client(root, On(memory));
+  for (int i = 0; i < 3; ++i) ASSERT_TRUE(Must(Send(client, {})));
+  const auto store = Must(TableStore::Open(root, On(spy)));
+  const auto send = [&](const Snapshot& snapshot) {
+    return ClientCommits().Publish(store->location(), store, snapshot, std::nullopt);
+  };
+  const Snapshot winner = *Must(store->history().Get(3));
+  Snapshot loser = *Must(store->history().Get(2));
+  loser.delta = loser.base;
+  for (const int64_t id : {1, 2, 3}) ASSERT_OK(memory->Delete(kSnapshotFiles.Path(root, id)));
+  ASSERT_OK(memory->Put(root + "/snapshot/EARLIEST", "4", Storage::Durability::kHint));
+
+  spy->Reset();
+  EXPECT_TRUE(Must(send(winner)));  // Its successor says so.
+  EXPECT_ERROR(send(loser), kOutcomeUnknown, "snapshot 2");
+  EXPECT_EQ(spy->Count(StorageOp::kPutIfAbsent), 0);
+  // As a server leaves it that stalled before it created the file, and died after.
+  ASSERT_OK(memory->PutIfAbsent(kSnapshotFiles.Path(root, 2), ToJson(loser)));
+  EXPECT_ERROR(send(loser), kOutcomeUnknown, "snapshot 2");
+
+  ASSERT_OK(memory->Put(root + "/snapshot/EARLIEST", "99", Storage::Durability::kHint));
+  EXPECT_TRUE(Must(send(*Must(store->history().Get(4)))));
+}
+
 TEST_F(ClientCommitTest, MayNotAddRowsThatWerePlacedBeforeARescale) {
   ASSERT_OK(Create({{"write-only", "true"}}));
   ASSERT_OK(table->Upsert(Many(0, 9, 1, "old")));

@@ -1,4 +1,5 @@
 // Rollback, rescale, purge and copy: the promises and the races that a random run seldom meets.
+#include "format/snapshot.h"
 #include "support/replica.h"
 #include "support/table_fixture.h"
 #include "tarn/logical.h"
@@ -80,6 +81,32 @@ TEST_F(RestoringTest, ExpirySparesRestoredFilesThatALaterCommitRemovedAgain) {
   KeepSnapshots(*table, 1);
   EXPECT_THAT(UnreferencedFiles(memory, root), IsEmpty());
   for (const auto& [path, bytes] : memory->Files()) EXPECT_EQ(path.find("/tag/"), path.npos);
+}
+
+TEST_F(RestoringTest, ARollbacksTagThatLandsAfterItsFilesHaveExpiredIsRemoved) {
+  LoadBadly();
+  const std::string first = Must(memory->Read(root + "/snapshot/snapshot-1"));
+  const auto land_late = [&] {
+    Must(memory->PutIfAbsent(root + "/tag/tag-tarn-rollback-4-0123456789abcdef", first));
+  };
+  KeepSnapshots(*table, 2);
+  land_late();
+  EXPECT_OK(Must(Other()->maintenance()->Run({.only = {Service::kClean}, .full = true}))[0].error);
+
+  ASSERT_OK(table->Rollback("2", {}));  // It is snapshot 4, and has a tag of its own.
+  land_late();
+  ASSERT_OK(table->Alter({.set_options = {{"write-only", "false"}}}));
+  ASSERT_OK(Other()->Upsert(Rows(R"([[4, 4, "later"]])")));
+  EXPECT_EQ(Must(table->Log()).size(), 2);
+}
+
+TEST_F(RestoringTest, ARollbacksOwnTagStaysThoughItIsDamaged) {
+  LoadBadly();
+  ASSERT_OK(table->Rollback("1", {}));
+  const Snapshot first = Must(ParseSnapshot(Must(memory->Read(root + "/snapshot/snapshot-1"))));
+  ASSERT_OK(memory->Delete(root + "/manifest/" + first.delta.name));
+  ASSERT_OK(Other()->maintenance()->Run({.only = {Service::kClean}}));
+  EXPECT_EQ(Must(memory->List(root + "/tag")).size(), 1);
 }
 
 TEST_F(RestoringTest, AFileThatARollbackMovedDownCanMoveUpAgain) {

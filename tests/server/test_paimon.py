@@ -205,9 +205,11 @@ def test_a_commit_lands_once_on_the_base_that_it_names(tarn, catalog, serve):
 
 def test_a_late_commit_does_not_take_the_place_of_a_lost_snapshot(tarn, catalog):
     late = other_engines_commit(tarn)
-    for key in (3, 4):
+    for key in (3, 4, 5):
         tarn("import", "lake/shop.db/orders", "-", stdin=f"k,v\n{key},c\n")
     (tarn.folder / "lake/shop.db/orders/snapshot/snapshot-2").unlink()
+    assert not catalog(f"{ORDERS}/commit", late)["success"]  # Its successor says so.
+    (tarn.folder / "lake/shop.db/orders/snapshot/snapshot-3").unlink()
     assert "missing" in catalog(f"{ORDERS}/commit", late, status=500)["message"]
 
 
@@ -421,7 +423,9 @@ def test_the_command_does_its_work_through_a_catalog(tarn, catalog, relay):
     assert "logical" in tarn.error("import", f"{table}#x", "-", "--key", "k", stdin="k\n1\n")
 
 
-@pytest.mark.parametrize("first_answer", [None, (500, {}), (503, {}), (200, {"success": False})])
+@pytest.mark.parametrize(
+    "first_answer", [None, (409, {}), (500, {}), (503, {}), (200, {"success": False})]
+)
 def test_a_commit_whose_answer_is_lost_lands_once(tarn, catalog, relay, first_answer):
     forwarded = []
 

@@ -403,9 +403,7 @@ class CommitSimulation {
     const uint64_t draw = Below(12);
     if (draw == 0) {
       Tell(process, "tags");
-      const Status tagged = process.table->AddTag(Format("tag{}", requests_), "").status();
-      // A request that is sent twice meets its own tag.
-      return Is(tagged, ErrorKind::kAlreadyExists) ? Status::OK() : UnlessOvertaken(tagged);
+      return UnlessOvertaken(process.table->AddTag(Format("tag{}", requests_), "").status());
     }
     if (draw == 1) {
       Tell(process, "compacts");

@@ -318,6 +318,22 @@ Result<bool> FileHistory::Publish(const Snapshot& snapshot) const {
   return *counts;
 }
 
+Result<bool> FileHistory::HasLanded(const Snapshot& snapshot) const {
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr stored, Find(snapshot.id));
+  if (stored) {
+    // Where another engine has expired the id, the file is one that landed late.
+    const bool may_be_late =
+        ReadHint(*runtime_.storage, SnapshotDirectory() + "/EARLIEST") > snapshot.id;
+    ARROW_ASSIGN_OR_RAISE(const auto ids, may_be_late ? ListFiles() : std::vector<int64_t>());
+    if (ids.empty() || ids.back() == snapshot.id) return stored->delta.name == snapshot.delta.name;
+  }
+  ARROW_ASSIGN_OR_RAISE(const SnapshotPtr child, Find(snapshot.id + 1));
+  if (const auto follows = child ? Follows(*child, snapshot) : std::nullopt) return *follows;
+  ARROW_ASSIGN_OR_RAISE(const Boundary boundary, BoundaryFor(snapshot.id));
+  if (const auto recorded = boundary.Recorded(snapshot)) return *recorded;
+  return NotFound("there is no snapshot {}", snapshot.id);
+}
+
 void FileHistory::HintLatest(int64_t id) const {
   const Status hint = runtime_.storage->Put(SnapshotDirectory() + "/LATEST", std::to_string(id),
                                             Storage::Durability::kHint);
@@ -383,22 +399,32 @@ Result<SnapshotPtr> FileHistory::FindTag(std::string_view name) const {
 
 Status FileHistory::AddTag(std::string_view name, const Snapshot& snapshot) const {
   ARROW_RETURN_NOT_OK(kTagFiles.CheckName(name));
-  const Status put = runtime_.storage->PutIfAbsent(kTagFiles.Path(root_, name), ToJson(snapshot));
-  if (Is(put, ErrorKind::kAlreadyExists)) {
-    return AlreadyExists("tag {} already exists: remove it first, or choose another name",
-                         Quote(name));
+  Storage& storage = *runtime_.storage;
+  const std::string path = kTagFiles.Path(root_, name);
+  const std::string json = ToJson(snapshot);
+  Status taken =
+      AlreadyExists("tag {} already exists: remove it first, or choose another name", Quote(name));
+  ARROW_ASSIGN_OR_RAISE(const auto earlier, kTagFiles.List(storage, root_));
+  if (std::ranges::count(earlier, name, &FileSeries::Member::name) > 0) return taken;
+  if (const Status put = storage.PutIfAbsent(path, json); !put.ok()) {
+    // The reply may have been lost, or the request delivered twice.
+    const Result<std::string> stored = storage.Read(path);
+    if (!stored.ok()) {
+      return Is(put, ErrorKind::kAlreadyExists) ? IoError("{}", stored.status().message()) : put;
+    }
+    if (*stored != json) return taken;
+    ARROW_RETURN_NOT_OK(storage.Sync({&path, 1}));
   }
-  ARROW_RETURN_NOT_OK(put);
 
   // Cleaners remove a snapshot or tag first and then look for tags. So either they see this one,
-  // or it is seen here that nothing keeps its files.
+  // or it is seen here that nothing keeps its files. A tag as new as this one may be as late.
   ARROW_ASSIGN_OR_RAISE(const SnapshotPtr retained, Find(snapshot.id));
   if (retained && retained->delta.name == snapshot.delta.name) return Status::OK();
-  ARROW_ASSIGN_OR_RAISE(const auto tags, Tags());
-  for (const Tag& tag : tags) {
-    if (tag.name != name && tag.snapshot->delta.name == snapshot.delta.name) return Status::OK();
+  for (const FileSeries::Member& tag : earlier) {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr tagged, ReadSnapshotFile(storage, tag.file.path));
+    if (tagged && tagged->delta.name == snapshot.delta.name) return Status::OK();
   }
-  ARROW_RETURN_NOT_OK(runtime_.storage->Delete(kTagFiles.Path(root_, name)));
+  ARROW_RETURN_NOT_OK(storage.Delete(path));
   return Expired("snapshot {} expired before it could be tagged", snapshot.id);
 }
 

@@ -61,10 +61,12 @@ class FileHistory : public History {
 
   std::string SnapshotPath(int64_t id) const { return kSnapshotFiles.Path(root_, id); }
 
+  /// Whether this is the commit that has or had its id. kNotFound if none is known to.
+  Result<bool> HasLanded(const Snapshot& snapshot) const;
+
  protected:
   SnapshotPtr Remembered() const;
   void Remember(SnapshotPtr latest, const SnapshotPtr& replaced) const;
-  Result<Boundary> BoundaryFor(int64_t id) const;
 
  private:
   // What became of an attempt to create a snapshot's file.
@@ -87,6 +89,7 @@ class FileHistory : public History {
   void DeleteStray(int64_t id) const;
 
   Result<Boundary> ReadBoundary() const;
+  Result<Boundary> BoundaryFor(int64_t id) const;
   Creation CreateFile(const Snapshot& snapshot, Status& failure) const;
   Result<bool> Counts(const Snapshot& snapshot, Creation creation, const Status& failure) const;
   Result<bool> CountsWithoutParent(const Snapshot& snapshot) const;

@@ -292,6 +292,28 @@ TEST_F(FileHistoryTest, KeepsTags) {
               ElementsAre(testing::Field(&Tag::name, "copy"), testing::Field(&Tag::name, "a")));
 }
 
+TEST_F(FileHistoryTest, KnowsItsOwnTagAfterARepeatedRequestOrALostReply) {
+  PublishRange(1, 2);
+  for (const auto& [name, reply] :
+       {std::pair("a", AlreadyExists("twice")), {"b", IoError("lost")}}) {
+    spy_->After(AtCreation([] {}, reply));
+    EXPECT_OK(history_.AddTag(name, SnapshotNumber(1)));
+    spy_->Reset();
+    EXPECT_ERROR(history_.AddTag(name, SnapshotNumber(1)), kAlreadyExists, name);
+  }
+  spy_->Before(AtCreation([&] { EXPECT_OK(other_.AddTag("c", SnapshotNumber(2))); }));
+  EXPECT_ERROR(history_.AddTag("c", SnapshotNumber(1)), kAlreadyExists, "'c'");
+}
+
+TEST_F(FileHistoryTest, TwoTagsThatComeTooLateDoNotVouchForEachOther) {
+  PublishRange(1, 2);
+  spy_->Before(AtCreation([&] {
+    ExpireAsTarnBelow(2);
+    Put("tag/tag-rival", ToJson(SnapshotNumber(1)));
+  }));
+  EXPECT_ERROR(history_.AddTag("late", SnapshotNumber(1)), kExpired, "snapshot 1");
+}
+
 TEST_F(FileHistoryTest, KeepsConsumers) {
   const ConsumerFiles consumers(*spy_, kRoot);
   Put("consumer/consumer-billing", R"({"nextSnapshot":3})");
