@@ -50,6 +50,38 @@ TEST_F(SharingTest, APositionIsFoundHoweverLongAgoAnotherEngineCommittedAfterIt)
               ElementsAre(testing::Field(&SourcePosition::offset, "1")));
 }
 
+TEST_F(SharingTest, TheSearchForAPositionReadsEachOfAJobsSnapshotsOnce) {
+  ASSERT_OK(Create({}, {}));
+  OtherEngine job = Job();
+  for (int i = 0; i < 320; ++i) job.Commit({});
+  spy->Reset();
+  EXPECT_THAT(Must(table->Positions()), IsEmpty());
+  EXPECT_LT(spy->Counts().calls, 320 * 3 / 2);
+  job.Commit({});
+  spy->Reset();
+  EXPECT_THAT(Must(table->Positions()), IsEmpty());
+  EXPECT_LT(spy->Counts().calls, 20);
+}
+
+TEST_F(SharingTest, AStalledWriteHeedsACleaningWhoseSnapshotHasExpired) {
+  root = kRemoteRoot;
+  ASSERT_OK(Create({{"write-only", "true"},
+                    {"snapshot.num-retained.min", "1"},
+                    {"snapshot.num-retained.max", "1"}},
+                   {}));
+  ASSERT_OK(Upsert(R"([[1, 1, "first"]])"));
+  BeforeEach(StorageOp::kPutIfAbsent, "/snapshot/", 1, [&](int) {
+    clock->Sleep(hours(48));
+    EXPECT_GT(Maintain(/*full=*/true).back().orphans_deleted, 0);
+    OtherEngine batch = Job();
+    batch.is_batch = true;
+    batch.Append(Rows(R"([[2, 2, "batch"]])"));
+    EXPECT_OK(Other()->maintenance()->Run({.only = {Service::kClean}}));
+  });
+  EXPECT_ERROR(Upsert(R"([[3, 3, "stalled"]])"), kNotFound, "past tarn.orphans.grace");
+  EXPECT_THAT(Lines(Must(Other()->Scan({}))), ElementsAre("1|1|first", "2|2|batch"));
+}
+
 TEST_F(SharingTest, WritesRowsOnlyWhereTheJobsMemoryDoesNotMatter) {
   const std::vector<std::pair<Settings, std::string>> cases = {
       {{}, "later updates could lose"},

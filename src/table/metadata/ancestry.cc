@@ -90,17 +90,28 @@ class AncestryWalk {
         if (!goes_on) return std::move(found_);
       }
       count = std::min({count, kMostSnapshotsAtOnce, next});
-      some.assign(count, SnapshotPtr());
-      ARROW_RETURN_NOT_OK(ParallelFor(*store_.requests(), some.size(), [&](size_t i) {
-        some[i] = store_.history().Find(next - static_cast<int64_t>(i));
-        return Status::OK();
-      }));
+      ARROW_ASSIGN_OR_RAISE(some, ReadBackFrom(next, count));
       next -= count;
     }
     return std::move(found_);
   }
 
  private:
+  // Newest first; null for those that have expired.
+  Result<std::vector<Result<SnapshotPtr>>> ReadBackFrom(int64_t id, int64_t count) const {
+    const History& history = store_.history();
+    if (count == kMostSnapshotsAtOnce) {  // Half the requests, unless one is missing.
+      const auto all = history.GetRange(id - count + 1, id);
+      if (all.ok()) return std::vector<Result<SnapshotPtr>>(all->rbegin(), all->rend());
+    }
+    std::vector<Result<SnapshotPtr>> some(count, SnapshotPtr());
+    ARROW_RETURN_NOT_OK(ParallelFor(*store_.requests(), some.size(), [&](size_t i) {
+      some[i] = history.Find(id - static_cast<int64_t>(i));
+      return Status::OK();
+    }));
+    return some;
+  }
+
   // Returns whether older snapshots have more to say.
   Result<bool> Visit(const SnapshotPtr& snapshot) {
     if (!snapshot) return false;

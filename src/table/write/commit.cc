@@ -231,6 +231,28 @@ class Committer {
     return Conflict("its files have waited past tarn.orphans.grace, and are taken for orphans");
   }
 
+  // Rule 7 where there may be no fence: another engine's cleaning sets none, and Tarn's may have
+  // expired behind that engine's commits.
+  Status CheckOldFilesAreThere(const SnapshotPtr& previous) const {
+    if (!HasOtherWriter(previous)) return Status::OK();
+    Storage& storage = view_.store->storage();
+    int64_t oldest_ms = began_ms_;
+    for (const ManifestEntry& entry : changes_.entries) {
+      if (entry.kind != EntryKind::kAdd) continue;
+      oldest_ms = std::min(oldest_ms, entry.file->creation_time_ms.value_or(oldest_ms));
+    }
+    if (!changes_.spilled.manifests.empty()) {
+      ARROW_ASSIGN_OR_RAISE(const FileInfo first,
+                            storage.Stat(manifests_.PathOf(changes_.spilled.manifests[0].name)));
+      oldest_ms = std::min(oldest_ms, first.modified_ms);
+    }
+    const int64_t grace_ms = view_.options().Number("tarn.orphans.grace");
+    if (oldest_ms > view_.runtime().clock->NowMs() - grace_ms) return Status::OK();
+    const auto check = [&](const std::string& path) { return storage.Stat(path).status(); };
+    return At("its files have waited past tarn.orphans.grace",
+              VisitCreated(view_, changes_, check) & VisitCreated(view_, own_, check));
+  }
+
   Result<ManifestListRef> WriteEntries(const std::vector<ManifestEntry>& entries,
                                        const SpilledFiles& spilled) {
     ARROW_ASSIGN_OR_RAISE(std::vector<ManifestMeta> written,
@@ -271,6 +293,7 @@ class Committer {
     }
     ARROW_RETURN_NOT_OK(CheckSameWayOfMerging(previous));
     ARROW_RETURN_NOT_OK(CheckNoFileWasCleaned());
+    ARROW_RETURN_NOT_OK(CheckOldFilesAreThere(previous));
     // Such changes are not to `previous` but to their own base; their precondition checks them.
     if (!request_.properties.contains(kChangesBaseProperty)) {
       ARROW_RETURN_NOT_OK(conflicts_.Against(previous, NeedsHighestSequence(view_, ancestry_)));
@@ -337,6 +360,7 @@ class Committer {
   const History& history_;
   ManifestStore& manifests_;
   ConflictCheck conflicts_;
+  const int64_t began_ms_ = view_.runtime().clock->NowMs();
   Snapshot draft_;
   Ancestry ancestry_;                  // As of the snapshot that the current attempt follows.
   Changes own_;                        // The files that all attempts share.
