@@ -15,13 +15,14 @@
 namespace tarn {
 namespace {
 
-constexpr RecordFormat kTaskFormat{"tarn maintenance task", 1};
-constexpr RecordFormat kResultFormat{"tarn maintenance result", 1};
+constexpr RecordFormat kTaskFormat{"tarn maintenance task", 2};
+constexpr RecordFormat kResultFormat{"tarn maintenance result", 2};
 constexpr size_t kMaxPlanTasks = 10'000;
 
 // What tasks and results have in common.
 struct Envelope {
   Service service = Service::kCompact;
+  int64_t schema_id = 0;  // The one that the work was planned under.
   Attempt attempt;
   std::string payload;
   std::string detail;
@@ -29,6 +30,7 @@ struct Envelope {
   std::string Wrap(const RecordFormat& format) const {
     std::string body;
     PackBytes(NameOf(service), body);
+    PackInt(schema_id, body);
     PackBytes(attempt.id, body);
     PackInt(attempt.snapshot, body);
     PackBytes(payload, body);
@@ -43,6 +45,7 @@ struct Envelope {
     Unpacker in(*body);
     ARROW_ASSIGN_OR_RAISE(const Service service, ParseService(in.Bytes()));
     return Envelope{service,
+                    in.Int(),
                     {std::string(in.Bytes()), in.Int()},
                     std::string(in.Bytes()),
                     std::string(in.Bytes())};
@@ -162,7 +165,7 @@ class TableMaintenance final : public Maintenance {
 
   Result<std::string> Execute(std::string_view task) override {
     ARROW_ASSIGN_OR_RAISE(Envelope envelope, Envelope::Unwrap(kTaskFormat, task));
-    ARROW_ASSIGN_OR_RAISE(const auto strategy, StrategyOfPlan(envelope.service));
+    ARROW_ASSIGN_OR_RAISE(const auto strategy, StrategyOfPlan(envelope));
     const TableView& view = strategy->view();
     Work work{.detail = std::exchange(envelope.detail, {})};
     ARROW_ASSIGN_OR_RAISE(work.buckets, ParseBuckets(*view.layout, envelope.payload));
@@ -197,9 +200,15 @@ class TableMaintenance final : public Maintenance {
     return view;
   }
 
-  Result<std::unique_ptr<Strategy>> StrategyOfPlan(Service service) const {
-    ARROW_ASSIGN_OR_RAISE(const TableView view, WritableView());
+  // Under the plan's own schema, as in a round: only so can its commit tell what has changed.
+  Result<std::unique_ptr<Strategy>> StrategyOfPlan(const Envelope& envelope) const {
+    const Service service = envelope.service;
+    ARROW_ASSIGN_OR_RAISE(TableView view, WritableView());
     ARROW_ASSIGN_OR_RAISE(auto strategy, MakeStrategy(view, service, nullptr));
+    if (strategy && view.layout->schema.id != envelope.schema_id) {
+      ARROW_ASSIGN_OR_RAISE(view.layout, store_->LayoutOf(envelope.schema_id));
+      ARROW_ASSIGN_OR_RAISE(strategy, MakeStrategy(view, service, nullptr));
+    }
     if (strategy) return strategy;
     return Conflict("the table's options no longer call for this plan to {}", NameOf(service));
   }
@@ -209,8 +218,9 @@ class TableMaintenance final : public Maintenance {
     plan.id = batch.attempt.id;
     for (const Work& work : batch.work) {
       ARROW_ASSIGN_OR_RAISE(std::string buckets, SerializeBuckets(work.buckets));
-      plan.tasks.push_back(
-          Envelope{service, batch.attempt, std::move(buckets), work.detail}.Wrap(kTaskFormat));
+      plan.tasks.push_back(Envelope{service, strategy.view().layout->schema.id, batch.attempt,
+                                    std::move(buckets), work.detail}
+                               .Wrap(kTaskFormat));
     }
     ARROW_RETURN_NOT_OK(
         Claim(strategy.view(), service, plan.id, batch.work, /*tied_to_process=*/false).Renew());
@@ -221,7 +231,7 @@ class TableMaintenance final : public Maintenance {
   Status CommitResults(std::string_view plan_id, std::span<const std::string> results,
                        ServiceReport& report) const {
     ARROW_ASSIGN_OR_RAISE(const Envelope first, Envelope::Unwrap(kResultFormat, results.front()));
-    ARROW_ASSIGN_OR_RAISE(const auto strategy, StrategyOfPlan(first.service));
+    ARROW_ASSIGN_OR_RAISE(const auto strategy, StrategyOfPlan(first));
     report.service = first.service;
     report.tasks = std::ssize(results);
     std::vector<Changes> all;

@@ -151,10 +151,12 @@ class PartitionExpiry final : public Strategy {
 
   // A partition goes whole or not at all: a write that came meanwhile calls for a new look.
   Status Commit(const Attempt& /*attempt*/, const Changes& changes) const override {
+    ARROW_RETURN_NOT_OK(CheckNotAltered(view()));  // Before manifests are written in vain.
     std::set<std::string> distinct;
     for (const ManifestEntry& entry : changes.entries) distinct.insert(entry.bucket.partition);
     const std::vector<std::string> partitions(distinct.begin(), distinct.end());
-    const auto has_no_new_files = [&](const SnapshotPtr& previous) -> Status {
+    const auto is_still_due = [&](const SnapshotPtr& previous) -> Status {
+      ARROW_RETURN_NOT_OK(CheckNotAltered(view()));
       if (!previous) return Conflict("the table was rolled back");
       ARROW_ASSIGN_OR_RAISE(const auto live,
                             view().store->manifests().LiveFiles(*previous, partitions));
@@ -162,7 +164,7 @@ class PartitionExpiry final : public Strategy {
       return Conflict("an expired partition has just been written to");
     };
     return tarn::Commit(view(), changes,
-                        {.kind = CommitKind::kOverwrite, .precondition = has_no_new_files})
+                        {.kind = CommitKind::kOverwrite, .precondition = is_still_due})
         .status();
   }
 

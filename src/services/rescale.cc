@@ -270,8 +270,9 @@ class Rescaler {
   Result<SnapshotPtr> SettledHead() {
     for (const bool may_settle : {true, false}) {
       ARROW_ASSIGN_OR_RAISE(const PinnedView head, ViewAt(view_.store, ""));
-      // Files that were merged for a table without deletion vectors are of no use once it has them.
+      // Files are of no use once the table gets deletion vectors, or lifts or logs rows otherwise.
       if (head.view.layout->deletion_vectors != view_.layout->deletion_vectors ||
+          SettledLevel(*head.view.layout) != SettledLevel(*view_.layout) ||
           AwaitsDeletionVectors(*head.view.layout) != AwaitsDeletionVectors(*view_.layout)) {
         caught_up_ = nullptr;
       }

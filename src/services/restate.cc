@@ -86,6 +86,12 @@ Result<std::vector<ManifestEntry>> AllLiveFiles(TableStore& store, const Snapsho
   return files;
 }
 
+Status CheckNotAltered(const TableView& view) {
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr latest, view.store->LatestLayout());
+  if (latest->schema.id == view.layout->schema.id) return Status::OK();
+  return Conflict("{} has been altered", view.store->root());
+}
+
 Status CheckNotStopped(const std::stop_token& stop) {
   return stop.stop_requested() ? Cancelled("stopped before it was finished") : Status::OK();
 }

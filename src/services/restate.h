@@ -32,6 +32,10 @@ Result<std::vector<IndexChange>> IndexChangesBetween(std::span<const IndexFilePt
 
 Result<std::vector<ManifestEntry>> AllLiveFiles(TableStore& store, const Snapshot& snapshot);
 
+/// For work that deletes rows because the options say so: kConflict if those may since have
+/// changed.
+Status CheckNotAltered(const TableView& view);
+
 Status CheckNotStopped(const std::stop_token& stop);
 
 }  // namespace tarn

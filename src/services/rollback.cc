@@ -14,6 +14,7 @@
 #include "table/metadata/source_positions.h"
 #include "table/read/scan.h"
 #include "table/schema/iceberg_rules.h"
+#include "table/schema/schema_change.h"
 #include "table/write/lift_all.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -117,9 +118,11 @@ class Rollback {
   Result<bool> Draft(const PinnedView& head, Changes& changes, CommitRequest& request) {
     const int64_t id = head.snapshot->id;
     if (from_ && id != *from_) return Invalid("the latest snapshot is {}, not {}", id, *from_);
-    view_ = head.view;  // The table may have been altered while an attempt lost.
+    // The table may have been altered while an attempt lost.
+    const LayoutPtr before = std::exchange(view_, head.view).layout;
     if (std::exchange(fitted_schema_, view_.layout->schema.id) != view_.layout->schema.id) {
       ARROW_RETURN_NOT_OK(CheckTargetFits());
+      ARROW_RETURN_NOT_OK(CheckRowsStillFit(*before, *view_.layout));
     }
     summary_ = {.snapshot = id, .restored_snapshot = target_->id, .previous_snapshot = id};
     ARROW_ASSIGN_OR_RAISE(auto live, AllLiveFiles(store_, *head.snapshot));

@@ -220,6 +220,14 @@ Status CleanHistory(const TableView& view, const MaintenanceOptions& options,
   return status;
 }
 
+// Rows may have taken hours to expire, and retention may have been raised since.
+Status CleanHistoryAsOfNow(const TableView& before, const MaintenanceOptions& options,
+                           ServiceReport& report) {
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(before.store));
+  ARROW_RETURN_NOT_OK(view.layout->cleanable);
+  return CleanHistory(view, options, report);
+}
+
 // The cleaning of a table to which Tarn may not commit.
 ServiceReport CleanWithoutCommits(const TableView& view, const MaintenanceOptions& options) {
   ServiceReport report{
@@ -307,7 +315,7 @@ ServiceReport RunService(const TableView& view, Service service,
   status &= RunStrategy(view, options, report);
   if (service == Service::kClean && !options.stop.stop_requested()) {
     status &= ExpireRows(view, options, BudgetOf(view.options(), service, options), report);
-    status &= CleanHistory(view, options, report);
+    status &= CleanHistoryAsOfNow(view, options, report);
   }
   report.error &= status;
   return report;

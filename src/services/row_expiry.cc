@@ -8,6 +8,7 @@
 #include "format/stats.h"
 #include "services/compact.h"
 #include "services/planner.h"
+#include "services/restate.h"
 #include "services/round.h"
 #include "services/runner.h"
 #include "services/service_position.h"
@@ -177,7 +178,9 @@ Status DeleteExpiredRows(const TableView& view, const RowTime& time, std::span<c
                          bool dry_run, ServiceReport& report) {
   const int64_t oldest_kept_ms = ClampToInt64(Int128{view.runtime().clock->NowMs()} -
                                               view.options().Duration(kLifetimeOption).count());
-  RowEdit edit{.kind = RowEdit::kDelete, .dry_run = dry_run};
+  RowEdit edit{.kind = RowEdit::kDelete, .dry_run = dry_run, .precondition = [&] {
+                 return CheckNotAltered(view);
+               }};
   ARROW_ASSIGN_OR_RAISE(edit.condition.filter,
                         Filter::Bind(time.Before(oldest_kept_ms), view.layout->schema.fields));
   for (const Choice& choice : due) edit.buckets.push_back(choice.bucket);
@@ -210,7 +213,12 @@ Status ExpireRows(const TableView& view, const MaintenanceOptions& options,
   report.partitions_deferred += own.partitions_deferred;
   if (due.empty()) return Status::OK();
   CountTasks(due, report);
-  ARROW_RETURN_NOT_OK(DeleteExpiredRows(view, time, due, options.dry_run, report));
+  const Status deleted = DeleteExpiredRows(view, time, due, options.dry_run, report);
+  if (Is(deleted, ErrorKind::kConflict)) {  // The next round looks again.
+    report.tasks_conflicted += std::ssize(due);
+    return Status::OK();
+  }
+  ARROW_RETURN_NOT_OK(deleted);
   if (options.dry_run) return Status::OK();
   report.tasks_committed += std::ssize(due);
   // A compaction that loses a race is due again in the next round.

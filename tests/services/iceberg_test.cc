@@ -395,6 +395,27 @@ TEST_P(IcebergFaultTest, SwitchingOn) {
 INSTANTIATE_TEST_SUITE_P(, IcebergFaultTest,
                          testing::Values(Fault::kOnce, Fault::kLostReplyThenLasting));
 
+// The result leaves two runs with the same key, which deletion vectors would not merge.
+TEST(IcebergTest, AnEarlierPlanDoesNotLandDuringTheSwitch) {
+  MaintainedTable table({{"compaction.max-size-amplification-percent", "100000"},
+                         {"num-sorted-run.compaction-trigger", "3"}});
+  const auto random = Random::Seeded(1);
+  std::string rows = "[0,0,0]";
+  for (int id = 1; id < 5000; ++id) rows += Format(",[0,{},{}]", id, random->Next() >> 33);
+  table.Write(table.RowsOf(rows));
+  Must(table->maintenance()->Compact({}));
+  for (const int id : {1, 2}) table.Write(0, id);
+  const MaintenancePlan plan = Must(table->maintenance()->Plan(Service::kCompact, {}));
+  ASSERT_THAT(plan.report.explanation, testing::ElementsAre(testing::HasSubstr("merge 2 of 3")));
+  const std::vector<std::string> results = table.Execute(plan);
+  table.spy().Before(Once(StorageOp::kPutIfAbsent, "/schema-2", [&] {
+    EXPECT_ERROR(table.Other()->maintenance()->Commit(plan.id, results), kInvalid,
+                 "getting deletion vectors");
+  }));
+  ASSERT_OK(table->Alter({.set_options = WithIceberg()}));
+  EXPECT_EQ(IcebergReader(table).Rows().size(), 5000);
+}
+
 // The rival has opened the table before the switch, and writes before each call of it in turn.
 TEST(IcebergTest, IsSwitchedOnBesideAWriter) {
   MaintainedTable table({{"write-only", "false"}, {"num-sorted-run.compaction-trigger", "2"}});

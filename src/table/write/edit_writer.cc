@@ -206,6 +206,7 @@ Status EditWriter::CheckCallersConditions(const SnapshotPtr& latest) {
     status = CheckCallersRead(view_, options.if_snapshot, latest, ReadTestOfEdit());
   }
   if (status.ok()) status = CheckPosition(view_, options, latest);
+  if (status.ok() && edit_.precondition) status = edit_.precondition();
   refused_ = Is(status, ErrorKind::kConflict);
   return status;
 }
@@ -227,10 +228,18 @@ Status EditWriter::CheckPlan(const EditPlan& plan) {
       }
     }
   }
-  if (!copies_rows || newest_schema <= layout.schema.id) return Status::OK();
-  // Copied under an older schema than their own, rows would lose the columns added since.
+  const bool judges_rows = edit_.kind == RowEdit::kDelete || edit_.kind == RowEdit::kSync;
+  if ((!copies_rows && !judges_rows) || newest_schema <= layout.schema.id) return Status::OK();
+  // Under an older schema than their own, rows would be copied without the columns added since,
+  // and judged by values that were cut to a narrower type.
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr newest, view_.store->LayoutOf(newest_schema));
-  refused_ = newest->schema.fields != layout.schema.fields;
+  const std::vector<Field>& fields = newest->schema.fields;
+  const auto is_misread = [&](const Field& field) {
+    const auto same = std::ranges::find(fields, field.id, &Field::id);
+    return same == fields.end() || same->type != field.type;
+  };
+  refused_ = copies_rows ? fields != layout.schema.fields
+                         : std::ranges::any_of(layout.schema.fields, is_misread);
   return refused_ ? AlterationOf(layout.root) : Status::OK();
 }
 

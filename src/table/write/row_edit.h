@@ -56,6 +56,8 @@ struct RowEdit {
   bool needs_rows = false;  ///< Without given rows it changes nothing.
   bool truncates = false;   ///< A kOverwrite replaces the other partitions too.
   bool dry_run = false;
+  /// Like `check_columns`, but asked again just before the commit.
+  std::function<Status()> precondition;
 
   bool takes_rows() const { return kind >= kSync; }
   bool by_key() const { return kind >= kPatch; }
