@@ -50,13 +50,18 @@ def test_every_conditional_write_knows_its_own_lost_reply(reply, attempts, tarn,
     tarn("check", table)
 
 
-def test_anothers_write_of_the_same_bytes_is_not_taken_for_ones_own(tarn, bucket, proxy):
-    table = f"{bucket}/t"
-    tarn("import", table, "-", stdin=ROWS)
-    tarn("tag", "add", table, "first")
+def test_anothers_write_of_the_same_bytes_is_not_taken_for_ones_own(tarn, minio, bucket, proxy):
+    tarn("import", f"{bucket}/t", "-", stdin=ROWS)
     failures = [Reply(500)]
-    proxy.answer = lambda it: failures.pop() if failures and "tag-" in it.path else it.forward()
-    assert "already exists" in tarn.error("tag", "add", table, "first")
+
+    def let_a_rival_copy_begin(request):
+        if not (failures and is_conditional(request) and request.path.endswith("/copying")):
+            return request.forward()
+        minio.filesystem().open_output_stream(f"{bucket[5:]}/copy/schema/copying").close()
+        return failures.pop()
+
+    proxy.answer = let_a_rival_copy_begin
+    assert "already exists" in tarn.error("copy", f"{bucket}/t", f"{bucket}/copy")
     assert not failures
 
 
