@@ -10,6 +10,8 @@
 #include "table/merge/versions.h"
 #include "table/schema/merge_rules.h"
 #include "table/write/conform.h"
+#include "table/write/newest_versions.h"
+#include "table/write/row_edit.h"
 #include "util/gather.h"
 #include "util/text.h"
 
@@ -137,9 +139,10 @@ Result<BatchPtr> ConformKeysToDelete(const TableView& view, const BatchPtr& keys
   ARROW_ASSIGN_OR_RAISE(const Columns order, OrderOfDeletes(*view.layout));
   ARROW_ASSIGN_OR_RAISE(const BatchPtr rows,
                         order.empty() ? keys : WithStoredValues(view, keys, order));
-  ARROW_ASSIGN_OR_RAISE(
-      BatchPtr conformed,
-      Conform(*view.layout, rows, std::vector(rows->num_rows(), RowKind::kDelete)));
+  ARROW_ASSIGN_OR_RAISE(BatchPtr conformed, ConformAsDeletes(*view.layout, rows));
+  if (!order.empty() && RowMayHideItsOrder(*view.layout)) {
+    ARROW_ASSIGN_OR_RAISE(conformed, WithNewestOrder(view, conformed));
+  }
   return PrepareDeletesForFolding(*view.layout, std::move(conformed));
 }
 

@@ -148,6 +148,27 @@ TEST_F(RowEditTest, UnderASequenceFieldADeleteOutranksLateRowsAndAPatchNeedsOne)
   EXPECT_THAT(Scan(), IsEmpty());
 }
 
+TEST_F(RowEditTest, AKeyThatIsWrittenAsADeleteIsAsNewAsAStoredRetraction) {
+  for (const std::string engine : {"aggregation", "partial-update"}) {
+    for (const char* buckets : {"2", "-1"}) {
+      Recreate({{"merge-engine", engine},
+                {engine + ".remove-record-on-delete", "true"},
+                {"sequence.field", "n"},
+                {"bucket", buckets},
+                {"write-only", "true"}});
+      ASSERT_OK(Upsert(R"([[1, 5, "a"], [2, 5, "a"], [3, 5, "a"], [4, 5, "a"]])"));
+      ASSERT_OK(table->Write(Rows(R"([[1, 6, "a"], [2, 7, "a"]])"),
+                             std::vector(2, RowKind::kUpdateBefore)));
+      ASSERT_OK(table->Write(Only({0}, "[[3], [1], [9], [1]]"), std::vector(4, RowKind::kDelete)));
+      const auto writer = Must(table->NewWriter({}));
+      ASSERT_OK(writer->Write(Only({0}, "[[8]]"), std::vector(1, RowKind::kDelete)));
+      ASSERT_OK(writer->Write(Only({0}, "[[2]]"), std::vector(1, RowKind::kDelete)));
+      ASSERT_OK(writer->Commit());
+      EXPECT_THAT(Scan(), ElementsAre("4|5|a")) << engine << buckets;
+    }
+  }
+}
+
 TEST_F(RowEditTest, AnUpdateNeitherRevivesADeletedRowNorOverwritesANewerValue) {
   for (const Settings& options : kinds) {
     Recreate(options);

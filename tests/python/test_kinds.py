@@ -87,3 +87,34 @@ def test_a_delete_is_as_new_as_a_stored_retraction(engine, which):
     assert table.scan(columns="k").to_pylist() == [{"k": 2}]
     table.upsert({"k": [1], "s": [4], "op": ["+I"]})  # Too late.
     assert table.get(1) is None
+
+
+@pytest.mark.parametrize("engine", ["aggregation", "partial-update"])
+@pytest.mark.parametrize("in_one_patch", [False, True])
+def test_a_patch_without_the_sequence_field_is_as_new_as_a_retraction(engine, in_one_patch):
+    options = {"merge-engine": engine, f"{engine}.remove-record-on-delete": True}
+    options |= {"sequence.field": "s", "rowkind.field": "op", "write-only": True}
+    columns = {"k": "INT", "s": "INT", "op": "STRING", "v": "INT"}
+    table = tarn.create("t", columns, "k", options=options)
+    table.upsert({"k": [1, 2], "s": [5, 5], "op": ["+I", "+I"], "v": [1, 1]})
+    retraction = [{"k": 1, "s": 6, "op": "-U", "v": 1}]
+    patch = [{"k": k, "op": "+U", "v": 2} for k in (0, 1, 2)]
+    if not in_one_patch:
+        table.upsert(retraction)
+    table.patch(retraction + patch if in_one_patch else patch)
+    assert table.scan(columns=["s", "v"]).to_pylist() == [{"s": s, "v": 2} for s in (None, 6, 5)]
+
+
+@pytest.mark.parametrize("which", [{"keys": [1]}, {"where": "k = 1"}])
+def test_a_row_whose_required_sequence_field_was_taken_back_can_be_deleted(which):
+    options = {"merge-engine": "aggregation", "aggregation.remove-record-on-delete": True}
+    options |= {"sequence.field": "s", "rowkind.field": "op"}
+    table = tarn.create(
+        "t", {"k": "INT", "s": "INT NOT NULL", "op": "STRING"}, "k", options=options
+    )
+    table.upsert({"k": [1, 2], "s": [5, 5], "op": ["+I", "+I"]})
+    table.upsert({"k": [1], "s": [6], "op": ["-U"]})
+    table.compact()
+    assert table.count() == 2
+    table.delete(**which)
+    assert table.scan(columns="k").to_pylist() == [{"k": 2}]

@@ -9,6 +9,7 @@
 #include "table/read/bucket_reader.h"
 #include "table/schema/merge_rules.h"
 #include "table/write/key_streams.h"
+#include "table/write/newest_versions.h"
 #include "table/write/row_edit.h"
 #include "util/text.h"
 
@@ -22,22 +23,25 @@ bool ColumnAccumulates(const MergeRules& rules, int column) {
 // For some keys, where each value of each given row comes from.
 class PatchCompleter {
  public:
-  // The stored rows become the last of the sources.
+  // The stored rows, and then the `newest` versions if there are any, become the last sources.
   PatchCompleter(const EditInput& input, const MergeRules& rules, VersionGroups given,
-                 const BatchPtr& stored)
+                 const BatchPtr& stored, const BatchPtr& newest)
       : input_(input),
         layout_(*input.view.layout),
         rules_(rules),
         given_(std::move(given)),
         width_(static_cast<int>(layout_.all_columns.size())),
+        stored_source_(static_cast<uint32_t>(given_.sources.size())),
         origins_(width_) {
     given_.sources.push_back(stored);
+    if (newest) given_.sources.push_back(newest);
   }
 
   // Call it for each key in turn. `stored_row` is null if the key has none.
-  void AddKey(size_t key, std::optional<uint32_t> stored_row, bool is_deleted) {
-    const auto stored_source = static_cast<uint32_t>(given_.sources.size() - 1);
-    current_.assign(width_, stored_row ? RowRef{stored_source, *stored_row} : RowRef());
+  void AddKey(size_t key, std::optional<uint32_t> stored_row, std::optional<uint32_t> newest_row,
+              bool is_deleted) {
+    current_.assign(width_, stored_row ? RowRef{stored_source_, *stored_row} : RowRef());
+    if (newest_row) TakeOrderOf({stored_source_ + 1, *newest_row});
     for (const RowRef version : VersionsOf(given_, key)) AddRow(version, is_deleted);
   }
 
@@ -83,6 +87,13 @@ class PatchCompleter {
     return false;
   }
 
+  bool HasRow() const { return !current_[layout_.primary_key.front()].is_null(); }
+
+  void TakeOrderOf(RowRef version) {
+    if (!HasRow()) return;
+    for (const int column : layout_.sequence_fields) current_[column] = version;
+  }
+
   void AddRow(RowRef version, bool is_deleted) {
     const RowKind kind = kinds_.emplace_back(Cell<RowKind>(version, width_));
     for (std::vector<RowRef>& origins : origins_) origins.push_back(version);
@@ -94,12 +105,13 @@ class PatchCompleter {
         }
         if (std::ranges::count(layout_.partition_key, column) > 0) continue;  // See PlaceKeys().
         // A new row keeps what Conform() gave it: null, or the column's default.
-        if (current_[layout_.primary_key.front()].is_null()) continue;
+        if (!HasRow()) continue;
         origins_[column].back() = ColumnAccumulates(rules_, column) ? RowRef() : current_[column];
       }
     }
-    // A -U only announces the row that follows it.
-    if (kind == RowKind::kUpdateBefore || IsOlderThanCurrent()) return;
+    if (IsOlderThanCurrent()) return;
+    // A -U only announces the row that follows it, which must not be older.
+    if (kind == RowKind::kUpdateBefore) return TakeOrderOf(version);
     for (int column = 0; column < width_; ++column) {
       current_[column] = kind == RowKind::kDelete ? RowRef() : origins_[column].back();
     }
@@ -129,11 +141,18 @@ class PatchCompleter {
   const MergeRules& rules_;
   VersionGroups given_;
   const int width_;
+  const uint32_t stored_source_;
   std::vector<RowRef> current_;               // By column: the key's row so far.
   std::vector<std::vector<RowRef>> origins_;  // By column, then by completed row.
   std::vector<RowKind> kinds_;
   std::optional<int> unordered_by_;  // A sequence field that a deleted key's row lacks.
 };
+
+// For each key in turn: its row, if it has one. `next` is the first row that has not been taken.
+std::optional<uint32_t> TakeRowOf(uint32_t key, const Merged& merged, uint32_t& next) {
+  if (next == merged.keys.size() || merged.keys[next] != key) return std::nullopt;
+  return next++;
+}
 
 // The keys whose rows PlaceKeys() moves into or out of the bucket. Their first version is stored.
 std::vector<uint32_t> MovingKeys(const VersionGroups& given) {
@@ -175,9 +194,10 @@ Result<BatchStream> PatchedVersions(const EditInput& input, const EditedBucket& 
   ARROW_ASSIGN_OR_RAISE(MergeRules rules, MergeRules::Of(*layout));
   ARROW_ASSIGN_OR_RAISE(const Merger merger, Merger::Make(layout, layout->all_columns));
   ARROW_ASSIGN_OR_RAISE(KeyReader reader, KeyReader::Make(input.view, bucket.stored, merger));
+  ARROW_ASSIGN_OR_RAISE(const Merger of_newest, MergerOfNewest(*layout, layout->all_columns));
   return MapGroups(
       input.given.Groups(*bucket.number),
-      [&input, &part, merger, rules = std::move(rules),
+      [&input, &part, merger, of_newest, rules = std::move(rules),
        reader = std::move(reader)](VersionGroups given) mutable -> Result<BatchPtr> {
         const size_t count = given.ends.size();
         const std::vector<uint32_t> moving = MovingKeys(given);
@@ -185,13 +205,17 @@ Result<BatchStream> PatchedVersions(const EditInput& input, const EditedBucket& 
         ARROW_ASSIGN_OR_RAISE(const auto keys, KeysOfGroups(given, input.view.layout->sort_key));
         ARROW_ASSIGN_OR_RAISE(KeyReader::Found found, reader.FindVersions(*keys));
         const std::vector<uint32_t> ends = found.groups.ends;
+        Merged newest;
+        if (RowMayHideItsOrder(*input.view.layout)) {
+          ARROW_ASSIGN_OR_RAISE(newest, of_newest.Fold(found.groups, Merger::Retractions::kKeep));
+        }
         ARROW_ASSIGN_OR_RAISE(const Merged stored,
                               merger.Fold(std::move(found.groups), Merger::Retractions::kDrop));
-        PatchCompleter completer(input, rules, std::move(given), stored.rows);
-        for (uint32_t key = 0, next = 0; key < count; ++key) {
-          const bool has_row = next < stored.keys.size() && stored.keys[next] == key;
-          const bool is_deleted = !has_row && ends[key] > (key == 0 ? 0 : ends[key - 1]);
-          completer.AddKey(key, has_row ? std::optional(next++) : std::nullopt, is_deleted);
+        PatchCompleter completer(input, rules, std::move(given), stored.rows, newest.rows);
+        for (uint32_t key = 0, next_stored = 0, next_newest = 0; key < count; ++key) {
+          const std::optional<uint32_t> row = TakeRowOf(key, stored, next_stored);
+          const bool is_deleted = !row && ends[key] > (key == 0 ? 0 : ends[key - 1]);
+          completer.AddKey(key, row, TakeRowOf(key, newest, next_newest), is_deleted);
         }
         ARROW_ASSIGN_OR_RAISE(VersionGroups completed, completer.Finish(part.sequence));
         ARROW_ASSIGN_OR_RAISE(const Merged patched,

@@ -10,6 +10,7 @@
 #include "table/write/conform.h"
 #include "table/write/file_writer.h"
 #include "table/write/key_streams.h"
+#include "table/write/newest_versions.h"
 #include "table/write/row_edit.h"
 
 namespace tarn {
@@ -80,10 +81,7 @@ class VersionMaker {
 
   // For each of `rows` its key's newest version, of any kind. Both start with `columns`.
   Result<BatchStream> NewestVersions(BatchStream rows, const Columns& columns) const {
-    auto deduplicating = std::make_shared<Layout>(layout_);
-    deduplicating->engine = MergeEngine::kDeduplicate;
-    deduplicating->mergeable = Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const Merger merger, Merger::Make(std::move(deduplicating), columns));
+    ARROW_ASSIGN_OR_RAISE(const Merger merger, MergerOfNewest(layout_, columns));
     ARROW_ASSIGN_OR_RAISE(KeyReader reader, KeyReader::Make(view_, bucket_.stored, merger));
     return MapStream(
         std::move(rows),
@@ -110,7 +108,7 @@ class VersionMaker {
     rows = MapStream(std::move(rows), [this, kept](const BatchPtr& batch) -> Result<BatchPtr> {
       part_.counts.deleted += batch->num_rows();
       ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, batch->SelectColumns(PositionsIn(kept, kept)));
-      return Conform(layout_, keys, std::vector(keys->num_rows(), RowKind::kDelete));
+      return ConformAsDeletes(layout_, keys);
     });
     return Numbered(layout_, std::move(rows), part_.sequence);
   }
