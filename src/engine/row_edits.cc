@@ -37,6 +37,7 @@ class EditingWriter final : public Writer {
         kind_(edit.kind),
         condition_(edit.condition),
         where_(setup.options.where),
+        dry_run_(setup.options.dry_run),
         writer_(std::make_unique<EditWriter>(view_, std::move(edit), std::move(setup))) {}
 
   Status Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
@@ -65,7 +66,7 @@ class EditingWriter final : public Writer {
     ARROW_RETURN_NOT_OK(std::exchange(usable_, Invalid("the writer has ended; make a new one")));
     Result<Written> written = writer_->Commit();
     writer_.reset();  // Compaction needs the memory.
-    return writes_->FinishCommit(view_, std::move(written));
+    return writes_->FinishCommit(view_, std::move(written), dry_run_);
   }
 
   Result<std::string> Prepare() override {
@@ -112,6 +113,7 @@ class EditingWriter final : public Writer {
   const RowEdit::Kind kind_;
   const RowCondition condition_;
   const std::string where_;
+  const bool dry_run_;
   std::unique_ptr<EditWriter> writer_;
   Status usable_;
   int64_t rows_in_ = 0;
@@ -287,7 +289,7 @@ Result<CommitSummary> StoredTable::ChangeWhere(const ChangeOptions& options,
     ARROW_ASSIGN_OR_RAISE(RowEdit edit, MakeEdit(values ? RowEdit::kUpdate : RowEdit::kDelete, view,
                                                  options, values));
     EditWriter writer(view, std::move(edit), {.options = {.if_snapshot = options.if_snapshot}});
-    return writes_->FinishCommit(view, writer.Commit());
+    return writes_->FinishCommit(view, writer.Commit(), options.dry_run);
   });
 }
 

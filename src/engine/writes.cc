@@ -10,6 +10,7 @@
 
 #include "engine/deletes.h"
 #include "services/iceberg.h"
+#include "table/metadata/lineage.h"
 #include "table/read/file_reader.h"
 #include "table/write/conform.h"
 #include "table/write/lift_all.h"
@@ -29,7 +30,7 @@ bool MayShareCommit(const Layout& layout, const arrow::RecordBatch& conformed) {
 
 Status LiftWrittenRows(const TableView& view, Written& written) {
   const Layout& layout = *view.layout;
-  if (!written.summary.committed || !layout.lifts_level0) return Status::OK();
+  if (!layout.lifts_level0) return Status::OK();
   if (!layout.hides_level0 && layout.options.Flag("write-only")) return Status::OK();
   const Result<int64_t> lifted = LiftLevel0(view, written.summary.snapshot);
   if (lifted.ok()) {
@@ -47,19 +48,21 @@ Status LiftWrittenRows(const TableView& view, Written& written) {
 
 // Makes committed rows visible to every reader.
 Status ShowWrittenRows(const TableView& view, Written& written) {
+  if (!written.summary.committed) return ShowEarlierWrites(view);
   ARROW_RETURN_NOT_OK(LiftWrittenRows(view, written));
-  if (written.summary.committed) ShowInIceberg(view.store, {.from_memory = true});
+  ShowInIceberg(view.store, {.from_memory = true});
   return Status::OK();
 }
 
 class OneCommitWriter final : public Writer {
  public:
   OneCommitWriter(std::shared_ptr<Writes> writes, TableView view, TableWriter writer,
-                  bool only_keys)
+                  const WriteOptions& options)
       : writes_(std::move(writes)),
         view_(std::move(view)),
         writer_(std::move(writer)),
-        only_keys_(only_keys) {}
+        only_keys_(options.delete_keys),
+        dry_run_(options.dry_run) {}
 
   Status Write(const BatchPtr& rows, std::span<const RowKind> kinds) override {
     ARROW_RETURN_NOT_OK(usable_);
@@ -82,7 +85,7 @@ class OneCommitWriter final : public Writer {
     ARROW_RETURN_NOT_OK(End());
     Result<Written> written = writer_->Commit();
     writer_.reset();  // Compaction needs the memory.
-    return writes_->FinishCommit(view_, std::move(written));
+    return writes_->FinishCommit(view_, std::move(written), dry_run_);
   }
 
   Result<std::string> Prepare() override {
@@ -97,6 +100,7 @@ class OneCommitWriter final : public Writer {
   TableView view_;
   std::optional<TableWriter> writer_;
   bool only_keys_;
+  bool dry_run_;
   Status usable_;
   bool holds_rows_ = false;
 };
@@ -188,18 +192,19 @@ Result<std::unique_ptr<Writer>> Writes::NewWriter(TableView view, const WriteOpt
   ARROW_ASSIGN_OR_RAISE(TableWriter writer,
                         TableWriter::Make(view, {options, std::move(key_scope), queue_->indexes}));
   return std::make_unique<OneCommitWriter>(shared_from_this(), std::move(view), std::move(writer),
-                                           options.delete_keys);
+                                           options);
 }
 
-Result<CommitSummary> Writes::FinishCommit(const TableView& view, Result<Written> written) {
-  if (Is(written.status(), ErrorKind::kAlreadyCommitted) && view.layout->hides_level0) {
+Result<CommitSummary> Writes::FinishCommit(const TableView& view, Result<Written> written,
+                                           bool dry_run) {
+  if (Is(written.status(), ErrorKind::kAlreadyCommitted)) {
     // The earlier call may have ended before it made the rows visible.
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().LastSeen());
     Written earlier{{.snapshot = IdOf(latest), .committed = true}};
     ARROW_RETURN_NOT_OK(ShowWrittenRows(view, earlier));
   }
   ARROW_RETURN_NOT_OK(written);
-  ARROW_RETURN_NOT_OK(ShowWrittenRows(view, *written));
+  if (!dry_run) ARROW_RETURN_NOT_OK(ShowWrittenRows(view, *written));
   StartUpkeep(view, *written);
   return written->summary;
 }
@@ -208,6 +213,21 @@ void Writes::StartUpkeep(const TableView& view, const Written& written) {
   if (written.summary.committed && !view.options().Flag("write-only")) {
     upkeep_->NoteCommit(view, written.buckets);
   }
+}
+
+Status ShowEarlierWrites(const TableView& view) {
+  const Layout& layout = *view.layout;
+  if (layout.lifts_level0) {
+    ARROW_ASSIGN_OR_RAISE(const SnapshotPtr latest, view.store->history().LastSeen());
+    if (layout.hides_level0) {
+      ARROW_RETURN_NOT_OK(LiftLevel0(view, IdOf(latest)));
+    } else if (!layout.options.Flag("write-only") && !HasOtherWriter(latest)) {
+      const Status lifted = LiftLevel0(view, IdOf(latest)).status();
+      if (!lifted.ok()) LogWarning(lifted.message());  // Only the changelog is late.
+    }
+  }
+  ShowInIceberg(view.store, {.from_memory = true});
+  return Status::OK();
 }
 
 Result<std::shared_ptr<arrow::Int64Array>> RouteRows(const TableView& view,

@@ -26,7 +26,8 @@ class Writes : public std::enable_shared_from_this<Writes> {
                                             Filter key_scope = {});
 
   /// Makes a commit visible where reads skip level 0, then starts the upkeep that it calls for.
-  Result<CommitSummary> FinishCommit(const TableView& view, Result<Written> written);
+  Result<CommitSummary> FinishCommit(const TableView& view, Result<Written> written,
+                                     bool dry_run = false);
 
   std::shared_ptr<HashIndexCache> indexes() { return queue_->indexes; }
 
@@ -51,6 +52,10 @@ class Writes : public std::enable_shared_from_this<Writes> {
   ProcessLocal<Queue> queue_;
   ProcessLocal<BackgroundUpkeep> upkeep_;
 };
+
+/// A writer may have died between its commit and the steps that show it, and whoever repeats its
+/// work then has nothing to commit. This takes those steps for the commits that the store has seen.
+Status ShowEarlierWrites(const TableView& view);
 
 /// Table::Route().
 Result<std::shared_ptr<arrow::Int64Array>> RouteRows(const TableView& view,

@@ -59,6 +59,13 @@ Result<CommitSummary> ChangeWriter::Commit(const WriteOptions& options,
 Result<CommitSummary> ChangeWriter::Attempt(WriteOptions options, const CompletionRules& rules,
                                             bool& has_read) {
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr layout, VisibleLayout(*table_));
+  // Changes may build on rows that a killed run had committed but left hidden. A write without
+  // rows shows those.
+  if (layout->hides_level0 && !options.dry_run && !has_shown_rows_) {
+    ARROW_ASSIGN_OR_RAISE(const auto empty, table_->NewWriter({}));
+    ARROW_RETURN_NOT_OK(empty->Commit());
+    has_shown_rows_ = true;
+  }
   EarlierRows earlier(truncates_ ? nullptr : table_.get(), *layout, lookup_, directory_);
   ARROW_ASSIGN_OR_RAISE(Completer completer, Completer::Make(*layout, rules, earlier));
   for (size_t i = 0; i < batches_.size(); ++i) {

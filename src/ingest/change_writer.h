@@ -48,6 +48,7 @@ class ChangeWriter {
   BatchSpool batches_;
   std::vector<std::string> origins_;  // For each batch.
   bool truncates_ = false;
+  bool has_shown_rows_ = false;
 };
 
 }  // namespace tarn::ingest
