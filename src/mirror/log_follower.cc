@@ -212,7 +212,9 @@ class LogFollower {
     Replica& replica = *table.replica;
     ARROW_ASSIGN_OR_RAISE(Description now,
                           Describe(slot_.connection(), replica.name(), slot_.name()));
-    if (SteadyMs() - began_ms_ < kEditsIntervalMs) now.table.SetEdits(replica.latest().edits);
+    if (options_.until_end || SteadyMs() - began_ms_ < kEditsIntervalMs) {
+      now.table.SetEdits(replica.latest().edits);
+    }
     ARROW_RETURN_NOT_OK(replica.Follow(now));
     return replica.is_stale() ? MarkStale(table, "") : Status::OK();
   }

@@ -143,12 +143,15 @@ class MirrorRun {
     for (size_t i = 0; i < replicas.size(); ++i) {
       Replica& replica = *replicas[i];
       if (has_gone_back) ARROW_RETURN_NOT_OK(replica.MarkStale(kGoneBack));
-      // Else a table without a key whose rows keep changing would be copied without end.
-      if (copied_.erase(names_[i]) > 0) descriptions_[i].table.SetEdits(replica.oldest().edits);
       ARROW_RETURN_NOT_OK(replica.ExpectLogFrom(slot.confirmed()));
+      // Else tables without a key whose rows keep changing would be copied without end.
+      if (copied_.contains(names_[i]) && !replica.is_stale()) {
+        descriptions_[i].table.SetEdits(replica.oldest().edits);
+      }
       ARROW_RETURN_NOT_OK(replica.Follow(descriptions_[i]));
     }
     if (std::ranges::any_of(replicas, &Replica::is_stale)) return CopyStale(slot, replicas, setup);
+    if (!options_.until_end) copied_.clear();
     ARROW_RETURN_NOT_OK(FollowLog(slot, replicas, end_, setup));
     is_done_ = end_ && std::ranges::all_of(replicas, [&](const auto& replica) {
                  return !replica->is_stale() && replica->stored() >= *end_;
@@ -164,6 +167,8 @@ class MirrorRun {
         Connection::Open(options_.source, Connection::Kind::kReplication, options_.stop));
     SourceSnapshot snapshot{.connection = connection, .time_ms = runtime_.clock->NowMs()};
     ARROW_ASSIGN_OR_RAISE(snapshot.lsn, slot.BeginSnapshot(connection));
+    // A slot that is left before a copy has it repeated when the source is next started.
+    if (end_) end_ = snapshot.lsn;
     for (size_t i = 0; i < replicas.size(); ++i) {
       if (!replicas[i]->is_stale()) continue;
       const Description& source = descriptions_[i];
@@ -192,7 +197,7 @@ class MirrorRun {
   std::vector<TableName> names_;
   std::vector<std::string> paths_;  // For each name, like the next.
   std::vector<Description> descriptions_;
-  std::set<TableName> copied_;  // By the last round.
+  std::set<TableName> copied_;  // Since it last followed the log or, with an end, since it began.
   std::optional<Slot> slot_;
   std::optional<Lsn> end_;
   bool is_first_round_ = true;

@@ -7,14 +7,12 @@
 
 #include "catalog/address.h"
 #include "engine/table.h"
+#include "engine/writes.h"
 #include "format/cast_text.h"
 #include "mirror/reshape.h"
-#include "services/iceberg.h"
 #include "table/metadata/source_positions.h"
 #include "table/schema/schema_change.h"
-#include "table/write/lift_all.h"
 #include "tarn/stream.h"
-#include "util/log.h"
 #include "util/random.h"
 #include "util/text.h"
 
@@ -28,21 +26,6 @@ TableStore& StoreOf(const Table& table) { return *static_cast<const StoredTable&
 bool ChangesColumns(const SchemaChange& change) {
   return !change.drop.empty() || !change.rename.empty() || !change.widen.empty() ||
          !change.add.empty();
-}
-
-// A run may have ended between a commit and the steps that show it, and no other commit need come.
-Status ShowCommittedRows(const Table& table) {
-  const std::shared_ptr<TableStore>& store = static_cast<const StoredTable&>(table).store();
-  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(store));
-  const Layout& layout = *view.layout;
-  if (layout.hides_level0 || (layout.lifts_level0 && !layout.options.Flag("write-only"))) {
-    ARROW_ASSIGN_OR_RAISE(const int64_t latest, table.LatestSnapshot());
-    const Status lifted = LiftLevel0(view, latest).status();
-    if (layout.hides_level0) ARROW_RETURN_NOT_OK(lifted);
-    if (!lifted.ok()) LogWarning(lifted.message());  // Only the changelog is late.
-  }
-  ShowInIceberg(store);
-  return Status::OK();
 }
 
 // Only then does each change leave the row as the source has it.
@@ -104,7 +87,9 @@ Status Replica::Load() {
   stored_ms_ = reached.time_ms;
   changes_.emplace(table_, setup_.runtime);
   is_stale_ = false;
-  return ShowCommittedRows(*table_);
+  ARROW_ASSIGN_OR_RAISE(const TableView view,
+                        CurrentView(static_cast<const StoredTable&>(*table_).store()));
+  return ShowEarlierWrites(view);
 }
 
 Status Replica::CheckMayTakeOver(bool is_bound) const {
@@ -223,6 +208,12 @@ Status Replica::Bind(const SourceTable& source, SchemaChange change) {
     const auto stored = std::ranges::find(layout->schema.fields, name, &Field::name);
     if (!field || stored == layout->schema.fields.end()) {
       return Conflict("{} was altered meanwhile", path_);
+    }
+    if (stored->default_value && stored->type.nullable) {
+      return Invalid(
+          "{}: column {} has a default, which would replace the source's nulls; remove that, or "
+          "drop the column",
+          path_, Quote(name));
     }
     ARROW_ASSIGN_OR_RAISE(types_[number], FromArrow(*field));
     field_ids_[number] = stored->id;

@@ -17,6 +17,15 @@ ONE = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'
 SLOTS = "FROM pg_replication_slots WHERE database = current_database()"
 
 
+def open_insert(source):
+    """A client whose insert into t has not committed."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    client = subprocess.Popen(source.command("psql"), **pipes)
+    client.stdin.write("BEGIN; INSERT INTO t VALUES (2, 'b') RETURNING id;\n")
+    client.stdout.readline()
+    return client
+
+
 def test_a_table_is_added_and_left_out_and_the_mirror_removed(mirror, source, tarn):
     source.sql(ONE + "CREATE TABLE u (v int); INSERT INTO u VALUES (1)")
     mirror.catch_up("t")
@@ -168,6 +177,35 @@ def test_a_source_that_is_restored_with_its_slot_is_copied_again(tarn):
                 assert tarn.rows("scan", f"lake/public.db/{name}") == source.rows(name), name
 
 
+def test_until_end_takes_the_slot_past_a_copy(mirror, source, tarn, wait_until):
+    """Else the source's next restart would look like a restore, however much later it came."""
+    source.sql(ONE + "CREATE TABLE u (id int PRIMARY KEY)")
+    mirror.catch_up("t")
+    with open_insert(source) as client:
+        process = tarn.start(*mirror.words("t,u", "--until-end"))
+        wait_until(lambda: source.sql(f"SELECT slot_name {SLOTS} AND temporary"))
+        client.communicate("COMMIT;")
+    assert process.wait() == 0
+    copied_at = tarn.rows("info", "lake/public.db/u")[0]["sources"][0]["offset"]
+    wait_until(lambda: source.sql(f"SELECT confirmed_flush_lsn >= '{copied_at}' {SLOTS}") == "t")
+
+
+def test_busy_tables_without_keys_are_not_copied_in_turns(mirror, source, tarn, wait_until):
+    source.sql("CREATE TABLE t (id int, v text); CREATE TABLE u AS SELECT 1 AS id")
+    mirror.catch_up("t")
+    edits = r"UPDATE t SET id = 3\; UPDATE u SET id = 3\; SELECT pg_stat_force_next_flush()"
+    with open_insert(source) as client:
+        mirror.start("t,u", wait=False)
+        wait_until(lambda: source.sql(f"SELECT slot_name {SLOTS} AND temporary"))
+        source.sql(f"INSERT INTO t VALUES (1); {edits}")
+        client.stdin.write(f"COMMIT; {edits} \\watch 0.005\n")
+        try:
+            wait_until(lambda: re.search("Following|(Copied.*){3}", mirror.log.read_text(), re.S))
+        finally:
+            client.kill()
+    assert re.findall("Copied (.*):", mirror.log.read_text()) == ["public.u", "public.t"]
+
+
 def test_a_running_mirror(mirror, source, database_server, tarn, wait_until):
     source.sql(ONE + "CREATE TABLE other (v int)")
     process = mirror.start()
@@ -207,10 +245,7 @@ def test_the_server_shows_a_stopped_mirror_falling_behind(mirror, source, tarn, 
 
 def test_a_copy_waits_for_an_open_transaction_and_starts_again(mirror, source, wait_until):
     source.sql(ONE)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen(source.command("psql"), **pipes) as client:
-        client.stdin.write("BEGIN; INSERT INTO t VALUES (2, 'b') RETURNING id;\n")
-        client.stdout.readline()
+    with open_insert(source) as client:
         process = mirror.start(wait=False)
         wait_until(lambda: source.sql(f"SELECT slot_name {SLOTS}"))
         process.kill()
@@ -228,6 +263,19 @@ def test_a_prepared_table_is_taken_and_another_is_not(mirror, source, tarn):
     mirror.catch_up()
     assert mirror.rows() == [{"id": 1, "mine": None, "v": "a"}]
     assert "--slot tarn_" in mirror.error("t", "--slot", "second")
+
+
+def test_a_default_does_not_replace_the_sources_nulls(mirror, source, tarn):
+    source.sql(ONE + "INSERT INTO t VALUES (2, NULL)")
+    tarn("import", TABLE, "-", "--key=id", "--type=id=BIGINT", stdin="id,v\n")
+    path = tarn.folder / TABLE / "schema/schema-0"
+    schema = json.loads(path.read_text())
+    schema["fields"][1]["defaultValue"] = "x"
+    path.write_text(json.dumps(schema))
+    assert "column 'v' has a default" in mirror.error()
+    tarn("alter", TABLE, "--drop=v")
+    mirror.catch_up()
+    assert mirror.rows() == mirror.source_rows()
 
 
 def test_onto_an_object_store(source, tarn, bucket):
