@@ -55,7 +55,9 @@ struct WriteOptions {
   bool truncate = false;
   /// Stored with the commit, which is then made even without rows. It fails with kConflict unless
   /// the position of that name is at `previous_offset` (empty: the table has none). So whoever
-  /// resumes from Table::Positions() applies each change once.
+  /// resumes from Table::Positions() applies each change once, provided that no other engine
+  /// expires the last of Tarn's snapshots: only those store positions. On resuming, commit a writer
+  /// without rows, which shows any that a killed run had committed but left hidden.
   std::optional<SourcePosition> position;
   std::string previous_offset;
 };
