@@ -198,10 +198,10 @@ class ChangeReplay {
       before.key = keys_.Copy(*change.old_row);
     }
     ARROW_RETURN_NOT_OK(CheckCanRetract(change));
-    RowRef base = before.row;
-    if (change.new_row && base.is_null() && given_.LacksAny(*change.new_row, plan_.values)) {
-      base = RowOf(keys_.Copy(*change.new_row));  // A change of key may come a second time.
-      if (base.is_null()) ARROW_RETURN_NOT_OK(CheckNothingWithheld(*change.new_row));
+    Before base = before;
+    if (change.new_row && base.row.is_null() && given_.LacksAny(*change.new_row, plan_.values)) {
+      base = BeforeOf(keys_.Copy(*change.new_row));  // A change of key may come a second time.
+      if (base.row.is_null()) ARROW_RETURN_NOT_OK(CheckNothingWithheld(*change.new_row));
     }
     ARROW_RETURN_NOT_OK(AddOldRow(change, before));
     if (!change.new_row) return Status::OK();
@@ -226,37 +226,59 @@ class ChangeReplay {
       ARROW_ASSIGN_OR_RAISE(columns[column], GatherColumn(sources_, column, origins_[column]));
       origins_[column].clear();
     }
-    BatchPtr rows = arrow::RecordBatch::Make(given_.rows()->schema(), std::ssize(kinds_), columns);
+    const BatchPtr rows =
+        arrow::RecordBatch::Make(given_.rows()->schema(), std::ssize(kinds_), columns);
     ARROW_RETURN_NOT_OK(writer_.Write(rows, std::exchange(kinds_, {})));
     sources_.resize(1);
     source_numbers_.clear();
     bytes_read_ = 0;
 
-    std::vector<uint32_t> current;
-    std::vector<std::string> keys;
-    for (auto& [key, row] : std::exchange(watched_, {})) {
-      const RowRef now = RowOf(key);
-      if (now.source != kAdded || now.row != row) continue;
-      current.push_back(row);
-      keys.push_back(std::move(key));
-    }
-    if (current.empty()) return Status::OK();
-    ARROW_ASSIGN_OR_RAISE(rows, KeepRows(rows, current));
-    return earlier_.Keep(rows, keys);
+    ARROW_RETURN_NOT_OK(KeepWatched(rows, Version::kRow));
+    ARROW_RETURN_NOT_OK(KeepWatched(rows, Version::kNewest));
+    watched_.clear();
+    return Status::OK();
   }
 
  private:
+  using Version = EarlierRows::Version;
+
   // As the source of a key's row: among the rows that have yet to be written.
   static constexpr uint32_t kAdded = RowRef::kNowhere - 1;
 
   struct Before {
     std::optional<std::string> key;  // Nothing if the change has no old row, or that means none.
     RowRef row;                      // Null if there is none, or it was not needed.
+    RowRef newest;                   // If not null, the sequence fields are this version's.
   };
 
-  RowRef RowOf(const std::string& key) const {
-    const RowRef* row = earlier_.Find(key);
+  struct Watched {
+    std::string key;
+    Version version;
+    uint32_t row;
+  };
+
+  RowRef RowOf(const std::string& key, Version version = Version::kRow) const {
+    const RowRef* row = earlier_.Find(key, version);
     return row != nullptr ? *row : RowRef();
+  }
+
+  Status KeepWatched(const BatchPtr& written, Version version) {
+    std::vector<uint32_t> current;
+    std::vector<std::string> keys;
+    for (Watched& watched : watched_) {
+      if (watched.version != version) continue;
+      const RowRef now = RowOf(watched.key, version);
+      if (now.source != kAdded || now.row != watched.row) continue;
+      current.push_back(watched.row);
+      keys.push_back(std::move(watched.key));
+    }
+    if (current.empty()) return Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, KeepRows(written, current));
+    return earlier_.Keep(rows, keys, version);
+  }
+
+  Before BeforeOf(const std::string& key) const {
+    return {key, RowOf(key), RowOf(key, Version::kNewest)};
   }
 
   std::string KeyText(uint32_t row, const Columns& columns) const {
@@ -271,11 +293,7 @@ class ChangeReplay {
 
   Result<Before> FindRowBefore(const Change& change) {
     const uint32_t row = change.first_row();
-    Before before;
-    if (!given_.HasNullKey(row)) {
-      before.key = keys_.Copy(row);
-      before.row = RowOf(*before.key);
-    }
+    Before before = given_.HasNullKey(row) ? Before() : BeforeOf(keys_.Copy(row));
     if (!before.row.is_null()) return before;
     if (change.old_row && given_.HasMadeUpKey(row)) {
       return Invalid("the old row has {}, which no row has and which looks made up; {}",
@@ -291,7 +309,7 @@ class ChangeReplay {
                             earlier_.HasPartition(column, given_.ValueOf(row, column)));
       is_sure = !is_real;
     }
-    if (is_sure) return Before{keys[0], RowOf(keys[0])};
+    if (is_sure) return BeforeOf(keys[0]);
     return Invalid(
         "the change does not say in which partition its row was, and another has a row with {}; {}",
         KeyText(row, layout_.sort_key), kSendWholeRows);
@@ -365,27 +383,30 @@ class ChangeReplay {
     if (!deletes) {
       const bool is_known = !lacks_row || (change.old_row && !given_.LacksAny(row, plan_.values));
       if (!retracts && !(plan_.logs_old_rows && is_known)) return Status::OK();
-      return AddRow(RowKind::kUpdateBefore, row, before.row, is_stored);
+      ARROW_RETURN_NOT_OK(AddRow(RowKind::kUpdateBefore, row, before, is_stored));
+      return Advance(*before.key, Version::kNewest, LastAdded());
     }
     const Columns& order = layout_.sequence_fields;
     // With no row and no place in the order, there is nothing that it could delete.
     if (lacks_row && !order.empty() && given_.LacksAll(row, order)) return Status::OK();
-    ARROW_RETURN_NOT_OK(AddRow(RowKind::kDelete, row, before.row, is_stored));
+    ARROW_RETURN_NOT_OK(AddRow(RowKind::kDelete, row, before, is_stored));
     return earlier_.empty() ? Status::OK() : MakeCurrent(*before.key, RowRef());
   }
 
-  // Adds a given row, with the values of `stored`, if that is a row, where `is_stored` says so.
+  // Adds a given row, with the values of `before`, if that is a row, where `is_stored` says so.
   template <typename IsStored>
-  Status AddRow(RowKind kind, uint32_t row, RowRef stored, const IsStored& is_stored) {
+  Status AddRow(RowKind kind, uint32_t row, const Before& before, const IsStored& is_stored) {
     kinds_.push_back(kind);
     for (const int column : layout_.all_columns) {
       RowRef origin{0, row};
-      if (!stored.is_null() && is_stored(column)) {
-        ARROW_ASSIGN_OR_RAISE(origin, OriginOf(stored, column));
+      if (!before.row.is_null() && is_stored(column)) {
+        const bool orders =
+            !before.newest.is_null() && std::ranges::count(layout_.sequence_fields, column) > 0;
+        ARROW_ASSIGN_OR_RAISE(origin, OriginOf(orders ? before.newest : before.row, column));
       }
       origins_[column].push_back(origin);
     }
-    if (stored.source == kAdded) bytes_read_ += largest_row_bytes_;
+    if (before.row.source == kAdded) bytes_read_ += largest_row_bytes_;
     return Status::OK();
   }
 
@@ -411,12 +432,19 @@ class ChangeReplay {
         earlier_.AddNamesake(*namesakes, {key, std::move(partition)});
       }
     }
-    return MakeCurrent(key, {kAdded, static_cast<uint32_t>(kinds_.size() - 1)});
+    return MakeCurrent(key, LastAdded());
+  }
+
+  RowRef LastAdded() const { return {kAdded, static_cast<uint32_t>(kinds_.size() - 1)}; }
+
+  Status MakeCurrent(const std::string& key, RowRef row) {
+    ARROW_RETURN_NOT_OK(Advance(key, Version::kRow, row));
+    return Advance(key, Version::kNewest, row);
   }
 
   // The row that was added last makes `row` that of its key, unless it is older than the key's.
-  Status MakeCurrent(const std::string& key, RowRef row) {
-    RowRef* current = earlier_.Find(key);
+  Status Advance(const std::string& key, Version version, RowRef row) {
+    RowRef* current = earlier_.Find(key, version);
     if (current == nullptr) return Status::OK();
     for (const int column : current->is_null() ? Columns() : layout_.sequence_fields) {
       ARROW_ASSIGN_OR_RAISE(const RowRef stored, OriginOf(*current, column));
@@ -429,7 +457,7 @@ class ChangeReplay {
       break;
     }
     *current = row;
-    if (!row.is_null()) watched_.emplace_back(key, row.row);
+    if (!row.is_null()) watched_.push_back({key, version, row.row});
     return Status::OK();
   }
 
@@ -447,7 +475,7 @@ class ChangeReplay {
   int64_t largest_row_bytes_ = 0;
   std::vector<std::vector<RowRef>> origins_;  // By column, then by added row.
   std::vector<RowKind> kinds_;
-  std::vector<std::pair<std::string, uint32_t>> watched_;  // Added rows of watched keys.
+  std::vector<Watched> watched_;  // Added rows of watched keys.
 };
 
 }  // namespace

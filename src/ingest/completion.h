@@ -6,7 +6,8 @@
 //  3. Where the table sums or multiplies, the old row is taken back. The stored row is then a total
 //     and says nothing of one source row, so a change without its old row is refused.
 //  4. An input changelog gets each update's old row, and each delete's values. A delete that is
-//     ordered by `sequence.field` gets the values that it needs to win.
+//     ordered by `sequence.field` gets the values that it needs to win: like an update that lacks
+//     them, those of the key's newest version, which may be a -U.
 //  5. An old row that lacks its partition, or has a made-up one, means the only row that has the
 //     rest of its key. If there are several, or the zero may be real, it is refused.
 #pragma once

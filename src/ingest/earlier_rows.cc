@@ -6,8 +6,12 @@
 
 #include <algorithm>
 
+#include "engine/table.h"
 #include "table/merge/keys.h"
 #include "table/merge/versions.h"
+#include "table/write/conform.h"
+#include "table/write/newest_versions.h"
+#include "table/write/row_edit.h"
 #include "tarn/lookup.h"
 #include "text/print.h"
 
@@ -22,7 +26,42 @@ Predicate::Literal LiteralOfValue(const Type& type, const Value& value) {
   return {};
 }
 
+Status CheckSameColumns(const Layout& layout, const arrow::Schema& stored) {
+  const auto is_same = [](const auto& left, const auto& right) {
+    return left->name() == right->name() && left->type()->Equals(*right->type());
+  };
+  if (std::ranges::equal(stored.fields(), layout.arrow_schema->fields(), is_same))
+    return Status::OK();
+  return Conflict("{}: its columns were altered during this write; write again", layout.root);
+}
+
 }  // namespace
+
+// Whether the key was not yet watched.
+bool EarlierRows::AddKey(const std::string& key) {
+  if (RowMayHideItsOrder(layout_)) newest_.try_emplace(key);
+  return rows_.try_emplace(key).second;
+}
+
+Status EarlierRows::KeepStored(const BatchPtr& rows, std::span<const std::string> keys) {
+  ARROW_RETURN_NOT_OK(Keep(rows, keys, Version::kRow));
+  const auto* stored = dynamic_cast<const StoredTable*>(table_);
+  if (keys.empty() || stored == nullptr || !RowMayHideItsOrder(layout_)) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const TableView view, CurrentView(stored->store()));
+  ARROW_RETURN_NOT_OK(CheckSameColumns(layout_, *view.layout->arrow_schema));
+  arrow::ArrayVector columns = rows->columns();
+  columns.push_back(KindArray(std::vector(keys.size(), RowKind::kDelete)));
+  ARROW_ASSIGN_OR_RAISE(
+      BatchPtr newest,
+      WithNewestOrder(view, arrow::RecordBatch::Make(ConformedSchema(*view.layout),
+                                                     rows->num_rows(), std::move(columns))));
+  ARROW_ASSIGN_OR_RAISE(newest, newest->SelectColumns(layout_.all_columns));
+  ARROW_ASSIGN_OR_RAISE(newest, InLayout(*newest));
+  const EncodedKeys found = EncodedKeys::Of(*newest, layout_.primary_key);
+  std::vector<std::string> names;
+  for (uint32_t row = 0; row < found.size(); ++row) names.push_back(found.Copy(row));
+  return Keep(newest, names, Version::kNewest);
+}
 
 Status EarlierRows::NoteSnapshot() {
   if (snapshot_) return Status::OK();
@@ -36,7 +75,7 @@ Status EarlierRows::Watch(const BatchPtr& rows, std::span<const uint32_t> wanted
   const EncodedKeys keys = EncodedKeys::Of(*rows, layout_.primary_key);
   std::vector<uint32_t> unread;
   for (const uint32_t row : wanted) {
-    if (rows_.try_emplace(keys.Copy(row)).second) unread.push_back(row);
+    if (AddKey(keys.Copy(row))) unread.push_back(row);
   }
   if (table_ == nullptr) return Status::OK();
   // In key order, so that each call reads few pages.
@@ -73,18 +112,12 @@ Status EarlierRows::LookUp(const BatchPtr& rows, std::span<const uint32_t> wante
   }
   ARROW_ASSIGN_OR_RAISE(BatchPtr kept, InLayout(*stored.rows));
   ARROW_ASSIGN_OR_RAISE(kept, KeepRows(kept, found));
-  return Keep(kept, keys);
+  return KeepStored(kept, keys);
 }
 
 Result<BatchPtr> EarlierRows::InLayout(const arrow::RecordBatch& stored) const {
-  const SchemaPtr& schema = layout_.arrow_schema;
-  const auto is_same = [](const auto& left, const auto& right) {
-    return left->name() == right->name() && left->type()->Equals(*right->type());
-  };
-  if (!std::ranges::equal(stored.schema()->fields(), schema->fields(), is_same)) {
-    return Conflict("{}: its columns were altered during this write; write again", layout_.root);
-  }
-  return arrow::RecordBatch::Make(schema, stored.num_rows(), stored.columns());
+  ARROW_RETURN_NOT_OK(CheckSameColumns(layout_, *stored.schema()));
+  return arrow::RecordBatch::Make(layout_.arrow_schema, stored.num_rows(), stored.columns());
 }
 
 Status EarlierRows::WatchNamesakes(const BatchPtr& rows, std::span<const uint32_t> wanted) {
@@ -131,12 +164,12 @@ Status EarlierRows::AddStoredNamesakes(const arrow::RecordBatch& stored) {
     found.push_back(row);
   }
   ARROW_ASSIGN_OR_RAISE(rows, KeepRows(rows, found));
-  return Keep(rows, keys);
+  return KeepStored(rows, keys);
 }
 
-RowRef* EarlierRows::Find(const std::string& key) {
-  const auto found = rows_.find(key);
-  return found == rows_.end() ? nullptr : &found->second;
+RowRef* EarlierRows::Find(const std::string& key, Version version) {
+  const auto found = MapOf(version).find(key);
+  return found == MapOf(version).end() ? nullptr : &found->second;
 }
 
 std::vector<EarlierRows::Namesake>* EarlierRows::NamesakesOf(const std::string& sort_key) {
@@ -146,7 +179,7 @@ std::vector<EarlierRows::Namesake>* EarlierRows::NamesakesOf(const std::string& 
 
 void EarlierRows::AddNamesake(std::vector<Namesake>& namesakes, Namesake added) {
   if (std::ranges::count(namesakes, added.key, &Namesake::key) > 0) return;
-  rows_.try_emplace(added.key);
+  AddKey(added.key);
   namesakes.push_back(std::move(added));
 }
 
@@ -160,7 +193,7 @@ Result<bool> EarlierRows::HasPartition(int column, const Value& zero) {
   return has_zero_[column] = rows > 0;
 }
 
-Status EarlierRows::Keep(const BatchPtr& rows, std::span<const std::string> keys) {
+Status EarlierRows::Keep(const BatchPtr& rows, std::span<const std::string> keys, Version version) {
   // In small batches, since one row of each may be all that is read back.
   constexpr int64_t kBatchBytes = 128 << 10;
   const int64_t count = rows->num_rows();
@@ -170,7 +203,7 @@ Status EarlierRows::Keep(const BatchPtr& rows, std::span<const std::string> keys
     const auto source = static_cast<uint32_t>(kept_.size());
     ARROW_RETURN_NOT_OK(kept_.Add(rows->Slice(first, at_once)));
     for (int64_t row = first; row < std::min(first + at_once, count); ++row) {
-      rows_[keys[row]] = {source, static_cast<uint32_t>(row - first)};
+      MapOf(version)[keys[row]] = {source, static_cast<uint32_t>(row - first)};
     }
   }
   return Status::OK();

@@ -22,6 +22,10 @@ namespace tarn::ingest {
 /// layout's columns. For one thread.
 class EarlierRows {
  public:
+  /// Where a row may hide its order, the key's newest version, of any kind, is watched too. Only
+  /// the sequence fields of that one count.
+  enum class Version : bool { kRow, kNewest };
+
   /// A key that differs from another in its partition alone.
   struct Namesake {
     std::string key;
@@ -46,7 +50,7 @@ class EarlierRows {
 
   /// Where the key's row is, which the caller may change; null if the key is not watched. The
   /// source is a number for Get(), or null if the key has no row.
-  RowRef* Find(const std::string& key);
+  RowRef* Find(const std::string& key, Version version = Version::kRow);
 
   /// The watched keys with this sort key; null if that is not watched.
   std::vector<Namesake>* NamesakesOf(const std::string& sort_key);
@@ -56,10 +60,15 @@ class EarlierRows {
   Result<bool> HasPartition(int column, const Value& zero);
 
   /// Makes each row that of its key in `keys`.
-  Status Keep(const BatchPtr& rows, std::span<const std::string> keys);
+  Status Keep(const BatchPtr& rows, std::span<const std::string> keys, Version version);
   Result<BatchPtr> Get(uint32_t source) const { return kept_.Get(source); }
 
  private:
+  absl::flat_hash_map<std::string, RowRef>& MapOf(Version version) {
+    return version == Version::kRow ? rows_ : newest_;
+  }
+  bool AddKey(const std::string& key);
+  Status KeepStored(const BatchPtr& rows, std::span<const std::string> keys);
   Status NoteSnapshot();
   Status LookUp(const BatchPtr& rows, std::span<const uint32_t> wanted);
   Result<BatchPtr> InLayout(const arrow::RecordBatch& stored) const;
@@ -72,6 +81,7 @@ class EarlierRows {
   size_t keys_at_once_ = 64;  // It follows the size of the rows.
   BatchSpool kept_;
   absl::flat_hash_map<std::string, RowRef> rows_;
+  absl::flat_hash_map<std::string, RowRef> newest_;
   absl::flat_hash_map<std::string, std::vector<Namesake>> namesakes_;
   absl::flat_hash_map<int, bool> has_zero_;
 };

@@ -1,6 +1,8 @@
 """Options that meet a table's layout or its schema changes."""
 
+import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -118,3 +120,50 @@ def test_a_row_whose_required_sequence_field_was_taken_back_can_be_deleted(which
     assert table.count() == 2
     table.delete(**which)
     assert table.scan(columns="k").to_pylist() == [{"k": 2}]
+
+
+def table_with_a_newer_retraction(engine):
+    """Keys 1 and 2 have rows at 5, and 1 has a -U at 7 too."""
+    options = {"merge-engine": engine, f"{engine}.remove-record-on-delete": True}
+    options |= {"sequence.field": "s", "rowkind.field": "op", "write-only": True}
+    columns = {"k": "INT", "s": "INT", "op": "STRING", "v": "INT", "w": "INT"}
+    table = tarn.create("t", columns, "k", options=options)
+    table.upsert({"k": [1, 2], "s": [5, 5], "op": ["+I", "+I"], "v": [1, 1]})
+    table.upsert({"k": [1], "s": [7], "op": ["-U"]})
+    return table
+
+
+def feed(changes, commit_every=None):
+    """Imports (type, row) pairs as Maxwell's minimal row images."""
+    # The option has only served to store a -U, as Flink does without it.
+    schema = Path("t/schema/schema-0")
+    stored = json.loads(schema.read_text())
+    del stored["options"]["rowkind.field"]
+    schema.write_text(json.dumps(stored))
+    events = ({"database": "d", "table": "t", "type": kind, "data": row} for kind, row in changes)
+    Path("feed.json").write_text("\n".join(map(json.dumps, events)))
+    tarn.import_files("t", "feed.json", commit_every=commit_every)
+    return tarn.open("t")
+
+
+@pytest.mark.parametrize("engine", ["aggregation", "partial-update"])
+def test_a_feeds_delete_by_key_is_as_new_as_a_stored_retraction(engine):
+    table_with_a_newer_retraction(engine)
+    table = feed([("delete", {"k": 1}), ("delete", {"k": 9})])
+    assert table.scan(columns="k").to_pylist() == [{"k": 2}]
+
+
+@pytest.mark.parametrize("engine", ["aggregation", "partial-update"])
+@pytest.mark.parametrize("commit_every", [None, 1])
+def test_a_feeds_update_is_as_new_as_a_stored_retraction(engine, commit_every):
+    table_with_a_newer_retraction(engine)
+    changes = [{"k": 1, "s": 6, "v": 2}, {"k": 1, "w": 3}, {"k": 2, "w": 4}]
+    table = feed([("update", row) for row in changes], commit_every)
+    rows = [{"s": 7, "v": 2, "w": 3}, {"s": 5, "v": 1, "w": 4}]
+    assert table.scan(columns=["s", "v", "w"]).to_pylist() == rows
+
+
+def test_a_patch_builds_on_one_that_is_older_than_a_retraction():
+    table = table_with_a_newer_retraction("partial-update")
+    table.patch([{"k": 1, "s": 6, "op": "+U", "v": 2}, {"k": 1, "op": "+U", "w": 3}])
+    assert table.scan("k = 1", columns=["s", "v", "w"]).to_pylist() == [{"s": 7, "v": 2, "w": 3}]

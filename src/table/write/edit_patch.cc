@@ -41,7 +41,8 @@ class PatchCompleter {
   void AddKey(size_t key, std::optional<uint32_t> stored_row, std::optional<uint32_t> newest_row,
               bool is_deleted) {
     current_.assign(width_, stored_row ? RowRef{stored_source_, *stored_row} : RowRef());
-    if (newest_row) TakeOrderOf({stored_source_ + 1, *newest_row});
+    newest_ = current_;
+    if (stored_row && newest_row) newest_.assign(width_, {stored_source_ + 1, *newest_row});
     for (const RowRef version : VersionsOf(given_, key)) AddRow(version, is_deleted);
   }
 
@@ -76,10 +77,10 @@ class PatchCompleter {
   }
 
   // By the sequence fields, of the row that was added last.
-  bool IsOlderThanCurrent() const {
+  bool IsOlderThan(std::span<const RowRef> row) const {
     for (const int column : layout_.sequence_fields) {
       const Value added = ValueOf(origins_[column].back(), column);
-      const Value current = ValueOf(current_[column], column);
+      const Value current = ValueOf(row[column], column);
       if (const int order = Compare(added, current); order != 0) {
         return (order < 0) != (rules_.descending && !IsNull(added) && !IsNull(current));
       }
@@ -89,9 +90,11 @@ class PatchCompleter {
 
   bool HasRow() const { return !current_[layout_.primary_key.front()].is_null(); }
 
-  void TakeOrderOf(RowRef version) {
-    if (!HasRow()) return;
-    for (const int column : layout_.sequence_fields) current_[column] = version;
+  // Makes `row` the one that was added last, or no row if that is a delete.
+  void TakeAdded(std::span<RowRef> row) const {
+    for (int column = 0; column < width_; ++column) {
+      row[column] = kinds_.back() == RowKind::kDelete ? RowRef() : origins_[column].back();
+    }
   }
 
   void AddRow(RowRef version, bool is_deleted) {
@@ -99,22 +102,22 @@ class PatchCompleter {
     for (std::vector<RowRef>& origins : origins_) origins.push_back(version);
     if (!IsRetraction(kind)) {
       for (const int column : input_.omitted[Cell<int32_t>(version, width_ + 1)]) {
-        if (is_deleted && current_[column].is_null() &&
-            std::ranges::count(layout_.sequence_fields, column) > 0) {
-          unordered_by_ = column;
-        }
+        const bool orders = std::ranges::count(layout_.sequence_fields, column) > 0;
+        if (is_deleted && orders && current_[column].is_null()) unordered_by_ = column;
         if (std::ranges::count(layout_.partition_key, column) > 0) continue;  // See PlaceKeys().
         // A new row keeps what Conform() gave it: null, or the column's default.
         if (!HasRow()) continue;
-        origins_[column].back() = ColumnAccumulates(rules_, column) ? RowRef() : current_[column];
+        const RowRef earlier = orders ? newest_[column] : current_[column];
+        origins_[column].back() = ColumnAccumulates(rules_, column) ? RowRef() : earlier;
       }
     }
-    if (IsOlderThanCurrent()) return;
+    const bool is_newest = !IsOlderThan(newest_);
     // A -U only announces the row that follows it, which must not be older.
-    if (kind == RowKind::kUpdateBefore) return TakeOrderOf(version);
-    for (int column = 0; column < width_; ++column) {
-      current_[column] = kind == RowKind::kDelete ? RowRef() : origins_[column].back();
-    }
+    if (is_newest && (kind != RowKind::kUpdateBefore || HasRow())) TakeAdded(newest_);
+    if (kind == RowKind::kUpdateBefore) return;
+    // In a partial update, a row that is older than a -U still counts.
+    const bool is_partial = layout_.engine == MergeEngine::kPartialUpdate;
+    if (is_newest || (is_partial && !IsOlderThan(current_))) TakeAdded(current_);
   }
 
   Status CheckRequired(std::span<const ArrayPtr> columns) const {
@@ -143,6 +146,7 @@ class PatchCompleter {
   const int width_;
   const uint32_t stored_source_;
   std::vector<RowRef> current_;               // By column: the key's row so far.
+  std::vector<RowRef> newest_;                // The same for its newest version, which may be a -U.
   std::vector<std::vector<RowRef>> origins_;  // By column, then by completed row.
   std::vector<RowKind> kinds_;
   std::optional<int> unordered_by_;  // A sequence field that a deleted key's row lacks.
