@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import os
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tarn import _core
-from tarn._arguments import Facts, Names, Path, When, batches_of, names, when
+from tarn._arguments import Facts, Names, Path, When, batches_of, names, settings, when
 from tarn._spark_types import arrow_schema, cast_exactly, spark_schema
 from tarn.errors import (
     AlreadyCommittedError,
@@ -113,8 +114,9 @@ def write(
 ) -> Facts:
     """Upserts or appends `df` as one commit, and returns its counts. A failed job commits nothing.
 
-    The other arguments are those of tarn.create(), for a table that does not exist yet. Of rows
-    with one key, any may win. If the commit's reply was lost, the counts are missing.
+    The other arguments are those of tarn.create(), for a table that does not exist yet. For one
+    that does, another `key` is an error, and another setting a warning. Of rows with one key, any
+    may win. If the commit's reply was lost, the counts are missing.
     """
     try:
         table = open(path)
@@ -123,6 +125,8 @@ def write(
         table = create(
             path, schema, key, partition_by=partition_by, buckets=buckets, options=options
         )
+    else:
+        _warn_of_other_settings(table, partition_by, settings(options, buckets))
     if key is not None and names(key) != table.key:
         raise InvalidError(f"{table.uri} exists, and its key is {table.key}")
     uri = table.uri
@@ -183,6 +187,20 @@ def release() -> None:
 def _release_quietly() -> None:
     with suppress(TarnError):
         release()
+
+
+def _warn_of_other_settings(table: Table, partition_by: Names, given: Mapping[str, str]) -> None:
+    """Not an error, since a job that made its table must go on after a rescale or an alter."""
+    stored = {"bucket": "-1"} | table.options
+    others = [name for name, value in given.items() if stored.get(name) != value]
+    if partition_by is not None and names(partition_by) != table.partition_by:
+        others.insert(0, "partition_by")
+    if others:
+        warnings.warn(
+            f"{table.uri} exists, and keeps its own {', '.join(others)}; "
+            "write() sets them only for a new table",
+            stacklevel=3,
+        )
 
 
 def _commit_once(table: Table, prepared: list[bytes]) -> Facts:

@@ -186,3 +186,19 @@ def test_rows_that_may_have_landed_are_not_written_again(errors, outcome):
     except tarn.TarnError as error:
         result = type(error)
     assert result == outcome
+
+
+@pytest.mark.filterwarnings("error")
+def test_settings_that_an_existing_table_lacks_are_not_passed_over_in_silence(tmp_path):
+    path = tmp_path / "t"
+    tarn.create(path, {"k": "BIGINT"}, options={"write-only": True})
+    frame = Mock()
+    frame.mapInArrow().collect.return_value = []
+    tarn.spark.write(frame, path, buckets=-1, options={"write-only": True})
+    for name, given in [
+        ("partition_by", {"partition_by": "k"}),
+        ("bucket", {"buckets": 4}),
+        ("write-only", {"options": {"write-only": False}}),
+    ]:
+        with pytest.warns(UserWarning, match=f"exists, and keeps its own {name};"):
+            tarn.spark.write(frame, path, **given)
