@@ -2,6 +2,7 @@
 // lookup.
 
 #include "bridge.h"
+#include "catalog/address.h"
 #include "tarn/cache.h"
 #include "tarn/join.h"
 #include "tarn/logical.h"
@@ -191,6 +192,12 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
     if (memory_bytes >= 0) options.memory_bytes = memory_bytes;
     options.share = {share, shares};
     auto lookup = Released([&] { return self->NewLookup(options); });
+    if (!at.empty()) {  // Only the lookup knows what `at` meant. Its first call starts it anew.
+      return LookupHandle(lookup, [lookup]() -> Result<std::shared_ptr<Lookup>> {
+        ARROW_RETURN_NOT_OK(lookup->Refresh());
+        return lookup;
+      });
+    }
     return LookupHandle(std::move(lookup),
                         [address = self->uri(), options]() -> Result<std::shared_ptr<Lookup>> {
                           ARROW_ASSIGN_OR_RAISE(const auto reopened, OpenTable(address));
@@ -199,6 +206,14 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
   });
   module.def("stored_in", [](const std::string& address) {
     return Released([&] { return ResolveAddress(address); }).table;
+  });
+  module.def("snapshot_at", [](const std::string& address, const std::string& at) {
+    return Released([&]() -> Result<int64_t> {
+      ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address));
+      ARROW_ASSIGN_OR_RAISE(TableLocation location, LocateTable(parts.table));
+      ARROW_ASSIGN_OR_RAISE(const auto store, TableStore::Open(std::move(location)));
+      return store->history().Resolve(at).Map(IdOf);
+    });
   });
   module.def("cache", [](const std::string& uri, bool clear) {
     return DescribeUse(Released([&] { return clear ? ClearCache(uri) : DescribeCache(uri); }));

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tarn import _core
 from tarn._arguments import T, When, when
 from tarn.errors import ConflictError
+from tarn.streams import Pin
 
 if TYPE_CHECKING:
     from tarn.table import Table
@@ -194,6 +195,7 @@ class Source:
     def __init__(self, table: "Table", at: When) -> None:
         self.table = table
         self.at = when(at)
+        self._pin = Pin(table._core, self.at)
         self.schema = self._schema_now()
         # A lookup in the past is made for each query, and costs more than the scan that it saves.
         self._key = [] if self.at else table.key
@@ -226,7 +228,7 @@ class Source:
     ) -> _core.ScanOptions:
         # A scan with a tree, even one that keeps every row, may leave its rows out of key order.
         tree = all_of([condition]).predicate()
-        return _core.ScanOptions(columns, "", self.at, limit, False, tree)
+        return _core.ScanOptions(columns, "", self._pin.at(), limit, False, tree)
 
     def _schema_now(self) -> pa.Schema:
         if not self.at:

@@ -12,6 +12,20 @@ from tarn._arguments import batches_of
 from tarn.errors import CancelledError, ConflictError, TimedOutError
 
 
+class Pin:
+    """The snapshot that `at` means now, though a tag may move and a time may not have come yet."""
+
+    def __init__(self, table: _core.Table, at: str) -> None:
+        self._uri, self._at = table.uri(), at
+        self._snapshot = _core.snapshot_at(self._uri, at) if at and not at.isdigit() else 0
+
+    def at(self) -> str:
+        """The name as long as it means the same, since a tag outlasts its snapshot's id."""
+        if self._snapshot and _core.snapshot_at(self._uri, self._at) != self._snapshot:
+            return str(self._snapshot)
+        return self._at
+
+
 class Scan:
     """The rows of one snapshot, as an Arrow stream that can be read any number of times.
 
@@ -22,9 +36,10 @@ class Scan:
         self, table: _core.Table, columns: list[str], where: str, at: str, limit: int | None
     ) -> None:
         self._table = table
-        self._query = (columns, where, at, limit)
+        self._query = (columns, where, limit)
+        self._pin = Pin(table, at)
         self._snapshot = table.latest_snapshot()
-        self._unread = [self._open()]
+        self._unread = [self._open(at)]
         self.schema: pa.Schema = self._unread[0].schema()
 
     def __repr__(self) -> str:
@@ -58,13 +73,13 @@ class Scan:
         with suppress(IndexError):
             if not (reader := self._unread.pop()).is_inherited():
                 return reader
-        reader = self._open()
+        reader = self._open(self._pin.at())
         if reader.schema() != self.schema:
             raise ConflictError("the table's columns have changed since scan(); scan it again")
         return reader
 
-    def _open(self) -> _core.Reader:
-        columns, where, at, limit = self._query
+    def _open(self, at: str) -> _core.Reader:
+        columns, where, limit = self._query
         reader = self._table.scan(_core.ScanOptions(columns, where, at, limit))
         if at or self._table.latest_snapshot() == self._snapshot:
             return reader

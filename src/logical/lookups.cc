@@ -180,8 +180,10 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
       stored_key_.insert(stored_key_.begin(), kIdColumn);
     }
     stored_columns_ = table_->StoredIn(fetched);
+    const Refresher* earlier = previous == nullptr ? nullptr : &previous->stored_->refresher();
     if (!options.at.empty()) {  // The past lacks the slots that were added since.
-      ARROW_ASSIGN_OR_RAISE(const PinnedView past, ViewAt(physical.store(), options.at));
+      ARROW_ASSIGN_OR_RAISE(const PinnedView past,
+                            Refresher::FirstView(physical.store(), options.at, earlier));
       std::erase_if(stored_columns_,
                     [&](const auto& name) { return past.view.layout->schema.Find(name) < 0; });
     }
@@ -203,7 +205,7 @@ class LookupTranslator : public std::enable_shared_from_this<LookupTranslator> {
     stored.where.clear();
     stored.predicate = {};
     return OpenScopedLookup(physical.store(), std::move(stored),
-                            {RowsOf({&table_->id, 1}), physical.metadata().store()})
+                            {RowsOf({&table_->id, 1}), physical.metadata().store()}, earlier)
         .Value(&stored_);
   }
 

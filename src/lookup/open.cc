@@ -127,14 +127,14 @@ class TableLookup final : public ScopedLookup {
     if (State* state = state_.load(); state != nullptr && !state->IsInherited()) delete state;
   }
 
-  Status Start(std::shared_ptr<TableStore> store) {
+  Status Start(std::shared_ptr<TableStore> store, const Refresher* earlier) {
     State* inherited = state_.load();
     if (inherited != nullptr && !inherited->IsInherited()) return Status::OK();
     auto state = std::make_unique<State>();
-    ARROW_ASSIGN_OR_RAISE(state->refresher,
-                          shares_refresher_
-                              ? Refresher::OpenShared(store, options_, scope_.metadata)
-                              : Refresher::Open(std::move(store), options_, scope_.metadata));
+    ARROW_ASSIGN_OR_RAISE(
+        state->refresher,
+        shares_refresher_ ? Refresher::OpenShared(store, options_, scope_.metadata)
+                          : Refresher::Open(std::move(store), options_, scope_.metadata, earlier));
     if (state_.compare_exchange_strong(inherited, state.get())) std::ignore = state.release();
     return Status::OK();
   }
@@ -310,7 +310,7 @@ class TableLookup final : public ScopedLookup {
   Status ReopenAfterFork() {
     if (!state_.load()->IsInherited()) return Status::OK();
     ARROW_ASSIGN_OR_RAISE(auto store, TableStore::Open(location_));
-    return Start(std::move(store));
+    return Start(std::move(store), &refresher());
   }
 
   // The columns to return, or null if OutputFor() has yet to work them out.
@@ -376,17 +376,18 @@ class TableLookup final : public ScopedLookup {
 Result<std::shared_ptr<Lookup>> OpenLookup(std::shared_ptr<TableStore> store,
                                            const LookupOptions& options) {
   auto lookup = std::make_shared<TableLookup>(*store, options, LookupScope(), /*shares=*/false);
-  ARROW_RETURN_NOT_OK(lookup->Start(std::move(store)));
+  ARROW_RETURN_NOT_OK(lookup->Start(std::move(store), nullptr));
   return lookup;
 }
 
 Result<std::shared_ptr<ScopedLookup>> OpenScopedLookup(std::shared_ptr<TableStore> store,
-                                                       LookupOptions options, LookupScope scope) {
+                                                       LookupOptions options, LookupScope scope,
+                                                       const Refresher* earlier) {
   TARN_CHECK(options.where.empty() && options.predicate == Predicate());
   const bool shares = options.at.empty() && options.by.empty();
   if (!options.by.empty()) options.predicate = scope.keys;  // Its index holds only those rows.
   auto lookup = std::make_shared<TableLookup>(*store, std::move(options), std::move(scope), shares);
-  ARROW_RETURN_NOT_OK(lookup->Start(std::move(store)));
+  ARROW_RETURN_NOT_OK(lookup->Start(std::move(store), earlier));
   return lookup;
 }
 

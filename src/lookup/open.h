@@ -41,7 +41,9 @@ class ScopedLookup : public Lookup {
 
 /// `options` has no condition, and keys must be in the scope. All scopes that follow one table by
 /// its primary key share a Refresher, so their number adds nothing to a commit or to a refresh.
+/// `earlier` is as in Refresher::FirstView().
 Result<std::shared_ptr<ScopedLookup>> OpenScopedLookup(std::shared_ptr<TableStore> store,
-                                                       LookupOptions options, LookupScope scope);
+                                                       LookupOptions options, LookupScope scope,
+                                                       const Refresher* earlier);
 
 }  // namespace tarn

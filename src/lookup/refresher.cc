@@ -117,11 +117,22 @@ class SharedRefreshers {
 
 Result<std::shared_ptr<Refresher>> Refresher::Open(std::shared_ptr<TableStore> store,
                                                    const LookupOptions& options,
-                                                   std::shared_ptr<TableStore> metadata) {
+                                                   std::shared_ptr<TableStore> metadata,
+                                                   const Refresher* earlier) {
   std::shared_ptr<Refresher> refresher(
       new Refresher(std::move(store), options, std::move(metadata)));
-  ARROW_RETURN_NOT_OK(refresher->Start());
+  ARROW_RETURN_NOT_OK(refresher->Start(earlier));
   return refresher;
+}
+
+Result<PinnedView> Refresher::FirstView(std::shared_ptr<TableStore> store, std::string_view at,
+                                        const Refresher* earlier) {
+  if (at.empty() || earlier == nullptr) return ViewAt(std::move(store), at);
+  const ReadPin pin;
+  const Version& version = earlier->Current(pin);
+  ARROW_RETURN_NOT_OK(store->CheckIsSameTable(version.plan().layout()));
+  ARROW_ASSIGN_OR_RAISE(LayoutPtr layout, store->LayoutOf(version.plan().layout().schema.id));
+  return PinnedView{{std::move(store), std::move(layout)}, version.snapshot()};
 }
 
 Result<std::shared_ptr<Refresher>> Refresher::OpenShared(
@@ -136,7 +147,7 @@ Result<std::shared_ptr<Refresher>> Refresher::OpenShared(
       ARROW_RETURN_NOT_OK(running->Refresh());
       return running;
     }
-    ARROW_ASSIGN_OR_RAISE(auto opened, Open(store, whole_table, metadata));
+    ARROW_ASSIGN_OR_RAISE(auto opened, Open(store, whole_table, metadata, nullptr));
     if (shared.Add(key, opened)) return opened;
   }
 }
@@ -159,11 +170,11 @@ Refresher::~Refresher() {
   Reclaim();
 }
 
-Status Refresher::Start() {
+Status Refresher::Start(const Refresher* earlier) {
   const MutexLock lock(mutex_);
   const int64_t started_ns = NowNs();
   seen_commits_ = commits_.load();
-  ARROW_ASSIGN_OR_RAISE(PinnedView pinned, ViewAt(store_, options_.at));
+  ARROW_ASSIGN_OR_RAISE(PinnedView pinned, FirstView(store_, options_.at, earlier));
   ARROW_ASSIGN_OR_RAISE(const PlanPtr plan, LookupPlan::Make(std::move(pinned.view), options_));
   ARROW_ASSIGN_OR_RAISE(Advanced first, StartAt(plan, std::move(pinned.snapshot)));
   {

@@ -27,10 +27,17 @@ namespace tarn {
 /// Thread-safe.
 class Refresher {
  public:
-  /// Loads the first version. `metadata` is as in LookupScope, or null.
+  /// Loads the first version. `metadata` is as in LookupScope, or null. `earlier` is as in
+  /// FirstView().
   static Result<std::shared_ptr<Refresher>> Open(std::shared_ptr<TableStore> store,
                                                  const LookupOptions& options,
-                                                 std::shared_ptr<TableStore> metadata);
+                                                 std::shared_ptr<TableStore> metadata,
+                                                 const Refresher* earlier);
+
+  /// ViewAt(), unless a refresher for `at` takes the place of an `earlier` one, which may be a
+  /// parent process's. It then keeps that one's snapshot, since a tag may have moved.
+  static Result<PinnedView> FirstView(std::shared_ptr<TableStore> store, std::string_view at,
+                                      const Refresher* earlier);
 
   /// Refreshes and returns the process's refresher for all rows and columns of this table, under
   /// this runtime and the cache and interval in `options`. It is opened if there is none.
@@ -92,7 +99,7 @@ class Refresher {
            seen_commits_.load(std::memory_order_acquire);
   }
 
-  Status Start() TARN_EXCLUDES(mutex_);
+  Status Start(const Refresher* earlier) TARN_EXCLUDES(mutex_);
   void StartInBackground() TARN_EXCLUDES(status_mutex_);
   bool AwaitBackground(int64_t most_ns) TARN_REQUIRES(status_mutex_);
   Status CheckMetadata();

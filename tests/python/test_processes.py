@@ -89,6 +89,41 @@ def test_a_half_imported_pandas_is_not_an_error(run):
     assert run(program) == "[{'k': 2, 'v': 3}]\n"
 
 
+@pytest.mark.parametrize("address", ["t", "t#cpu"])
+def test_a_pinned_lookup_stays_at_its_snapshot_in_a_child(run, address):
+    program = """
+        logical = "#" in sys.argv[1]
+        stored = tarn.LogicalTables("t", create=True).physical if logical else None
+        table = tarn.create(sys.argv[1], SCHEMA | {"w": "BIGINT"}, key="k")
+        stored = stored or table
+        table.upsert({"k": [1], "v": [1], "w": [1]})
+        stored.add_tag("good")
+        pinned = table.new_lookup(at="good")
+        table.upsert({"k": [1], "v": [2], "w": [2]})
+        stored.remove_tag("good")
+        stored.add_tag("good")
+        show = lambda: print(pinned.get(1)["v"], flush=True)
+        in_child(show)
+        table.alter(drop="w")  # A logical table's lookup then opens its stored rows again.
+        show()
+        stored.remove_tag("good")
+        in_child(show)
+    """
+    assert run(program, address).split() == ["1", "1", "1"]
+
+
+def test_a_child_does_not_take_a_successor_for_a_pinned_table(run):
+    program = """
+        import pytest
+        tarn.create("t", SCHEMA, key="k").upsert({"k": [1], "v": [1]})
+        pinned = tarn.open("t").new_lookup(at=1)
+        tarn.drop("t")
+        tarn.create("t", SCHEMA, key="k").upsert({"k": [1], "v": [2]})
+        in_child(lambda: pytest.raises(tarn.NotFoundError, pinned.get, 1).match("dropped"))
+    """
+    run(program)
+
+
 def test_a_fork_while_pandas_is_first_imported(run):
     program = """
         table = tarn.create("t", SCHEMA, key="k")

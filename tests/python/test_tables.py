@@ -44,6 +44,18 @@ def test_a_scan_stays_at_its_snapshot(planes):
     assert planes.count() == 2
 
 
+@pytest.mark.parametrize("at", ["good", "2999-01-01T00:00:00Z"])
+def test_what_was_read_at_a_tag_or_a_time_stays_at_that_snapshot(planes, at):
+    planes.add_tag("good")
+    scan, dataset, frame = planes.scan(at=at), planes.dataset(at=at), planes.to_polars(at=at)
+    assert len(scan.to_arrow()) == 3
+    planes.delete(["N1"])
+    planes.remove_tag("good")
+    planes.add_tag("good")
+    assert [len(scan.to_arrow()), len(dataset.to_table()), len(frame.collect())] == [3, 3, 3]
+    assert planes.count(at=at) == 2
+
+
 def test_a_scan_never_changes_its_columns(planes):
     scan = planes.scan()
     scan.to_arrow()
