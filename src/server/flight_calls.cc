@@ -212,6 +212,10 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
     served->rows_written += rows;
     return acknowledge(Format(R"({{"snapshot":{},"rows":{}}})", snapshot, rows));
   };
+  const auto check_time_is_left = [&] {
+    if (SteadyNow() <= state.streams_write_until.load()) return Status::OK();
+    return Cancelled("the server is stopping; send again what it has not acknowledged");
+  };
   std::unique_ptr<Writer> writer;
   const auto open_writer = [&](const arrow::RecordBatch& first) -> Status {
     ARROW_ASSIGN_OR_RAISE(const TableDefinition definition, table.Definition());
@@ -224,14 +228,12 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
     memory.TryResize(writer ? std::min(memory.bytes(), served->WriteBufferBytes()) : 0);
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, ReceiveBatch(state, peer, memory));
     if (batch || writer) ARROW_RETURN_NOT_OK(CheckStillServed(*served, peer.caller, Right::kWrite));
-    if ((batch || writer) && SteadyNow() > state.streams_write_until.load()) {
-      return Cancelled("the server is stopping; send again what it has not acknowledged");
-    }
     if (!batch) break;
     if (request.atomic && !writer) ARROW_RETURN_NOT_OK(open_writer(*batch));
     const SteadyTime started = SteadyNow();
     int64_t snapshot = 0;
     ARROW_RETURN_NOT_OK(state.writes.Run(arrow::util::TotalBufferSize(*batch), peer.has_left, [&] {
+      ARROW_RETURN_NOT_OK(check_time_is_left());  // Only now, since the queue may have been long.
       if (!writer)
         return (request.deletes ? table.Delete(batch) : table.Upsert(batch)).Value(&snapshot);
       return writer->Write(batch,
@@ -245,6 +247,7 @@ Status PutRows(ServerState& state, const PutRequest& request, const FlightPeer& 
   if (!writer) {
     ARROW_ASSIGN_OR_RAISE(writer, table.NewWriter({}));
   }
+  ARROW_RETURN_NOT_OK(check_time_is_left());
   ARROW_ASSIGN_OR_RAISE(const CommitSummary summary, writer->Commit());
   return committed(summary.snapshot, summary.rows_in);
 }
