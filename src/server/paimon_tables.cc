@@ -172,6 +172,11 @@ Result<std::string> FolderForNewTable(PaimonCall& call, const PaimonIdentifier& 
     return Invalid("{} cannot name a table: other engines keep '$' for branches and system tables",
                    Quote(identifier.table));
   }
+  // A folder of that name would hide the logical table.
+  if (absl::StrContains(identifier.table, '#')) {
+    return Invalid("{} cannot name a table: Tarn keeps '#' for logical tables",
+                   Quote(identifier.table));
+  }
   ARROW_RETURN_NOT_OK(call.GetDatabase(identifier.database));
   return call.databases.FolderOf(identifier.database, identifier.table);
 }

@@ -264,6 +264,15 @@ def test_only_tarn_changes_a_table_of_logical_tables(tarn, catalog):
     catalog(f"{table}%23one", status=404)
 
 
+def test_no_new_table_hides_a_logical_one(tarn, catalog):
+    tarn("import", "lake/shop.db/many#one", "-", "--key", "k", stdin="k,v\n1,b\n")
+    assert "logical" in catalog.create("many#one", status=400)["message"]
+    names = {"source": "orders", "destination": "many#one"}
+    rename = {end: {"database": "shop", "object": name} for end, name in names.items()}
+    catalog("tables/rename", rename, status=400)
+    assert tarn.rows("scan", "lake/shop.db/many#one") == [{"k": 1, "v": "b"}]
+
+
 def test_a_list_of_changes_is_one_schema_or_none(tarn, catalog):
     def change(action, name, **more):
         return {"action": action, "fieldNames": name.split("."), **more}
