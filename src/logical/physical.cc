@@ -129,6 +129,10 @@ Result<std::shared_ptr<Physical>> Physical::On(std::shared_ptr<TableStore> store
   if (role != "physical") {
     return Invalid("{} is a plain table, which holds no logical tables", store->root());
   }
+  if (!store->history().branch().empty()) {
+    return Unsupported("{}: Tarn reads no branch of a table that holds logical tables",
+                       store->root());
+  }
   auto metadata = TableStore::Open(MetadataRoot(store->root()), store->location().runtime);
   if (Is(metadata.status(), ErrorKind::kNotFound)) {
     return Corrupt("{} is missing; restore it or, if a drop was interrupted, run `tarn drop` again",

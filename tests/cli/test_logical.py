@@ -1,5 +1,7 @@
 """TABLE#NAME, `tarn logical` and Prometheus's text format."""
 
+import shutil
+
 import pytest
 
 
@@ -58,6 +60,14 @@ def test_mistakes_are_named(tarn, tenants, planes):
     error = tarn.error("import", "m", "-", "--format", "prometheus", stdin='up 1\nup{a="b" 2\n')
     assert "line 2" in error
     assert not (tarn.folder / "m").exists()
+
+
+def test_a_branch_of_a_physical_table_is_refused_as_such(tarn, tenants):
+    for part in ("schema", "snapshot"):
+        shutil.copytree(tarn.folder / "t" / part, tarn.folder / "t/branch/branch-b" / part)
+    for words in (["scan", "t$branch_b"], ["scan", "t$branch_b#acme"], ["copy", "t$branch_b", "c"]):
+        assert "no branch of a table that holds logical tables" in tarn.error(*words)
+    assert not (tarn.folder / "c").exists()
 
 
 @pytest.mark.parametrize(
