@@ -54,6 +54,9 @@ Result<LayoutPtr> WithOptions(const std::string& root, TableSchema schema, const
   for (const auto& [name, value] : wanted) {
     if (before.contains(name) && before.at(name) == value) continue;
     ARROW_RETURN_NOT_OK(CheckMaySet(name, value));
+    if (name == "primary-key" || name == "partition") {  // Java would take it for the schema's.
+      return Invalid("option {} can be given only when a table is created", name);
+    }
     // Tarn makes no deletion vectors for an append table, but Spark does.
     const bool is_sparks = schema.primary_keys.empty() && name.starts_with("deletion-vectors.");
     (IsTarnsOption(name) && (has_data || !is_sparks) ? change.set_options : schema.options)[name] =
@@ -411,7 +414,9 @@ Result<LayoutPtr> ApplyRestChanges(const Layout& current, const Json& changes, b
   if (!changes.is_array()) return Invalid("\"changes\" is not an array");
   SchemaEditor editor(current, has_data, refused);
   for (const Json& change : changes) ARROW_RETURN_NOT_OK(AsBadRequest(editor.Apply(change)));
-  return editor.Finish(current.schema.id + 1);
+  ARROW_ASSIGN_OR_RAISE(LayoutPtr next, editor.Finish(current.schema.id + 1));
+  if (has_data) ARROW_RETURN_NOT_OK(CheckFilesStillFit(current, *next));
+  return next;
 }
 
 Result<Json> RestChangesBetween(const TableSchema& current, const TableSchema& next) {

@@ -256,6 +256,7 @@ TEST_F(StoredOptionsTest, AnOptionThatIsNotHonouredStopsOnlyWhatItWouldChange) {
       refused += operation + ' ';
     }
     EXPECT_EQ(refused, expected) << name;
+    if (name == "bucket-function.type") continue;  // It says where rows lie, so it stays.
     ASSERT_OK(table->Alter({.reset_options = {name}}));
     EXPECT_OK(Upsert(R"([[1, 1, "a"]])"));
   }

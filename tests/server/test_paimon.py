@@ -305,6 +305,43 @@ def test_a_list_of_changes_is_one_schema_or_none(tarn, catalog):
     assert tarn.rows("scan", "lake/shop.db/orders") == [{"r": None, "k": 1, "w": "a"}]
 
 
+@pytest.mark.parametrize(
+    "option, value, named",
+    [
+        ("deduplicate.ignore-delete", "true", "ignore-delete"),  # Deleted rows would come back.
+        ("bucket-function.type", "mod", "bucket-function.type"),
+        ("primary-key", "v", "primary-key"),
+        ("partition", "v", "partition"),
+    ],
+)
+def test_other_engines_options_cannot_change_what_stored_rows_mean(
+    tarn, catalog, option, value, named
+):
+    change = {"changes": [{"action": "setOption", "key": option, "value": value}]}
+    assert named in catalog(ORDERS, change, status=400)["message"]
+    if option in ("primary-key", "partition"):
+        return
+    schema = tarn.folder / "lake/shop.db/orders/schema/schema-0"
+    stored = json.loads(schema.read_text())
+    stored["options"][option] = value
+    schema.with_name("schema-1").write_text(json.dumps(stored | {"id": 1}))
+    change = {"changes": [{"action": "removeOption", "key": option}]}
+    assert named in catalog(ORDERS, change, status=400)["message"]
+
+
+def test_a_member_stays_readable_for_iceberg(tarn, catalog):
+    row = {"type": "ROW", "fields": [{"id": 1, "name": "x", "type": "INT"}]}
+    catalog.create(
+        "t", fields=[{"id": 0, "name": "r", "type": row}], options={"tarn.iceberg": "true"}
+    )
+    tarn("import", "lake/shop.db/t", "-", "--format", "jsonl", stdin='{"r":{"x":1}}\n')
+    table = "databases/shop/tables/t"
+    change = {"action": "updateColumnType", "fieldNames": ["r", "x"]}
+    refusal = catalog(table, {"changes": [change | {"newDataType": "DOUBLE"}]}, status=501)
+    assert "Iceberg cannot read" in refusal["message"]
+    catalog(table, {"changes": [change | {"newDataType": "BIGINT"}]})
+
+
 def test_snapshots_tags_partitions_and_consumers(tarn, catalog):
     days, table = "lake/shop.db/days", "databases/shop/tables/days"
     for rows in ("mon,1\nmon,2\n", "tue,3\n", "tue,4\n"):

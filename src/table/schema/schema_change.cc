@@ -1,5 +1,6 @@
 #include "table/schema/schema_change.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
@@ -306,6 +307,17 @@ Status CheckSameOrder(const Layout& before, const Layout& after) {
   return Status::OK();
 }
 
+std::string BucketFunctionOf(const Layout& layout) {
+  constexpr const char* kName = "bucket-function.type";
+  if (layout.buckets < 0 || !layout.options.Has(kName)) return "default";
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(layout.options.Text(kName)));
+}
+
+Status CannotChange(std::string_view what) {
+  return Invalid("cannot change {} once the table has data; import its rows into a new table",
+                 what);
+}
+
 // What decides where a writer puts rows and how it merges the columns that `other` has too, in
 // terms that survive a rename.
 std::string WayOfWriting(const Layout& layout, const Layout& other) {
@@ -318,7 +330,7 @@ std::string WayOfWriting(const Layout& layout, const Layout& other) {
     way += ';';
     for (const Field& field : layout.FieldsOf(*columns)) way += Format(" {}", field.id);
   }
-  way += Format(" {}", layout.options.Flag("ignore-delete"));
+  way += Format(" {} {}", layout.options.Flag("ignore-delete"), BucketFunctionOf(layout));
   const MergeRules rules = MergeRules::Of(layout).ValueOr(MergeRules());
   for (size_t column = 0; column < rules.columns.size(); ++column) {
     const int id = layout.schema.fields[column].id;
@@ -330,17 +342,13 @@ std::string WayOfWriting(const Layout& layout, const Layout& other) {
 
 // `before` is `after` but for the options.
 Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaChange& change) {
-  const auto refuse = [](std::string_view what) {
-    return Invalid("cannot change {} once the table has data; import its rows into a new table",
-                   what);
-  };
   if ((before.buckets < 0) != (after.buckets < 0))
-    return refuse("between fixed and dynamic buckets");
+    return CannotChange("between fixed and dynamic buckets");
   if (before.lifts_level0 != after.lifts_level0 && !before.newest_version_wins) {
-    return refuse("changelog-producer to or from lookup under this way of merging");
+    return CannotChange("changelog-producer to or from lookup under this way of merging");
   }
   if (before.top_level != after.top_level && after.producer == ChangelogProducer::kFullCompaction) {
-    return refuse("the number of levels under changelog-producer=full-compaction");
+    return CannotChange("the number of levels under changelog-producer=full-compaction");
   }
   ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(before));
   std::set<std::string> names(change.reset_options.begin(), change.reset_options.end());
@@ -358,12 +366,11 @@ Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaC
     // A table that refuses retractions holds none, so it may start to ignore them.
     const bool fixed =
         Contains(kFixedOptions, name) || name == "manifest.format" || name == kLegacyZonedOption ||
-        (name == "ignore-delete" && rules.accepts_delete.ok()) ||
         (!columns.empty() && suffix != "stats-mode" && !std::ranges::all_of(columns, is_new) &&
          (suffix != "ignore-retract" || rules.accepts_update_before.ok()));
     const bool same = before.options.Has(name) && after.options.Has(name) &&
                       before.options.Text(name) == after.options.Text(name);
-    if (fixed && !same) return refuse("option " + name);
+    if (fixed && !same) return CannotChange("option " + name);
   }
   return Status::OK();
 }
@@ -418,20 +425,33 @@ Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change,
   AddWhatIcebergNeeds(has_data ? schema.fields.size() - change.add.size() : 0, schema);
   ARROW_ASSIGN_OR_RAISE(LayoutPtr next,
                         Checked(current.root, std::move(schema), change.set_options, has_data));
-  if (has_data && HasIceberg(current) && HasIceberg(*next)) {
-    const Status readable = iceberg::CheckEvolution(current.schema.fields, next->schema.fields);
+  if (has_data) {
+    ARROW_RETURN_NOT_OK(CheckFilesStillFit(current, *next));
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr before, Layout::Make(current.root, with_old_options));
+    ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change));
+    ARROW_RETURN_NOT_OK(CheckSameOrder(current, *next));
+  }
+  return next;
+}
+
+Status CheckFilesStillFit(const Layout& current, const Layout& next) {
+  if (HasIceberg(current) && HasIceberg(next)) {
+    const Status readable = iceberg::CheckEvolution(current.schema.fields, next.schema.fields);
     if (!readable.ok()) {
       return Unsupported(
           "{}; set tarn.iceberg=false with this change, and then true again, which rewrites them",
           readable.message());
     }
   }
-  if (has_data) {
-    ARROW_ASSIGN_OR_RAISE(const LayoutPtr before, Layout::Make(current.root, with_old_options));
-    ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change));
-    ARROW_RETURN_NOT_OK(CheckSameOrder(current, *next));
+  if (BucketFunctionOf(current) != BucketFunctionOf(next)) {
+    return CannotChange("option bucket-function.type");
   }
-  return next;
+  // The option has older names too. A table that refuses deletes holds none.
+  if (current.options.Flag("ignore-delete") == next.options.Flag("ignore-delete")) {
+    return Status::OK();
+  }
+  ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(current));
+  return rules.accepts_delete.ok() ? CannotChange("option ignore-delete") : Status::OK();
 }
 
 Status CheckRowsStillFit(const Layout& written, const Layout& latest) {

@@ -12,6 +12,10 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
 /// `has_data` says whether anything was ever committed.
 Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data);
 
+/// The checks of ChangeTable() for a table with data that also hold for what a SchemaChange cannot
+/// say: changes to members of nested columns, and to other engines' options.
+Status CheckFilesStillFit(const Layout& current, const Layout& next);
+
 /// Whether rows that were written under one schema may be committed under a later one.
 Status CheckRowsStillFit(const Layout& written, const Layout& latest);
 
