@@ -31,6 +31,12 @@ Status CheckDatabaseOptions(const OptionMap& options) {
   return Invalid("a database takes no location: it is a folder of the warehouse");
 }
 
+// The folder `a#b` would hide a logical table of `a`, and so would `a#b.db/c`, which is `a#b.c`.
+Status CheckHidesNoLogicalTable(std::string_view what, std::string_view name) {
+  if (!absl::StrContains(name, '#')) return Status::OK();
+  return Invalid("{} cannot name a {}: Tarn keeps '#' for logical tables", Quote(name), what);
+}
+
 Result<Json> CreateDatabase(PaimonCall& call) {
   std::string name;
   OptionMap options;
@@ -38,6 +44,7 @@ Result<Json> CreateDatabase(PaimonCall& call) {
   fields.Required("name", name);
   fields.Optional("options", options);
   ARROW_RETURN_NOT_OK(PaimonCall::Check(fields));
+  ARROW_RETURN_NOT_OK(CheckHidesNoLogicalTable("database", name));
   ARROW_RETURN_NOT_OK(CheckDatabaseOptions(options));
   const Status created =
       call.Changed("", "created the database " + Quote(name), call.databases.Create(name, options));
@@ -172,11 +179,7 @@ Result<std::string> FolderForNewTable(PaimonCall& call, const PaimonIdentifier& 
     return Invalid("{} cannot name a table: other engines keep '$' for branches and system tables",
                    Quote(identifier.table));
   }
-  // A folder of that name would hide the logical table.
-  if (absl::StrContains(identifier.table, '#')) {
-    return Invalid("{} cannot name a table: Tarn keeps '#' for logical tables",
-                   Quote(identifier.table));
-  }
+  ARROW_RETURN_NOT_OK(CheckHidesNoLogicalTable("table", identifier.table));
   ARROW_RETURN_NOT_OK(call.GetDatabase(identifier.database));
   return call.databases.FolderOf(identifier.database, identifier.table);
 }

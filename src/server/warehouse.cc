@@ -8,6 +8,7 @@
 
 #include "catalog/address.h"
 #include "engine/table.h"
+#include "logical/descriptor.h"
 #include "server/table_watch.h"
 #include "tarn/logical.h"
 #include "util/log.h"
@@ -206,6 +207,8 @@ Status Warehouse::Create(const Caller& caller, std::string_view name,
     ARROW_RETURN_NOT_OK(caller.Check(Right::kWrite, FolderCatalog::FolderForNew(name)));
     return catalog_.Create(name, definition).status();
   }
+  // First, so that a refusal leaves no physical table behind.
+  ARROW_RETURN_NOT_OK(logical::Descriptor::Define(name.substr(mark + 1), definition));
   ARROW_ASSIGN_OR_RAISE(ServedTablePtr physical, Resolve(name.substr(0, mark)));
   if (!physical) {
     ARROW_ASSIGN_OR_RAISE(physical, OpenOrCreatePhysical(caller, name.substr(0, mark)));

@@ -66,6 +66,12 @@ def test_creates_a_table_or_finds_it_as_defined(tarn, server, table):
         put(client, rows, table=table, key=["k"])
 
 
+def test_a_refused_logical_table_leaves_no_physical_one(tarn, server):
+    with pytest.raises(pa.ArrowInvalid, match="needs a key"):
+        put(server.flight_client(), pa.table({"k": ["a"]}), table="m#t", create=True)
+    assert [table["name"] for table in tarn.rows("list", "lake")] == ["planes"]
+
+
 @pytest.mark.parametrize("table", ["t", "m#t"])
 def test_a_follower_gets_commit_times_and_may_skip_an_added_column(tarn, server, table):
     tarn("import", f"lake/{table}", "-", "--key", "k", stdin="k,v\na,1\n")

@@ -271,6 +271,8 @@ def test_no_new_table_hides_a_logical_one(tarn, catalog):
     rename = {end: {"database": "shop", "object": name} for end, name in names.items()}
     catalog("tables/rename", rename, status=400)
     assert tarn.rows("scan", "lake/shop.db/many#one") == [{"k": 1, "v": "b"}]
+    # Its table `requests` would pass for the logical table `metrics#http.requests`.
+    assert "logical" in catalog("databases", {"name": "metrics#http"}, status=400)["message"]
 
 
 def test_a_list_of_changes_is_one_schema_or_none(tarn, catalog):
