@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "logical/dropped.h"
 #include "logical/metadata_keys.h"
@@ -21,7 +22,7 @@ namespace logical {
 namespace {
 
 Result<TableDefinition> PhysicalDefinition(OptionMap options) {
-  for (const auto& [name, value] : options) ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
+  for (const auto& [name, value] : options) ARROW_RETURN_NOT_OK(CheckPhysicalOption(name, value));
   options[kRoleOption] = "physical";
   options["bucket-key"] = kIdColumn;
   return TableDefinition{
@@ -115,7 +116,13 @@ Result<std::string> RoleOf(TableStore& store) {
   return layout->options.Has(kRoleOption) ? layout->options.Text(kRoleOption) : "";
 }
 
-Status CheckPhysicalOption(std::string_view name) {
+Status CheckPhysicalOption(std::string_view name, std::string_view value) {
+  // The metadata's maintenance would remove the rows' files as its own orphans.
+  if (name == "data-file.path-directory" &&
+      (std::filesystem::path(value).lexically_normal() / "").native().starts_with("logical/")) {
+    return Invalid("option {} is {}, but that folder holds the logical tables' metadata", name,
+                   Quote(value));
+  }
   constexpr std::array kRefused{"merge-engine", "sequence.", "rowkind.",      "ignore-",
                                 "bucket-key",   "fields.",   "record-level.", kRoleOption};
   if (std::ranges::none_of(kRefused, [&](const char* start) { return name.starts_with(start); })) {

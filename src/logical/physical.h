@@ -30,7 +30,8 @@ std::string MetadataRoot(std::string_view root);
 Result<std::string> RoleOf(TableStore& store);
 
 /// Refuses options under which the physical table would not simply keep each key's last row.
-Status CheckPhysicalOption(std::string_view name);
+/// `value` is empty for one that is reset.
+Status CheckPhysicalOption(std::string_view name, std::string_view value = "");
 
 /// Thread-safe.
 class Physical final : public LogicalTables, public std::enable_shared_from_this<Physical> {

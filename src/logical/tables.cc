@@ -38,7 +38,7 @@ class PhysicalTable : public StoredTable {
     const bool resets = std::erase(rest.reset_options, kRetentionOption) > 0;
     ARROW_RETURN_NOT_OK(RetentionOf(defaults));
     for (const auto& [name, value] : rest.set_options)
-      ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
+      ARROW_RETURN_NOT_OK(CheckPhysicalOption(name, value));
     for (const auto& name : rest.reset_options) ARROW_RETURN_NOT_OK(CheckPhysicalOption(name));
     ARROW_RETURN_NOT_OK(StoredTable::Alter(rest));
     if (!resets && defaults.empty()) return Status::OK();

@@ -62,6 +62,15 @@ def test_mistakes_are_named(tarn, tenants, planes):
     assert not (tarn.folder / "m").exists()
 
 
+@pytest.mark.parametrize("folder", ["logical", "./logical/"])
+def test_rows_cannot_be_stored_among_the_metadata(tarn, folder):
+    option = ["-o", f"data-file.path-directory={folder}"]
+    create = ["logical", "create", "m#a", "--column", "k:INT", "--key", "k"]
+    assert "metadata" in tarn.error(*create, *option)
+    tarn(*create, "-o", "data-file.path-directory=logical-rows")
+    assert "metadata" in tarn.error("alter", "m", *option)
+
+
 def test_a_branch_of_a_physical_table_is_refused_as_such(tarn, tenants):
     for part in ("schema", "snapshot"):
         shutil.copytree(tarn.folder / "t" / part, tarn.folder / "t/branch/branch-b" / part)
