@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "format/index_file.h"
+#include "table/merge/keys.h"
 #include "table/read/bucket_reader.h"
 #include "table/read/diff.h"
 #include "table/read/file_reader.h"
@@ -44,9 +46,46 @@ struct BucketRewrite {
 
 Status CannotRebase() { return Conflict("another compaction has since merged the same files"); }
 
-// If the oldest inputs are still there, nobody has merged down to them, so no retraction that
-// shadows their rows has been dropped.
-Status LeaveOutMergedInputs(const Layout& layout, const Bucket& now, BucketRewrite& rewrite) {
+// Whether a key of a newer input lies within an oldest one, which no merge of both could then keep.
+Result<bool> ReachesIntoOldest(const Layout& layout, std::span<const FilePtr> inputs,
+                               int32_t oldest_level) {
+  std::vector<KeyRange> oldest;
+  std::set<std::string> newer_keys;
+  for (const FilePtr& file : inputs) {
+    ARROW_ASSIGN_OR_RAISE(KeyRange keys, KeyRangeOf(layout, *file));
+    if (file->level == oldest_level) {
+      oldest.push_back(std::move(keys));
+    } else {
+      newer_keys.insert({keys.min, keys.max});
+    }
+  }
+  return std::ranges::any_of(oldest, [&](const KeyRange& keys) {
+    return newer_keys.lower_bound(keys.min) != newer_keys.upper_bound(keys.max);
+  });
+}
+
+// Fails if one of the snapshots in (`after`, `last`] took the bucket's newer files down to `level`.
+Status CheckNoneMergedDown(TableStore& store, int64_t after, int64_t last, const BucketId& bucket,
+                           int32_t level) {
+  ARROW_ASSIGN_OR_RAISE(const auto snapshots, store.history().GetRange(after + 1, last));
+  for (const SnapshotPtr& snapshot : snapshots) {
+    if (snapshot->kind != CommitKind::kCompact) continue;
+    ARROW_ASSIGN_OR_RAISE(auto entries, store.manifests().ReadEntries(snapshot->delta));
+    std::erase_if(entries, [&](const ManifestEntry& entry) {
+      return entry.bucket != bucket || entry.file->level >= level;
+    });
+    if (!entries.empty() && std::ranges::count(entries, EntryKind::kAdd, &ManifestEntry::kind) == 0)
+      return CannotRebase();
+  }
+  return Status::OK();
+}
+
+// Rows may be stored twice only if no retraction that shadows them has been dropped, which takes a
+// merge down to the oldest inputs. That removes those inputs, unless no newer key lies among
+// theirs.
+Status LeaveOutMergedInputs(const TableView& view, int64_t began_at, int64_t latest,
+                            const Bucket& now, BucketRewrite& rewrite) {
+  const Layout& layout = *view.layout;
   absl::flat_hash_set<std::string> live;
   for (const FilePtr& file : now.files) live.insert(IdentityOf(now.id, *file));
   const auto is_gone = [&](const FilePtr& file) {
@@ -64,10 +103,14 @@ Status LeaveOutMergedInputs(const Layout& layout, const Bucket& now, BucketRewri
       return CannotRebase();
     }
   }
-  std::erase_if(rewrite.entries, [&](const ManifestEntry& entry) {
+  const size_t left_out = std::erase_if(rewrite.entries, [&](const ManifestEntry& entry) {
     return entry.kind == EntryKind::kDelete && is_gone(entry.file);
   });
-  return Status::OK();
+  if (left_out == 0) return Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const bool reaches, ReachesIntoOldest(layout, inputs, oldest_level));
+  if (reaches) return Status::OK();
+  const Status checked = CheckNoneMergedDown(*view.store, began_at, latest, now.id, oldest_level);
+  return Is(checked, ErrorKind::kExpired) ? CannotRebase() : checked;
 }
 
 // Marks in `vectors` the rows of the outputs that have the keys of `input` at `positions`.
@@ -120,8 +163,8 @@ Status CarryOverDeletions(const TableView& view, const Bucket& now, const Bucket
 }
 
 // Fills `rebased` with what `changes` come to after `snapshot`, creating only index files.
-Status Rebase(const TableView& view, const Changes& changes, const SnapshotPtr& snapshot,
-              Changes& rebased) {
+Status Rebase(const TableView& view, const Changes& changes, int64_t began_at,
+              const SnapshotPtr& snapshot, Changes& rebased) {
   std::map<BucketId, BucketRewrite> rewrites;
   for (const ManifestEntry& entry : changes.entries)
     rewrites[entry.bucket].entries.push_back(entry);
@@ -132,7 +175,7 @@ Status Rebase(const TableView& view, const Changes& changes, const SnapshotPtr& 
   for (auto& [id, rewrite] : rewrites) {
     const Bucket* now = FindBucket(buckets, id);
     if (now == nullptr) return CannotRebase();
-    ARROW_RETURN_NOT_OK(LeaveOutMergedInputs(*view.layout, *now, rewrite));
+    ARROW_RETURN_NOT_OK(LeaveOutMergedInputs(view, began_at, snapshot->id, *now, rewrite));
   }
   for (const auto& [id, rewrite] : rewrites) {
     rebased.entries.insert(rebased.entries.end(), rewrite.entries.begin(), rewrite.entries.end());
@@ -167,9 +210,10 @@ Result<SnapshotPtr> CommitCompaction(const TableView& view, const Changes& chang
     }
   }
   // Inputs that an overwrite has removed were not merged: their rows must not come back.
+  const int64_t began_at = request.began_at.value_or(0);
   CommitRequest without_overwrite = request;
   without_overwrite.precondition = [&](const SnapshotPtr& previous) {
-    if (LastOverwrite(previous) > request.began_at.value_or(0)) return CannotRebase();
+    if (LastOverwrite(previous) > began_at) return CannotRebase();
     return request.precondition ? request.precondition(previous) : Status::OK();
   };
   while (IsLostRace(committed.status())) {
@@ -178,7 +222,8 @@ Result<SnapshotPtr> CommitCompaction(const TableView& view, const Changes& chang
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, race.Head());
     ARROW_RETURN_NOT_OK(without_overwrite.precondition(snapshot));
     Changes rebased;
-    const Status status = BlameExpiry(view, snapshot, Rebase(view, changes, snapshot, rebased));
+    const Status status =
+        BlameExpiry(view, snapshot, Rebase(view, changes, began_at, snapshot, rebased));
     std::vector<std::string> indexes = rebased.created;
     std::ranges::copy_if(
         changes.created, std::back_inserter(rebased.created),

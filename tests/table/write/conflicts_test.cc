@@ -124,6 +124,36 @@ TEST_F(ConflictTest, ACompactionBringsBackNoDroppedFileWhoeverCommitsNext) {
   }
 }
 
+// The first compaction joins the old file and the new one. For its rival the old one is not small.
+TEST_F(ConflictTest, ACompactionBringsBackNoRowWhoseDeleteAnotherHasDropped) {
+  io_executor = Executor::Inline();
+  std::string large;
+  for (const auto random = Random::Seeded(1); large.size() < 50'000;) {
+    large += std::to_string(random->Next());
+  }
+  for (const bool drops_delete : {false, true}) {
+    SCOPED_TRACE(drops_delete);
+    root += 'x';
+    ASSERT_OK(Create({{"write-only", "true"}, {"num-sorted-run.compaction-trigger", "3"}}));
+    ASSERT_OK(table->Upsert(Many(1, 1, 1, large.c_str())));
+    ASSERT_OK(table->maintenance()->Compact({}));
+    ASSERT_OK(table->Upsert(Many(2, 1, 1, "deleted")));
+    BeforeEach(StorageOp::kCreate, "/manifest/", 1, [&](int) {
+      Must(Other()->Alter({.set_options = {{"target-file-size", "4 kb"}}}));
+      Must(Other()->Delete(Many(2, 1, 1, "")));
+      const auto rival = Other()->maintenance();
+      Must(rival->Cancel(Must(rival->PendingPlans()).at(0).id));
+      const ServiceReport report = drops_delete
+                                       ? Must(rival->Compact({}))
+                                       : Must(rival->Run({.only = {Service::kCompact}})).at(0);
+      EXPECT_EQ(report.tasks_committed, 1);
+    });
+    EXPECT_EQ(Must(table->maintenance()->Compact({})).tasks_conflicted, drops_delete ? 1 : 0);
+    spy->Reset();
+    EXPECT_THAT(Scan({.where = "s = 'deleted'"}), IsEmpty());
+  }
+}
+
 TEST_F(ConflictTest, AnImportIntoDynamicBucketsIsWrittenAtMostTwiceBesideNewKeys) {
   io_executor = Executor::Inline();
   ASSERT_OK(Create({{"bucket", "-1"}, {"write-only", "true"}}));
