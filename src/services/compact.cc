@@ -200,7 +200,7 @@ class KeyedCompaction final : public CompactStrategy {
     return goal().extent == CompactionGoal::kEverything &&
            (goal().keep || !bucket.deletion_indexes.empty() ||
             (bucket.files.front()->level >= view().layout->top_level &&
-             std::ranges::any_of(bucket.files, has_deletes)));
+             (goal().rewrites_compact || std::ranges::any_of(bucket.files, has_deletes))));
   }
 
   Result<Decision> Decide(const Bucket& bucket, std::span<const SortedRun> runs,

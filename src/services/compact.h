@@ -30,6 +30,7 @@ struct CompactionGoal {
   std::shared_ptr<const CompactionStrategy> custom;
   decltype(CompactionChoice::keep) keep;          ///< With kEverything only.
   std::map<std::string, std::string> properties;  ///< Of its snapshots.
+  bool rewrites_compact = false;  ///< With kEverything: also a bucket that is compact already.
 };
 
 std::unique_ptr<Strategy> MakeCompactStrategy(const TableView& view, CompactionGoal goal);

@@ -28,6 +28,9 @@ constexpr const char* kTimeFieldOption = "record-level.time-field";
 constexpr int64_t kLeastMilliseconds = 1'000'000'000'000;
 constexpr int64_t kNanosecondsPerMs = 1'000'000;
 
+// When a file without statistics is due: only reading it can tell, and rewriting it gives it some.
+constexpr int64_t kDueUnknown = INT64_MIN;
+
 int64_t ClampToInt64(Int128 value) {
   using Limits = std::numeric_limits<int64_t>;
   return static_cast<int64_t>(std::clamp<Int128>(value, Limits::min(), Limits::max()));
@@ -108,8 +111,8 @@ class RowExpiry final : public Strategy {
         time_(std::move(time)),
         lifetime_(view.options().Duration(kLifetimeOption)),
         slack_(std::min<std::chrono::milliseconds>(lifetime_ / 10, std::chrono::days(1))),
-        compaction_(MakeCompactStrategy(view, {.extent = CompactionGoal::kEverything,
-                                               .lifting = CompactionGoal::kLeaveLevel0})) {}
+        compaction_(MakeCompaction(/*rewrites_compact=*/false)),
+        rewrite_(MakeCompaction(/*rewrites_compact=*/true)) {}
 
   std::string Fingerprint() const override {
     return FingerprintOf(view().options(), {kLifetimeOption, kTimeFieldOption});
@@ -128,7 +131,8 @@ class RowExpiry final : public Strategy {
         continue;
       }
       // A bucket that is compact already needs it only once its rows have been deleted.
-      ARROW_ASSIGN_OR_RAISE(Verdict compaction, compaction_->Examine({&bucket, 1}, now_ms));
+      const Strategy& strategy = due_ms == kDueUnknown ? *rewrite_ : *compaction_;
+      ARROW_ASSIGN_OR_RAISE(Verdict compaction, strategy.Examine({&bucket, 1}, now_ms));
       Work work{.buckets = {bucket}};
       if (!compaction.work.empty()) work = std::move(compaction.work.front());
       work.files = std::ssize(bucket.files);
@@ -148,6 +152,12 @@ class RowExpiry final : public Strategy {
   }
 
  private:
+  std::unique_ptr<Strategy> MakeCompaction(bool rewrites_compact) const {
+    return MakeCompactStrategy(view(), {.extent = CompactionGoal::kEverything,
+                                        .lifting = CompactionGoal::kLeaveLevel0,
+                                        .rewrites_compact = rewrites_compact});
+  }
+
   Result<int64_t> DueMs(const BucketId& bucket, const DataFileMeta& file) const {
     const Layout& layout = *view().layout;
     const int column = time_.column();
@@ -160,7 +170,7 @@ class RowExpiry final : public Strategy {
     if (stats[column].null_count == file.rows) return INT64_MAX;
     const int64_t written_ms = file.creation_time_ms.value_or(0);
     const auto* least = std::get_if<int64_t>(&stats[column].min);
-    if (least == nullptr) return 0;  // Only reading it can tell.
+    if (least == nullptr) return kDueUnknown;
     const int64_t due_ms = TimeAfter(time_.EndMs(*least), lifetime_);
     // Where rows expire all the time, a bucket must not be rewritten for each of them.
     const bool was_just_rewritten = file.level > 0 && written_ms < TimeAfter(due_ms, slack_) &&
@@ -171,7 +181,8 @@ class RowExpiry final : public Strategy {
   const RowTime time_;
   const std::chrono::milliseconds lifetime_;
   const std::chrono::milliseconds slack_;
-  const std::unique_ptr<Strategy> compaction_;
+  const std::unique_ptr<Strategy> compaction_;  // It also executes the work of the next.
+  const std::unique_ptr<Strategy> rewrite_;
 };
 
 Status DeleteExpiredRows(const TableView& view, const RowTime& time, std::span<const Choice> due,

@@ -102,6 +102,26 @@ TEST_F(RowExpiryTest, RowsThatExpireOneAfterAnotherDoNotEachCostARewrite) {
   EXPECT_EQ(rewrites, 2);
 }
 
+TEST_F(RowExpiryTest, AFileWithoutStatisticsIsNotReadInEveryRound) {
+  for (Settings options : kinds) {
+    SCOPED_TRACE(testing::PrintToString(options));
+    root += 't';
+    options["metadata.stats-mode"] = "none";
+    ASSERT_OK(Create(options));
+    ASSERT_OK(table->Upsert(RowAged(1, 50)));
+    ASSERT_OK(table->maintenance()->Compact({}));
+    ASSERT_OK(table->Alter({.set_options = {{"record-level.expire-time", "100 h"},
+                                            {"record-level.time-field", "n"},
+                                            {"fields.n.stats-mode", "full"}}}));
+    EXPECT_EQ(Must(Clean()).tasks, 1);
+    EXPECT_EQ(Must(Clean()).tasks, 0);
+    EXPECT_THAT(Keys(), ElementsAre("1"));
+    clock->Sleep(hours(51));
+    ASSERT_OK(Clean());
+    EXPECT_THAT(Keys(), ElementsAre());
+  }
+}
+
 TEST_F(RowExpiryTest, IsAllOrNothingWhereverStorageFailsAndTheNextRoundFinishes) {
   io_executor = Executor::Inline();
   ASSERT_OK(CreateExpiring({{"bucket", "2"}}));
