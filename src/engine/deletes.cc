@@ -135,6 +135,10 @@ Status CheckAreKeys(const Layout& layout, const arrow::RecordBatch& rows,
                  Quote(JoinNames(layout.NamesOf(layout.primary_key))));
 }
 
+bool DeletesTakeStoredValues(const Layout& layout) {
+  return !OrderOfDeletes(layout).ValueOr(Columns()).empty();
+}
+
 Result<BatchPtr> ConformKeysToDelete(const TableView& view, const BatchPtr& keys) {
   ARROW_ASSIGN_OR_RAISE(const Columns order, OrderOfDeletes(*view.layout));
   ARROW_ASSIGN_OR_RAISE(const BatchPtr rows,

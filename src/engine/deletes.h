@@ -16,7 +16,10 @@ bool AreKeysToDelete(const Layout& layout, const arrow::RecordBatch& rows,
 Status CheckAreKeys(const Layout& layout, const arrow::RecordBatch& rows,
                     std::span<const RowKind> kinds);
 
-/// Conform() for such rows. Where columns order a key's versions, each delete takes the values
+/// Whether ConformKeysToDelete() reads the table.
+bool DeletesTakeStoredValues(const Layout& layout);
+
+/// Conform() for keys to delete. Where columns order a key's versions, each delete takes the values
 /// that its row has now, and keys without a row are left out.
 Result<BatchPtr> ConformKeysToDelete(const TableView& view, const BatchPtr& keys);
 

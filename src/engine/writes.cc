@@ -72,7 +72,7 @@ class OneCommitWriter final : public Writer {
     }
     // The table's stored rows say nothing of what this writer holds.
     const bool by_key = AreKeysToDelete(*view_.layout, *rows, kinds) &&
-                        (!holds_rows_ || view_.layout->sequence_fields.empty());
+                        (!holds_rows_ || !DeletesTakeStoredValues(*view_.layout));
     ARROW_ASSIGN_OR_RAISE(
         const BatchPtr conformed,
         by_key ? ConformKeysToDelete(view_, rows) : ConformChanges(*view_.layout, rows, kinds));

@@ -88,3 +88,19 @@ def test_an_edit_of_a_logical_table_is_refused_once_a_field_was_widened(tmp_path
         edit(pa.RecordBatchReader.from_batches(given.schema, batches()))
     edit(given)
     assert rows(table) == ([(1, 3), (2, 2)] if way == "patch" else [(1, 3)])
+
+
+def test_a_writer_does_not_ignore_the_delete_of_a_row_that_it_holds():
+    options = {
+        "merge-engine": "partial-update",
+        "fields.g.sequence-group": "v",
+        "partial-update.remove-record-on-sequence-group": "g",
+    }
+    table = tarn.create("t", {"k": "INT", "g": "INT", "v": "INT"}, key="k", options=options)
+    writer = table._core.new_writer(tarn._core.WriteOptions())
+    writer.write(pa.record_batch({"k": [1], "g": [1], "v": [1]}), False)
+    with pytest.raises(tarn.InvalidError, match="unless it has a value in 'g'"):
+        writer.write(pa.record_batch({"k": [1]}), True)
+    writer.write(pa.record_batch({"k": [1], "g": [1]}), True)
+    writer.commit()
+    assert rows(table) == []
