@@ -139,6 +139,15 @@ class LookupHandle : public Handle<Lookup> {
     return nb::make_tuple(ToPython(result.rows), result.found->true_count());
   }
 
+  // Refreshes if that is due, so that the lookup's columns are the table's.
+  void CatchUp() const {
+    Released([&] {
+      // A probe does so before it refuses its keys. If the refresh fails, the next probe says so.
+      std::ignore = shared()->Probe({}, Lookup::Wait::kYes);
+      return Status::OK();
+    });
+  }
+
  private:
   bool plain_key_ = true;
   std::shared_ptr<const RowMaker> maker_;
@@ -167,6 +176,8 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
   nb::class_<LookupHandle>(module, "Lookup")
       .def("get", &LookupHandle::Get, nb::arg("key").none(), nb::arg("wait"))
       .def("find", &LookupHandle::Find)
+      .def("catch_up", &LookupHandle::CatchUp)
+      .def("is_inherited", [](const LookupHandle& self) { return self.IsInherited(); })
       .def("schema", [](const LookupHandle& self) { return ToPython(self->schema()); })
       .def("key_schema", [](const LookupHandle& self) { return ToPython(self->key_schema()); })
       .def("refresh",
@@ -192,28 +203,21 @@ void BindLookups(nb::module_& module, nb::class_<TableHandle>& table) {
     if (memory_bytes >= 0) options.memory_bytes = memory_bytes;
     options.share = {share, shares};
     auto lookup = Released([&] { return self->NewLookup(options); });
-    if (!at.empty()) {  // Only the lookup knows what `at` meant. Its first call starts it anew.
-      return LookupHandle(lookup, [lookup]() -> Result<std::shared_ptr<Lookup>> {
-        ARROW_RETURN_NOT_OK(lookup->Refresh());
-        return lookup;
-      });
-    }
-    return LookupHandle(std::move(lookup),
-                        [address = self->uri(), options]() -> Result<std::shared_ptr<Lookup>> {
-                          ARROW_ASSIGN_OR_RAISE(const auto reopened, OpenTable(address));
-                          return reopened->NewLookup(options);
-                        });
+    auto reopen = [lookup, address = self->uri(), options]() -> Result<std::shared_ptr<Lookup>> {
+      if (options.at.empty()) {
+        ARROW_ASSIGN_OR_RAISE(const auto reopened, OpenTable(address));
+        ARROW_ASSIGN_OR_RAISE(auto fresh, reopened->NewLookup(options));
+        if (fresh->key_schema()->Equals(*lookup->key_schema())) return fresh;
+      }
+      // Only the lookup knows what `at` meant, and a renamed key from another table's. Its first
+      // call starts it anew.
+      ARROW_RETURN_NOT_OK(lookup->Refresh());
+      return lookup;
+    };
+    return LookupHandle(std::move(lookup), std::move(reopen));
   });
   module.def("stored_in", [](const std::string& address) {
     return Released([&] { return ResolveAddress(address); }).table;
-  });
-  module.def("snapshot_at", [](const std::string& address, const std::string& at) {
-    return Released([&]() -> Result<int64_t> {
-      ARROW_ASSIGN_OR_RAISE(const TableAddress parts, ResolveAddress(address));
-      ARROW_ASSIGN_OR_RAISE(TableLocation location, LocateTable(parts.table));
-      ARROW_ASSIGN_OR_RAISE(const auto store, TableStore::Open(std::move(location)));
-      return store->history().Resolve(at).Map(IdOf);
-    });
   });
   module.def("cache", [](const std::string& uri, bool clear) {
     return DescribeUse(Released([&] { return clear ? ClearCache(uri) : DescribeCache(uri); }));

@@ -1,6 +1,7 @@
 // tarn._core: the library, call for call. The package around it makes that Python's.
 
 #include "bridge.h"
+#include "engine/table.h"
 #include "format/types.h"
 #include "table/schema/members.h"
 #include "tarn/logical.h"
@@ -34,6 +35,10 @@ using StreamHandle = Handle<SharedStream>;
 
 std::vector<RowKind> KindsFor(const BatchPtr& rows, bool deletes) {
   return std::vector(deletes ? rows->num_rows() : 0, RowKind::kDelete);
+}
+
+TableStore& StoreOf(const TableHandle& table) {
+  return *dynamic_cast<const StoredTable&>(*table.shared()).store();
 }
 
 void BindDefinition(nb::module_& module, nb::class_<TableHandle>& table) {
@@ -154,6 +159,22 @@ void BindReading(nb::module_& module, nb::class_<TableHandle>& table) {
       .def("scan",
            [](const TableHandle& self, const ScanOptions& options) {
              return ReaderHandle(Released([&] { return self->Scan(options); }), "scan");
+           })
+      // Its id, and what tells it from any snapshot that takes that id later.
+      .def("snapshot_at",
+           [](const TableHandle& self, const std::string& at) {
+             const SnapshotPtr snapshot =
+                 Released([&] { return StoreOf(self).history().Resolve(at); });
+             return std::pair(IdOf(snapshot), snapshot ? snapshot->delta.name : std::string());
+           })
+      // Of the stored columns, as the handle last saw them.
+      .def("column_ids",
+           [](const TableHandle& self) {
+             const LayoutPtr layout =
+                 Released([&]() -> Result<LayoutPtr> { return StoreOf(self).LastSeenLayout(); });
+             std::map<std::string, int> ids;
+             for (const Field& field : layout->schema.fields) ids[field.name] = field.id;
+             return ids;
            })
       .def("count",
            [](const TableHandle& self, const ScanOptions& options) {

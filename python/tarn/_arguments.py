@@ -22,6 +22,7 @@ Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str] | None
 When: TypeAlias = int | str | date | datetime | None
 Facts: TypeAlias = dict[str, Any]
+Keys: TypeAlias = list[pa.Array] | dict[str, pa.Array]  # By position or by name; [] for no keys.
 T = TypeVar("T")
 
 
@@ -139,8 +140,8 @@ def patches_of(given: Any, target: Callable[[], pa.Schema]) -> Iterable[pa.Recor
     return chain.from_iterable(rows_of(list(run), schema) for _, run in groupby(given, frozenset))
 
 
-def key_columns(keys: Any, key: pa.Schema) -> list[pa.Array]:
-    """One array for each column of `key`, from a list, an array or a table of keys."""
+def keys_of(keys: Any) -> Keys:
+    """The columns of a list, an array or a table of keys."""
     if isinstance(keys, pa.Array) and not pa.types.is_struct(keys.type):
         return [keys]
     if isinstance(keys, str | bytes):
@@ -152,10 +153,19 @@ def key_columns(keys: Any, key: pa.Schema) -> list[pa.Array]:
             return [_whole(pa.array(keys))]
         if hasattr(keys, "__arrow_c_stream__") or hasattr(keys, "__arrow_c_array__"):
             column = _whole(pa.chunked_array(keys))
-            return _by_name(column, key) if pa.types.is_struct(column.type) else [column]
+            return _by_name(column) if pa.types.is_struct(column.type) else [column]
         if hasattr(keys, "__array__") and keys.ndim == 1:
             return [_whole(pa.array(keys))]
-        return _from_values(list(keys), key)
+        return _from_values(list(keys))
+
+
+def key_columns(keys: Keys, key: pa.Schema) -> list[pa.Array]:
+    """In the order of `key`."""
+    if isinstance(keys, list):
+        return keys or [pa.array([], field.type) for field in key]
+    if missing := [name for name in key.names if name not in keys]:
+        raise InvalidError(f"the keys lack the column {missing[0]!r}; they have {list(keys)}")
+    return [keys[name] for name in key.names]
 
 
 def _whole(column: Any) -> pa.Array:
@@ -164,22 +174,20 @@ def _whole(column: Any) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _by_name(rows: pa.StructArray, key: pa.Schema) -> list[pa.Array]:
-    given = dict(zip(rows.type.names, rows.flatten(), strict=True))
-    if missing := [name for name in key.names if name not in given]:
-        raise InvalidError(f"the keys lack the column {missing[0]!r}; they have {list(given)}")
-    return [given[name] for name in key.names]
+def _by_name(rows: pa.StructArray) -> Keys:
+    return dict(zip(rows.type.names, rows.flatten(), strict=True))
 
 
-def _from_values(keys: list[Any], key: pa.Schema) -> list[pa.Array]:
+def _from_values(keys: list[Any]) -> Keys:
     if not keys:
-        return [pa.array([], field.type) for field in key]
+        return []
     if isinstance(keys[0], Mapping):
-        return _by_name(_whole(pa.chunked_array(rows_of(keys))), key)
+        return _by_name(_whole(pa.chunked_array(rows_of(keys))))
     if not isinstance(keys[0], tuple | list):
         return [array_of(keys)]
-    if any(not isinstance(one, tuple | list) or len(one) != len(key) for one in keys):
-        raise InvalidError(f"a key has {len(key)} columns: {', '.join(key.names)}")
+    for one in keys:
+        if not isinstance(one, tuple | list) or not 0 < len(one) == len(keys[0]):
+            raise InvalidError(f"each key needs one value for each key column, unlike {one!r}")
     return [array_of(column) for column in zip(*keys, strict=True)]
 
 

@@ -195,7 +195,7 @@ class Source:
     def __init__(self, table: "Table", at: When) -> None:
         self.table = table
         self.at = when(at)
-        self._pin = Pin(table._core, self.at)
+        self._pin = Pin(table._core, self.at) if self.at else None
         self.schema = self._schema_now()
         # A lookup in the past is made for each query, and costs more than the scan that it saves.
         self._key = [] if self.at else table.key
@@ -228,7 +228,8 @@ class Source:
     ) -> _core.ScanOptions:
         # A scan with a tree, even one that keeps every row, may leave its rows out of key order.
         tree = all_of([condition]).predicate()
-        return _core.ScanOptions(columns, "", self._pin.at(), limit, False, tree)
+        at = self._pin.at(self.table._core) if self._pin else ""
+        return _core.ScanOptions(columns, "", at, limit, False, tree)
 
     def _schema_now(self) -> pa.Schema:
         if not self.at:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from tarn import _core
-from tarn._arguments import Facts, batches_of, key_columns, names, rows_of
+from tarn._arguments import Facts, Keys, batches_of, key_columns, keys_of, names, rows_of
 
 On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 Row: TypeAlias = dict[str, Any]
@@ -20,10 +20,9 @@ class Lookup:
 
     def __init__(self, core: _core.Lookup) -> None:
         self._core = core
-        self._key = core.key_schema()
 
     def __repr__(self) -> str:
-        return f"<tarn.Lookup of {self.schema.names} by {self._key.names}>"
+        return f"<tarn.Lookup of {self.schema.names} by {self._core.key_schema().names}>"
 
     @property
     def schema(self) -> pa.Schema:
@@ -35,7 +34,7 @@ class Lookup:
         row: Row | None = self._core.get(key, True)
         if row is not NotImplemented:
             return row
-        found = self._core.find(key_columns([key], self._key), True)
+        found = self._core.find(self._columns(keys_of([key])), True)
         return found[0].slice(0, 1).to_pylist()[0] if found and found[1] else None
 
     async def get_async(self, key: object) -> Row | None:
@@ -45,13 +44,16 @@ class Lookup:
 
     def lookup(self, keys: Any) -> pa.Table:
         """The rows of a list, array or table of keys, in its order, with nulls for a miss."""
-        return self._find(key_columns(keys, self._key), True)
+        return self._find(self._columns(keys_of(keys)), True)
 
     async def lookup_async(self, keys: Any) -> pa.Table:
         """lookup(), which leaves the event loop only if a key needs storage."""
-        columns = key_columns(keys, self._key)
-        rows = self._find(columns, False) if len(columns[0]) <= _KEYS_PER_CALL else None
-        return await asyncio.to_thread(self._find, columns, True) if rows is None else rows
+        given = keys_of(keys)
+        columns = self._columns_at_once(given)
+        rows = self._find(columns, False) if columns and len(columns[0]) <= _KEYS_PER_CALL else None
+        if rows is not None:
+            return rows
+        return await asyncio.to_thread(lambda: self._find(self._columns(given), True))
 
     def join(self, rows: Any, on: On = None, *, inner: bool = False) -> pa.Table:
         """`rows` in their order, each with its match. `on` may map their names to the table's."""
@@ -75,6 +77,21 @@ class Lookup:
         """Counts of hits, misses, builds and more."""
         return self._core.stats()
 
+    def _columns(self, keys: Keys) -> list[pa.Array]:
+        if isinstance(keys, list) and keys:
+            return keys
+        self._core.catch_up()  # The key's columns may have changed.
+        return key_columns(keys, self._core.key_schema())
+
+    def _columns_at_once(self, keys: Keys) -> list[pa.Array] | None:
+        """By the names that it knows. If a refresh is due, a find() that cannot wait gives None."""
+        if isinstance(keys, list):
+            return keys or None
+        if self._core.is_inherited():
+            return None
+        key = self._core.key_schema()
+        return key_columns(keys, key) if set(key.names) <= set(keys) else None
+
     def _find(self, columns: list[pa.Array], wait: bool) -> pa.Table | None:
         count = len(columns[0])
         if count <= _KEYS_PER_CALL:
@@ -85,6 +102,7 @@ class Lookup:
         return pa.concat_tables([self._find(part, True) for part in parts])
 
     def _join(self, rows: Any, on: On, inner: bool) -> _core.Reader:
+        self._core.catch_up()  # A join keeps the columns that it begins with.
         return self._core.join(rows_of(rows), join_pairs(on), inner)
 
 

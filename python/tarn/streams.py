@@ -9,21 +9,28 @@ import pyarrow as pa
 
 from tarn import _core
 from tarn._arguments import batches_of
-from tarn.errors import CancelledError, ConflictError, TimedOutError
+from tarn.errors import CancelledError, ConflictError, ExpiredError, NotFoundError, TimedOutError
 
 
 class Pin:
-    """The snapshot that `at` means now, though a tag may move and a time may not have come yet."""
+    """The snapshot that `at` means now. A tag may move, a time come, and an id be used again."""
 
     def __init__(self, table: _core.Table, at: str) -> None:
-        self._uri, self._at = table.uri(), at
-        self._snapshot = _core.snapshot_at(self._uri, at) if at and not at.isdigit() else 0
+        self._at, self._snapshot = at, table.snapshot_at(at)
 
-    def at(self) -> str:
-        """The name as long as it means the same, since a tag outlasts its snapshot's id."""
-        if self._snapshot and _core.snapshot_at(self._uri, self._at) != self._snapshot:
-            return str(self._snapshot)
-        return self._at
+    def at(self, table: _core.Table) -> str:
+        """The name while it means the same, since a tag outlasts an id. Else the id, or "0"."""
+        with suppress(NotFoundError, ExpiredError):
+            if table.snapshot_at(self._at) == self._snapshot:
+                return self._at
+        number = str(self._snapshot[0])
+        with suppress(NotFoundError):
+            if number == "0" or table.snapshot_at(number) == self._snapshot:
+                return number
+        raise NotFoundError(
+            f"{table.uri()} no longer has the snapshot {number} that was read: "
+            "it was dropped or rolled back"
+        )
 
 
 class Scan:
@@ -37,10 +44,10 @@ class Scan:
     ) -> None:
         self._table = table
         self._query = (columns, where, limit)
-        self._pin = Pin(table, at)
-        self._snapshot = table.latest_snapshot()
+        self._at, self._pin = at, Pin(table, at)
         self._unread = [self._open(at)]
         self.schema: pa.Schema = self._unread[0].schema()
+        self._ids = {} if at else table.column_ids()  # A name may pass to another column.
 
     def __repr__(self) -> str:
         return f"<tarn.Scan of {self._table.uri()}: {', '.join(self.schema.names)}>"
@@ -73,17 +80,19 @@ class Scan:
         with suppress(IndexError):
             if not (reader := self._unread.pop()).is_inherited():
                 return reader
-        reader = self._open(self._pin.at())
-        if reader.schema() != self.schema:
+        reader = self._open(self._pin.at(self._table) if self._at else "")
+        ids = self._table.column_ids()
+        has_moved = any(ids.get(name, then) != then for name, then in self._ids.items())
+        if has_moved or reader.schema() != self.schema:
             raise ConflictError("the table's columns have changed since scan(); scan it again")
         return reader
 
     def _open(self, at: str) -> _core.Reader:
         columns, where, limit = self._query
         reader = self._table.scan(_core.ScanOptions(columns, where, at, limit))
-        if at or self._table.latest_snapshot() == self._snapshot:
+        if at or not (number := self._pin.at(self._table)):
             return reader
-        past = (str(self._snapshot), limit) if self._snapshot else ("", 0)
+        past = ("", 0) if number == "0" else (number, limit)
         return self._table.scan(_core.ScanOptions(columns, where, *past, current_schema=True))
 
 

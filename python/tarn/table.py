@@ -18,6 +18,7 @@ from tarn._arguments import (
     When,
     interruptibly,
     key_columns,
+    keys_of,
     names,
     patches_of,
     rows_of,
@@ -257,7 +258,7 @@ class Table:
         if not now["key"]:
             raise InvalidError(f"{self.uri} is an append table: it has no key to delete by")
         key = pa.schema([now["schema"].field(name) for name in now["key"]])
-        columns = key_columns(keys, key)
+        columns = key_columns(keys_of(keys), key)
         if len(columns) != len(key):
             raise InvalidError(f"a key has {len(key)} columns: {', '.join(key.names)}")
         batch = pa.record_batch(columns, key.names)

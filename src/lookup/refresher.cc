@@ -64,6 +64,17 @@ Status CheckTakesSameKeys(const LookupPlan& successor, const LookupPlan& before)
   return Status::OK();
 }
 
+// The plan of `earlier` if the table in `store` has taken the place of that one's, else null.
+Result<PlanPtr> PlanOfReplacedTable(TableStore& store, const Refresher* earlier) {
+  if (earlier == nullptr) return PlanPtr();
+  const ReadPin pin;
+  const PlanPtr& plan = earlier->Current(pin).shared_plan();
+  const Status same = store.CheckIsSameTable(plan->layout());
+  if (Is(same, ErrorKind::kNotFound)) return plan;
+  ARROW_RETURN_NOT_OK(same);
+  return PlanPtr();
+}
+
 // This process's commits, as far as they can change what a lookup answers.
 const std::atomic<uint64_t>& CommitsThatMatter(const TableStore& store, bool any) {
   static constinit const std::atomic<uint64_t> kNone{0};
@@ -174,8 +185,11 @@ Status Refresher::Start(const Refresher* earlier) {
   const MutexLock lock(mutex_);
   const int64_t started_ns = NowNs();
   seen_commits_ = commits_.load();
+  ARROW_ASSIGN_OR_RAISE(const PlanPtr replaced,
+                        PlanOfReplacedTable(*store_, follows_ ? earlier : nullptr));
   ARROW_ASSIGN_OR_RAISE(PinnedView pinned, FirstView(store_, options_.at, earlier));
   ARROW_ASSIGN_OR_RAISE(const PlanPtr plan, LookupPlan::Make(std::move(pinned.view), options_));
+  if (replaced) ARROW_RETURN_NOT_OK(CheckTakesSameKeys(*plan, *replaced));
   ARROW_ASSIGN_OR_RAISE(Advanced first, StartAt(plan, std::move(pinned.snapshot)));
   {
     // The loader has no tasks yet, so closing it only cancels these builds.

@@ -165,6 +165,7 @@ class TableStream final : public ChangeStream {
       if (found.ok()) return FindStep();  // It was committed just now.
       if (!Is(found.status(), ErrorKind::kNotFound)) return found.status();
       if (delivered_.anchor_id() > 0) return RolledBack();
+      ARROW_RETURN_NOT_OK(CheckIsSameTable());  // A table that is gone looks like an empty one.
     }
     return HistoryStep{view_, delivered_.loading ? nullptr : anchor, std::move(snapshot)};
   }

@@ -140,3 +140,44 @@ def test_threads_read_while_one_writes(planes):
             planes.upsert([{"tailnum": "N1", "year": year}])
         stop.set()
     assert [reader.result() for reader in readers] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda lookup: lookup.get({"a": 1, "b": 2})["v"],
+        lambda lookup: lookup.lookup({"a": [1], "b": [2]})["v"][0].as_py(),
+        lambda lookup: asyncio.run(lookup.lookup_async([{"a": 1, "b": 2}]))["v"][0].as_py(),
+        lambda lookup: lookup.join({"a": [1], "b": [2]})["v"][0].as_py(),
+    ],
+    ids=["get", "lookup", "lookup_async", "join"],
+)
+def test_keys_by_name_follow_a_renamed_key(ask):
+    table = tarn.create("t", {"x": "INT", "b": "INT", "v": "STRING"}, key=["x", "b"])
+    table.upsert({"x": [1, 2], "b": [2, 1], "v": ["first", "second"]})
+    lookup = table.new_lookup()
+    table.alter(rename={"x": "a"})
+    assert ask(lookup) == "first"
+    for old, new in ("ax", "ba", "xb"):  # The two change names.
+        table.alter(rename={old: new})
+    assert ask(lookup) == "second"
+
+
+def test_a_lookup_follows_a_logical_table_that_gains_a_label():
+    tables = tarn.LogicalTables("t", create=True)
+    tables.write({"cpu": {"host": ["a"], "v": [1]}}, key="host")
+    lookups = [tables["cpu"].new_lookup() for _ in range(2)]
+    tables.write({"cpu": {"host": ["a"], "zone": ["z"], "v": [2]}}, key=["host", "zone"])
+    assert lookups[0].lookup([("a", "z")])["v"].to_pylist() == [2]
+    assert lookups[1].lookup([{"zone": "z", "host": "a"}])["v"].to_pylist() == [2]
+
+
+def test_a_join_has_the_columns_that_the_table_has_now(planes):
+    flights = {"tailnum": ["N1"]}
+    planes.join(flights)
+    other = tarn.open(planes.uri)
+    other.alter(add={"seats": "INT"})
+    other.patch({"tailnum": "N1", "seats": 55})
+    assert planes.join(flights).to_pylist() == [other.get("N1")]
+    other.alter(drop="year")
+    assert planes.join(flights).column_names == ["tailnum", "model", "seats"]

@@ -115,13 +115,35 @@ def test_a_pinned_lookup_stays_at_its_snapshot_in_a_child(run, address):
 def test_a_child_does_not_take_a_successor_for_a_pinned_table(run):
     program = """
         import pytest
-        tarn.create("t", SCHEMA, key="k").upsert({"k": [1], "v": [1]})
-        pinned = tarn.open("t").new_lookup(at=1)
+        table = tarn.create("t", SCHEMA, key="k")
+        table.upsert({"k": [1], "v": [1]})
+        pinned = table.new_lookup(at=1)
+        reads = [lambda: pinned.get(1), table.scan().to_arrow, table.scan(at=1).to_arrow]
         tarn.drop("t")
         tarn.create("t", SCHEMA, key="k").upsert({"k": [1], "v": [2]})
-        in_child(lambda: pytest.raises(tarn.NotFoundError, pinned.get, 1).match("dropped"))
+        for read in reads:
+            in_child(lambda: pytest.raises(tarn.NotFoundError, read).match("dropped"))
     """
     run(program)
+
+
+def test_a_lookup_in_a_child_takes_a_successor_only_with_the_same_key(run):
+    program = """
+        import pytest
+        table = tarn.create("t", SCHEMA, key="k")
+        table.upsert({"k": [1], "v": [2]})
+        lookup = table.new_lookup()
+        show = lambda: print(lookup.get(1), flush=True)
+        table.alter(rename={"k": "id"})
+        in_child(show)
+        tarn.drop("t")
+        tarn.create("t", SCHEMA, key="k").upsert({"k": [1], "v": [3]})
+        in_child(show)
+        tarn.drop("t")
+        tarn.create("t", SCHEMA, key="v").upsert({"k": [4], "v": [1]})
+        in_child(lambda: pytest.raises(tarn.InvalidError, show).match("with the key 'v', not 'k'"))
+    """
+    assert run(program).splitlines() == ["{'id': 1, 'v': 2}", "{'k': 1, 'v': 3}"]
 
 
 def test_a_fork_while_pandas_is_first_imported(run):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
+from pathlib import Path
 
 import duckdb
 import pandas as pd
@@ -56,6 +57,31 @@ def test_what_was_read_at_a_tag_or_a_time_stays_at_that_snapshot(planes, at):
     assert planes.count(at=at) == 2
 
 
+def test_a_tag_of_digits_keeps_its_meaning_once_a_snapshot_has_that_id(planes):
+    planes.add_tag("other")
+    tags = Path(planes.uri) / "tag"
+    (tags / "tag-other").rename(tags / "tag-2")  # Only other engines give such names.
+    scan, dataset = planes.scan(at="2"), planes.dataset(at="2")
+    assert len(scan.to_arrow()) == 3
+    planes.delete(["N1"])
+    assert [len(scan.to_arrow()), len(dataset.to_table()), planes.count(at="2")] == [3, 3, 2]
+
+
+def test_a_scan_outlasts_its_tag_while_the_snapshot_is_kept(planes):
+    planes.add_tag("good")
+    scan = planes.scan(at="good")
+    first = scan.to_arrow()
+    planes.remove_tag("good")
+    assert scan.to_arrow() == first
+
+
+def test_the_follower_of_an_empty_table_stops_when_that_is_dropped():
+    changes = tarn.create("t", {"n": "INT"}).follow(timeout=1)
+    tarn.drop("t")
+    with pytest.raises(tarn.ConflictError, match="dropped"):
+        next(changes)
+
+
 def test_a_scan_never_changes_its_columns(planes):
     scan = planes.scan()
     scan.to_arrow()
@@ -66,6 +92,10 @@ def test_a_scan_never_changes_its_columns(planes):
     planes.delete(["N1"])
     assert scan.to_arrow() == scan.to_arrow()
     assert len(scan.to_arrow()) == 3
+    planes.alter(drop="model")
+    planes.alter(add={"model": "STRING"})
+    with pytest.raises(tarn.ConflictError, match="scan it again"):
+        scan.to_arrow()
 
 
 def test_times_keep_every_digit():
