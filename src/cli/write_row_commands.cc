@@ -56,12 +56,19 @@ Result<SchemaPtr> KeySchemaOf(const Table& table, std::string_view name) {
 }
 
 // A typed key that has no row is likely a slip, so it is pointed out.
-Result<BatchStream> KeysFromWords(const Table& table, const SchemaPtr& key,
-                                  std::span<const std::string_view> words) {
+Result<BatchStream> KeysFromWords(Table& table, const SchemaPtr& key,
+                                  std::span<const std::string_view> words, bool dry_run) {
   ARROW_ASSIGN_OR_RAISE(const KeyParser parser, KeyParser::Make(key));
   ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, parser.ParseStrictly(words));
   ARROW_ASSIGN_OR_RAISE(const auto lookup, table.NewLookup({.columns = key->field_names()}));
-  ARROW_ASSIGN_OR_RAISE(const LookupResult result, lookup->Find(*keys));
+  ARROW_ASSIGN_OR_RAISE(LookupResult result, lookup->Find(*keys));
+  if (result.found->false_count() > 0 && !dry_run) {
+    // A killed writer may have left the row hidden. A write without rows shows it.
+    ARROW_ASSIGN_OR_RAISE(const auto empty, table.NewWriter({}));
+    ARROW_RETURN_NOT_OK(empty->Commit());
+    ARROW_RETURN_NOT_OK(lookup->Refresh());
+    ARROW_ASSIGN_OR_RAISE(result, lookup->Find(*keys));
+  }
   std::vector<std::string_view> missing;
   std::vector<uint32_t> found;
   for (uint32_t i = 0; i < keys->num_rows(); ++i) {
@@ -77,8 +84,9 @@ Status DeleteByKey(const Invocation& call, const ChangeOptions& options) {
   Progress progress("Deleting");
   ARROW_ASSIGN_OR_RAISE(const auto table, OpenTable(call));
   ARROW_ASSIGN_OR_RAISE(const SchemaPtr key, KeySchemaOf(*table, call.operand(0)));
-  ARROW_ASSIGN_OR_RAISE(BatchStream keys, words.empty() ? KeysFromFile(call, key, progress)
-                                                        : KeysFromWords(*table, key, words));
+  ARROW_ASSIGN_OR_RAISE(BatchStream keys, words.empty()
+                                              ? KeysFromFile(call, key, progress)
+                                              : KeysFromWords(*table, key, words, options.dry_run));
   ARROW_ASSIGN_OR_RAISE(const auto writer, table->NewWriter({.dry_run = options.dry_run,
                                                              .if_snapshot = options.if_snapshot,
                                                              .delete_keys = true}));

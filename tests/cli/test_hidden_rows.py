@@ -46,3 +46,10 @@ def test_a_feed_builds_on_the_rows(tarn):
     update = {"op": "u", "after": {"id": 2, "v": "__debezium_unavailable_value", "n": 5}}
     tarn("import", "t", "-", "--rejects=bad.jsonl", stdin=json.dumps(update))
     assert tarn.rows("get", "t", "2") == [{"id": 2, "v": "b", "n": 5}]
+
+
+@pytest.mark.parametrize("words", [["2"], ["--keys", "-"], ["--where", "id = 2"]])
+@pytest.mark.usefixtures("table")
+def test_a_delete_reaches_the_rows(tarn, words):
+    tarn("delete", "t", *words, stdin="id\n2\n")
+    assert tarn.rows("scan", "t", "--columns=id") == [{"id": 1}]
