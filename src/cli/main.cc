@@ -1,5 +1,7 @@
 // Finds the command that the arguments name, runs it, and turns its outcome into an exit status.
 #include <arrow/memory_pool.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -79,7 +81,16 @@ void PreferJemalloc() {
   setenv("ARROW_DEFAULT_MEMORY_POOL", "jemalloc", /*replace=*/0);
 }
 
+// A file that took a closed stream's number would get what is printed. Each stand-in is opened the
+// wrong way round, so that using it still fails.
+void OccupyClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 int Main(std::vector<std::string> words) {
+  OccupyClosedStreams();
   PreferJemalloc();
   // Both then fail the write instead, which is reported.
   std::signal(SIGPIPE, SIG_IGN);

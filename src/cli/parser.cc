@@ -28,6 +28,26 @@ Status UnknownFlag(const Command& command, std::string_view word) {
   return Invalid("{} has no flag {}{}", command.name, Quote(given), hint);
 }
 
+const Flag* FlagNamed(std::span<const Flag> flags, std::string_view word) {
+  const auto found = std::ranges::find_if(flags, [&](const Flag& flag) {
+    return flag.name == word || (!word.empty() && flag.letter == word);
+  });
+  return found == flags.end() ? nullptr : &*found;
+}
+
+// CLI11 takes any word for a value, so `--rejects $UNSET --dry-run` would be no dry run.
+Status CheckValuesFollow(std::span<const Flag> flags, std::span<const std::string> words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const Flag* flag = FlagNamed(flags, words[i]);
+    if (flag == nullptr || flag->value.empty()) continue;
+    if (i + 1 == words.size() ||
+        FlagNamed(flags, words[i + 1].substr(0, words[i + 1].find('='))) != nullptr) {
+      return Invalid("{} needs a value: {}", words[i], flag->value);
+    }
+  }
+  return Status::OK();
+}
+
 void Declare(const Flag& flag, CLI::App& app) {
   std::string names(flag.name);
   if (!flag.letter.empty()) names.append(",").append(flag.letter);
@@ -64,13 +84,10 @@ Result<Invocation> Invocation::Parse(const Command& command, std::span<const std
   for (const Flag& flag : flags) Declare(flag, app);
 
   const auto dashes = std::ranges::find(words, "--");
+  ARROW_RETURN_NOT_OK(CheckValuesFollow(flags, {words.begin(), dashes}));
   try {
     app.parse(ForCli11({words.begin(), dashes}));
   } catch (const CLI::ParseError& error) {
-    const auto last = std::ranges::find_if(flags, [&](const Flag& flag) {
-      return !flag.value.empty() && (flag.name == dashes[-1] || flag.letter == dashes[-1]);
-    });
-    if (last != flags.end()) return Invalid("{} needs a value: {}", dashes[-1], last->value);
     return Invalid("{}; see `tarn {} --help`", error.what(), command.name);
   }
 

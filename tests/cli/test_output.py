@@ -139,6 +139,13 @@ def test_a_closed_pipe_ends_quietly_and_a_full_disk_does_not(tarn, big, form):
     assert process.wait() == 2
 
 
+def test_no_file_takes_the_place_of_a_closed_stream(tarn):
+    (tarn.folder / "rows.csv").write_text("id,v\n1,a\n2\n")
+    script = '"$0" import t rows.csv --rejects bad.jsonl 2>&-'
+    subprocess.run(["bash", "-c", script, tarn.command], cwd=tarn.folder, env=tarn.env, check=True)
+    assert len((tarn.folder / "bad.jsonl").read_text().splitlines()) == 1
+
+
 def test_a_terminal_gets_a_table(terminal, planes):
     assert terminal("get", planes, "N2", "N3").lines == [
         "tailnum  year  model     seats",
