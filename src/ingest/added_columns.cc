@@ -31,6 +31,7 @@ class ExtendedSource final : public Source {
 
   const std::string& name() const override { return stored_->name(); }
   const std::vector<std::string>& columns() const override { return columns_; }
+  bool is_csv() const override { return stored_->is_csv(); }
   bool is_change_feed() const override { return stored_->is_change_feed(); }
   std::string_view source_table() const override { return stored_->source_table(); }
 

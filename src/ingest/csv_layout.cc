@@ -290,6 +290,10 @@ Result<CsvLayout> DetectCsvLayout(std::string_view sample, bool whole, char line
     layout.bytes_before =
         std::min(sample.find(line_end, layout.bytes_before), sample.size() - 1) + 1;
   }
+  if (!whole && layout.bytes_before == sample.size()) {
+    return Invalid("--skip-lines can skip at most {} MiB; cut the lines off with tail -n +{}",
+                   kMaxFieldBytes >> 20, static_cast<uint64_t>(skip) + 1);
+  }
 
   Arena arena;
   std::vector<Reading> readings;

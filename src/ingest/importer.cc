@@ -132,6 +132,7 @@ Status Importer::CheckAgreement() const {
 }
 
 Status Importer::CheckSources(std::span<const SourcePtr> sources) {
+  ARROW_RETURN_NOT_OK(CheckOptionsApply(sources, options_->read));
   for (const SourcePtr& source : sources) {
     if (!source->is_change_feed()) continue;
     if (definition_.key.empty()) {

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <simdjson.h>
 
 #include <algorithm>
@@ -352,14 +353,23 @@ Result<JsonItems> SplitEntries(CellSpan maps, Arena& arena) {
       std::vector<TextCell> pair = {{name, CellKind::kString}, cell};
       if (map.kind == CellKind::kArray) {
         pair.clear();
+        // An object's members may come in any order, so a name must say which is which.
+        bool is_ordered = cell.kind == CellKind::kArray;
+        bool has_value = false;
         const auto take = [&](std::string_view part, const TextCell& half) {
-          pair.insert(part == "key" ? pair.begin() : pair.end(), half);
+          const bool is_key = has_value || absl::EqualsIgnoreCase(part, "key");
+          has_value = absl::EqualsIgnoreCase(part, "value");
+          is_ordered |= is_key || has_value;
+          pair.insert(is_key ? pair.begin() : pair.end(), half);
           return Status::OK();
         };
         if (cell.kind >= CellKind::kObject) {
           ARROW_RETURN_NOT_OK(pair_splitter.Split(cell, line, take));
         }
-        if (pair.size() != 2) return Invalid("{} is not a key and a value", Quote(cell.text()));
+        if (pair.size() != 2 || !is_ordered) {
+          return Invalid("{} is not a key and a value; write [key, value], or use those two names",
+                         Quote(cell.text()));
+        }
       }
       items.names.Add(pair[0], line);
       items.values.Add(pair[1], line);

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "ingest/change_feed.h"
@@ -28,6 +29,14 @@ Status CheckIsText(std::string_view start) {
   const bool is_text =
       binary == InputFormat::kDetect && DetectCompression(start) == Compression::kNone;
   return is_text ? Status::OK() : NotAFeed();
+}
+
+std::string_view AfterLines(std::string_view text, int64_t count) {
+  const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
+  for (; count > 0 && !text.empty(); --count) {
+    text.remove_prefix(std::min(text.find(line_end), text.size() - 1) + 1);
+  }
+  return text;
 }
 
 // Each piece is imported as a small file of its own, in the format that the first one showed.
@@ -59,8 +68,11 @@ class RunningFeed {
   // Until the first commit, each new line may change what the input appears to be.
   Status Detect(bool ended) {
     const std::string lines = ended ? buffer_ : buffer_.substr(0, buffer_.find_last_of("\r\n") + 1);
-    if (TrimSpaces(lines).empty()) {
-      return buffer_.size() > kMaxRecordBytes ? RecordTooLong(1) : Status::OK();
+    if (!format_ && buffer_.size() > kMaxRecordBytes) return RecordTooLong(1);
+    if (TrimSpaces(lines).empty()) return Status::OK();
+    const std::string_view unskipped = AfterLines(lines, options_.read.skip_lines.value_or(0));
+    if (TrimSpaces(unskipped).empty() && !ended && lines.size() <= kMaxFieldBytes) {
+      return Status::OK();
     }
     ARROW_ASSIGN_OR_RAISE(format_, DetectTextFormat(Input::FromText(name_, lines), settings_));
     if (format_->json.framing == JsonFraming::kArray) return NotAFeed();
@@ -69,7 +81,7 @@ class RunningFeed {
     end_ = format_->first_byte;
     records_ = 0;
     watch_ = KeyChangeWatch(format_->kind);
-    settled_ = lines.size() > kReadBytes;
+    settled_ = unskipped.size() > kReadBytes;
     return Status::OK();
   }
 

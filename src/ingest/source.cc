@@ -2,6 +2,8 @@
 
 #include <arrow/array/array_base.h>
 
+#include <algorithm>
+
 #include "ingest/columnar_source.h"
 #include "ingest/text_source.h"
 #include "util/text.h"
@@ -35,6 +37,26 @@ Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& setting
                              std::optional<int64_t> size) {
   ARROW_ASSIGN_OR_RAISE(const Input input, Input::Open(file, *settings, size));
   return At(input.name(), OpenInput(input, settings));
+}
+
+Status CheckOptionsApply(std::span<const SourcePtr> sources, const ReadOptions& options) {
+  // A text without rows does not show its format.
+  const auto may_be = [&](bool (Source::*is_of_format)() const) {
+    return std::ranges::any_of(sources, [&](const SourcePtr& source) {
+      return (*source.*is_of_format)() || source->columns().empty();
+    });
+  };
+  const std::pair<const char*, bool> csv_flags[] = {{"--header", !options.header.empty()},
+                                                    {"--skip-lines", options.skip_lines > 0},
+                                                    {"--trim", options.trim}};
+  for (const auto& [flag, given] : csv_flags) {
+    if (!given || may_be(&Source::is_csv)) continue;
+    return Invalid("{}: {} is only for CSV; leave it out, or pass --format csv", sources[0]->name(),
+                   flag);
+  }
+  if (options.source_table.empty() || may_be(&Source::is_change_feed)) return Status::OK();
+  return Invalid("{}: --source-table is only for change events; leave it out, or pass --format",
+                 sources[0]->name());
 }
 
 Result<InputFormat> DetectBinaryFormat(std::string_view start) {

@@ -32,6 +32,7 @@ class Source : public std::enable_shared_from_this<Source> {
   virtual const std::string& name() const = 0;
   /// None if the file is JSON without rows.
   virtual const std::vector<std::string>& columns() const = 0;
+  virtual bool is_csv() const { return false; }
   virtual bool is_change_feed() const { return false; }
   /// The table that a change feed's events come from, if they say.
   virtual std::string_view source_table() const { return {}; }
@@ -66,6 +67,9 @@ using SettingsPtr = std::shared_ptr<const Settings>;
 /// `size` is as for Input::Open().
 Result<SourcePtr> OpenSource(const std::string& file, const SettingsPtr& settings,
                              std::optional<int64_t> size = std::nullopt);
+
+/// Refuses an option that would change the rows, if none of `sources` is of a format that has it.
+Status CheckOptionsApply(std::span<const SourcePtr> sources, const ReadOptions& options);
 
 /// The format of a file that starts with `start`: kParquet, kArrow, or kDetect for any text.
 /// Fails for formats that are known and not read.

@@ -148,6 +148,11 @@ class TextSource final : public Source {
       for (TextSummary& part : summary->parts) ARROW_RETURN_NOT_OK(Merge(std::move(part)));
       ReportProgress(/*inspecting=*/true, summaries.stream().stored_bytes_read(), summary_.rows);
     }
+    if (settings_->deletes_the_rest && summary_.names.empty() && !is_change_feed() &&
+        summary_.rows + summary_.blank_rows > 0) {
+      return Invalid(
+          "it has only null or {{}}; check the export that made it, or write [] for none");
+    }
     for (const Profile& profile : summary_.profiles)
       first_texts_.push_back(profile[ValueKind::kText]);
     if (earlier != nullptr) MergeWithEarlier(*earlier);
@@ -161,6 +166,7 @@ class TextSource final : public Source {
 
   const std::string& name() const override { return input_.name(); }
   const std::vector<std::string>& columns() const override { return summary_.names; }
+  bool is_csv() const override { return format_.is_csv(); }
   bool is_change_feed() const override { return IsChangeFeed(format_.kind); }
 
   std::string_view source_table() const override { return summary_.table; }

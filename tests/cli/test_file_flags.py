@@ -1,0 +1,68 @@
+"""A flag about a file is honoured or refused, and what is ambiguous is not guessed."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+
+@pytest.mark.parametrize("flag", ["--header=id,w", "--skip-lines=1", "--trim", "--source-table=a"])
+def test_a_flag_that_no_file_can_honour_is_refused(tarn, flag):
+    (tarn.folder / "rows.jsonl").write_text('{"id":1,"v":"a"}\n')
+    (tarn.folder / "rows.prom").write_text("up 1\n")
+    pq.write_table(pa.table({"id": [1], "v": ["a"]}), tarn.folder / "rows.parquet")
+    tarn("import", "t", "rows.jsonl", "--key=id")
+    for words in (
+        ["import", "t", "rows.jsonl", "rows.parquet"],
+        ["import", "t", "rows.jsonl", "--commit-every=1"],
+        ["import", "metrics", "rows.prom"],
+        ["delete", "t", "--keys", "rows.parquet"],
+    ):
+        assert flag.split("=")[0] in tarn.error(*words, flag)
+
+
+def test_a_flag_for_csv_leaves_other_files_alone(tarn):
+    (tarn.folder / "rows.jsonl").write_text('{"id":1}\n')
+    tarn("import", "t", "rows.jsonl", "-", "--header=id", "--skip-lines=1", stdin="2\n3\n")
+    tarn("import", "t", "-", "--header=id", stdin="")
+    assert tarn.rows("scan", "t") == [{"id": 1}, {"id": 3}]
+
+
+def wide_rows(count):
+    return "".join(f"{i:01020},ab\n" for i in range(count))
+
+
+def test_a_feed_skips_more_lines_than_it_reads_at_once(tarn):
+    words = ["--header=id,v", "--type=id=INT", "--skip-lines=999", "--commit-every=1000"]
+    tarn("import", "t", "-", *words, stdin=wide_rows(1000))
+    assert tarn.rows("scan", "t") == [{"id": 999, "v": "ab"}]
+
+
+def test_a_feed_waits_for_the_header_below_the_skipped_lines(tarn):
+    rows = "title\n" * 20_000 + "id,v\n1,a\n"
+    tarn("import", "t", "-", "--skip-lines=20000", "--commit-every=1", stdin=rows)
+    assert tarn.rows("scan", "t") == [{"id": 1, "v": "a"}]
+
+
+@pytest.mark.parametrize("more", [[], ["--commit-every=1000"]])
+def test_skipping_past_the_limit_is_refused(tarn, more):
+    (tarn.folder / "rows.csv").write_text(wide_rows(17_000))
+    words = ["import", "t", "rows.csv", "--header=id,v", "--skip-lines=16999"]
+    assert "tail -n +17000" in tarn.error(*words, *more)
+
+
+def test_the_names_in_a_maps_entry_say_which_is_the_key(tarn):
+    words = ["import", "t", "-", "--type=m=MAP<STRING, STRING>"]
+    entries = [{"Value": "1", "Key": "a"}, {"value": "2", "name": "b"}, {"n": "c", "value": "3"}]
+    tarn(*words, stdin=json.dumps({"m": [*entries, ["d", "4"]]}))
+    assert tarn.rows("scan", "t") == [{"m": {"a": "1", "b": "2", "c": "3", "d": "4"}}]
+    assert "not a key and a value" in tarn.error(*words, stdin='{"m":[{"x":"1","y":"2"}]}')
+
+
+@pytest.mark.parametrize("failed_export", ["null\n", "{}\n"])
+def test_json_without_a_row_does_not_empty_a_table(tarn, planes, failed_export):
+    assert "check the export" in tarn.error("import", planes, "-", "--sync", stdin=failed_export)
+    assert tarn.count(planes) == 4
+    tarn("import", planes, "-", "--sync", stdin="[]")
+    assert tarn.count(planes) == 0
