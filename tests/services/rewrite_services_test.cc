@@ -192,6 +192,28 @@ TEST(CompactServiceTest, AWriteDuringARewriteHolds) {
   }
 }
 
+TEST(CompactServiceTest, ARowThatAnotherCompactionHasDroppedStaysDeleted) {
+  MaintainedTable table;
+  WriteScatteredRows(table, 0, 500);
+  Must(table->maintenance()->Compact({}));
+  const std::set<std::string> oldest = FileNamesOf(table);
+  table.Write(0, 1);
+  bool paused = false;
+  table.spy().Before(Once(StorageOp::kCreate, "/manifest/", [&] {
+    paused = true;
+    // The oldest file is then no longer small, so the other compaction leaves it.
+    Must(table.Other()->Alter({.set_options = {{"target-file-size", "1 kb"}}}));
+    table.Delete(0, 1);
+    Must(table.Other()->maintenance()->Compact({}));
+    EXPECT_EQ(Must(table.Other()->Files("")).size(), 1);
+    EXPECT_TRUE(oldest.contains(Must(table.Other()->Files("")).at(0).name));
+  }));
+  EXPECT_OK(table->maintenance()->Compact({}));
+  EXPECT_TRUE(paused);
+  EXPECT_EQ(table.Scan(), table.Expected());
+  EXPECT_THAT(table.Strays(), IsEmpty());
+}
+
 TEST(ClusterServiceTest, AWriteDuringARewriteHolds) {
   MaintainedTable table({{"clustering.columns", "value"}, {"bucket", "-1"}}, /*keyed=*/false);
   table.AddRuns(0, 3);
