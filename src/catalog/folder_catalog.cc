@@ -105,6 +105,13 @@ Result<CatalogEntry> FolderCatalog::CreatePhysical(std::string_view name) const 
 }
 
 Status FolderCatalog::Drop(std::string_view name) const {
+  // Get() passes over a folder without a schema, as an interrupted drop or copy may leave it.
+  for (const std::string& folder : {std::string(name), FolderForNew(name)}) {
+    ARROW_ASSIGN_OR_RAISE(const std::string path, PathOf(folder));
+    ARROW_ASSIGN_OR_RAISE(const auto found, TableFolder::Examine(*runtime_.storage, path));
+    if (found.has_schema()) break;
+    if (found.holds_table()) return DropTable(path, runtime_);
+  }
   ARROW_ASSIGN_OR_RAISE(const CatalogEntry entry, Get(name));
   return DropTable(entry.location.root(), runtime_);
 }

@@ -140,10 +140,11 @@ RestClient::RestClient(std::string uri, const Runtime& runtime)
 RestClient::~RestClient() = default;
 
 RestClient::Exchange RestClient::SendOnce(const char* method, const std::string& path,
-                                          const std::string& body) const {
+                                          const std::string& body, Repeat repeat) const {
   Pool& pool = *pool_;
   std::shared_ptr<Connection> connection;
-  {
+  // Only on a new connection does curl never send a request again by itself.
+  if (repeat == Repeat::kAlways) {
     const MutexLock lock(pool.mutex);
     if (!pool.idle.empty()) {
       connection = std::move(pool.idle.back());
@@ -186,7 +187,7 @@ RestReply RestClient::Send(const char* method, const std::string& path, const st
   }
   const int64_t began_ns = runtime_.timer->NowNs();
   for (int tries = 1;; ++tries) {
-    const Exchange exchange = SendOnce(method, path, body);
+    const Exchange exchange = SendOnce(method, path, body, repeat);
     reply.is_in_doubt |= exchange.may_have_acted_unseen();
     if (!exchange.may_pass() || (reply.is_in_doubt && repeat == Repeat::kUnlessSent) ||
         runtime_.timer->NowNs() - began_ns > kPatienceNs) {

@@ -59,7 +59,8 @@ class RestClient {
 
   RestReply Send(const char* method, const std::string& path, const std::string& body,
                  Repeat repeat) const;
-  Exchange SendOnce(const char* method, const std::string& path, const std::string& body) const;
+  Exchange SendOnce(const char* method, const std::string& path, const std::string& body,
+                    Repeat repeat) const;
   Status Explain(const Exchange& exchange, const Json& body) const;
 
   const std::string uri_;

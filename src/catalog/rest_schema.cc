@@ -9,6 +9,7 @@
 #include "format/cast.h"
 #include "services/services.h"
 #include "table/schema/defaults.h"
+#include "table/schema/iceberg_rules.h"
 #include "table/schema/schema_change.h"
 #include "util/text.h"
 
@@ -43,7 +44,7 @@ Status CheckMaySet(const std::string& name, std::string_view value) {
 
 // Makes the options of `schema` equal to `wanted`. Tarn's own go through ChangeTable().
 Result<LayoutPtr> WithOptions(const std::string& root, TableSchema schema, const OptionMap& wanted,
-                              bool has_data) {
+                              bool has_data, std::span<const std::string> new_columns = {}) {
   SchemaChange change;
   const OptionMap before = schema.options;
   for (const auto& [name, value] : before) {
@@ -64,7 +65,8 @@ Result<LayoutPtr> WithOptions(const std::string& root, TableSchema schema, const
   }
   const int64_t id = schema.id;
   ARROW_ASSIGN_OR_RAISE(const LayoutPtr between, Layout::Make(root, std::move(schema)));
-  ARROW_ASSIGN_OR_RAISE(const LayoutPtr changed, ChangeTable(*between, change, has_data));
+  ARROW_ASSIGN_OR_RAISE(const LayoutPtr changed,
+                        ChangeTable(*between, change, has_data, new_columns));
   if (!changed->keyed() && changed->buckets > 0 && changed->bucket_key.empty()) {
     return Invalid("an append table with buckets needs the option bucket-key");
   }
@@ -90,7 +92,11 @@ Status CollectIds(const std::vector<Field>& fields, bool are_numbered, std::set<
 class SchemaEditor {
  public:
   SchemaEditor(const Layout& current, bool has_data, RefusedColumn& refused)
-      : root_(current.root), has_data_(has_data), refused_(refused), schema_(current.schema) {}
+      : root_(current.root),
+        has_data_(has_data),
+        highest_stored_id_(current.schema.highest_field_id),
+        refused_(refused),
+        schema_(current.schema) {}
 
   Status Apply(const Json& change) {
     JsonFields fields(change);
@@ -134,15 +140,24 @@ class SchemaEditor {
       wanted.erase(name);
       if (value) wanted[name] = *value;
     }
+    std::vector<std::string> new_columns;
+    for (const Field& field : schema_.fields) {
+      if (field.id > highest_stored_id_) new_columns.push_back(field.name);
+    }
     schema_.id = id;
-    return WithOptions(root_, schema_, wanted, has_data_);
+    return WithOptions(root_, schema_, wanted, has_data_, new_columns);
   }
 
  private:
+  // Iceberg's rules are left to the end, since a later change may switch it off.
   Result<TableSchema> Changed(const SchemaChange& change) const {
-    ARROW_ASSIGN_OR_RAISE(const LayoutPtr now, Layout::Make(root_, schema_));
+    TableSchema schema = schema_;
+    auto iceberg = schema.options.extract(kIcebergOption);
+    ARROW_ASSIGN_OR_RAISE(const LayoutPtr now, Layout::Make(root_, std::move(schema)));
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr next, ChangeTable(*now, change, has_data_));
-    return next->schema;
+    TableSchema changed = next->schema;
+    changed.options.insert(std::move(iceberg));
+    return changed;
   }
 
   Result<Field*> Existing(std::vector<Field>& fields, const std::string& name) {
@@ -290,6 +305,7 @@ class SchemaEditor {
 
   const std::string root_;
   const bool has_data_;
+  const int32_t highest_stored_id_;
   RefusedColumn& refused_;
   TableSchema schema_;
   std::map<std::string, std::optional<std::string>> options_;  // Nothing to remove one.
@@ -300,28 +316,41 @@ Status AddChangesOfType(const Type& current, const Type& next, const ColumnPath&
 
 Status AddChangesOfFields(const std::vector<Field>& current, const std::vector<Field>& next,
                           const ColumnPath& above, Json& changes) {
-  const auto path_of = [&](const Field& field) {
+  const auto path_of = [&](const std::string& name) {
     ColumnPath path = above;
-    path.push_back(field.name);
+    path.push_back(name);
     return path;
   };
+  const auto rename = [&](const std::string& from, const std::string& to) {
+    changes.push_back({{"action", "renameColumn"}, {"fieldNames", path_of(from)}, {"newName", to}});
+  };
+  std::vector<Field> kept;
   for (const Field& old : current) {
-    if (std::ranges::count(next, old.id, &Field::id) > 0) continue;
-    changes.push_back({{"action", "dropColumn"}, {"fieldNames", path_of(old)}});
+    if (std::ranges::count(next, old.id, &Field::id) > 0) {
+      kept.push_back(old);
+    } else {
+      changes.push_back({{"action", "dropColumn"}, {"fieldNames", path_of(old.name)}});
+    }
+  }
+  // A column whose new name is not yet free waits under another.
+  for (Field& old : kept) {
+    const std::string& name = std::ranges::find(next, old.id, &Field::id)->name;
+    if (name == old.name) continue;
+    const bool is_taken = std::ranges::count(kept, name, &Field::name) > 0;
+    const std::string step = is_taken ? Format("tarn_renaming_{}", old.id) : name;
+    rename(old.name, step);
+    old.name = step;
   }
   for (const Field& field : next) {
-    const auto old = std::ranges::find(current, field.id, &Field::id);
-    if (old == current.end()) {
+    const auto old = std::ranges::find(kept, field.id, &Field::id);
+    if (old == kept.end()) {
       changes.push_back({{"action", "addColumn"},
-                         {"fieldNames", path_of(field)},
+                         {"fieldNames", path_of(field.name)},
                          {"dataType", Json::parse(ToJson(field.type))}});
       continue;
     }
-    if (old->name != field.name) {
-      changes.push_back(
-          {{"action", "renameColumn"}, {"fieldNames", path_of(*old)}, {"newName", field.name}});
-    }
-    ARROW_RETURN_NOT_OK(AddChangesOfType(old->type, field.type, path_of(field), changes));
+    if (old->name != field.name) rename(old->name, field.name);
+    ARROW_RETURN_NOT_OK(AddChangesOfType(old->type, field.type, path_of(field.name), changes));
   }
   return Status::OK();
 }
@@ -422,13 +451,24 @@ Result<LayoutPtr> ApplyRestChanges(const Layout& current, const Json& changes, b
 Result<Json> RestChangesBetween(const TableSchema& current, const TableSchema& next) {
   Json changes = Json::array();
   ARROW_RETURN_NOT_OK(AddChangesOfFields(current.fields, next.fields, {}, changes));
-  for (const auto& [name, value] : current.options) {
+  // A catalog may or may not drop and rename options along with their columns.
+  OptionMap carried = current.options;
+  for (const Json& change : changes) {
+    const Json& action = change["action"];
+    const ColumnPath path = change["fieldNames"].get<ColumnPath>();
+    if (path.size() > 1 || (action != "dropColumn" && action != "renameColumn")) continue;
+    ARROW_RETURN_NOT_OK(RenameInOptions(path[0], change.value("newName", ""), carried));
+  }
+  OptionMap either = carried;
+  either.insert(current.options.begin(), current.options.end());
+  for (const auto& [name, value] : either) {
     if (!next.options.contains(name))
       changes.push_back({{"action", "removeOption"}, {"key", name}});
   }
-  for (const auto& [name, value] : next.options) {
-    if (current.options.contains(name) && current.options.at(name) == value) continue;
-    changes.push_back({{"action", "setOption"}, {"key", name}, {"value", value}});
+  for (const auto& option : next.options) {
+    if (std::ranges::count(current.options, option) > 0 && std::ranges::count(carried, option) > 0)
+      continue;
+    changes.push_back({{"action", "setOption"}, {"key", option.first}, {"value", option.second}});
   }
   return Result<Json>(std::move(changes));
 }

@@ -33,6 +33,17 @@ TEST_F(FolderCatalogTest, ListsFindsAndDropsWhatItCreates) {
   EXPECT_NE(Must(catalog.Create("shop.orders", {schema})).id, first.id);
 }
 
+TEST_F(FolderCatalogTest, FinishesADropThatLeftOnlyItsMarker) {
+  ASSERT_OK(catalog.Create("shop.orders", {schema}));
+  spy->Before([](const StorageCall& call) {
+    const bool is_last = call.op == StorageOp::kDelete && call.path.ends_with("dropping");
+    return is_last ? IoError("down") : Status::OK();
+  });
+  EXPECT_ERROR(FolderCatalog("s3://lake", On(spy)).Drop("shop.orders"), kIo, "down");
+  EXPECT_OK(catalog.Drop("shop.orders"));
+  EXPECT_OK(catalog.Create("shop.orders", {schema}));
+}
+
 TEST_F(FolderCatalogTest, NoTableLiesOutsideTheRootOrInsideAnother) {
   ASSERT_OK(catalog.Create("a/b", {schema}));
   EXPECT_ERROR(catalog.Find("../x"), kInvalid, "not a table's name");

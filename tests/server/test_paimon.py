@@ -416,16 +416,22 @@ def test_a_rollback_does_not_round_what_it_brings_back(tarn, catalog):
 class Relay(BaseHTTPRequestHandler):
     """Someone else's catalog: Tarn's, but for what the server's `answer` makes of each request."""
 
+    protocol_version = "HTTP/1.1"  # It keeps connections open.
+    disable_nagle_algorithm = True
+
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append((self.path, json.loads(body or "{}")))
         answer = self.server.answer(
             self, lambda: send(self.server.behind, self.command, self.path, body or None)
         )
+        self.close_connection = not answer
         if answer:
+            text = json.dumps(answer[1]).encode()
             self.send_response(answer[0])
+            self.send_header("Content-Length", str(len(text)))
             self.end_headers()
-            self.wfile.write(json.dumps(answer[1]).encode())
+            self.wfile.write(text)
 
     do_GET = do_POST = do_DELETE = relay
 
@@ -489,6 +495,73 @@ def test_a_commit_whose_answer_is_lost_lands_once(tarn, catalog, relay, first_an
     tarn("import", "lake/log", "-", stdin="n\n1\n")
     tarn("import", f"{relay(catalog, answer)[0]}/log", "-", stdin="n\n2\n")
     assert sorted(row["n"] for row in tarn.rows("scan", "lake/log")) == [1, 2]
+
+
+def test_an_alter_whose_answer_is_lost_is_not_made_again(tarn, catalog, relay):
+    def answer(request, forward):
+        reply = forward()
+        if request.command != "POST" or tarn.count("lake/shop.db/orders") == 2:
+            return reply
+        tarn("import", "lake/shop.db/orders", "-", stdin="k,v\n2,b\n")
+        return None
+
+    table = f"{relay(catalog, answer)[0]}/shop.orders"
+    result = tarn("alter", table, "--drop", "v", "--add", "v:STRING", status=None)
+    assert tarn.rows("scan", table) == [{"k": 1, "v": None}, {"k": 2, "v": "b"}]
+    assert "may have been made" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--add n:INT -o fields.n.aggregate-function=max",
+        "--drop a --add a:INT -o fields.a.aggregate-function=sum",
+        "--rename a=old --add a:INT -o fields.a.aggregate-function=sum",
+        "--rename b=c --reset fields.c.stats-mode",
+        "--rename b=c --rename a=b",
+        "--rename a=t --rename b=a --rename t=b --widen a:STRING",
+    ],
+)
+def test_an_alter_through_a_catalog_is_as_one_of_the_folder(tarn, catalog, flags):
+    options = ["merge-engine=aggregation", "fields.a.aggregate-function=sum"]
+    options = [f"--option={it}" for it in (*options, "fields.b.stats-mode=none")]
+    results = []
+    for name, address in (("one", "lake/one"), ("two", f"{catalog.uri}/two")):
+        tarn("import", f"lake/{name}", "-", "--key", "k", *options, stdin="k,a,b\n1,2,3\n")
+        tarn("alter", address, *flags.split())
+        schema = catalog(f"databases/default/tables/{name}")["schema"]
+        results.append((schema, tarn.rows("scan", address)))
+    assert results[0] == results[1]
+
+
+def test_only_a_new_column_may_get_a_function(tarn, catalog):
+    table = f"{catalog.uri}/t"
+    tarn("import", table, "-", "--key", "k", "-o", "merge-engine=aggregation", stdin="k,a\n1,2\n")
+    changes = [
+        {"action": "addColumn", "fieldNames": ["n"], "dataType": "INT"},
+        {"action": "setOption", "key": "fields.a.aggregate-function", "value": "sum"},
+    ]
+    refusal = catalog("databases/default/tables/t", {"changes": changes}, status=400)
+    assert "once the table has data" in refusal["message"]
+
+
+def test_iceberg_is_switched_on_and_off_through_a_catalog(tarn, catalog):
+    table = f"{catalog.uri}/shop.orders"
+    tarn("alter", table, "--add", "n:INT", "-o", "tarn.iceberg=true")
+    assert "tarn.iceberg=false" in tarn.error("alter", table, "--widen", "n:DOUBLE")
+    widen = {"action": "updateColumnType", "fieldNames": ["n"], "newDataType": "DOUBLE"}
+    catalog(ORDERS, {"changes": [widen]}, status=501)
+    tarn("alter", table, "--widen", "n:DOUBLE", "-o", "tarn.iceberg=false")
+    assert tarn.rows("scan", table) == [{"k": 1, "v": "a", "n": None}]
+
+
+def test_a_drop_takes_a_folder_that_has_only_a_marker(tarn, catalog):
+    folder = tarn.folder / "lake/shop.orders"  # It is not the table orders of the database shop.
+    (folder / "schema").mkdir(parents=True)
+    (folder / "schema/copying").touch()
+    catalog("databases/default/tables/shop.orders", method="DELETE")
+    assert tarn.count("lake/shop.db/orders") == 1
+    assert not folder.exists()
 
 
 def test_a_commit_in_doubt_keeps_its_files(tarn, catalog, relay):

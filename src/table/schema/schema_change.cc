@@ -197,35 +197,6 @@ Result<LayoutPtr> Checked(const std::string& root, TableSchema schema, const Opt
   return layout;
 }
 
-// Changes `from` to `to` wherever an option names it; with no `to`, drops the column's own options.
-Status RenameInOptions(const std::string& from, const std::string& to, OptionMap& options) {
-  const auto renamed = [&](std::vector<std::string> columns) {
-    std::ranges::replace(columns, from, to);
-    return absl::StrJoin(columns, ",");
-  };
-  OptionMap result;
-  for (auto [name, value] : options) {
-    const auto [columns, suffix] = SplitFieldOption(name);
-    const bool lists = Contains(kColumnOptions, name) || suffix == "sequence-group";
-    const bool in_value = lists && Contains(SplitList(value), from);
-    const bool in_name = Contains(columns, from);
-    if (to.empty() && (in_value || (lists && in_name))) {
-      return Invalid("cannot drop column {}: option {} names it", Quote(from), name);
-    }
-    if (lists && (in_value || in_name) && SplitList(to) != std::vector{to}) {
-      return Invalid(
-          "cannot rename column {} to {}: option {} lists it, so its name can have no comma, and "
-          "no space at either end",
-          Quote(from), Quote(to), name);
-    }
-    if (in_value) value = renamed(SplitList(value));
-    if (in_name && to.empty()) continue;
-    result[in_name ? Format("fields.{}.{}", renamed(columns), suffix) : name] = value;
-  }
-  options = std::move(result);
-  return Status::OK();
-}
-
 Result<Field*> ColumnToChange(TableSchema& schema, const std::string& name, const char* verb,
                               bool key_may) {
   const int column = schema.Find(name);
@@ -341,7 +312,8 @@ std::string WayOfWriting(const Layout& layout, const Layout& other) {
 }
 
 // `before` is `after` but for the options.
-Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaChange& change) {
+Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaChange& change,
+                        std::span<const std::string> added_already) {
   if ((before.buckets < 0) != (after.buckets < 0))
     return CannotChange("between fixed and dynamic buckets");
   if (before.lifts_level0 != after.lifts_level0 && !before.newest_version_wins) {
@@ -360,7 +332,8 @@ Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaC
       std::ranges::copy(SplitList(change.set_options.at(name)), std::back_inserter(columns));
     }
     const auto is_new = [&](const std::string& column) {
-      return std::ranges::any_of(change.add,
+      return Contains(added_already, column) ||
+             std::ranges::any_of(change.add,
                                  [&](const auto& added) { return added->name() == column; });
     };
     // A table that refuses retractions holds none, so it may start to ignore them.
@@ -376,6 +349,34 @@ Status CheckSameMeaning(const Layout& before, const Layout& after, const SchemaC
 }
 
 }  // namespace
+
+Status RenameInOptions(const std::string& from, const std::string& to, OptionMap& options) {
+  const auto renamed = [&](std::vector<std::string> columns) {
+    std::ranges::replace(columns, from, to);
+    return absl::StrJoin(columns, ",");
+  };
+  OptionMap result;
+  for (auto [name, value] : options) {
+    const auto [columns, suffix] = SplitFieldOption(name);
+    const bool lists = Contains(kColumnOptions, name) || suffix == "sequence-group";
+    const bool in_value = lists && Contains(SplitList(value), from);
+    const bool in_name = Contains(columns, from);
+    if (to.empty() && (in_value || (lists && in_name))) {
+      return Invalid("cannot drop column {}: option {} names it", Quote(from), name);
+    }
+    if (lists && (in_value || in_name) && SplitList(to) != std::vector{to}) {
+      return Invalid(
+          "cannot rename column {} to {}: option {} lists it, so its name can have no comma, and "
+          "no space at either end",
+          Quote(from), Quote(to), name);
+    }
+    if (in_value) value = renamed(SplitList(value));
+    if (in_name && to.empty()) continue;
+    result[in_name ? Format("fields.{}.{}", renamed(columns), suffix) : name] = value;
+  }
+  options = std::move(result);
+  return Status::OK();
+}
 
 Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& definition) {
   if (!definition.schema) return Invalid("a table needs a schema");
@@ -410,7 +411,8 @@ Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& de
   return Checked(root, std::move(schema), definition.options, /*has_data=*/false);
 }
 
-Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data) {
+Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data,
+                              std::span<const std::string> added_already) {
   if (!current.branch.empty()) return current.writable;
   TableSchema schema = current.schema;
   ++schema.id;
@@ -428,7 +430,7 @@ Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change,
   if (has_data) {
     ARROW_RETURN_NOT_OK(CheckFilesStillFit(current, *next));
     ARROW_ASSIGN_OR_RAISE(const LayoutPtr before, Layout::Make(current.root, with_old_options));
-    ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change));
+    ARROW_RETURN_NOT_OK(CheckSameMeaning(*before, *next, change, added_already));
     ARROW_RETURN_NOT_OK(CheckSameOrder(current, *next));
   }
   return next;

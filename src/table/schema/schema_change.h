@@ -9,8 +9,14 @@ namespace tarn {
 
 Result<LayoutPtr> DefineTable(const std::string& root, const TableDefinition& definition);
 
-/// `has_data` says whether anything was ever committed.
-Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data);
+/// `has_data` says whether anything was ever committed. `added_already` names the columns of
+/// `current` that an earlier step of the same change has added, and that no stored row has.
+Result<LayoutPtr> ChangeTable(const Layout& current, const SchemaChange& change, bool has_data,
+                              std::span<const std::string> added_already = {});
+
+/// Changes `from` to `to` wherever an option names it; with no `to`, drops the column's own
+/// options.
+Status RenameInOptions(const std::string& from, const std::string& to, OptionMap& options);
 
 /// The checks of ChangeTable() for a table with data that also hold for what a SchemaChange cannot
 /// say: changes to members of nested columns, and to other engines' options.
