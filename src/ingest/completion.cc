@@ -14,6 +14,7 @@
 #include "ingest/change_batch.h"
 #include "ingest/earlier_rows.h"
 #include "table/merge/keys.h"
+#include "table/merge/sequence_order.h"
 #include "table/schema/defaults.h"
 #include "table/schema/merge_rules.h"
 #include "util/text.h"
@@ -442,20 +443,27 @@ class ChangeReplay {
     return Advance(key, Version::kNewest, row);
   }
 
+  // By the sequence fields, of the row that was added last.
+  Result<bool> IsOlderThan(RowRef row) {
+    const Columns& order = layout_.sequence_fields;
+    std::vector<RowRef> cells(order.size());
+    for (size_t i = 0; i < order.size(); ++i) {
+      ARROW_ASSIGN_OR_RAISE(cells[i], OriginOf(row, order[i]));
+    }
+    const auto value_of = [&](RowRef cell, size_t i) {
+      return ValueAt(*sources_[cell.source]->column(order[i]), cell.row);
+    };
+    const auto added = [&](size_t i) { return value_of(origins_[order[i]].back(), i); };
+    const auto other = [&](size_t i) { return value_of(cells[i], i); };
+    return CompareSequences(order.size(), plan_.descending, added, other) < 0;
+  }
+
   // The row that was added last makes `row` that of its key, unless it is older than the key's.
   Status Advance(const std::string& key, Version version, RowRef row) {
     RowRef* current = earlier_.Find(key, version);
     if (current == nullptr) return Status::OK();
-    for (const int column : current->is_null() ? Columns() : layout_.sequence_fields) {
-      ARROW_ASSIGN_OR_RAISE(const RowRef stored, OriginOf(*current, column));
-      const auto value_of = [&](RowRef cell) {
-        return ValueAt(*sources_[cell.source]->column(column), cell.row);
-      };
-      const int order = Compare(value_of(origins_[column].back()), value_of(stored));
-      if (order == 0) continue;
-      if ((order < 0) != plan_.descending) return Status::OK();
-      break;
-    }
+    ARROW_ASSIGN_OR_RAISE(const bool is_late, current->is_null() ? false : IsOlderThan(*current));
+    if (is_late) return Status::OK();
     *current = row;
     if (!row.is_null()) watched_.push_back({key, version, row.row});
     return Status::OK();

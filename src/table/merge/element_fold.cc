@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "format/value.h"
+#include "table/merge/sequence_order.h"
 #include "util/packed.h"
 #include "util/text.h"
 
@@ -172,12 +173,13 @@ Result<bool> ElementFold::IsLeftOut(RowRef element) const {
 }
 
 bool ElementFold::IsOlder(RowRef element, RowRef other) const {
-  for (const int member : nested_->order) {
-    const int order = Compare(ValueAt(MemberOf(*elements_[element.source], member), element.row),
-                              ValueAt(MemberOf(*elements_[other.source], member), other.row));
-    if (order != 0) return order < 0;
-  }
-  return false;
+  const Columns& order = nested_->order;
+  const auto values_of = [&](RowRef one) {
+    return
+        [&, one](size_t i) { return ValueAt(MemberOf(*elements_[one.source], order[i]), one.row); };
+  };
+  return CompareSequences(order.size(), /*descending=*/false, values_of(element),
+                          values_of(other)) < 0;
 }
 
 Status ElementFold::Open(RowRef cell) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "table/merge/column_fold.h"
+#include "table/merge/sequence_order.h"
 #include "table/merge/versions.h"
 #include "table/schema/merge_rules.h"
 
@@ -73,14 +74,12 @@ class VersionOrder {
   }
 
   bool IsOlder(RowRef left, RowRef right) const {
-    for (size_t i = 0; i < fields_[left.source].size(); ++i) {
-      const Value left_value = ValueAt(*fields_[left.source][i], left.row);
-      const Value right_value = ValueAt(*fields_[right.source][i], right.row);
-      if (const int order = Compare(left_value, right_value); order != 0) {
-        const bool reversed = descending_ && !IsNull(left_value) && !IsNull(right_value);
-        return (order < 0) != reversed;
-      }
-    }
+    const auto values_of = [this](RowRef version) {
+      return [=, this](size_t i) { return ValueAt(*fields_[version.source][i], version.row); };
+    };
+    const int order = CompareSequences(fields_[left.source].size(), descending_, values_of(left),
+                                       values_of(right));
+    if (order != 0) return order < 0;
     const int64_t left_sequence = sequences_[left.source][left.row];
     const int64_t right_sequence = sequences_[right.source][right.row];
     if (left_sequence != right_sequence) return left_sequence < right_sequence;
@@ -164,12 +163,11 @@ class RowFold {
     if (std::ranges::all_of(group.order, [&](int i) { return columns_[i].IsNull(version); })) {
       return Age::kAbsent;
     }
-    for (const int position : group.order) {
-      const ColumnFold& column = columns_[position];
-      const int order = Compare(column.Get(version), column.Get(column.current()));
-      if (order != 0) return order < 0 ? Age::kOlder : Age::kNewer;
-    }
-    return Age::kNewer;
+    const auto fold = [&](size_t i) -> const ColumnFold& { return columns_[group.order[i]]; };
+    const int order = CompareSequences(
+        group.order.size(), /*descending=*/false, [&](size_t i) { return fold(i).Get(version); },
+        [&](size_t i) { return fold(i).Get(fold(i).current()); });
+    return order < 0 ? Age::kOlder : Age::kNewer;
   }
 
   Status Update(RowRef version, RowKind kind) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "format/value.h"
+#include "table/merge/sequence_order.h"
 #include "table/merge/versions.h"
 #include "table/read/bucket_reader.h"
 #include "table/schema/merge_rules.h"
@@ -78,14 +79,10 @@ class PatchCompleter {
 
   // By the sequence fields, of the row that was added last.
   bool IsOlderThan(std::span<const RowRef> row) const {
-    for (const int column : layout_.sequence_fields) {
-      const Value added = ValueOf(origins_[column].back(), column);
-      const Value current = ValueOf(row[column], column);
-      if (const int order = Compare(added, current); order != 0) {
-        return (order < 0) != (rules_.descending && !IsNull(added) && !IsNull(current));
-      }
-    }
-    return false;
+    const Columns& order = layout_.sequence_fields;
+    const auto added = [&](size_t i) { return ValueOf(origins_[order[i]].back(), order[i]); };
+    const auto other = [&](size_t i) { return ValueOf(row[order[i]], order[i]); };
+    return CompareSequences(order.size(), rules_.descending, added, other) < 0;
   }
 
   bool HasRow() const { return !current_[layout_.primary_key.front()].is_null(); }
