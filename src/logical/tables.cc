@@ -227,8 +227,8 @@ class LogicalTable final : public PhysicalTable {
     ARROW_ASSIGN_OR_RAISE(const DescriptorPtr table, physical()->Current(info_));
     ARROW_ASSIGN_OR_RAISE(RowEdit edit,
                           TranslateLogicalEdit(table, view, predicate, where, values));
-    edit.check_columns = [physical = physical(), table,
-                          reads_tags = edit.condition.test != nullptr] {
+    edit.precondition = [physical = physical(), table,
+                         reads_tags = edit.condition.test != nullptr] {
       return CheckEditFits(*physical, *table, reads_tags);
     };
     return edit;

@@ -249,9 +249,6 @@ Status EditWriter::Judge(const SnapshotPtr& snapshot, Changes& indexes) {
   Parts none;
   ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view_, snapshot));
   ARROW_RETURN_NOT_OK(CheckCallersConditions(snapshot));
-  const Status columns = edit_.check_columns ? edit_.check_columns() : Status::OK();
-  refused_ = Is(columns, ErrorKind::kConflict);
-  ARROW_RETURN_NOT_OK(columns);
   ARROW_ASSIGN_OR_RAISE(const bool same_buckets, buffer_.CatchUp(snapshot));
   const bool keeps_files =
       attempts_ > 1 && same_buckets && ancestry.orphan_fence.id <= parts_began_at_;

@@ -51,12 +51,11 @@ struct RowEdit {
   std::vector<BucketId> buckets;
   /// The columns that a patch must leave with a value, under the names that its user knows.
   std::map<int, std::string> required;
-  /// If set, it is asked once each attempt has its snapshot, and a failure ends the edit.
-  std::function<Status()> check_columns;
   bool needs_rows = false;  ///< Without given rows it changes nothing.
   bool truncates = false;   ///< A kOverwrite replaces the other partitions too.
   bool dry_run = false;
-  /// Like `check_columns`, but asked again just before the commit.
+  /// If set, it is asked once each attempt has its snapshot, and again just before the commit. A
+  /// failure ends the edit. It must not commit to the same table.
   std::function<Status()> precondition;
 
   bool takes_rows() const { return kind >= kSync; }
