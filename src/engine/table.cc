@@ -16,10 +16,13 @@
 #include "storage/path.h"
 #include "stream/follow.h"
 #include "table/metadata/branch.h"
+#include "table/read/scan.h"
 #include "table/schema/defaults.h"
 #include "table/schema/iceberg_rules.h"
+#include "table/schema/merge_rules.h"
 #include "table/schema/schema_change.h"
 #include "table/write/prepared_write.h"
+#include "table/write/read_check.h"
 #include "table/write/sharing.h"
 #include "tarn/cache.h"
 #include "util/log.h"
@@ -53,9 +56,55 @@ Status CheckHoldsNoTables(Storage& storage, const std::string& root) {
   return Status::OK();
 }
 
+// Whether, as of `at`, a stored term of a sum or a product meets `predicate`, which tests one
+// column.
+Result<bool> HasStoredTerm(const StoredTable& table, const Predicate& predicate,
+                           std::string_view at) {
+  ARROW_ASSIGN_OR_RAISE(const PinnedView source, ViewAt(table.store(), at));
+  const Layout& layout = *source.view.layout;
+  if (!layout.keyed()) return false;
+  ARROW_ASSIGN_OR_RAISE(const Filter filter, Filter::Bind(predicate, layout.schema.fields));
+  ARROW_ASSIGN_OR_RAISE(const MergeRules rules, MergeRules::Of(layout));
+  if (rules.columns.empty() || !Accumulates(rules.columns[filter.Columns()[0]].function))
+    return false;
+  const ReadTest has_term = ReadsRows(source.view, filter);
+  bool found = false;
+  const Status read =
+      VisitMatchingBuckets(source.view, source.snapshot, {}, [&](const Bucket& bucket) {
+        return found ? Status::OK() : has_term(bucket.id, bucket.files).Value(&found);
+      });
+  ARROW_RETURN_NOT_OK(BlameExpiry(source.view, source.snapshot, read));
+  return found;
+}
+
+// Whether a row, or a term of its sum, meets `predicate` as of `at`. Without that, rows count too
+// that are committed during the search, which may be long, or that level 0 still hides.
+Result<bool> HasRow(const StoredTable& table, const Predicate& predicate, std::string_view at) {
+  constexpr int kMostSearches = 4;
+  for (int searches = 1;; ++searches) {
+    ARROW_ASSIGN_OR_RAISE(const int64_t since, table.LatestSnapshot());
+    ARROW_ASSIGN_OR_RAISE(const int64_t rows,
+                          table.Count({.at = std::string(at), .predicate = predicate}));
+    ARROW_ASSIGN_OR_RAISE(const bool found, rows > 0 ? true : HasStoredTerm(table, predicate, at));
+    if (found || !at.empty()) return found;
+    ARROW_ASSIGN_OR_RAISE(const PinnedView now, ViewAt(table.store(), ""));
+    ARROW_ASSIGN_OR_RAISE(const Filter filter,
+                          Filter::Bind(predicate, now.view.layout->schema.fields));
+    const Status unseen =
+        CheckCallersRead(now.view, since, now.snapshot, ReadsRows(now.view, filter));
+    if (unseen.ok()) return false;
+    if (!Is(unseen, ErrorKind::kConflict)) return unseen;
+    if (searches == kMostSearches) {
+      return Conflict("{} has writes under way whose values could not be checked; alter it again",
+                      table.uri());
+    }
+    BackOff(table.store()->runtime(), searches);
+  }
+}
+
 }  // namespace
 
-Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableSchema& next,
+Status CheckNoneRounded(const StoredTable& table, const TableSchema& old, const TableSchema& next,
                         std::string_view at) {
   for (const Field& field : next.fields) {
     const auto before = std::ranges::find(old.fields, field.id, &Field::id);
@@ -67,9 +116,8 @@ Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableS
     const Predicate too_large =
         Predicate::Or({Predicate::Compare(before->name, Predicate::kGreater, kMostExact),
                        Predicate::Compare(before->name, Predicate::kLess, -kMostExact)});
-    ARROW_ASSIGN_OR_RAISE(const int64_t rounded,
-                          table.Count({.at = std::string(at), .predicate = too_large}));
-    if (rounded == 0) continue;
+    ARROW_ASSIGN_OR_RAISE(const bool would_round, HasRow(table, too_large, at));
+    if (!would_round) continue;
     return Invalid(
         "cannot change column {} from BIGINT to DOUBLE, which would round some of its "
         "values; use DECIMAL(38, 10) or the like",
@@ -120,7 +168,6 @@ Status StoredTable::Alter(const SchemaChange& change) {
                           ChangeTable(*view.layout, change, latest != nullptr));
     ARROW_RETURN_NOT_OK(CheckServiceOptions(*next));
     const TableSchema& old = view.layout->schema;
-    ARROW_RETURN_NOT_OK(CheckNoneRounded(*this, old, next->schema));
     if (next->schema.fields == old.fields && next->schema.options == old.options) {
       return CatchUpIceberg(store_);  // This may be a second try at switching it on.
     }
@@ -129,6 +176,7 @@ Status StoredTable::Alter(const SchemaChange& change) {
       ARROW_ASSIGN_OR_RAISE(const Ancestry ancestry, AncestryOf(view, latest));
       ARROW_RETURN_NOT_OK(CheckMayChangeBuckets(view, ancestry));
     }
+    ARROW_RETURN_NOT_OK(CheckNoneRounded(*this, old, next->schema));  // Last, to miss no write.
     Status added = store_->AddSchema(next->schema);
     if (added.ok()) return ApplyIcebergOption(store_, *view.layout, *next);
     if (!Is(added, ErrorKind::kConflict) || lost >= view.options().Number("commit.max-retries")) {

@@ -102,8 +102,9 @@ class StoredTable : public Table {
   const Predicate key_scope_;
 };
 
-/// A BIGINT column may become a DOUBLE while a double holds each of its values as of `at`.
-Status CheckNoneRounded(const Table& table, const TableSchema& old, const TableSchema& next,
+/// A BIGINT column may become a DOUBLE while a double holds each of its values as of `at`, or
+/// without that up to the end of the call.
+Status CheckNoneRounded(const StoredTable& table, const TableSchema& old, const TableSchema& next,
                         std::string_view at = "");
 
 /// The first half of Table::Create().

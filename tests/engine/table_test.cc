@@ -289,6 +289,33 @@ TEST_F(TableTest, AHandleKnowsWhenAnotherTableHasTakenItsPlace) {
   EXPECT_ERROR(Create(), kCorrupt, "snapshots but no schema");
 }
 
+TEST_F(TableTest, AWideningChecksTheRowsThatAreWrittenWhileItReads) {
+  for (const Settings& more : {Settings(), Settings{{"deletion-vectors.enabled", "true"}}}) {
+    for (const std::string value : {"9007199254740992", "9007199254740993"}) {
+      memory = MemoryStorage::Make(clock);
+      spy = SpyStorage::Make(memory);
+      Settings options{{"metadata.stats-mode", "none"}};
+      options.insert(more.begin(), more.end());
+      ASSERT_OK(Create(options));
+      ASSERT_OK(table->Alter({.widen = {arrow::field("n", arrow::int64())}}));
+      ASSERT_OK(Upsert(R"([[1, 1, "a"]])"));
+      table->WaitForUpkeep();
+      const auto other = Other();
+      const BatchPtr row = BatchOf(Must(other->Definition()).schema, "[[2," + value + ",null]]");
+      const auto writes =
+          BeforeEach(StorageOp::kOpen, "/data-", 1, [&](int) { EXPECT_OK(other->Upsert(row)); });
+      const Status widened = table->Alter({.widen = {arrow::field("n", arrow::float64())}});
+      spy->Reset();
+      EXPECT_EQ(*writes, 1);
+      if (value.ends_with('2')) {
+        EXPECT_OK(widened);
+      } else {
+        EXPECT_ERROR(widened, kInvalid, "would round");
+      }
+    }
+  }
+}
+
 TEST_F(TableTest, RefusesToAlterWhatStoredRowsMean) {
   const auto text = arrow::field("n", arrow::utf8());
   const Settings sum{{"merge-engine", "aggregation"}, {"fields.n.aggregate-function", "sum"}};

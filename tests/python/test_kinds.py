@@ -135,10 +135,10 @@ def table_with_a_newer_retraction(engine):
 
 def feed(changes, commit_every=None):
     """Imports (type, row) pairs as Maxwell's minimal row images."""
-    # The option has only served to store a -U, as Flink does without it.
+    # Where it is set, the option has only served to store a -U, as Flink does without it.
     schema = Path("t/schema/schema-0")
     stored = json.loads(schema.read_text())
-    del stored["options"]["rowkind.field"]
+    stored["options"].pop("rowkind.field", None)
     schema.write_text(json.dumps(stored))
     events = ({"database": "d", "table": "t", "type": kind, "data": row} for kind, row in changes)
     Path("feed.json").write_text("\n".join(map(json.dumps, events)))
@@ -167,3 +167,30 @@ def test_a_patch_builds_on_one_that_is_older_than_a_retraction():
     table = table_with_a_newer_retraction("partial-update")
     table.patch([{"k": 1, "s": 6, "op": "+U", "v": 2}, {"k": 1, "op": "+U", "w": 3}])
     assert table.scan("k = 1", columns=["s", "v", "w"]).to_pylist() == [{"s": 7, "v": 2, "w": 3}]
+
+
+@pytest.mark.parametrize("way", ["feed", "patch"])
+@pytest.mark.parametrize("order, newer, older", [("ascending", 5, 4), ("descending", 5, 6)])
+def test_a_null_is_the_oldest_sequence_value_in_either_order(way, order, newer, older):
+    options = {"sequence.field": "s", "sequence.field.sort-order": order, "write-only": True}
+    table = tarn.create("t", dict.fromkeys("ksvw", "INT"), "k", options=options)
+    table.upsert({"k": [1, 2, 3], "s": [None, newer, newer], "v": [1, 1, 1], "w": [1, 1, 1]})
+    changes = [{"k": k, "s": s, "v": 2} for k, s in [(1, newer), (2, None), (3, older)]]
+    changes += [{"k": k, "w": 3} for k in (1, 2, 3)]
+    if way == "feed":
+        table = feed([("update", row) for row in changes])
+    else:
+        table.patch(changes)
+    rows = [{"k": k, "s": newer, "v": v, "w": 3} for k, v in [(1, 2), (2, 1), (3, 1)]]
+    assert table.scan().to_pylist() == rows
+
+
+def test_a_sum_does_not_become_a_double_while_that_would_round_one_of_its_terms():
+    table = tarn.create("t", {"k": "INT", "v": "BIGINT"}, "k", options=SUMMING)
+    for term in (2**53 + 1, -(2**53)):
+        table.upsert({"k": [1], "v": [term]})
+    with pytest.raises(tarn.InvalidError, match="would round"):
+        table.alter(widen={"v": "DOUBLE"})
+    table.compact()
+    table.alter(widen={"v": "DOUBLE"})
+    assert table.get(1) == {"k": 1, "v": 1.0}

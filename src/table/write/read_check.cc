@@ -94,18 +94,25 @@ Result<std::optional<WrittenFiles>> WrittenSince(const TableView& view, int64_t 
   return files;
 }
 
+ReadTest ReadsRows(const TableView& view, const Filter& filter) {
+  return [=](const BucketId& bucket, std::span<const FilePtr> files) -> Result<bool> {
+    if (filter.keeps_all()) return true;
+    const FileScan scan{view, bucket, {}, filter.Columns()};
+    return FindsAnyRow(
+        ConcatStreams(files.size(), [&](size_t i) { return scan.Read(files[i], filter); }),
+        [&](const arrow::RecordBatch& rows) { return filter.Select(rows, scan.columns); });
+  };
+}
+
 ReadTest ReadsRange(const TableView& view, const Filter& filter) {
   // A new version may make a key's row meet the filter, or cease to, whatever values it has.
-  const Filter of_rows = view.layout->keyed() ? filter.Restrict(view.layout->sort_key) : filter;
+  const ReadTest has_row =
+      ReadsRows(view, view.layout->keyed() ? filter.Restrict(view.layout->sort_key) : filter);
   return [=](const BucketId& bucket, std::span<const FilePtr> files) -> Result<bool> {
     ARROW_ASSIGN_OR_RAISE(const auto partition,
                           StatsOfPartition(*view.layout, bucket.partition, 1));
     if (!filter.MayMatch(1, [&](int column) { return partition[column]; })) return false;
-    if (of_rows.keeps_all()) return true;
-    const FileScan scan{view, bucket, {}, of_rows.Columns()};
-    return FindsAnyRow(
-        ConcatStreams(files.size(), [&](size_t i) { return scan.Read(files[i], of_rows); }),
-        [&](const arrow::RecordBatch& rows) { return of_rows.Select(rows, scan.columns); });
+    return has_row(bucket, files);
   };
 }
 

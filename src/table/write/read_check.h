@@ -23,6 +23,9 @@ Result<std::optional<WrittenFiles>> WrittenSince(const TableView& view, int64_t 
 /// Whether these new files of a bucket hold a row, or a delete, that was read. Thread-safe.
 using ReadTest = std::function<Result<bool>(const BucketId&, std::span<const FilePtr>)>;
 
+/// Reads the stored rows and deletes that `filter` keeps, each by its own values.
+ReadTest ReadsRows(const TableView& view, const Filter& filter);
+
 /// Reads every key that a row which `filter` keeps could have; in an append table, those rows.
 ReadTest ReadsRange(const TableView& view, const Filter& filter);
 
