@@ -64,28 +64,38 @@ Result<bool> ReachesIntoOldest(const Layout& layout, std::span<const FilePtr> in
   });
 }
 
-// Fails if one of the snapshots in (`after`, `last`] took the bucket's newer files down to `level`.
-Status CheckNoneMergedDown(TableStore& store, int64_t after, int64_t last, const BucketId& bucket,
-                           int32_t level) {
-  ARROW_ASSIGN_OR_RAISE(const auto snapshots, store.history().GetRange(after + 1, last));
-  for (const SnapshotPtr& snapshot : snapshots) {
-    if (snapshot->kind != CommitKind::kCompact) continue;
-    ARROW_ASSIGN_OR_RAISE(auto entries, store.manifests().ReadEntries(snapshot->delta));
-    std::erase_if(entries, [&](const ManifestEntry& entry) {
-      return entry.bucket != bucket || entry.file->level >= level;
-    });
-    if (!entries.empty() && std::ranges::count(entries, EntryKind::kAdd, &ManifestEntry::kind) == 0)
-      return CannotRebase();
-  }
-  return Status::OK();
+// For some buckets, the level down to which no other compaction may have merged.
+using MergeLimits = std::map<BucketId, int32_t>;
+
+// Fails if one of the snapshots in (`after`, `last`] took a bucket's newer files down to its limit.
+Status CheckNoneMergedDown(TableStore& store, int64_t after, int64_t last,
+                           const MergeLimits& limits) {
+  if (limits.empty() || last <= after) return Status::OK();
+  const Status checked = [&]() -> Status {
+    ARROW_ASSIGN_OR_RAISE(const auto snapshots, store.history().GetRange(after + 1, last));
+    for (const SnapshotPtr& snapshot : snapshots) {
+      if (snapshot->kind != CommitKind::kCompact) continue;
+      ARROW_ASSIGN_OR_RAISE(const auto entries, store.manifests().ReadEntries(snapshot->delta));
+      std::map<BucketId, bool> adds_newer;  // Of the buckets whose newer files it touched.
+      for (const ManifestEntry& entry : entries) {
+        const auto limit = limits.find(entry.bucket);
+        if (limit == limits.end() || entry.file->level >= limit->second) continue;
+        adds_newer[entry.bucket] |= entry.kind == EntryKind::kAdd;
+      }
+      if (!std::ranges::all_of(adds_newer, [](const auto& it) { return it.second; })) {
+        return CannotRebase();
+      }
+    }
+    return Status::OK();
+  }();
+  return Is(checked, ErrorKind::kExpired) ? CannotRebase() : checked;
 }
 
 // Rows may be stored twice only if no retraction that shadows them has been dropped, which takes a
 // merge down to the oldest inputs. That removes those inputs, unless no newer key lies among
-// theirs.
-Status LeaveOutMergedInputs(const TableView& view, int64_t began_at, int64_t latest,
-                            const Bucket& now, BucketRewrite& rewrite) {
-  const Layout& layout = *view.layout;
+// theirs: then the bucket gets a limit, which the history must be checked against.
+Status LeaveOutMergedInputs(const Layout& layout, const Bucket& now, BucketRewrite& rewrite,
+                            MergeLimits& limits) {
   absl::flat_hash_set<std::string> live;
   for (const FilePtr& file : now.files) live.insert(IdentityOf(now.id, *file));
   const auto is_gone = [&](const FilePtr& file) {
@@ -108,9 +118,8 @@ Status LeaveOutMergedInputs(const TableView& view, int64_t began_at, int64_t lat
   });
   if (left_out == 0) return Status::OK();
   ARROW_ASSIGN_OR_RAISE(const bool reaches, ReachesIntoOldest(layout, inputs, oldest_level));
-  if (reaches) return Status::OK();
-  const Status checked = CheckNoneMergedDown(*view.store, began_at, latest, now.id, oldest_level);
-  return Is(checked, ErrorKind::kExpired) ? CannotRebase() : checked;
+  if (!reaches) limits[now.id] = oldest_level;
+  return Status::OK();
 }
 
 // Marks in `vectors` the rows of the outputs that have the keys of `input` at `positions`.
@@ -164,7 +173,7 @@ Status CarryOverDeletions(const TableView& view, const Bucket& now, const Bucket
 
 // Fills `rebased` with what `changes` come to after `snapshot`, creating only index files.
 Status Rebase(const TableView& view, const Changes& changes, int64_t began_at,
-              const SnapshotPtr& snapshot, Changes& rebased) {
+              const SnapshotPtr& snapshot, Changes& rebased, MergeLimits& limits) {
   std::map<BucketId, BucketRewrite> rewrites;
   for (const ManifestEntry& entry : changes.entries)
     rewrites[entry.bucket].entries.push_back(entry);
@@ -175,8 +184,9 @@ Status Rebase(const TableView& view, const Changes& changes, int64_t began_at,
   for (auto& [id, rewrite] : rewrites) {
     const Bucket* now = FindBucket(buckets, id);
     if (now == nullptr) return CannotRebase();
-    ARROW_RETURN_NOT_OK(LeaveOutMergedInputs(view, began_at, snapshot->id, *now, rewrite));
+    ARROW_RETURN_NOT_OK(LeaveOutMergedInputs(*view.layout, *now, rewrite, limits));
   }
+  ARROW_RETURN_NOT_OK(CheckNoneMergedDown(*view.store, began_at, snapshot->id, limits));
   for (const auto& [id, rewrite] : rewrites) {
     rebased.entries.insert(rebased.entries.end(), rewrite.entries.begin(), rewrite.entries.end());
     if (rewrite.index == nullptr) continue;
@@ -211,8 +221,7 @@ Result<SnapshotPtr> CommitCompaction(const TableView& view, const Changes& chang
   }
   // Inputs that an overwrite has removed were not merged: their rows must not come back.
   const int64_t began_at = request.began_at.value_or(0);
-  CommitRequest without_overwrite = request;
-  without_overwrite.precondition = [&](const SnapshotPtr& previous) {
+  const auto check_no_overwrite = [&](const SnapshotPtr& previous) {
     if (LastOverwrite(previous) > began_at) return CannotRebase();
     return request.precondition ? request.precondition(previous) : Status::OK();
   };
@@ -220,15 +229,21 @@ Result<SnapshotPtr> CommitCompaction(const TableView& view, const Changes& chang
     ARROW_RETURN_NOT_OK(race.Lose(committed.status()));
     race.AwaitTurn();
     ARROW_ASSIGN_OR_RAISE(const SnapshotPtr snapshot, race.Head());
-    ARROW_RETURN_NOT_OK(without_overwrite.precondition(snapshot));
+    ARROW_RETURN_NOT_OK(check_no_overwrite(snapshot));
     Changes rebased;
+    MergeLimits limits;
+    CommitRequest guarded = request;
+    guarded.precondition = [&](const SnapshotPtr& previous) {
+      ARROW_RETURN_NOT_OK(check_no_overwrite(previous));
+      return CheckNoneMergedDown(*view.store, IdOf(snapshot), IdOf(previous), limits);
+    };
     const Status status =
-        BlameExpiry(view, snapshot, Rebase(view, changes, began_at, snapshot, rebased));
+        BlameExpiry(view, snapshot, Rebase(view, changes, began_at, snapshot, rebased, limits));
     std::vector<std::string> indexes = rebased.created;
     std::ranges::copy_if(
         changes.created, std::back_inserter(rebased.created),
         [&](const auto& path) { return !std::ranges::count(first_indexes, path); });
-    committed = status.ok() ? Commit(view, rebased, without_overwrite, race) : status;
+    committed = status.ok() ? Commit(view, rebased, guarded, race) : status;
     if (Is(committed.status(), ErrorKind::kOutcomeUnknown)) break;
     race.DeleteLater(std::move(committed.ok() ? first_indexes : indexes));
     if (Is(status, ErrorKind::kNotFound)) return CannotRebase();  // Its old vectors have expired.

@@ -124,18 +124,22 @@ TEST_F(ConflictTest, ACompactionBringsBackNoDroppedFileWhoeverCommitsNext) {
   }
 }
 
+std::string IncompressibleText() {
+  std::string text;
+  for (const auto random = Random::Seeded(1); text.size() < 50'000;) {
+    text += std::to_string(random->Next());
+  }
+  return text;
+}
+
 // The first compaction joins the old file and the new one. For its rival the old one is not small.
 TEST_F(ConflictTest, ACompactionBringsBackNoRowWhoseDeleteAnotherHasDropped) {
   io_executor = Executor::Inline();
-  std::string large;
-  for (const auto random = Random::Seeded(1); large.size() < 50'000;) {
-    large += std::to_string(random->Next());
-  }
   for (const bool drops_delete : {false, true}) {
     SCOPED_TRACE(drops_delete);
     root += 'x';
     ASSERT_OK(Create({{"write-only", "true"}, {"num-sorted-run.compaction-trigger", "3"}}));
-    ASSERT_OK(table->Upsert(Many(1, 1, 1, large.c_str())));
+    ASSERT_OK(table->Upsert(Many(1, 1, 1, IncompressibleText().c_str())));
     ASSERT_OK(table->maintenance()->Compact({}));
     ASSERT_OK(table->Upsert(Many(2, 1, 1, "deleted")));
     BeforeEach(StorageOp::kCreate, "/manifest/", 1, [&](int) {
@@ -152,6 +156,30 @@ TEST_F(ConflictTest, ACompactionBringsBackNoRowWhoseDeleteAnotherHasDropped) {
     spy->Reset();
     EXPECT_THAT(Scan({.where = "s = 'deleted'"}), IsEmpty());
   }
+}
+
+TEST_F(ConflictTest, ARebasedCompactionNoticesADeleteThatIsDroppedJustBeforeItLands) {
+  io_executor = Executor::Inline();
+  ASSERT_OK(Create({{"write-only", "true"}, {"num-sorted-run.compaction-trigger", "3"}}));
+  ASSERT_OK(table->Upsert(Many(1, 1, 1, IncompressibleText().c_str())));
+  ASSERT_OK(table->maintenance()->Compact({}));
+  ASSERT_OK(table->Upsert(Many(2, 1, 1, "deleted")));
+  int rivals = 0;
+  BeforeEach(StorageOp::kPutIfAbsent, "/snapshot/", 2, [&](int) {
+    if (++rivals == 2) {
+      EXPECT_EQ(Must(Other()->maintenance()->Compact({})).tasks_committed, 1);
+      return;
+    }
+    Must(Other()->Alter({.set_options = {{"target-file-size", "4 kb"}}}));
+    Must(Other()->Delete(Many(2, 1, 1, "")));
+    const auto rival = Other()->maintenance();
+    Must(rival->Cancel(Must(rival->PendingPlans()).at(0).id));
+    EXPECT_EQ(Must(rival->Run({.only = {Service::kCompact}})).at(0).tasks_committed, 1);
+  });
+  EXPECT_EQ(Must(table->maintenance()->Compact({})).tasks_conflicted, 1);
+  spy->Reset();
+  EXPECT_EQ(rivals, 2);
+  EXPECT_THAT(Scan({.where = "s = 'deleted'"}), IsEmpty());
 }
 
 TEST_F(ConflictTest, AnImportIntoDynamicBucketsIsWrittenAtMostTwiceBesideNewKeys) {
