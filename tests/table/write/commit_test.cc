@@ -124,7 +124,8 @@ TEST_F(CommitTest, NoRowIsLostIfIndexesGoMissingWhileRowsChangeBuckets) {
     spy->Before([&](const StorageCall& call) {  // As beside another engine's expiry.
       const bool reads_index = (call.op == StorageOp::kOpen || call.op == StorageOp::kRead) &&
                                call.path.find("/index/") != std::string::npos;
-      if (!reads_index || ++reads <= nth || reads > nth + 2) return Status::OK();
+      reads += reads_index ? 1 : 0;
+      if (!reads_index || reads <= nth || reads > nth + 2) return Status::OK();
       Must(Other()->Upsert(Many(2, 1, 1, "rival")));
       return NotFound("{} does not exist", call.path);
     });
