@@ -122,9 +122,11 @@ std::optional<std::string> Replica::WhyColumnIsAnother() const {
   const LayoutPtr layout = StoreOf(*table_).LastSeenLayout();
   for (const auto& [number, name] : binding_.names) {
     const auto id = field_ids_.find(number);
-    const auto field = std::ranges::find(layout->schema.fields, name, &Field::name);
-    if (id == field_ids_.end() || field == layout->schema.fields.end()) continue;
-    if (field->id != id->second) return Format("column {} was replaced in its mirror", Quote(name));
+    const int column = layout->schema.Find(name);
+    if (id == field_ids_.end() || column < 0) continue;
+    if (layout->schema.fields[column].id != id->second) {
+      return Format("column {} was replaced in its mirror", Quote(name));
+    }
   }
   return std::nullopt;
 }
@@ -205,18 +207,17 @@ Status Replica::Bind(const SourceTable& source, SchemaChange change) {
   const LayoutPtr layout = StoreOf(*table_).LastSeenLayout();
   for (const auto& [number, name] : binding_.names) {
     const auto field = definition.schema->GetFieldByName(name);
-    const auto stored = std::ranges::find(layout->schema.fields, name, &Field::name);
-    if (!field || stored == layout->schema.fields.end()) {
-      return Conflict("{} was altered meanwhile", path_);
-    }
-    if (stored->default_value && stored->type.nullable) {
+    const int column = layout->schema.Find(name);
+    if (!field || column < 0) return Conflict("{} was altered meanwhile", path_);
+    const Field& stored = layout->schema.fields[column];
+    if (stored.default_value && stored.type.nullable) {
       return Invalid(
           "{}: column {} has a default, which would replace the source's nulls; remove that, or "
           "drop the column",
           path_, Quote(name));
     }
     ARROW_ASSIGN_OR_RAISE(types_[number], FromArrow(*field));
-    field_ids_[number] = stored->id;
+    field_ids_[number] = stored.id;
   }
   latest_ = source;
   return Status::OK();

@@ -71,24 +71,23 @@ using MergeLimits = std::map<BucketId, int32_t>;
 Status CheckNoneMergedDown(TableStore& store, int64_t after, int64_t last,
                            const MergeLimits& limits) {
   if (limits.empty() || last <= after) return Status::OK();
-  const Status checked = [&]() -> Status {
-    ARROW_ASSIGN_OR_RAISE(const auto snapshots, store.history().GetRange(after + 1, last));
-    for (const SnapshotPtr& snapshot : snapshots) {
-      if (snapshot->kind != CommitKind::kCompact) continue;
-      ARROW_ASSIGN_OR_RAISE(const auto entries, store.manifests().ReadEntries(snapshot->delta));
-      std::map<BucketId, bool> adds_newer;  // Of the buckets whose newer files it touched.
-      for (const ManifestEntry& entry : entries) {
-        const auto limit = limits.find(entry.bucket);
-        if (limit == limits.end() || entry.file->level >= limit->second) continue;
-        adds_newer[entry.bucket] |= entry.kind == EntryKind::kAdd;
-      }
-      if (!std::ranges::all_of(adds_newer, [](const auto& it) { return it.second; })) {
-        return CannotRebase();
-      }
+  const auto snapshots = store.history().GetRange(after + 1, last);
+  if (Is(snapshots.status(), ErrorKind::kExpired)) return CannotRebase();
+  ARROW_RETURN_NOT_OK(snapshots);
+  for (const SnapshotPtr& snapshot : *snapshots) {
+    if (snapshot->kind != CommitKind::kCompact) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto entries, store.manifests().ReadEntries(snapshot->delta));
+    std::map<BucketId, bool> adds_newer;  // Of the buckets whose newer files it touched.
+    for (const ManifestEntry& entry : entries) {
+      const auto limit = limits.find(entry.bucket);
+      if (limit == limits.end() || entry.file->level >= limit->second) continue;
+      adds_newer[entry.bucket] |= entry.kind == EntryKind::kAdd;
     }
-    return Status::OK();
-  }();
-  return Is(checked, ErrorKind::kExpired) ? CannotRebase() : checked;
+    if (!std::ranges::all_of(adds_newer, [](const auto& it) { return it.second; })) {
+      return CannotRebase();
+    }
+  }
+  return Status::OK();
 }
 
 // Rows may be stored twice only if no retraction that shadows them has been dropped, which takes a
