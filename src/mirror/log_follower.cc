@@ -80,6 +80,7 @@ class LogFollower {
     Followed* const announced = std::exchange(announced_, nullptr);
     switch (message.kind) {
       case Message::kKeepalive:
+        announced_ = announced;  // It may come between a table and its partition.
         if (!in_transaction_) reached_ = std::max(reached_, message.lsn);
         // A source that shuts down waits until all is acknowledged.
         if (message.wants_reply) commit_due_ms_ = acknowledgement_due_ms_ = 0;
